@@ -1,0 +1,33 @@
+/* Small wrappers around the C library, shared by the guest and the launcher. */
+#ifndef SANDYARD_SYSTEM_H
+#define SANDYARD_SYSTEM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <time.h>
+
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define LESSER(a, b) ((a) < (b) ? (a) : (b))
+#define GREATER(a, b) ((a) > (b) ? (a) : (b))
+
+/* These end the program when memory runs out. `allocate` returns zeroed memory. */
+void *allocate(size_t size);
+void *reallocate(void *memory, size_t size);
+char *duplicate(const char *text);
+
+int64_t clock_ms(clockid_t clock);
+bool write_all(int fd, const void *data, size_t size);
+
+/* Reads a short file as a string. */
+bool read_text(int dir, const char *path, char *text, size_t capacity);
+
+/* Closes *fd if it is open, keeping errno, and sets it to -1. */
+void close_fd(int *fd);
+
+/* Moves fds[i] to descriptor i and closes every other one. A negative entry stays closed. */
+bool keep_only(const int *fds, int count);
+
+bool is_dot_or_dot_dot(const char *name);
+
+#endif

@@ -1,0 +1,203 @@
+#include "channel.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "../common/system.h"
+#include "loop.h"
+
+enum { BACKLOG = 256 * 1024 }; /* unsent bytes past which no channel may add data */
+
+struct connection {
+    struct connection *next;
+    int input, output;
+    bool broken;
+    struct buffer received, unsent;
+    struct channel *channels;
+    size_t channel_count;
+};
+
+static struct connection *connections;
+static const char *boot_id;
+static channel_opener *open_channel;
+
+void connections_setup(const char *id, channel_opener *opener) {
+    boot_id = id;
+    open_channel = opener;
+}
+
+static void put_header(struct connection *connection, uint32_t channel, enum frame_type type, size_t size) {
+    put_u32(&connection->unsent, (uint32_t)size);
+    put_u32(&connection->unsent, channel);
+    put_u8(&connection->unsent, (uint8_t)type);
+}
+
+void connection_add(int input, int output) {
+    struct connection *connection = allocate(sizeof *connection);
+    *connection = (struct connection){.next = connections, .input = input, .output = output};
+    connections = connection;
+    struct buffer hello = {0};
+    put_u32(&hello, PROTOCOL_VERSION);
+    put_text(&hello, boot_id);
+    put_header(connection, 0, FRAME_HELLO, buffer_size(&hello));
+    put_raw(&connection->unsent, buffer_bytes(&hello), buffer_size(&hello));
+    buffer_free(&hello);
+}
+
+size_t connections_count(void) {
+    size_t count = 0;
+    for (struct connection *connection = connections; connection; connection = connection->next) count++;
+    return count;
+}
+
+bool channel_can_send(const struct channel *channel) {
+    return channel->credit >= MAX_PAYLOAD + FRAME_COST && buffer_size(&channel->connection->unsent) < BACKLOG;
+}
+
+void channel_send(struct channel *channel, enum frame_type type, const void *payload, size_t size) {
+    put_header(channel->connection, channel->id, type, size);
+    put_raw(&channel->connection->unsent, payload, size);
+    channel->credit -= (int64_t)size + FRAME_COST;
+    if (type != FRAME_DATA) channel->closed = true;
+}
+
+void put_failure(struct buffer *payload, enum subject subject, int error, const char *detail) {
+    put_u8(payload, (uint8_t)subject);
+    put_u32(payload, (uint32_t)error);
+    put_text(payload, detail);
+}
+
+void channel_fail(struct channel *channel, enum subject subject, int error, const char *detail) {
+    struct buffer payload = {0};
+    put_failure(&payload, subject, error, detail);
+    channel_send(channel, FRAME_FAIL, buffer_bytes(&payload), buffer_size(&payload));
+    buffer_free(&payload);
+}
+
+void channel_consume(struct channel *channel, size_t size) {
+    buffer_consume(&channel->inbound, size);
+    put_header(channel->connection, channel->id, FRAME_CREDIT, 4);
+    put_u32(&channel->connection->unsent, (uint32_t)size);
+}
+
+static struct channel *find_channel(struct connection *connection, uint32_t id) {
+    struct channel *channel = connection->channels;
+    while (channel && (channel->id != id || channel->closed)) channel = channel->next;
+    return channel;
+}
+
+static void add_channel(struct connection *connection, uint32_t id, struct reader *request) {
+    struct channel *channel = allocate(sizeof *channel), **last = &connection->channels;
+    *channel = (struct channel){.connection = connection, .id = id, .credit = WINDOW, .fd = -1};
+    while (*last) last = &(*last)->next;
+    *last = channel;
+    if (++connection->channel_count > MAX_CHANNELS) channel_fail(channel, ABOUT_RESOURCES, EMFILE, "");
+    else open_channel(channel, request);
+}
+
+/* Returns false if the server broke the protocol. Frames for a closed channel were merely late. */
+static bool handle_frame(struct connection *connection, uint32_t id, uint8_t type, struct reader *payload) {
+    struct channel *channel = find_channel(connection, id);
+    switch (type) {
+    case FRAME_OPEN:
+        if (!channel) add_channel(connection, id, payload);
+        return !channel;
+    case FRAME_DATA:
+        if (channel && buffer_size(&channel->inbound) + payload->left > WINDOW) return false;
+        if (channel) put_raw(&channel->inbound, payload->next, payload->left);
+        return true;
+    case FRAME_CREDIT:
+        if (channel) channel->credit += take_u32(payload);
+        return !payload->bad && (!channel || channel->credit <= WINDOW);
+    case FRAME_END:
+        if (channel) channel->inbound_ends = true;
+        return true;
+    case FRAME_CANCEL:
+        if (channel) channel->closed = true;
+        return true;
+    default:
+        return false;
+    }
+}
+
+static void receive(void *context) {
+    struct connection *connection = context;
+    struct buffer *received = &connection->received;
+    ssize_t count = read(connection->input, buffer_reserve(received, 2 * MAX_PAYLOAD), 2 * MAX_PAYLOAD);
+    if (count < 0 && (errno == EAGAIN || errno == EINTR)) return;
+    if (count <= 0) connection->broken = true;
+    else received->end += (size_t)count;
+
+    while (!connection->broken && buffer_size(received) >= FRAME_HEADER) {
+        struct reader frame = {buffer_bytes(received), buffer_size(received), false};
+        size_t size = take_u32(&frame);
+        uint32_t id = take_u32(&frame);
+        uint8_t type = take_u8(&frame);
+        if (size > (type == FRAME_OPEN ? MAX_OPEN_PAYLOAD : MAX_PAYLOAD)) connection->broken = true;
+        if (connection->broken || frame.left < size) return;
+        frame.left = size;
+        connection->broken = !handle_frame(connection, id, type, &frame);
+        buffer_consume(received, FRAME_HEADER + size);
+    }
+}
+
+static void flush(struct connection *connection) {
+    struct buffer *unsent = &connection->unsent;
+    if (connection->broken || buffer_size(unsent) == 0) return;
+    bool was_backed_up = buffer_size(unsent) >= BACKLOG;
+    ssize_t count = write(connection->output, buffer_bytes(unsent), buffer_size(unsent));
+    if (count >= 0) buffer_consume(unsent, (size_t)count);
+    else if (errno != EAGAIN && errno != EINTR) connection->broken = true;
+    if (connection->broken || (was_backed_up && buffer_size(unsent) < BACKLOG)) loop_wake_within(0);
+    if (buffer_size(unsent) > 0) loop_watch(connection->output, POLLOUT, NULL, NULL);
+}
+
+static void advance_channels(struct connection *connection) {
+    struct channel **link = &connection->channels;
+    while (*link) {
+        struct channel *channel = *link;
+        if (!channel->closed && !connection->broken && channel->advance(channel)) loop_wake_within(0);
+        if (!channel->closed && !connection->broken) {
+            link = &channel->next;
+            continue;
+        }
+        *link = channel->next;
+        connection->channel_count--;
+        if (channel->release) channel->release(channel);
+        close_fd(&channel->fd);
+        buffer_free(&channel->inbound);
+        free(channel);
+    }
+    /* A full backlog stops the channels at the end of the list, so each takes a turn at its head. */
+    struct channel *first = connection->channels;
+    if (first && first->next && buffer_size(&connection->unsent) >= BACKLOG) {
+        connection->channels = first->next;
+        first->next = NULL;
+        *link = first;
+    }
+}
+
+void connections_turn(void) {
+    struct connection **link = &connections;
+    while (*link) {
+        struct connection *connection = *link;
+        advance_channels(connection);
+        if (connection->broken) {
+            *link = connection->next;
+            if (connection->output != connection->input) close_fd(&connection->output);
+            close_fd(&connection->input);
+            buffer_free(&connection->received);
+            buffer_free(&connection->unsent);
+            free(connection);
+            continue;
+        }
+        flush(connection);
+        /* An idle sandbox keeps no buffers. */
+        if (!connection->channels && buffer_size(&connection->received) == 0) buffer_free(&connection->received);
+        if (!connection->channels && buffer_size(&connection->unsent) == 0) buffer_free(&connection->unsent);
+        /* A server that does not read is not listened to either, which bounds `unsent`. */
+        if (buffer_size(&connection->unsent) < 4 * BACKLOG) loop_watch(connection->input, POLLIN, receive, connection);
+        link = &connection->next;
+    }
+}

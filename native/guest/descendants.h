@@ -1,0 +1,19 @@
+/* Signalling everything that a command started. */
+#ifndef SANDYARD_DESCENDANTS_H
+#define SANDYARD_DESCENDANTS_H
+
+#include <stddef.h>
+#include <sys/types.h>
+
+/* The processes below `keeper` or, if the keeper was killed and is 0, in or below `session`. */
+struct family {
+    pid_t keeper, session;
+};
+
+/* Returns how many living processes it found. */
+size_t family_signal(struct family family, int number);
+
+/* Stops them all before killing any, so that none can fork into the room that the others leave. */
+size_t family_kill(struct family family);
+
+#endif

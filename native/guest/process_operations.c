@@ -1,0 +1,160 @@
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "../common/system.h"
+#include "loop.h"
+#include "operations.h"
+#include "process.h"
+
+static void send_state(struct channel *channel, enum frame_type type) {
+    const struct process *process = channel->process;
+    struct buffer state = {0};
+    put_u8(&state, (uint8_t)process->status);
+    put_u8(&state, log_truncated(&process->log));
+    put_u32(&state, (uint32_t)process->code);
+    put_u32(&state, (uint32_t)process->pid);
+    put_u64(&state, process->log.counts[STDOUT]);
+    put_u64(&state, process->log.counts[STDERR]);
+    put_u64(&state, (uint64_t)process->started_at);
+    put_u64(&state, (uint64_t)process->ended_at);
+    channel_send(channel, type, buffer_bytes(&state), buffer_size(&state));
+    buffer_free(&state);
+}
+
+/* Binds the channel to a process, or fails it. */
+static bool attach(struct channel *channel, const struct reader *request, const char *id) {
+    channel->process = process_find(id);
+    if (request->bad) channel_fail(channel, ABOUT_REQUEST, EINVAL, "");
+    else if (!channel->process) channel_fail(channel, ABOUT_PROCESS, ESRCH, "");
+    return !channel->closed;
+}
+
+static bool fail_if_refused(struct channel *channel) {
+    const struct process *process = channel->process;
+    if (process->refused_error) channel_fail(channel, process->refused_subject, process->refused_error, "");
+    return channel->closed;
+}
+
+/* `flag`: the start has been reported. */
+static bool advance_wait(struct channel *channel) {
+    if (fail_if_refused(channel)) return false;
+    if (channel->process->status != STATUS_RUNNING) {
+        send_state(channel, FRAME_DONE);
+    } else if (channel->process->started && !channel->flag) {
+        send_state(channel, FRAME_DATA);
+        channel->flag = true;
+    }
+    return false;
+}
+
+void open_wait(struct channel *channel, struct reader *request) {
+    if (attach(channel, request, take_text(request))) channel->advance = advance_wait;
+}
+
+void open_start(struct channel *channel, struct reader *request) {
+    struct start_request start = {0};
+    start.id = take_text(request);
+    start.command.shell = take_u8(request);
+    start.command.argv = take_texts(request);
+    start.command.env = take_texts(request);
+    start.command.cwd = take_text(request);
+    start.command.user = take_text(request);
+    start.timeout_ms = take_u64(request);
+    start.max_output = take_u64(request);
+    start.keep_input_open = take_u8(request);
+    start.input = take_bytes(request, &start.input_size);
+
+    channel->advance = advance_wait;
+    if (request->bad || !start.command.argv[0] || strlen(start.id) > MAX_PROCESS_ID)
+        channel_fail(channel, ABOUT_REQUEST, EINVAL, "");
+    else if (!(channel->process = process_find(start.id)) && !(channel->process = process_start(&start)))
+        channel_fail(channel, ABOUT_RESOURCES, errno, "");
+    free(start.command.argv);
+    free(start.command.env);
+}
+
+/* `position`: the cursor. `flag`: follow the output until the process ends. */
+static bool advance_output(struct channel *channel) {
+    enum { PREFIX = 9 };
+    static uint8_t payload[MAX_PAYLOAD];
+    if (fail_if_refused(channel) || !channel_can_send(channel)) return false;
+    enum stream stream;
+    size_t size = log_read(&channel->process->log, &channel->position, &stream, payload + PREFIX, sizeof payload - PREFIX);
+    if (size == 0) {
+        if (!channel->flag || channel->process->status != STATUS_RUNNING) send_state(channel, FRAME_DONE);
+        return false;
+    }
+    struct buffer prefix = {.data = payload, .capacity = PREFIX};
+    put_u8(&prefix, (uint8_t)stream);
+    put_u64(&prefix, channel->position);
+    channel_send(channel, FRAME_DATA, payload, PREFIX + size);
+    channel->position += size;
+    return true;
+}
+
+void open_output(struct channel *channel, struct reader *request) {
+    const char *id = take_text(request);
+    channel->position = take_u64(request);
+    channel->flag = take_u8(request);
+    if (attach(channel, request, id)) channel->advance = advance_output;
+}
+
+/* `position`: bytes still to write. `flag`: close stdin after them. */
+static bool advance_stdin(struct channel *channel) {
+    struct process *process = channel->process;
+    struct activity *activity = process->activity;
+    if (!activity || activity->input < 0 || activity->close_input) {
+        if (channel->position > 0) channel_fail(channel, ABOUT_STDIN, EPIPE, "");
+        else channel_send(channel, FRAME_DONE, NULL, 0);
+        return false;
+    }
+    /* One write is never interleaved with another. */
+    if (buffer_size(&activity->pending_input) > 0 || (process->input_writer && process->input_writer != channel))
+        return false;
+    process->input_writer = channel;
+    if (channel->position == 0) {
+        if (channel->flag) close_fd(&activity->input);
+        channel_send(channel, FRAME_DONE, NULL, 0);
+        return false;
+    }
+    size_t ready = (size_t)LESSER(buffer_size(&channel->inbound), channel->position);
+    if (ready == 0) return false;
+    ssize_t written = write(activity->input, buffer_bytes(&channel->inbound), ready);
+    if (written < 0 && errno == EAGAIN) return loop_watch(activity->input, POLLOUT, NULL, NULL), false;
+    if (written < 0) return close_fd(&activity->input), true;
+    channel_consume(channel, (size_t)written);
+    channel->position -= (size_t)written;
+    return true;
+}
+
+static void release_stdin(struct channel *channel) {
+    if (channel->process->input_writer != channel) return;
+    channel->process->input_writer = NULL;
+    loop_wake_within(0);
+}
+
+void open_stdin(struct channel *channel, struct reader *request) {
+    const char *id = take_text(request);
+    channel->position = take_u64(request);
+    channel->flag = take_u8(request);
+    if (!attach(channel, request, id)) return;
+    channel->advance = advance_stdin;
+    channel->release = release_stdin;
+}
+
+static bool advance_signal(struct channel *channel) {
+    if (!process_is_dying(channel->process)) send_state(channel, FRAME_DONE);
+    return false;
+}
+
+void open_signal(struct channel *channel, struct reader *request) {
+    const char *id = take_text(request);
+    int number = take_u8(request);
+    if (!attach(channel, request, id)) return;
+    if (number == SIGKILL) process_kill(channel->process, STATUS_CANCELLED);
+    else process_signal(channel->process, number);
+    channel->advance = advance_signal;
+}

@@ -1,0 +1,160 @@
+#include "spawn.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "../common/system.h"
+#include "protocol.h"
+#include "user.h"
+
+enum { START_FD = 3, EXITS_FD = 4, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
+
+static _Noreturn void refuse(int fd, enum subject subject) {
+    struct start_report report = {0, (int32_t)subject, errno};
+    _exit(write_all(fd, &report, sizeof report) ? 1 : 2);
+}
+
+static void set_environment(const struct command *command, const struct user *user) {
+    environ = (char **)command->env;
+    if (setenv("HOME", user->home, 0) < 0 ||
+        setenv("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", 0) < 0 ||
+        (*user->name && (setenv("USER", user->name, 0) < 0 || setenv("LOGNAME", user->name, 0) < 0)))
+        refuse(START_FD, ABOUT_RESOURCES);
+}
+
+/* Like a shell, runs a file with no #! line as a script. */
+static void execute_file(const char *path, const char **argv) {
+    execv(path, (char **)argv);
+    if (errno != ENOEXEC) return;
+    char start[128] = "";
+    if (!read_text(AT_FDCWD, path, start, sizeof start) || !strncmp(start, "\177ELF", 4)) {
+        errno = ENOEXEC;
+        return;
+    }
+    size_t count = 0;
+    while (argv[count]) count++;
+    const char **longer = allocate((count + 2) * sizeof *longer);
+    memcpy(longer + 1, argv, count * sizeof *longer);
+    longer[0] = "sh";
+    longer[1] = path;
+    execv("/bin/sh", (char **)longer);
+    errno = ENOEXEC;
+}
+
+/* Returns the errno that explains best why nothing ran, and whether such a file exists at all. */
+static int execute(const char **argv, bool *exists) {
+    bool search = !strchr(argv[0], '/');
+    char *folders = duplicate(search ? getenv("PATH") : "");
+    int cause = ENOENT;
+    while (folders && *argv[0]) {
+        const char *folder = strsep(&folders, ":");
+        char path[PATH_MAX];
+        struct stat status;
+        if (snprintf(path, sizeof path, "%s%s%s", folder, *folder ? "/" : "", argv[0]) >= (int)sizeof path) continue;
+        if (stat(path, &status) < 0) {
+            if (!search && errno != ENOTDIR) cause = errno;
+            continue;
+        }
+        if (search && S_ISDIR(status.st_mode)) continue;
+        *exists = true;
+        execute_file(path, argv);
+        cause = S_ISDIR(status.st_mode) ? EISDIR : errno;
+        if (cause != EACCES) break;
+    }
+    return cause;
+}
+
+static _Noreturn void execute_shell(const char *script) {
+    static const char *const shells[] = {"/bin/bash", "bash", "/bin/sh", "sh"};
+    for (size_t i = 0; i < COUNT(shells); i++) {
+        bool exists = false;
+        const char *argv[] = {shells[i], "-c", "--", script, NULL};
+        int cause = execute(argv, &exists);
+        if (cause != E2BIG) continue;
+        dprintf(STDERR_FILENO, "sandyard: the script and its environment are too long; put the script in a file\n");
+        _exit(EXIT_CANNOT_RUN);
+    }
+    dprintf(STDERR_FILENO, "sandyard: this sandbox has no shell (bash or sh); give the command as a list of arguments\n");
+    _exit(EXIT_NOT_FOUND);
+}
+
+static _Noreturn void execute_program(const char **argv) {
+    bool exists = false;
+    int cause = execute(argv, &exists);
+    const char *reason = strerror(cause);
+    if (cause == ENOENT && exists) reason = "its interpreter was not found; check its #! line, and for Windows line endings";
+    else if (cause == ENOENT && strchr(argv[0], ' ')) reason = "no such program; give each argument on its own, or use a shell script";
+    else if (cause == ENOENT) reason = strchr(argv[0], '/') ? "no such program" : "no such program in the sandbox's PATH";
+    else if (cause == EACCES && exists) reason = "permission denied; make it executable with chmod +x";
+    dprintf(STDERR_FILENO, "sandyard: %s: %s\n", argv[0], reason);
+    _exit(cause == ENOENT && !exists ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
+}
+
+static _Noreturn void run_command(const struct command *command) {
+    struct start_report report = {getpid(), 0, 0};
+    if (close(EXITS_FD) < 0 || fcntl(START_FD, F_SETFD, FD_CLOEXEC) < 0 || setsid() < 0 ||
+        !write_all(START_FD, &report, sizeof report))
+        refuse(START_FD, ABOUT_RESOURCES);
+
+    /* The OOM killer takes any command before the guest. Not every runtime has this file. */
+    int score = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
+    if (score >= 0 && write_all(score, "1000", 4)) close_fd(&score);
+
+    struct user user;
+    if (!user_find(command->user, &user)) refuse(START_FD, ABOUT_USER);
+    /* Opening /dev/stdout opens the pipe anew, which only its owner may do. */
+    for (int fd = 0; fd < 3 && user.uid != geteuid(); fd++) {
+        struct stat status;
+        if (fstat(fd, &status) == 0 && S_ISFIFO(status.st_mode) && fchown(fd, user.uid, (gid_t)-1) < 0) break;
+    }
+    if (!user_become(&user)) refuse(START_FD, ABOUT_USER);
+    if (chdir(command->cwd) < 0) refuse(START_FD, ABOUT_CWD);
+    set_environment(command, &user);
+
+    sigset_t none;
+    for (int number = 1; number < NSIG; number++) signal(number, SIG_DFL);
+    if (sigemptyset(&none) < 0 || sigprocmask(SIG_SETMASK, &none, NULL) < 0) refuse(START_FD, ABOUT_RESOURCES);
+    if (command->shell) execute_shell(command->argv[0]);
+    execute_program(command->argv);
+}
+
+static _Noreturn void keep(const struct command *command, const struct spawn_fds *fds) {
+    sigset_t all;
+    const int kept[] = {fds->stdio[0], fds->stdio[1], fds->stdio[2], fds->start, fds->exits};
+    if (!keep_only(kept, (int)COUNT(kept))) refuse(fds->start, ABOUT_RESOURCES);
+    if (sigfillset(&all) < 0 || sigprocmask(SIG_SETMASK, &all, NULL) < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
+        refuse(START_FD, ABOUT_RESOURCES);
+    pid_t child = fork();
+    if (child < 0) refuse(START_FD, ABOUT_RESOURCES);
+    if (child == 0) run_command(command);
+    for (int fd = 0; fd < EXITS_FD; fd++) close(fd);
+
+    for (;;) {
+        /* Report before reaping: if the keeper is killed in between, the guest inherits the status. */
+        siginfo_t ended = {0};
+        if (waitid(P_ALL, 0, &ended, WEXITED | WNOWAIT) < 0) {
+            if (errno == EINTR) continue;
+            _exit(errno == ECHILD ? 0 : 1);
+        }
+        if (ended.si_pid == child) {
+            struct exit_report report = {getpid(), ended.si_code == CLD_EXITED ? ended.si_status << 8 : ended.si_status};
+            if (!write_all(EXITS_FD, &report, sizeof report)) _exit(1);
+            child = 0;
+        }
+        if (waitpid(ended.si_pid, NULL, 0) < 0 && errno != EINTR) _exit(1);
+    }
+}
+
+pid_t spawn(const struct command *command, const struct spawn_fds *fds) {
+    pid_t keeper = fork();
+    if (keeper == 0) keep(command, fds);
+    return keeper;
+}

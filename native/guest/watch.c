@@ -1,0 +1,100 @@
+/* Reports changes in a folder until the server closes the channel. */
+#include <errno.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/inotify.h>
+#include <unistd.h>
+
+#include "../common/system.h"
+#include "operations.h"
+#include "walk.h"
+#include "worker.h"
+
+enum change { READY = 'r', CREATED = 'c', MODIFIED = 'm', REMOVED = 'd', OVERFLOWED = 'o' };
+
+static int notifier;
+static bool recursive;
+static char **folders; /* by watch descriptor */
+static size_t folder_count;
+
+static void report(enum change change, const char *path) {
+    put_u8(&worker_output, (uint8_t)change);
+    put_text(&worker_output, path);
+    worker_flush_if_full();
+}
+
+/* A new folder may be filled before it is watched, so what is found in one is reported too. */
+static bool add_watch(const struct visit *entry, void *is_new) {
+    if (is_new && entry->depth > 0) report(CREATED, entry->path);
+    if (!S_ISDIR(entry->status.st_mode) && entry->depth > 0) return false;
+    int watch = inotify_add_watch(notifier, entry->path,
+                                  IN_CREATE | IN_MODIFY | IN_ATTRIB | IN_DELETE | IN_MOVE | IN_ONLYDIR | IN_EXCL_UNLINK);
+    if (watch < 0 && errno == ENOSPC) worker_fail(ABOUT_RESOURCES, ENOSPC, "");
+    if (watch < 0 && entry->depth == 0 && !is_new) worker_fail_at(entry->path);
+    if (watch < 0) return false;
+    while (folder_count <= (size_t)watch) {
+        folders = reallocate(folders, (folder_count + 1) * sizeof *folders);
+        folders[folder_count++] = NULL;
+    }
+    free(folders[watch]);
+    folders[watch] = duplicate(entry->path);
+    return recursive;
+}
+
+/* A folder that was moved away keeps its watches, under paths that are no longer true. */
+static void drop_watches(const char *path) {
+    size_t length = strlen(path);
+    for (size_t watch = 0; watch < folder_count; watch++) {
+        char *folder = folders[watch];
+        if (!folder || strncmp(folder, path, length) != 0 || (folder[length] && folder[length] != '/')) continue;
+        inotify_rm_watch(notifier, (int)watch);
+        free(folder);
+        folders[watch] = NULL;
+    }
+}
+
+static void handle(const struct inotify_event *event, const char *root) {
+    if (event->mask & IN_Q_OVERFLOW) report(OVERFLOWED, root);
+    const char *folder = event->wd >= 0 && (size_t)event->wd < folder_count ? folders[event->wd] : NULL;
+    if (folder && event->mask & IN_IGNORED && !strcmp(folder, root)) {
+        report(REMOVED, root);
+        worker_flush();
+        worker_fail(ABOUT_PATH, ENOENT, root);
+    }
+    if (!folder || event->len == 0) return;
+    char *path;
+    if (asprintf(&path, "%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/", event->name) < 0)
+        worker_fail(ABOUT_RESOURCES, ENOMEM, "");
+    enum change change = event->mask & (IN_CREATE | IN_MOVED_TO) ? CREATED
+                         : event->mask & (IN_DELETE | IN_MOVED_FROM) ? REMOVED : MODIFIED;
+    report(change, path);
+    if (recursive && event->mask & IN_ISDIR && change == CREATED) walk(path, PASS_OVER_ALL, add_watch, path);
+    if (recursive && event->mask & IN_ISDIR && change == REMOVED) drop_watches(path);
+    free(path);
+}
+
+void watch_folder(struct reader *request) {
+    const char *root = take_text(request);
+    recursive = take_u8(request);
+    worker_check(request);
+    if ((notifier = inotify_init1(IN_CLOEXEC)) < 0) worker_fail(ABOUT_RESOURCES, errno, "");
+    walk(root, PASS_OVER_BELOW_ROOT, add_watch, NULL);
+    report(READY, root);
+    for (;;) {
+        worker_flush();
+        struct pollfd waiting[] = {{.fd = notifier, .events = POLLIN}, {.fd = WORKER_SOCKET, .events = POLLIN}};
+        if (poll(waiting, COUNT(waiting), -1) < 0 && errno != EINTR) worker_fail(ABOUT_RESOURCES, errno, "");
+        if (waiting[1].revents) return;
+        if (!waiting[0].revents) continue;
+        static _Alignas(struct inotify_event) char events[16384];
+        ssize_t size = read(notifier, events, sizeof events);
+        if (size < 0) worker_fail(ABOUT_RESOURCES, errno, "");
+        for (const char *next = events; next < events + size;) {
+            const struct inotify_event *event = (const void *)next;
+            handle(event, root);
+            next += sizeof *event + event->len;
+        }
+    }
+}

@@ -1,0 +1,56 @@
+#include "supervise.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/timerfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "../common/system.h"
+#include "plan.h"
+
+/* Returns whether the caller asked for the end. */
+static bool serve(int control, int64_t *deadline) {
+    char line[64] = "";
+    int client = accept4(control, NULL, NULL, SOCK_CLOEXEC);
+    struct pollfd request = {.fd = client, .events = POLLIN};
+    if (client >= 0 && poll(&request, 1, 1000) > 0 && read(client, line, sizeof line - 1) > 0) {
+        if (!strcmp(line, "stop\n")) return true;
+        /* A deadline that has passed stands, however closely an extension follows it. */
+        if (!strncmp(line, "extend ", 7) && clock_ms(CLOCK_REALTIME) < *deadline) {
+            *deadline = GREATER(*deadline, atoll(line + 7));
+            dprintf(client, "alive %lld\n", (long long)*deadline);
+        }
+    }
+    close_fd(&client);
+    return false;
+}
+
+static bool guest_has_exited(void) {
+    siginfo_t ended = {0};
+    return waitid(P_PID, (id_t)sandbox.pid, &ended, WEXITED | WNOHANG | WNOWAIT) < 0 || ended.si_pid != 0;
+}
+
+const char *supervise(int control, int signals, int64_t deadline) {
+    /* Wall-clock time, so that the deadline is the one that was promised, even across a suspend. */
+    int timer = timerfd_create(CLOCK_REALTIME, TFD_CLOEXEC);
+    while (clock_ms(CLOCK_REALTIME) < deadline) {
+        struct itimerspec when = {.it_value = {deadline / 1000, deadline % 1000 * 1000000}};
+        struct pollfd events[] = {{signals, POLLIN, 0}, {control, POLLIN, 0}, {timer, POLLIN, 0}};
+        if (timerfd_settime(timer, TFD_TIMER_ABSTIME, &when, NULL) < 0) return "error";
+        if (poll(events, COUNT(events), -1) < 0 && errno != EINTR) return "error";
+        struct signalfd_siginfo received;
+        if (events[0].revents && read(signals, &received, sizeof received) > 0) {
+            if (received.ssi_signo != SIGCHLD) return "stopped";
+            if (guest_has_exited()) return "guest";
+        }
+        if (events[1].revents && serve(control, &deadline)) return "stopped";
+    }
+    return "deadline";
+}

@@ -1,0 +1,15 @@
+/* Watching over a sandbox until its deadline, a request to stop, or its own end.
+ *
+ * The control socket takes one line for each connection:
+ *   extend MS   moves the deadline to that Unix time, if that is later; answers "alive DEADLINE"
+ *   stop        ends the sandbox; the connection closes when the launcher has exited
+ */
+#ifndef SANDYARD_SUPERVISE_H
+#define SANDYARD_SUPERVISE_H
+
+#include <stdint.h>
+
+/* Returns why the sandbox has to end: "deadline", "stopped", "guest" or "error". */
+const char *supervise(int control, int signals, int64_t deadline);
+
+#endif
