@@ -1,0 +1,1 @@
+"""The backend contract, and one module or folder for each driver."""

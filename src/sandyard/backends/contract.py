@@ -1,0 +1,144 @@
+"""What a driver must do, and what its callers may assume.
+
+A driver is a class in the entry-point group `sandyard.drivers`. It gets a sandbox's ID before it creates
+anything, marks what it creates with that ID, and can find it again from the ID alone. Calls for one
+sandbox never overlap, but any call may be cut short by a crash and then made again.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Protocol
+
+from pydantic import JsonValue
+
+from sandyard.model.base import Input
+from sandyard.model.capabilities import Capabilities
+from sandyard.model.files import FileEntry, FileEvent
+from sandyard.model.plane import Context, Instance, Launch, ProcessState
+from sandyard.model.process import Chunk
+from sandyard.model.request import SandboxRequest
+from sandyard.model.sandbox import Failure, FailureCategory
+
+
+@dataclass(frozen=True)
+class Installation:
+    """`mark` tells this installation's resources from another's. `folder` is the driver's own."""
+
+    mark: str
+    folder: Path
+
+
+@dataclass(frozen=True)
+class Ended:
+    """The sandbox runs no more, though it may have left things for `delete`."""
+
+    at: float | None
+    failure: Failure | None  # None if it reached its deadline
+
+
+class BackendError(Exception):
+    """A backend's failure in Sandyard's terms, with the backend's own words in `native`."""
+
+    def __init__(self, category: FailureCategory, message: str, native: JsonValue = None) -> None:
+        super().__init__(message)
+        self.failure = Failure(category=category, message=message, native=native)
+
+
+class DataPlane(Protocol):
+    """Processes and files in one boot of one sandbox.
+
+    Every call raises `PlaneLostError` if its outcome is not known, and `SandyardError` if it was refused.
+    A call about a process that this boot never started raises `UnknownProcessError`.
+    """
+
+    @property
+    def boot_id(self) -> str: ...
+
+    @property
+    def closed(self) -> bool: ...
+
+    def close(self) -> None:
+        """Lets go of the connection. The sandbox and its processes live on."""
+
+    async def wait_closed(self) -> None:
+        """Returns when the connection is gone, as it is soon after the sandbox ends."""
+
+    async def shut_down(self) -> None:
+        """Ends the sandbox from within, for when its records are gone."""
+
+    def follow(self, process_id: str, launch: Launch | None) -> AsyncGenerator[ProcessState]:
+        """Starts `launch` unless this boot has started that ID before. Yields the state once the process
+        runs (unless it has already ended), and last its final state."""
+
+    def output(self, process_id: str, cursor: int, *, follow: bool) -> AsyncGenerator[Chunk | ProcessState]:
+        """Yields the output from `cursor`, then the state. Never holds up the process or another reader."""
+
+    async def write_stdin(self, process_id: str, data: bytes, *, close: bool) -> None: ...
+
+    async def signal(self, process_id: str, number: int) -> ProcessState:
+        """Signals the process and all its descendants. After SIGKILL, returns once they are gone."""
+
+    async def put(self, context: Context, path: str, tree: AsyncIterable[bytes]) -> str:
+        """Stores a tree stream, each file atomically, and returns the digest as computed in the sandbox."""
+
+    def get(self, context: Context, path: str, *, file_only: bool) -> AsyncGenerator[bytes]:
+        """Yields a tree stream."""
+
+    async def stat(self, context: Context, path: str) -> FileEntry: ...
+
+    async def entries(self, context: Context, path: str, pattern: str | None, limit: int) -> list[FileEntry]:
+        """A folder's entries or, with a glob, those at any depth whose name matches."""
+
+    async def mkdir(self, context: Context, path: str, mode: int) -> None: ...
+
+    async def move(self, context: Context, path: str, destination: str) -> None: ...
+
+    async def remove(self, context: Context, path: str, *, recursive: bool) -> None: ...
+
+    def watch(self, context: Context, path: str, *, recursive: bool) -> AsyncGenerator[FileEvent | None]:
+        """Yields None once the watch is in place, then each change."""
+
+
+class Driver(ABC):
+    """Every method but `capabilities` raises `BackendError` when the backend fails."""
+
+    Options: ClassVar[type[Input]] = Input
+    """The keys of this driver's `[backends.NAME]` table."""
+
+    @abstractmethod
+    def __init__(self, installation: Installation, options: Input) -> None:
+        """Does no I/O."""
+
+    @abstractmethod
+    async def capabilities(self, *, refresh: bool = False) -> Capabilities:
+        """What was probed to hold. A backend that does not work says why in a failed check.
+        Called for every request, so the answer is cached unless `refresh` is set."""
+
+    @abstractmethod
+    async def create(self, sandbox_id: str, request: SandboxRequest) -> Instance:
+        """Starts a sandbox that ends after `request.ttl` even with no server alive. If a live one has this ID
+        already, returns that. The request fits the capabilities. `delete` follows any failure."""
+
+    @abstractmethod
+    async def find(self, sandbox_id: str) -> Instance | Ended | None:
+        """None means that the backend has nothing with this ID."""
+
+    @abstractmethod
+    async def connect(self, sandbox_id: str, instance: Instance) -> DataPlane: ...
+
+    @abstractmethod
+    async def extend(self, sandbox_id: str, instance: Instance, deadline: float) -> float:
+        """Moves the deadline, never to an earlier time, and returns it once every enforcer has it."""
+
+    @abstractmethod
+    async def delete(self, sandbox_id: str) -> None:
+        """Returns once nothing with this ID is left, which may have been so already."""
+
+    @abstractmethod
+    async def owned(self) -> list[str]:
+        """The IDs of all that carries this installation's mark."""
+
+    async def close(self) -> None:  # noqa: B027
+        """Lets go of connections and tasks. Sandboxes live on."""

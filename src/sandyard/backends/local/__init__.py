@@ -1,0 +1,1 @@
+"""Sandboxes in Linux namespaces on this machine."""

@@ -1,0 +1,112 @@
+"""Starts launchers, and talks to those that are running, whichever server started them."""
+
+import asyncio
+import errno
+import fcntl
+import os
+import subprocess
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from sandyard.backends.local.plan import CONTROL_SOCKET, Plan
+from sandyard.binaries import binary
+from sandyard.concurrency import Tasks, readable
+from sandyard.home import socket_address
+
+
+class LaunchError(Exception):
+    def __init__(self, number: int, step: str) -> None:
+        super().__init__(f"{step}: {os.strerror(number)}")
+        self.errno = number
+        self.step = step
+
+
+async def _reap(process: subprocess.Popen[bytes]) -> None:
+    descriptor = os.pidfd_open(process.pid)
+    try:
+        await readable(descriptor)
+        process.wait()
+    finally:
+        os.close(descriptor)
+
+
+async def run(plan: Plan, folder: Path, held: Sequence[int], tasks: Tasks) -> float | None:
+    """Returns the sandbox's deadline once it has started, or None for a plan that starts none.
+    The launcher keeps the descriptors in `held` open until it exits."""
+    with open(os.memfd_create("plan"), "w+b", buffering=0) as source:
+        source.write(plan.encode())
+        source.seek(0)
+        process = subprocess.Popen(  # noqa: ASYNC220 - asyncio's own would kill it when the server exits
+            [binary("launcher")],
+            stdin=source,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            cwd=folder,
+            env={},
+            pass_fds=held,
+            start_new_session=True,
+        )
+    exited = tasks.spawn(_reap(process))
+    assert process.stdout
+    with process.stdout as report:
+        await readable(report.fileno())
+        word, _, rest = os.fsdecode(os.read(report.fileno(), 4096)).partition("\n")[0].partition(" ")
+    if word == "ready":
+        return int(rest) / 1000
+    await asyncio.shield(exited)
+    if word == "failed":
+        number, _, step = rest.partition(" ")
+        raise LaunchError(int(number), step)
+    if process.returncode:
+        raise LaunchError(errno.ECHILD, f"the launcher ended with status {process.returncode}")
+    return None
+
+
+def try_lock(folder: Path) -> int | None:
+    """Locks a sandbox's folder, which fails for as long as its launcher lives."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor
+
+
+def is_running(folder: Path) -> bool:
+    if (descriptor := try_lock(folder)) is not None:
+        os.close(descriptor)
+    return descriptor is None
+
+
+async def open_socket(path: Path) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    with socket_address(path) as address:
+        return await asyncio.open_unix_connection(address, limit=512 * 1024)
+
+
+async def tell(folder: Path, line: str) -> float | None:
+    """Sends a line of native/launcher/supervise.h. Returns the deadline, or None if the sandbox is not alive."""
+    with suppress(ConnectionError, FileNotFoundError):
+        reader, writer = await open_socket(folder / CONTROL_SOCKET)
+        try:
+            writer.write(f"{line}\n".encode())
+            if (answer := await reader.readline()).startswith(b"alive "):
+                return int(answer[6:]) / 1000
+        finally:
+            writer.close()
+    return None
+
+
+@asynccontextmanager
+async def stopped(folder: Path) -> AsyncIterator[int]:
+    """Ends the sandbox, waits for its launcher to exit, and holds the folder's lock."""
+    delay = 0.001
+    while (lock := try_lock(folder)) is None:
+        await tell(folder, "stop")  # returns at once if the launcher is starting or already ending
+        if is_running(folder):
+            await asyncio.sleep(delay := min(delay * 2, 0.1))
+    try:
+        yield lock
+    finally:
+        os.close(lock)

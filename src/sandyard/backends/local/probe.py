@@ -1,0 +1,90 @@
+"""Finds the best way to make sandboxes on this host, by starting one."""
+
+import asyncio
+import errno
+import logging
+import secrets
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sandyard.backends.local import base_template, cgroups, ids
+from sandyard.backends.local.ids import IdMode
+from sandyard.backends.local.launcher import LaunchError
+from sandyard.backends.local.plan import Blueprint, Setup
+from sandyard.backends.local.rootfs import RootFs
+from sandyard.backends.local.sandboxes import Sandboxes
+from sandyard.binaries import binary
+from sandyard.model.plane import PlaneLostError
+from sandyard.model.sandbox import Limits
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Host:
+    setup: Setup
+    base: RootFs
+    most: Limits
+
+    def blueprint(self, sandbox_id: str, sandboxes: Sandboxes, limits: Limits) -> Blueprint:
+        return Blueprint(
+            sandbox_id=sandbox_id,
+            folder=sandboxes.folder / sandbox_id,
+            setup=self.setup,
+            root=self.base,
+            guest=self.base.store / "guest",
+            base_id=ids.SHARED_BASE,
+            limits=limits,
+        )
+
+
+async def _try(host: Host, sandboxes: Sandboxes) -> None:
+    name = f"trial-{secrets.token_hex(8)}"
+    try:
+        await sandboxes.start(host.blueprint(name, sandboxes, host.most))
+        (await sandboxes.connect(name)).close()
+    except (PlaneLostError, ConnectionError) as error:
+        raise LaunchError(errno.ECHILD, "the guest did not answer") from error
+    finally:
+        await sandboxes.remove(name)
+
+
+async def _without_limits(templates: Path, sandboxes: Sandboxes) -> Host:
+    failures = []
+    for in_memory in (False, True):
+        for mode in ids.candidates():
+            owner = {IdMode.PRIVATE: 0, IdMode.SHARED: ids.SHARED_BASE}.get(mode)
+            try:
+                base = await asyncio.to_thread(
+                    base_template.prepare, templates, binary("guest"), owner, privileged=mode == IdMode.PRIVATE
+                )
+                host = Host(Setup(mode, in_memory, []), base, Limits())
+                await _try(host, sandboxes)
+            except (LaunchError, OSError) as error:
+                _log.info("a trial sandbox (%s IDs, in memory: %s) failed: %s", mode, in_memory, error)
+                failures.append(error)
+            else:
+                return host
+    raise failures[-1]
+
+
+async def probe(folder: Path, sandboxes: Sandboxes) -> Host:
+    """Raises LaunchError or OSError if no way works."""
+    templates = folder / "templates"
+    for path in (folder, templates, sandboxes.folder):
+        path.mkdir(mode=0o700, exist_ok=True)
+    host = await _without_limits(templates, sandboxes)
+    if hierarchies := cgroups.discover():
+        limited = Host(replace(host.setup, cgroups=hierarchies), host.base, cgroups.most(hierarchies))
+        try:
+            await _try(limited, sandboxes)
+            host = limited
+        except LaunchError as error:
+            _log.info("a trial sandbox with cgroups failed: %s", error)
+    return host
+
+
+def remove_unused_templates(folder: Path, in_use: set[Path]) -> None:
+    for store in set((folder / "templates").iterdir()) - in_use:
+        shutil.rmtree(store, ignore_errors=True)

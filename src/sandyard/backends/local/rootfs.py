@@ -1,0 +1,28 @@
+"""A sandbox's root file system, as data."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class HostTree:
+    """One of the host's folders or files, shown at the same path.
+
+    With `layer`, it lies under that folder of the store and a writable layer; without, it is read-only.
+    With `as_owner`, the sandbox's root may read what the host's root may, where mounts can be ID-mapped.
+    """
+
+    path: Path
+    layer: str | None = None
+    as_owner: bool = False
+
+
+@dataclass(frozen=True)
+class RootFs:
+    store: Path  # the folder that holds the layers
+    layers: list[str]  # top first
+    env: dict[str, str]
+    user: str = "0"
+    workdir: str = "/workspace"
+    host_trees: list[HostTree] = field(default_factory=list)
+    hidden: list[Path] = field(default_factory=list)

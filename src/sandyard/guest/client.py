@@ -1,0 +1,233 @@
+"""The data plane of every self-run backend: a guest at the other end of a byte stream."""
+
+import posixpath
+import time
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
+from typing import Literal, TypeVar
+
+from sandyard.guest.connection import ByteSink, ByteSource, Channel, Connection, RefusedError
+from sandyard.guest.protocol import Operation, Reader, ShortMessageError, blob, text, texts, u8, u32, u64
+from sandyard.guest.refusals import explain
+from sandyard.model.errors import invalid
+from sandyard.model.files import KINDS, FileEntry, FileEvent
+from sandyard.model.plane import Context, Launch, PlaneLostError, ProcessState
+from sandyard.model.process import Chunk, ProcessStatus
+from sandyard.model.sandbox import moment
+
+_T = TypeVar("_T")
+_STATUSES = [
+    ProcessStatus.RUNNING,
+    ProcessStatus.EXITED,
+    ProcessStatus.SIGNALLED,
+    ProcessStatus.TIMED_OUT,
+    ProcessStatus.OUT_OF_MEMORY,
+    ProcessStatus.CANCELLED,
+]
+_CHANGES: dict[int, Literal["created", "modified", "removed", "overflowed"]] = {
+    ord("c"): "created",
+    ord("m"): "modified",
+    ord("d"): "removed",
+    ord("o"): "overflowed",
+}
+_LAST_TIME = 253_402_214_400.0  # the end of the year 9999
+_MOST_LISTING_BYTES = 64 << 20
+
+
+def _read_state(payload: bytes) -> ProcessState:
+    message = Reader(payload)
+    number, truncated, code, _pid = message.number(1), message.number(1), message.number(4), message.number(4)
+    stdout_size, stderr_size, _started, ended = (message.number(8) for _ in range(4))
+    if number >= len(_STATUSES) or code > 255 or max(stdout_size, stderr_size) >> 62:
+        raise PlaneLostError("the guest sent a state that cannot be")
+    status = _STATUSES[number]
+    running, exited = status == ProcessStatus.RUNNING, status == ProcessStatus.EXITED
+    return ProcessState(
+        status=status,
+        exit_code=code if exited else None,
+        signal=None if running or exited else code,
+        truncated=bool(truncated),
+        stdout_size=stdout_size,
+        stderr_size=stderr_size,
+        ended_at=None if running else min(ended / 1000, time.time()),
+    )
+
+
+def _read_entry(message: Reader) -> FileEntry:
+    kind = KINDS.get(message.number(1), "other")
+    mode, uid, gid, size = message.number(4), message.number(4), message.number(4), message.number(8)
+    modified = min(max(message.number(8, signed=True) / 1000, 0), _LAST_TIME)
+    path, target = message.text(), message.text()
+    return FileEntry(
+        name=posixpath.basename(path.rstrip("/")) or "/",
+        path=path,
+        type=kind,
+        size=size,
+        mode=mode,
+        uid=uid,
+        gid=gid,
+        modified_at=moment(modified),
+        target=target or None,
+    )
+
+
+def _read_change(message: Reader) -> FileEvent | None:
+    change, path = _CHANGES.get(message.number(1)), message.text()
+    return FileEvent(change=change, path=path) if change else None
+
+
+async def _records(channel: Channel, read: Callable[[Reader], _T]) -> AsyncIterator[_T]:
+    """A worker's output is one byte stream, so a record can span frames."""
+    left = b""
+    async for payload in channel:
+        data = left + payload
+        message, start = Reader(data), 0
+        try:
+            while True:
+                yield read(message)
+                start = message.position
+        except ShortMessageError:
+            left = data[start:]
+    if left:
+        raise PlaneLostError("the guest's answer is cut short")
+
+
+class GuestPlane:
+    """Implements `sandyard.backends.contract.DataPlane`."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self.boot_id = connection.boot_id
+
+    @classmethod
+    async def open(cls, source: ByteSource, sink: ByteSink) -> "GuestPlane":
+        return cls(await Connection.open(source, sink))
+
+    @property
+    def closed(self) -> bool:
+        return self._connection.closed
+
+    def close(self) -> None:
+        self._connection.close()
+
+    async def wait_closed(self) -> None:
+        await self._connection.wait_closed()
+
+    @contextmanager
+    def _call(self, operation: Operation, *fields: bytes, context: Context | None = None) -> Iterator[Channel]:
+        try:
+            with self._connection.channel(operation, *fields) as channel:
+                yield channel
+        except RefusedError as refusal:
+            raise explain(refusal, context) from None
+        except PlaneLostError as loss:
+            self._connection.close(str(loss))
+            raise
+
+    @contextmanager
+    def _file_call(self, operation: Operation, context: Context, path: str, *fields: bytes) -> Iterator[Channel]:
+        # Workers start at the root, so that file calls still work after the working folder was removed.
+        where = text(context.user), text("/"), text(_absolute(context, path))
+        with self._call(operation, *where, *fields, context=context) as channel:
+            yield channel
+
+    async def shut_down(self) -> None:
+        with self._connection.channel(Operation.SHUTDOWN):
+            await self.wait_closed()
+
+    async def follow(self, process_id: str, launch: Launch | None) -> AsyncGenerator[ProcessState]:
+        fields = [text(process_id)]
+        if launch:
+            command = launch.command
+            fields += [
+                u8(isinstance(command, str)),
+                texts([command] if isinstance(command, str) else command),
+                texts([f"{name}={value}" for name, value in launch.env.items()]),
+                text(launch.context.cwd),
+                text(launch.context.user),
+                u64(round((launch.timeout or 0) * 1000)),
+                u64(launch.max_output),
+                u8(launch.keep_stdin_open),
+                blob(launch.stdin),
+            ]
+        operation = Operation.START if launch else Operation.WAIT
+        with self._call(operation, *fields, context=launch.context if launch else None) as channel:
+            if (started := await channel.receive()) is not None:
+                yield _read_state(started)
+            final = _read_state(await channel.result())
+            if final.status == ProcessStatus.RUNNING:
+                raise PlaneLostError("the guest stopped following a process that still runs")
+            yield final
+
+    async def output(self, process_id: str, cursor: int, *, follow: bool) -> AsyncGenerator[Chunk | ProcessState]:
+        with self._call(Operation.OUTPUT, text(process_id), u64(cursor), u8(follow)) as channel:
+            async for payload in channel:
+                message = Reader(payload)
+                is_stderr, offset, data = message.number(1), message.number(8), message.rest()
+                if offset < cursor or not data:
+                    raise PlaneLostError("the guest sent output out of order")
+                yield Chunk("stderr" if is_stderr else "stdout", data, offset + len(data), offset - cursor)
+                cursor = offset + len(data)
+            yield _read_state(await channel.result())
+
+    async def write_stdin(self, process_id: str, data: bytes, *, close: bool) -> None:
+        with self._call(Operation.STDIN, text(process_id), u64(len(data)), u8(close)) as channel:
+            await channel.send(data)
+            await channel.result()
+
+    async def signal(self, process_id: str, number: int) -> ProcessState:
+        with self._call(Operation.SIGNAL, text(process_id), u8(number)) as channel:
+            return _read_state(await channel.result())
+
+    async def put(self, context: Context, path: str, tree: AsyncIterable[bytes]) -> str:
+        with self._file_call(Operation.PUT, context, path) as channel:
+            async for data in tree:
+                await channel.send(data)
+                if channel.ended:
+                    break
+            channel.finish_sending()
+            return (await channel.result()).hex()
+
+    async def get(self, context: Context, path: str, *, file_only: bool) -> AsyncGenerator[bytes]:
+        with self._file_call(Operation.GET, context, path, u8(file_only)) as channel:
+            async for data in channel:
+                yield data
+
+    async def stat(self, context: Context, path: str) -> FileEntry:
+        with self._file_call(Operation.STAT, context, path) as channel:
+            return _read_entry(Reader(await channel.result()))
+
+    async def entries(self, context: Context, path: str, pattern: str | None, limit: int) -> list[FileEntry]:
+        operation, fields = (Operation.LIST, []) if pattern is None else (Operation.FIND, [text(pattern)])
+        entries: list[FileEntry] = []
+        size = 0
+        with self._file_call(operation, context, path, *fields, u32(limit)) as channel:
+            async for entry in _records(channel, _read_entry):
+                entries.append(entry)
+                size += len(entry.path) + len(entry.target or "")
+                if len(entries) > limit or size > _MOST_LISTING_BYTES:
+                    raise invalid(f"the names under {path!r} take more than 64 MiB; ask for fewer", "too_many_entries")
+        return entries
+
+    async def mkdir(self, context: Context, path: str, mode: int) -> None:
+        with self._file_call(Operation.MKDIR, context, path, u32(mode)) as channel:
+            await channel.result()
+
+    async def move(self, context: Context, path: str, destination: str) -> None:
+        with self._file_call(Operation.MOVE, context, path, text(_absolute(context, destination))) as channel:
+            await channel.result()
+
+    async def remove(self, context: Context, path: str, *, recursive: bool) -> None:
+        with self._file_call(Operation.REMOVE, context, path, u8(recursive)) as channel:
+            await channel.result()
+
+    async def watch(self, context: Context, path: str, *, recursive: bool) -> AsyncGenerator[FileEvent | None]:
+        with self._file_call(Operation.WATCH, context, path, u8(recursive)) as channel:
+            async for event in _records(channel, _read_change):
+                yield event
+
+
+def _absolute(context: Context, path: str) -> str:
+    """Leaves `..` for the sandbox to resolve, since what comes before it may be a link."""
+    parts = [part for part in posixpath.join(context.cwd, path).split("/") if part not in ("", ".")]
+    return "/" + "/".join(parts) + ("/" if parts and path.endswith("/") else "")

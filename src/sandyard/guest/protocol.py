@@ -1,0 +1,105 @@
+"""The guest protocol's constants and fields. native/guest/protocol.h is its twin."""
+
+import struct
+from enum import IntEnum
+
+from sandyard.model.plane import PlaneLostError
+from sandyard.model.validation import raw, unraw
+
+VERSION = 1
+HEADER = struct.Struct("<IIB")
+MAX_PAYLOAD = 128 * 1024
+WINDOW = 1024 * 1024
+FRAME_COST = 256
+
+
+class Frame(IntEnum):
+    HELLO = 1
+    OPEN = 2
+    DATA = 3
+    CREDIT = 4
+    CANCEL = 5
+    DONE = 6
+    FAIL = 7
+    END = 8
+
+
+class Operation(IntEnum):
+    START = 1
+    WAIT = 2
+    OUTPUT = 3
+    STDIN = 4
+    SIGNAL = 5
+    SHUTDOWN = 6
+    PUT = 32
+    GET = 33
+    STAT = 34
+    LIST = 35
+    FIND = 36
+    MKDIR = 37
+    MOVE = 38
+    REMOVE = 39
+    WATCH = 40
+
+
+class Subject(IntEnum):
+    REQUEST = 1
+    PROCESS = 2
+    PATH = 3
+    CWD = 4
+    USER = 5
+    RESOURCES = 6
+    STDIN = 7
+
+
+def u8(value: int) -> bytes:
+    return value.to_bytes(1, "little")
+
+
+def u32(value: int) -> bytes:
+    return value.to_bytes(4, "little")
+
+
+def u64(value: int) -> bytes:
+    return value.to_bytes(8, "little")
+
+
+def blob(data: bytes) -> bytes:
+    return u32(len(data)) + data
+
+
+def text(value: str) -> bytes:
+    return blob(raw(value) + b"\0")
+
+
+def texts(values: list[str]) -> bytes:
+    return u32(len(values)) + b"".join(map(text, values))
+
+
+class ShortMessageError(PlaneLostError):
+    """A field runs past the end of the bytes at hand."""
+
+
+class Reader:
+    """Reads the fields of a message from the guest."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        self.position = 0
+
+    def take(self, size: int) -> bytes:
+        if self.position + size > len(self._data):
+            raise ShortMessageError("the guest sent a message that is cut short")
+        self.position += size
+        return self._data[self.position - size : self.position]
+
+    def number(self, size: int, *, signed: bool = False) -> int:
+        return int.from_bytes(self.take(size), "little", signed=signed)
+
+    def text(self) -> str:
+        if (size := self.number(4)) > MAX_PAYLOAD:
+            raise PlaneLostError("the guest sent a text that is too long")
+        return unraw(self.take(size)[:-1])
+
+    def rest(self) -> bytes:
+        return self._data[self.position :]

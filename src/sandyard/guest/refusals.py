@@ -1,0 +1,51 @@
+"""Turns a guest's FAIL frame into an error that names the cause and the fix."""
+
+from sandyard.guest.connection import RefusedError
+from sandyard.guest.protocol import Subject
+from sandyard.model.errors import ErrorCode, SandyardError, file_error, invalid
+from sandyard.model.plane import Context, UnknownProcessError
+
+# The guest runs on Linux, whatever the server runs on.
+_ERRNO_NAMES = {
+    1: "EPERM", 2: "ENOENT", 4: "EINTR", 5: "EIO", 6: "ENXIO", 11: "EAGAIN", 12: "ENOMEM", 13: "EACCES", 16: "EBUSY",
+    17: "EEXIST", 18: "EXDEV", 20: "ENOTDIR", 21: "EISDIR", 22: "EINVAL", 23: "ENFILE", 24: "EMFILE", 26: "ETXTBSY",
+    27: "EFBIG", 28: "ENOSPC", 30: "EROFS", 31: "EMLINK", 32: "EPIPE", 36: "ENAMETOOLONG", 38: "ENOSYS",
+    39: "ENOTEMPTY", 40: "ELOOP", 74: "EBADMSG", 75: "EOVERFLOW", 122: "EDQUOT",
+}  # fmt: skip
+
+_SHORTAGES = {
+    "EAGAIN": "the sandbox is at its limit of processes; kill some, or ask for a higher max_processes",
+    "ENOMEM": "the sandbox is out of memory; kill a process, or ask for more memory",
+    "EMFILE": "the sandbox has too many calls, files or watches open at once; let some of them end",
+    "ENOSPC": "the host's limit on file watches is reached; watch a smaller folder",
+    "EDQUOT": "the sandbox has run its 1,000,000 commands; create another",
+}
+
+
+def explain(refusal: RefusedError, context: Context | None) -> Exception:
+    name = _ERRNO_NAMES.get(refusal.errno, f"errno {refusal.errno}")
+    match refusal.subject:
+        case Subject.PROCESS:
+            return UnknownProcessError()
+        case Subject.PATH:
+            return file_error(name, refusal.detail, "in the sandbox")
+        case Subject.STDIN:
+            return file_error(name, "stdin", "of the process")
+        case Subject.CWD if context:
+            return file_error(name, context.cwd, "cannot be the working folder")
+        case Subject.USER if context and name == "ENOENT":
+            return invalid(
+                f"the sandbox has no user or group {context.user!r}; add it, or give a number", "no_such_user"
+            )
+        case Subject.USER if context:
+            message = f"this sandbox cannot act as {context.user!r}: it has no such ID to give; see `sandyard doctor`"
+            return SandyardError(ErrorCode.UNSUPPORTED, "user_unavailable", message)
+        case Subject.RESOURCES if name == "EINTR":
+            message = "something in the sandbox killed the helper that was doing this"
+            return SandyardError(ErrorCode.OUTCOME_UNKNOWN, "interrupted", message, effect="unknown")
+        case Subject.RESOURCES:
+            message = _SHORTAGES.get(name, f"the sandbox ran short of something ({name})")
+            return SandyardError(ErrorCode.UNAVAILABLE, "sandbox_exhausted", message, retryable=name != "EDQUOT")
+        case Subject.REQUEST if name == "EBADMSG":
+            return invalid("the upload was cut short, was malformed or failed its checksum", "corrupt_transfer")
+    return SandyardError(ErrorCode.INTERNAL, "guest_refused", f"the guest refused the request ({name})")

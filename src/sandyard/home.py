@@ -1,0 +1,82 @@
+"""The state folder: all that a client and its private server agree on before they talk."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from sandyard.model.errors import invalid
+
+_LONGEST_SOCKET_PATH = 100
+
+# A private server follows the config file of whoever calls it. The path is percent-encoded.
+CONFIG_HEADER = "Sandyard-Config"
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+    config: Path
+
+    @classmethod
+    def locate(cls, path: str | os.PathLike[str] | None = None) -> "Home":
+        chosen = path or os.environ.get("SANDYARD_HOME") or platformdirs.user_state_path("sandyard")
+        folder = Path(chosen).expanduser().resolve()
+        config = os.environ.get("SANDYARD_CONFIG")
+        return cls(folder, Path(config).expanduser().absolute() if config else folder / "config.toml")
+
+    def create(self) -> None:
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            owner = self.path.stat().st_uid
+        except OSError as error:
+            reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+            raise invalid(
+                f"cannot use {self.path} as the state folder ({reason}); set SANDYARD_HOME to a folder of your own",
+                "home",
+            ) from None
+        if owner != os.geteuid():
+            raise invalid(
+                f"the state folder {self.path} belongs to another user; set SANDYARD_HOME to a folder of your own",
+                "home",
+            )
+
+    @property
+    def socket(self) -> Path:
+        return self.path / "server.sock"
+
+    @property
+    def server_lock(self) -> Path:
+        """Held by the server for as long as it runs."""
+        return self.path / "server.lock"
+
+    @property
+    def start_lock(self) -> Path:
+        """Held by a client while it starts the server."""
+        return self.path / "start.lock"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "server.log"
+
+    @property
+    def database(self) -> Path:
+        return self.path / "store" / "sandyard.db"
+
+
+@contextmanager
+def socket_address(path: Path) -> Iterator[str]:
+    """A name for the socket at `path` that fits a socket address, valid inside the block."""
+    if len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH:
+        yield str(path)
+        return
+    if not os.path.isdir("/proc/self/fd"):
+        raise invalid(f"{path} is too long for a socket on this system; set SANDYARD_HOME to a shorter path", "home")
+    folder = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{folder}/{path.name}"
+    finally:
+        os.close(folder)

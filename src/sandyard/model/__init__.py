@@ -1,0 +1,1 @@
+"""Data and rules that the server and its clients share. No I/O."""

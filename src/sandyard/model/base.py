@@ -1,0 +1,50 @@
+"""The two kinds of model, and JSON that keeps any name exactly."""
+
+import difflib
+import json
+from collections.abc import Iterable
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic_core import PydanticCustomError
+
+_T = TypeVar("_T")
+
+
+class Model(BaseModel):
+    """An answer. Unknown fields are ignored, so that an older client can read a newer server."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Input(Model):
+    """What a person or a program writes. An unknown key is an error, with a suggestion."""
+
+    model_config = ConfigDict(extra="forbid", validate_default=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        if isinstance(data, dict) and cls.model_config.get("extra") == "forbid":
+            for key in data.keys() - cls.model_fields.keys():
+                advice = suggest(str(key), cls.model_fields)
+                raise PydanticCustomError(
+                    "unknown_key", "unknown key {key}; {advice}", {"key": repr(key), "advice": advice}
+                )
+        return data
+
+
+class Page(Model, Generic[_T]):
+    items: list[_T]
+    next_page: str | None = None
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    choices = sorted(known)
+    close = difflib.get_close_matches(word.lower().replace("-", "_"), choices, n=1)
+    return f"did you mean {close[0]!r}?" if close else f"use one of: {', '.join(choices)}"
+
+
+def to_json(value: object) -> str:
+    """ASCII-only JSON. A byte of a name that is not UTF-8 travels as a lone surrogate, as in `os.fsdecode`."""
+    return json.dumps(value, default=lambda model: model.model_dump(mode="json"), separators=(",", ":"))

@@ -1,0 +1,179 @@
+"""The one kind of error, and its form on the wire."""
+
+import errno
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import JsonValue
+
+from sandyard.model.base import Model
+
+if TYPE_CHECKING:
+    from sandyard.model.process import ProcessResult
+
+Effect = Literal["none", "applied", "unknown"]
+
+
+class ErrorCode(StrEnum):
+    INVALID_ARGUMENT = "INVALID_ARGUMENT"
+    UNAUTHENTICATED = "UNAUTHENTICATED"
+    PERMISSION_DENIED = "PERMISSION_DENIED"
+    NOT_FOUND = "NOT_FOUND"
+    CONFLICT = "CONFLICT"
+    CONFIRMATION_REQUIRED = "CONFIRMATION_REQUIRED"
+    APPROVAL_REQUIRED = "APPROVAL_REQUIRED"
+    POLICY_DENIED = "POLICY_DENIED"
+    QUOTA_EXCEEDED = "QUOTA_EXCEEDED"
+    UNSUPPORTED = "UNSUPPORTED"
+    UNAVAILABLE = "UNAVAILABLE"
+    OUTCOME_UNKNOWN = "OUTCOME_UNKNOWN"
+    PARTIAL_FAILURE = "PARTIAL_FAILURE"
+    INTERNAL = "INTERNAL"
+
+
+class Hint(Model):
+    """What to do next, as a command that is ready to paste."""
+
+    action: str
+    command: str
+
+
+class ErrorInfo(Model):
+    code: ErrorCode
+    subtype: str
+    message: str
+    retryable: bool = False
+    effect: Effect = "none"
+    request_id: str | None = None
+    sandbox_id: str | None = None
+    process_id: str | None = None
+    hint: Hint | None = None
+    details: dict[str, JsonValue] = {}
+
+
+class SandyardError(Exception):
+    """Something that Sandyard could not do. A command that merely fails is a result, not an error.
+
+    `effect` says whether the request changed anything. If a command was running, `result` holds its
+    output so far.
+    """
+
+    def __init__(
+        self,
+        code: ErrorCode,
+        subtype: str,
+        message: str,
+        *,
+        retryable: bool = False,
+        effect: Effect = "none",
+        request_id: str | None = None,
+        sandbox_id: str | None = None,
+        process_id: str | None = None,
+        hint: Hint | None = None,
+        details: dict[str, JsonValue] | None = None,
+    ) -> None:
+        Exception.__init__(self, message)
+        self.code = code
+        self.subtype = subtype
+        self.message = message
+        self.retryable = retryable
+        self.effect = effect
+        self.request_id = request_id
+        self.sandbox_id = sandbox_id
+        self.process_id = process_id
+        self.hint = hint
+        self.details = details or {}
+        self.result: ProcessResult | None = None
+        if isinstance(self, OSError):
+            self.errno = getattr(errno, str(self.details.get("errno")), None)
+            self.filename = self.details.get("path")
+
+    def __str__(self) -> str:
+        return self.message
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return error_from, (self.info(),), self.__dict__
+
+    def about(
+        self, *, request_id: str | None = None, sandbox_id: str | None = None, process_id: str | None = None
+    ) -> "SandyardError":
+        """Adds the IDs that it does not carry yet."""
+        self.request_id = self.request_id or request_id
+        self.sandbox_id = self.sandbox_id or sandbox_id
+        self.process_id = self.process_id or process_id
+        return self
+
+    def info(self) -> ErrorInfo:
+        return ErrorInfo(**{name: getattr(self, name) for name in ErrorInfo.model_fields})
+
+
+class CommandError(SandyardError):
+    """Raised for `check=True` when a command does not exit 0."""
+
+
+class FileError(SandyardError, OSError):
+    """A file call failed. It is also the built-in error that the same failure raises locally."""
+
+
+class _NotFound(FileError, FileNotFoundError): ...
+
+
+class _Exists(FileError, FileExistsError): ...
+
+
+class _IsAFolder(FileError, IsADirectoryError): ...
+
+
+class _NotAFolder(FileError, NotADirectoryError): ...
+
+
+class _Denied(FileError, PermissionError): ...
+
+
+class _BrokenPipe(FileError, BrokenPipeError): ...
+
+
+_FILE_ERRORS: dict[str, tuple[type[FileError], ErrorCode, str, str]] = {
+    "ENOENT": (_NotFound, ErrorCode.NOT_FOUND, "file_not_found", "no such file or folder"),
+    "EEXIST": (_Exists, ErrorCode.CONFLICT, "file_exists", "something else is already there"),
+    "EISDIR": (_IsAFolder, ErrorCode.INVALID_ARGUMENT, "is_a_folder", "it is a folder, where a file is needed"),
+    "ENOTDIR": (_NotAFolder, ErrorCode.INVALID_ARGUMENT, "not_a_folder", "a file stands where a folder is needed"),
+    "EACCES": (_Denied, ErrorCode.PERMISSION_DENIED, "file_access", "permission denied"),
+    "EPERM": (_Denied, ErrorCode.PERMISSION_DENIED, "file_access", "operation not permitted"),
+    "EROFS": (FileError, ErrorCode.PERMISSION_DENIED, "read_only", "it is on a read-only file system"),
+    "EOVERFLOW": (FileError, ErrorCode.PERMISSION_DENIED, "read_only", "it is one of the host's own, and read-only"),
+    "ENOTEMPTY": (FileError, ErrorCode.CONFLICT, "not_empty", "the folder is not empty; remove it recursively"),
+    "EBUSY": (FileError, ErrorCode.CONFLICT, "file_busy", "it is a mount point, or is being changed"),
+    "ENOSPC": (FileError, ErrorCode.UNAVAILABLE, "disk_full", "the disk is full"),
+    "EDQUOT": (FileError, ErrorCode.UNAVAILABLE, "disk_full", "the disk quota is used up"),
+    "ENXIO": (FileError, ErrorCode.INVALID_ARGUMENT, "special_file", "it is a device, pipe or socket, not a file"),
+    "ELOOP": (FileError, ErrorCode.INVALID_ARGUMENT, "link_loop", "its links go round in a circle"),
+    "EMLINK": (FileError, ErrorCode.INVALID_ARGUMENT, "too_deep", "folders are nested more than 255 deep"),
+    "ENAMETOOLONG": (FileError, ErrorCode.INVALID_ARGUMENT, "name_too_long", "the name is too long"),
+    "EINVAL": (FileError, ErrorCode.INVALID_ARGUMENT, "bad_path", "that cannot be done with this path"),
+    "EPIPE": (_BrokenPipe, ErrorCode.CONFLICT, "stdin_closed", "it is closed, or the process has ended"),
+}
+
+
+def file_error(name: str, path: str, where: str, reason: str | None = None) -> FileError:
+    """The error for the errno called `name`. `where` is "in the sandbox" or "on this machine"."""
+    kind, code, subtype, usual = _FILE_ERRORS.get(name, (FileError, ErrorCode.UNAVAILABLE, "file_error", name))
+    return kind(code, subtype, f"{path!r} {where}: {reason or usual}", details={"errno": name, "path": path})
+
+
+def error_from(info: ErrorInfo) -> SandyardError:
+    kind: type[SandyardError] = CommandError if info.subtype == "command_failed" else SandyardError
+    if isinstance(name := info.details.get("errno"), str):
+        kind = _FILE_ERRORS[name][0] if name in _FILE_ERRORS else FileError
+    return kind(**dict(info))
+
+
+def invalid(message: str, subtype: str = "bad_request") -> SandyardError:
+    return SandyardError(ErrorCode.INVALID_ARGUMENT, subtype, message)
+
+
+def outcome_unknown(subtype: str, message: str, request_id: str | None) -> SandyardError:
+    hint = Hint(action="reconcile", command=f"sandyard describe --request-id {request_id}") if request_id else None
+    return SandyardError(
+        ErrorCode.OUTCOME_UNKNOWN, subtype, message, effect="unknown", request_id=request_id, hint=hint
+    )

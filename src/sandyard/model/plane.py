@@ -1,0 +1,60 @@
+"""What passes between the server and a backend."""
+
+from dataclasses import dataclass
+
+from pydantic import JsonValue
+
+from sandyard.model.base import Model
+from sandyard.model.process import ProcessStatus
+from sandyard.model.sandbox import Limits
+
+
+class Instance(Model):
+    """A live sandbox, as its backend describes it. `env`, `user` and `workdir` are its image's."""
+
+    handle: dict[str, JsonValue]  # the driver's own, with a version in it
+    expires_at: float
+    limits: Limits
+    env: dict[str, str]
+    user: str
+    workdir: str
+
+
+@dataclass(frozen=True)
+class Context:
+    """Who acts, and the folder that relative paths start in."""
+
+    user: str
+    cwd: str
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A command with every default filled in."""
+
+    command: str | list[str]
+    context: Context
+    env: dict[str, str]
+    timeout: float | None
+    max_output: int
+    stdin: bytes
+    keep_stdin_open: bool
+
+
+@dataclass(frozen=True)
+class ProcessState:
+    status: ProcessStatus
+    exit_code: int | None
+    signal: int | None
+    truncated: bool
+    stdout_size: int
+    stderr_size: int
+    ended_at: float | None
+
+
+class PlaneLostError(Exception):
+    """The connection broke, or the other end talked nonsense. Whatever was under way may or may not have happened."""
+
+
+class UnknownProcessError(Exception):
+    """This boot of the sandbox has never started that process."""

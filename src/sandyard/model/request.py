@@ -1,0 +1,140 @@
+"""What a caller asks for."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Annotated, Any, Literal, TypedDict
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from sandyard.model.base import Input
+from sandyard.model.units import MIB, Duration, DurationLike, Size, SizeLike, format_size
+from sandyard.model.validation import Environment, Label
+
+ID_PREFIX = "sbx_"
+MIN_MEMORY = 16 * MIB
+
+
+class Isolation(StrEnum):
+    NONE = "none"
+    JS_ISOLATE = "js-isolate"
+    CONTAINER = "container"
+    USER_KERNEL = "user-kernel"
+    VM = "vm"
+
+    def satisfies(self, wanted: "Isolation") -> bool:
+        """A stronger class will do, but `none` and `js-isolate` serve only those who name them."""
+        ladder = [Isolation.NONE, Isolation.CONTAINER, Isolation.USER_KERNEL, Isolation.VM]
+        return self == wanted or (self in ladder and wanted in ladder and ladder.index(self) > ladder.index(wanted))
+
+
+class Network(StrEnum):
+    NONE = "none"
+    RESTRICTED = "restricted"
+    OPEN = "open"
+
+
+@dataclass(frozen=True)
+class Caller:
+    tenant: str
+    owner: str
+
+
+def normalize_arch(name: str) -> str:
+    return {"amd64": "x86_64", "x64": "x86_64", "arm64": "aarch64"}.get(name.lower(), name.lower())
+
+
+def _check_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", name) or name.startswith(ID_PREFIX):
+        raise ValueError(
+            f"{name[:70]!r} cannot be a name; use up to 63 letters, digits, dots, dashes and underscores, "
+            f"starting with a letter or a digit but not with {ID_PREFIX}"
+        )
+    return name
+
+
+def _check_memory(size: int) -> int:
+    if size < MIN_MEMORY:
+        raise ValueError(f"{format_size(size)} is below the least, {format_size(MIN_MEMORY)}; give a unit, as in 512M")
+    return size
+
+
+Name = Annotated[str, AfterValidator(_check_name)]
+Cpus = Annotated[float, Field(ge=0.01, le=4096, allow_inf_nan=False)]
+Memory = Annotated[Size, AfterValidator(_check_memory)]
+ProcessCount = Annotated[int, Field(ge=8, le=1_000_000)]
+
+
+class SandboxRequest(Input):
+    name: Name | None = None
+    template: Label | None = None
+    image: Label | None = None
+    isolation: Isolation = Isolation.CONTAINER
+    cpus: Cpus | None = None
+    memory: Memory | None = None
+    max_processes: ProcessCount | None = None
+    disk: Size | None = None
+    gpus: int = Field(default=0, ge=0, le=1024)
+    limits: Literal["required", "best_effort"] = "required"
+    arch: Annotated[Label, AfterValidator(normalize_arch)] | None = None
+    network: Network = Network.NONE
+    env: Environment = {}
+    labels: Annotated[dict[Label, Label], Field(max_length=64)] = {}
+    task_id: Label | None = None
+    ttl: Duration = Field(default=15 * 60.0, description="Also accepted as `timeout_seconds`")
+    startup_timeout: Duration = 5 * 60.0
+    backend: Label | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_other_spellings(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        data = {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
+        if (seconds := data.pop("timeout_seconds", None)) is not None:
+            if "ttl" in data:
+                raise ValueError("timeout_seconds is another name for ttl; give only one of them")
+            data["ttl"] = seconds
+        return data
+
+    @field_validator("labels")
+    @classmethod
+    def _check_label_keys(cls, labels: dict[str, str]) -> dict[str, str]:
+        if any(not key or "=" in key for key in labels):
+            raise ValueError("a label's key cannot be empty or hold '='")
+        return labels
+
+    @model_validator(mode="after")
+    def _check_one_source(self) -> "SandboxRequest":
+        if self.template and self.image:
+            raise ValueError("give a template or an image, not both")
+        return self
+
+
+class RequestOptions(TypedDict, total=False):
+    """`SandboxRequest` as keyword arguments, in every form that it accepts."""
+
+    name: str | None
+    template: str | None
+    image: str | None
+    isolation: str | None
+    cpus: float | None
+    memory: SizeLike | None
+    max_processes: int | None
+    disk: SizeLike | None
+    gpus: int | None
+    limits: str | None
+    arch: str | None
+    network: str | None
+    env: Mapping[str, str] | None
+    labels: Mapping[str, str] | None
+    task_id: str | None
+    ttl: DurationLike | None
+    timeout_seconds: DurationLike | None
+    startup_timeout: DurationLike | None
+    backend: str | None
+
+
+class Extension(Input):
+    ttl: Duration

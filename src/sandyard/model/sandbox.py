@@ -1,0 +1,174 @@
+"""A sandbox's states, and what is known about one."""
+
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Literal, overload
+
+from pydantic import JsonValue, computed_field
+
+from sandyard.model.base import Model
+from sandyard.model.errors import ErrorCode, ErrorInfo, Hint, SandyardError
+from sandyard.model.process import ProcessInfo
+from sandyard.model.request import Isolation, Network
+
+
+class State(StrEnum):
+    REQUESTED = "requested"
+    PROVISIONING = "provisioning"
+    READY = "ready"
+    RUNNING = "running"  # derived, never stored: ready, with a live process
+    PAUSED = "paused"
+    STOPPED = "stopped"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    EXPIRED = "expired"
+    DELETED = "deleted"
+
+    @property
+    def final(self) -> bool:
+        return self in FINAL_STATES
+
+    @property
+    def starting(self) -> bool:
+        return self in (State.REQUESTED, State.PROVISIONING)
+
+
+FINAL_STATES = frozenset({State.SUCCEEDED, State.FAILED, State.CANCELLED, State.EXPIRED, State.DELETED})
+_ABANDONED = frozenset({State.FAILED, State.CANCELLED, State.DELETED})
+
+TRANSITIONS: dict[State, frozenset[State]] = {
+    State.REQUESTED: _ABANDONED | {State.PROVISIONING},
+    State.PROVISIONING: _ABANDONED | {State.READY},
+    State.READY: FINAL_STATES,
+}
+
+Outcome = Literal["deleted", "succeeded", "failed", "cancelled"]
+
+
+class Cleanup(StrEnum):
+    NOT_STARTED = "not_started"
+    PENDING = "pending"
+    CONFIRMED = "confirmed"
+    UNKNOWN = "unknown"
+
+
+class FailureCategory(StrEnum):
+    CAPACITY_UNAVAILABLE = "capacity_unavailable"
+    IMAGE_FAILURE = "image_failure"
+    POLICY_DENIED = "policy_denied"
+    STARTUP_TIMEOUT = "startup_timeout"
+    EXECUTION_TIMEOUT = "execution_timeout"
+    INFRASTRUCTURE_ERROR = "infrastructure_error"
+
+
+class Failure(Model):
+    category: FailureCategory
+    message: str
+    native: JsonValue = None
+
+
+class Limits(Model):
+    """The limits that hold. None means that there is no such limit."""
+
+    cpus: float | None = None
+    memory: int | None = None
+    max_processes: int | None = None
+    disk: int | None = None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def not_enforced(self) -> list[str]:
+        return [name for name in Limits.model_fields if getattr(self, name) is None]
+
+
+class Cost(Model):
+    amount: str
+    unit: str
+    settled: bool
+
+
+class SandboxInfo(Model):
+    sandbox_id: str
+    name: str | None
+    state: State
+    usable: bool
+    cleanup: Cleanup
+    failure: Failure | None
+    backend: str
+    isolation: Isolation
+    cost_class: str
+    template: str | None
+    image: str | None
+    network: Network
+    limits: Limits | None
+    workdir: str | None
+    labels: dict[str, str]
+    task_id: str | None
+    tenant: str
+    owner: str
+    request_id: str
+    created_at: datetime
+    ready_at: datetime | None
+    expires_at: datetime | None
+    ended_at: datetime | None
+    usage_seconds: float
+    cost: Cost | None = None
+    replayed: bool = False
+
+    @property
+    def id(self) -> str:
+        return self.sandbox_id
+
+    def unusable(self) -> SandyardError:
+        """The error for a call that needs this sandbox to be usable."""
+        code, subtype, retryable = ErrorCode.CONFLICT, f"sandbox_{self.state}", self.state.starting
+        hint = Hint(action="inspect", command=f"sandyard events {self.id}")
+        details: dict[str, JsonValue] = {"state": self.state.value}
+        if self.failure:
+            code, subtype = ErrorCode.UNAVAILABLE, self.failure.category.value
+            message = f"sandbox {self.id} failed: {self.failure.message}"
+            details["failure"] = self.failure.model_dump(mode="json")
+        elif self.state == State.EXPIRED:
+            message = f"sandbox {self.id} reached the end of its ttl; give the next one a longer ttl, or extend it"
+        elif self.state.final:
+            message = f"sandbox {self.id} has ended ({self.state}); create another"
+        else:
+            message = f"sandbox {self.id} is {self.state}; wait until it is ready"
+        return SandyardError(
+            code, subtype, message, retryable=retryable, sandbox_id=self.id, hint=hint, details=details
+        )
+
+
+class Event(Model):
+    event_id: int
+    time: datetime
+    sandbox_id: str
+    type: str
+    state: State
+    cleanup: Cleanup
+    failure_category: FailureCategory | None
+    message: str
+    request_id: str | None
+
+
+class Receipt(Model):
+    """What became of a request ID."""
+
+    request_id: str
+    kind: str
+    status: Literal["pending", "done", "failed"]
+    created_at: datetime
+    sandbox_id: str | None
+    process_id: str | None
+    sandbox: SandboxInfo | None
+    process: ProcessInfo | None
+    error: ErrorInfo | None
+
+
+@overload
+def moment(timestamp: float) -> datetime: ...
+@overload
+def moment(timestamp: float | None) -> datetime | None: ...
+def moment(timestamp: float | None) -> datetime | None:
+    return None if timestamp is None else datetime.fromtimestamp(timestamp, UTC)

@@ -1,0 +1,109 @@
+"""Checked field types, and one clear line for whatever fails them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ValidationError
+
+from sandyard.model.errors import invalid
+from sandyard.model.units import parse_size
+
+MAX_PATH_BYTES = 4095
+MAX_ARGUMENT_BYTES = 128 * 1024 - 1  # Linux's own limit on one argument or variable
+MAX_ENV_BYTES = 256 * 1024
+
+_M = TypeVar("_M", bound=BaseModel)
+_REQUEST_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:@+=-]{0,127}")
+
+
+def raw(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
+
+
+def unraw(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")
+
+
+def check_c_string(text: str, most: int, what: str) -> str:
+    try:
+        size = len(raw(text))
+    except UnicodeEncodeError:
+        raise ValueError(f"{what} is not valid Unicode") from None
+    if "\0" in text:
+        raise ValueError(f"{what} cannot hold a NUL byte")
+    if size > most:
+        raise ValueError(f"{what} is {size:,} bytes long; the limit is {most:,}")
+    return text
+
+
+def check_path(path: str) -> str:
+    if not path:
+        raise ValueError("the path is empty; use '.' for the working folder")
+    return check_c_string(path, MAX_PATH_BYTES, "the path")
+
+
+def _check_env(env: dict[str, str]) -> dict[str, str]:
+    for name, value in env.items():
+        if not name or "=" in name or not name.isprintable():
+            raise ValueError(f"{name!r} cannot be the name of a variable")
+        check_c_string(f"{name}={value}", MAX_ARGUMENT_BYTES, f"the variable {name}")
+    if (size := sum(len(raw(name + value)) + 2 for name, value in env.items())) > MAX_ENV_BYTES:
+        raise ValueError(f"the variables take {size:,} bytes; the limit is {MAX_ENV_BYTES:,}")
+    return env
+
+
+def _check_label(text: str) -> str:
+    if len(text) > 255 or not text.isprintable():
+        raise ValueError(f"{text[:40]!r} must be one line of at most 255 printable characters")
+    return text
+
+
+def _check_user(user: str) -> str:
+    if not re.fullmatch(r"[^\s:]{1,64}(:[^\s:]{1,64})?", user) or not user.isprintable():
+        raise ValueError(f"{user[:80]!r} is not a user; write a name or a number, or USER:GROUP")
+    return user
+
+
+def check_request_id(request_id: str) -> str:
+    if not _REQUEST_ID.fullmatch(request_id):
+        raise invalid(
+            f"{request_id[:140]!r} cannot be a request ID; use up to 128 letters, digits and . _ : @ + = -, "
+            "starting with a letter or a digit",
+            "request_id",
+        )
+    return request_id
+
+
+SandboxPath = Annotated[str, AfterValidator(check_path)]
+Environment = Annotated[dict[str, str], AfterValidator(_check_env)]
+Label = Annotated[str, AfterValidator(_check_label)]
+User = Annotated[
+    str, BeforeValidator(lambda user: str(user) if type(user) is int else user), AfterValidator(_check_user)
+]
+
+
+def describe_problem(problem: Mapping[str, Any], location: Sequence[object] | None = None) -> str:
+    """One of pydantic's errors, as a line for a person."""
+    place = ".".join(str(part) for part in (problem["loc"] if location is None else location))
+    message = str(problem["msg"]).removeprefix("Value error, ")
+    if problem["type"] == "missing":
+        message = "this is required"
+    elif problem["type"] not in ("value_error", "unknown_key", "json_invalid"):
+        message = message.removeprefix("Input ")
+        message = f"{message[:1].lower()}{message[1:]}, not {problem['input']!r:.60}"
+    return f"{place}: {message}" if place else message
+
+
+def size_of(value: object, name: str) -> int:
+    try:
+        return parse_size(value)
+    except ValueError as error:
+        raise invalid(f"{name}: {error}") from None
+
+
+def parse(model: type[_M], data: object) -> _M:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        raise invalid(describe_problem(error.errors()[0])) from None
