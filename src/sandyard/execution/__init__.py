@@ -1,0 +1,1 @@
+"""Processes and files in a ready sandbox."""

@@ -1,0 +1,112 @@
+"""Follows one process in its sandbox, and records how it ends whether or not a client is listening."""
+
+import asyncio
+import time
+from contextlib import aclosing
+from dataclasses import replace
+
+from sqlalchemy import Connection
+
+from sandyard.lifecycle.reconciler import Live
+from sandyard.model.errors import SandyardError
+from sandyard.model.plane import Launch, PlaneLostError, ProcessState, UnknownProcessError
+from sandyard.model.process import ProcessStatus
+from sandyard.model.units import format_duration, format_size
+from sandyard.store import operations, processes
+from sandyard.store.database import Database
+from sandyard.store.processes import Ending, ProcessRecord
+
+# A short command ends within this time, and then one write records both its start and its end.
+_START_WRITE_DELAY = 0.05
+
+# How long a command that was recorded, but never sent, waits for its request to be repeated.
+UNSENT_GRACE = 60
+
+
+def _describe(state: ProcessState, record: ProcessRecord, live: Live) -> str | None:
+    memory = live.instance.limits.memory
+    match state.status:
+        case ProcessStatus.SIGNALLED:
+            return f"the command was ended by signal {state.signal}"
+        case ProcessStatus.TIMED_OUT:
+            return f"the command was killed at its timeout of {format_duration(record.timeout or 0)}"
+        case ProcessStatus.OUT_OF_MEMORY:
+            limit = f"the sandbox's memory limit of {format_size(memory)}" if memory else "the end of the host's memory"
+            return f"the command was killed on reaching {limit}; ask for more memory"
+        case ProcessStatus.CANCELLED:
+            return "the command was killed on request"
+    return None
+
+
+def ended(record: ProcessRecord, state: ProcessState, live: Live) -> ProcessRecord:
+    result = Ending(
+        known=True,
+        message=_describe(state, record, live),
+        exit_code=state.exit_code,
+        signal=state.signal,
+        truncated=state.truncated,
+        stdout_size=state.stdout_size,
+        stderr_size=state.stderr_size,
+    )
+    return replace(record, status=state.status, start_confirmed=True, result=result, ended_at=state.ended_at)
+
+
+def lost(record: ProcessRecord, why: str) -> ProcessRecord:
+    return replace(record, status=ProcessStatus.LOST, result=Ending(known=False, message=why), ended_at=time.time())
+
+
+class Follower:
+    """`record` is the latest that is known. `error` is why following stopped short of the end."""
+
+    def __init__(self, database: Database, live: Live, record: ProcessRecord, launch: Launch | None) -> None:
+        self._database = database
+        self.live = live
+        self.record = record
+        self.launch = launch
+        self.error: Exception | None = None
+        self.answered = asyncio.Event()  # it has started, or it is clear that it will not
+        self.done = asyncio.Event()
+
+    async def run(self) -> None:
+        try:
+            await self._follow()
+        except UnknownProcessError as error:
+            self.error = error
+            self.answered.set()
+            await asyncio.sleep(self.record.created_at + UNSENT_GRACE - time.time())
+            await self._save(lost(self.record, "the server stopped before it sent the command, which never ran"))
+        except (PlaneLostError, SandyardError) as error:
+            self.error = error
+        finally:
+            self.answered.set()
+            self.done.set()
+
+    async def _save(self, record: ProcessRecord) -> None:
+        self.record = await self._database.run(processes.advance, record)
+
+    async def _save_start_soon(self) -> None:
+        await asyncio.sleep(_START_WRITE_DELAY)
+        await self._database.run(processes.advance, self.record)
+
+    def _forget(self, db: Connection) -> None:
+        processes.remove(db, self.record.id)
+        operations.remove(db, self.live.record.tenant, self.record.request_id)
+
+    async def _follow(self) -> None:
+        saving = final = None
+        try:
+            async with aclosing(self.live.plane.follow(self.record.id, self.launch)) as states:
+                async for final in states:
+                    if final.status == ProcessStatus.RUNNING:
+                        self.record = replace(self.record, start_confirmed=True)
+                        self.answered.set()
+                        saving = asyncio.create_task(self._save_start_soon())
+        except SandyardError:
+            if self.launch and not self.record.start_confirmed:  # refused, so it never ran
+                await self._database.run(self._forget)
+            raise
+        finally:
+            if saving:
+                saving.cancel()
+        assert final
+        await self._save(ended(self.record, final, self.live))

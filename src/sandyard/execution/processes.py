@@ -1,0 +1,274 @@
+"""Starting commands at most once, and reading, feeding and killing the processes that they become."""
+
+import asyncio
+import base64
+import hashlib
+import posixpath
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from dataclasses import replace
+
+from sqlalchemy import Connection
+
+from sandyard.concurrency import Tasks
+from sandyard.execution.changes import Changes
+from sandyard.execution.follower import UNSENT_GRACE, Follower, lost
+from sandyard.lifecycle import transitions
+from sandyard.lifecycle.reconciler import Live
+from sandyard.lifecycle.requests import Change, new_id
+from sandyard.lifecycle.service import Lifecycle
+from sandyard.model.base import Page
+from sandyard.model.errors import ErrorCode, Hint, SandyardError, outcome_unknown
+from sandyard.model.plane import Context, Launch, PlaneLostError, UnknownProcessError
+from sandyard.model.process import SIGKILL, Chunk, Command, ProcessInfo, ProcessStatus
+from sandyard.model.request import Caller
+from sandyard.model.sandbox import State
+from sandyard.store import processes, sandboxes
+from sandyard.store.database import Database
+from sandyard.store.processes import ProcessRecord
+
+_KEPT_CHARACTERS = 4096
+
+
+def _shortened(command: str | list[str]) -> str | list[str]:
+    if isinstance(command, str):
+        return command if len(command) <= _KEPT_CHARACTERS else command[:_KEPT_CHARACTERS] + "…"
+    room, kept = _KEPT_CHARACTERS, []
+    for word in command:
+        if len(word) > room:
+            return [*kept, word[: max(room, 0)] + "…"]
+        kept.append(word)
+        room -= len(word) + 1
+    return kept
+
+
+def _launch(command: Command, live: Live) -> Launch:
+    instance = live.instance
+    cwd = posixpath.join(instance.workdir, command.cwd) if command.cwd else instance.workdir
+    return Launch(
+        command=command.command,
+        context=Context(user=command.user or instance.user, cwd=cwd),
+        env=instance.env | live.record.request.env | command.env,
+        timeout=command.timeout,
+        max_output=command.max_output,
+        stdin=base64.b64decode(command.stdin_base64),
+        keep_stdin_open=command.keep_stdin_open,
+    )
+
+
+def _find(db: Connection, tenant: str, reference: str, process_id: str) -> ProcessRecord:
+    sandbox = transitions.resolve(db, tenant, reference)
+    if (record := processes.get(db, process_id)) and record.sandbox_id == sandbox.id:
+        return record
+    raise SandyardError(
+        ErrorCode.NOT_FOUND,
+        "process_not_found",
+        f"sandbox {sandbox.id} has no process {process_id[:80]!r}",
+        sandbox_id=sandbox.id,
+        hint=Hint(action="list", command=f"sandyard process list {sandbox.id}"),
+    )
+
+
+def _never_sent(record: ProcessRecord) -> SandyardError:
+    message = (
+        "the server stopped before it sent this command; "
+        f"repeat it with request ID {record.request_id} within {UNSENT_GRACE} seconds to run it"
+    )
+    return SandyardError(ErrorCode.UNAVAILABLE, "never_sent", message, retryable=True)
+
+
+class Processes:
+    def __init__(self, database: Database, lifecycle: Lifecycle, changes: Changes) -> None:
+        self._database = database
+        self._lifecycle = lifecycle
+        self._changes = changes
+        self._tasks = Tasks()
+        self._followers: dict[str, tuple[Follower, asyncio.Task[None]]] = {}
+
+    def _follow(self, live: Live, record: ProcessRecord, launch: Launch | None = None) -> Follower:
+        if record.id in self._followers:
+            current, task = self._followers[record.id]
+            if current.live is live and (current.launch or not launch):
+                return current
+            task.cancel()
+        follower = Follower(self._database, live, record, launch)
+        task = self._tasks.spawn(follower.run())
+        entry = self._followers[record.id] = follower, task
+        task.add_done_callback(lambda _: self._followers.get(record.id) is entry and self._followers.pop(record.id))
+        return follower
+
+    async def resume(self, live: Live) -> None:
+        """Picks up the processes of a sandbox that was out of reach."""
+        for record in await self._database.run(processes.running_in, live.record.id):
+            if record.boot_id == live.plane.boot_id:
+                self._follow(live, record)
+            else:
+                await self._database.run(processes.advance, lost(record, "its sandbox has restarted since"))
+
+    async def _explain(self, record: ProcessRecord, error: Exception) -> SandyardError:
+        """Why a process's result cannot be had."""
+        if isinstance(error, UnknownProcessError):
+            error = _never_sent(record)
+        elif not isinstance(error, SandyardError):
+            error = await self._lifecycle.explain_loss(record.sandbox_id, str(error))
+        if error.details.get("state") == State.FAILED:
+            message = f"{error.message}; how far the command got is not known"
+            error = outcome_unknown("process_lost", message, record.request_id)
+        elif "state" in error.details or error.subtype == "sandbox_unreachable":
+            error.effect = "applied" if record.start_confirmed else "unknown"
+        return error.about(request_id=record.request_id, sandbox_id=record.sandbox_id, process_id=record.id)
+
+    async def start(self, change: Change, reference: str, command: Command) -> tuple[ProcessRecord, bool]:
+        """Returns once the start is confirmed, and says whether this is a replay."""
+        intent = change.intent("exec", reference, command)
+        attached: Live | SandyardError
+        try:
+            attached = await self._lifecycle.attach(change.caller, reference)
+        except SandyardError as refusal:
+            attached = refusal  # a replay gets its process, even from a sandbox that has ended
+
+        def record_start(db: Connection) -> tuple[ProcessRecord, bool]:
+            if (earlier := intent.earlier(db)) and (known := processes.get(db, earlier.process_id or "")):
+                return known, True
+            if isinstance(attached, SandyardError):
+                raise attached
+            sandbox_id = attached.record.id
+            if sandboxes.state_of(db, sandbox_id) != State.READY:
+                raise transitions.load(db, sandbox_id).info().unusable()
+            new = ProcessRecord(
+                id=new_id("proc_"),
+                sandbox_id=sandbox_id,
+                boot_id=attached.plane.boot_id,
+                request_id=change.request_id,
+                command=_shortened(command.command),
+                timeout=command.timeout,
+                max_output=command.max_output,
+                created_at=time.time(),
+            )
+            processes.add(db, new)
+            intent.record(db, sandbox_id, "done", process_id=new.id)
+            return new, False
+
+        record, replayed = await self._database.run(record_start)
+        if not record.running or record.start_confirmed:
+            return record, replayed
+        if isinstance(attached, SandyardError):
+            raise await self._explain(record, attached)
+        if record.boot_id != attached.plane.boot_id:
+            return await self._database.run(processes.advance, lost(record, "its sandbox has restarted since")), True
+        follower = self._follow(attached, record, _launch(command, attached))
+        await follower.answered.wait()
+        if isinstance(follower.error, SandyardError) and follower.error.subtype != "database":
+            raise follower.error.about(sandbox_id=record.sandbox_id)
+        if follower.error and not follower.record.start_confirmed:
+            raise await self._explain(follower.record, follower.error)
+        return follower.record, replayed
+
+    async def _result(self, live: Live, record: ProcessRecord) -> ProcessRecord:
+        """Waits until the end is on record."""
+        while record.running:
+            if record.id not in self._followers:
+                record = await self._database.run(processes.get, record.id) or record
+                if not record.running:
+                    break
+            follower = self._follow(live, record)
+            await follower.answered.wait()
+            if not follower.error:
+                await follower.done.wait()
+            if follower.error:
+                raise follower.error
+            record = follower.record
+        return record
+
+    async def find(self, caller: Caller, reference: str, process_id: str) -> ProcessRecord:
+        record = await self._database.run(_find, caller.tenant, reference, process_id)
+        return replace(record, start_confirmed=True) if record.running and self._has_started(process_id) else record
+
+    def _has_started(self, process_id: str) -> bool:
+        return process_id in self._followers and self._followers[process_id][0].record.start_confirmed
+
+    async def describe(self, caller: Caller, reference: str, process_id: str, wait: float) -> ProcessInfo:
+        record = await self.find(caller, reference, process_id)
+        if not record.running:
+            return record.info()
+        # Attaching also catches up on what happened while no server was there.
+        with suppress(SandyardError, PlaneLostError, UnknownProcessError, TimeoutError):
+            live = await self._lifecycle.attach(caller, record.sandbox_id)
+            await asyncio.wait_for(self._follow(live, record).answered.wait(), 5)
+            async with asyncio.timeout(wait), self._lifecycle.using(live):
+                await self._result(live, record)
+        return (await self.find(caller, reference, process_id)).info()
+
+    async def search(
+        self, caller: Caller, reference: str, *, running: bool, after: int, limit: int
+    ) -> Page[ProcessInfo]:
+        sandbox = await self._lifecycle.describe(caller, reference, 0)
+        page = await self._database.run(processes.search, sandbox.id, running=running, after=after, limit=limit)
+        confirmed = {"start_confirmed": True}
+        items = [info.model_copy(update=confirmed) if self._has_started(info.id) else info for info in page.items]
+        return page.model_copy(update={"items": items})
+
+    async def read(
+        self, caller: Caller, record: ProcessRecord, cursor: int, *, follow: bool
+    ) -> AsyncGenerator[Chunk | ProcessInfo]:
+        """Yields the output from `cursor`, and last the process, which has ended unless `follow` is false."""
+        if record.status == ProcessStatus.LOST:
+            why = record.result.message if record.result else None
+            error = outcome_unknown("process_lost", f"the result of {record.id} is lost: {why}", record.request_id)
+            raise error.about(sandbox_id=record.sandbox_id, process_id=record.id)
+        follower = self._followers[record.id][0] if record.id in self._followers else None
+        try:
+            live = await self._lifecycle.attach(caller, record.sandbox_id)
+            async with aclosing(live.plane.output(record.id, cursor, follow=follow)) as output:
+                async for item in output:
+                    if isinstance(item, Chunk):
+                        yield item
+                    elif item.status != ProcessStatus.RUNNING:
+                        record = await self._result(live, follower.record if follower else record)
+                        yield record.info().model_copy(update={"truncated": item.truncated})
+                    else:
+                        yield replace(record, start_confirmed=True).info()
+        except (SandyardError, PlaneLostError, UnknownProcessError) as problem:
+            error = await self._explain(record, problem)
+            record = await self._database.run(processes.get, record.id) or record
+            if error.retryable or not (record.result and record.result.known):
+                raise error from None
+            # The result outlives the sandbox, and the output does not.
+            unread = (record.result.stdout_size or 0) + (record.result.stderr_size or 0) > cursor
+            yield record.info().model_copy(update={"truncated": unread})
+
+    async def write(self, change: Change, reference: str, process_id: str, data: bytes, *, close: bool) -> bool:
+        """Returns whether this is a replay."""
+        record = await self.find(change.caller, reference, process_id)
+
+        async def effect(live: Live) -> None:
+            try:
+                await live.plane.write_stdin(record.id, data, close=close)
+            except UnknownProcessError:
+                raise _never_sent(record) from None
+
+        body = hashlib.sha256(data).hexdigest(), close
+        return (await self._changes.apply(change, reference, "stdin write", body, effect, process_id=record.id))[1]
+
+    async def kill(self, change: Change, reference: str, process_id: str, signal: int) -> ProcessInfo:
+        record = await self.find(change.caller, reference, process_id)
+
+        async def effect(live: Live) -> None:
+            try:
+                state = await live.plane.signal(record.id, signal)
+                if signal == SIGKILL or state.status != ProcessStatus.RUNNING:
+                    await self._result(live, record)
+            except UnknownProcessError:
+                raise _never_sent(record) from None
+
+        replayed = False
+        try:
+            _, replayed = await self._changes.apply(change, reference, "kill", signal, effect, process_id=record.id)
+        except SandyardError as error:
+            if "state" not in error.details:  # an ended sandbox has nothing left to kill
+                raise
+        return (await self.find(change.caller, reference, process_id)).info(replayed=replayed)
+
+    async def close(self) -> None:
+        await self._tasks.close()

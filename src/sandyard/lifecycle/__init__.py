@@ -1,0 +1,1 @@
+"""The one writer of sandbox state, and the reconciler."""

@@ -1,0 +1,63 @@
+"""The ASGI application: the routes, and the one place where errors become answers."""
+
+import time
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from sandyard.model.errors import ErrorCode, SandyardError, invalid
+from sandyard.model.validation import describe_problem
+from sandyard.server.responses import ErrorBody, error_response, internal_error
+from sandyard.server.routes import files, processes, sandboxes, system
+from sandyard.server.services import Services
+from sandyard.version import __version__
+
+
+async def _answer(request: Request, error: Exception) -> Response:
+    status = None
+    if isinstance(error, RequestValidationError):
+        problem = error.errors()[0]
+        if problem["type"] == "json_invalid":
+            error = invalid(f"the body is not valid JSON: {problem['ctx']['error']}")
+        elif isinstance(problem["input"], bytes):
+            error = invalid("the body must be JSON, sent with Content-Type: application/json")
+        else:
+            error = invalid(describe_problem(problem, problem["loc"][1:]))
+    elif isinstance(error, HTTPException) and isinstance(error.__cause__, SandyardError):
+        error = error.__cause__
+    elif isinstance(error, HTTPException):
+        status = error.status_code
+        code = ErrorCode.NOT_FOUND if status == 404 else ErrorCode.INVALID_ARGUMENT
+        error = SandyardError(
+            code, "bad_route", f"{request.method} {request.url.path}: {error.detail}; see /openapi.json"
+        )
+    if not isinstance(error, SandyardError):
+        error = internal_error(error)
+    return error_response(error.about(request_id=request.scope.get("request_id")), status)
+
+
+def build_app(services: Services) -> ASGIApp:
+    api = FastAPI(
+        title="Sandyard",
+        version=__version__,
+        docs_url=None,
+        redoc_url=None,
+        responses={status: {"model": ErrorBody, "description": "An error"} for status in ("4XX", "5XX")},
+    )
+    api.state.services = services
+    for module in (processes, sandboxes, files, system):
+        api.include_router(module.router, prefix="/v1")
+    for kind in (SandyardError, RequestValidationError, HTTPException, Exception):
+        api.add_exception_handler(kind, _answer)
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        services.requests_in_flight += 1
+        try:
+            await api(scope, receive, send)
+        finally:
+            services.requests_in_flight -= 1
+            services.last_busy = time.monotonic()
+
+    return app

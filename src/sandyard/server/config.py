@@ -1,0 +1,140 @@
+"""The config file."""
+
+import codecs
+import re
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ConfigDict, JsonValue, ValidationError
+
+from sandyard.backends.registry import DEFAULT_DRIVERS, Backend, driver_class
+from sandyard.model.base import Input
+from sandyard.model.errors import SandyardError, invalid
+from sandyard.model.request import Name
+from sandyard.model.units import MIB, Duration
+from sandyard.model.validation import describe_problem
+
+_M = TypeVar("_M", bound=BaseModel)
+
+
+class ServerSettings(Input):
+    idle_exit: Duration = 300.0
+    heartbeat: Duration = 10.0
+
+
+class _BackendTable(Input):
+    model_config = ConfigDict(extra="allow")  # the rest are the driver's
+
+    driver: str
+
+
+class _File(Input):
+    server: ServerSettings = ServerSettings()
+    backends: dict[Name, _BackendTable] = {}
+
+
+@dataclass(frozen=True)
+class Config:
+    server: ServerSettings
+    backends: list[Backend]
+
+
+def _decode(data: bytes) -> str:
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {line} is not UTF-8; save the file as UTF-8") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _line_of(text: str, location: list[str]) -> int | None:
+    """TOML's parser keeps no positions, so this looks for each key in turn, from where the last one stands."""
+    lines, found = text.split("\n"), None
+    for key in location:
+        pattern = re.compile(rf"""^[^#=]*(?<![\w-])["']?{re.escape(key)}["']?\s*[=.\]]""")
+        found = next((index for index in range(found or 0, len(lines)) if pattern.match(lines[index])), found)
+    return None if found is None else found + 1
+
+
+class _Parser:
+    def __init__(self, path: Path, text: str) -> None:
+        self._path = path
+        self._text = text
+
+    def _error(self, location: list[str], message: str) -> SandyardError:
+        line = _line_of(self._text, location)
+        return invalid(f"{self._path}{f', line {line}' if line else ''}: {message}", "config")
+
+    def _validate(self, model: type[_M], data: object, *table: str) -> _M:
+        try:
+            return model.model_validate(data)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            location = [*table, *map(str, problem["loc"])]
+            unknown = [problem["ctx"]["key"].strip("'")] if problem["type"] == "unknown_key" else []
+            raise self._error(location + unknown, describe_problem(problem, location)) from None
+
+    def _backend(self, name: str, table: _BackendTable) -> Backend:
+        try:
+            kind = driver_class(table.driver)
+        except SandyardError as error:
+            raise self._error(["backends", name, "driver"], error.message) from None
+        checked = self._validate(kind.Options, table.model_extra or {}, "backends", name)
+        options: dict[str, JsonValue] = checked.model_dump(mode="json", exclude_defaults=True)
+        return Backend(name, table.driver, options)
+
+    def parse(self) -> Config:
+        file = self._validate(_File, tomllib.loads(self._text))
+        tables = file.backends or {name: _BackendTable(driver=name) for name in DEFAULT_DRIVERS}
+        return Config(file.server, [self._backend(name, table) for name, table in tables.items()])
+
+
+def load(path: Path, *, required: bool) -> Config:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MIB + 1)
+    except OSError as error:
+        if required or not isinstance(error, FileNotFoundError):
+            raise invalid(
+                f"cannot read the config file {path} ({error.strerror}); check SANDYARD_CONFIG", "config"
+            ) from None
+        data = b""
+    if len(data) > MIB:
+        raise invalid(f"{path} is larger than the limit of 1 MiB", "config")
+    try:
+        return _Parser(path, _decode(data)).parse()
+    except ValueError as error:
+        raise invalid(f"{path}: {error}", "config") from None
+    except RecursionError:
+        raise invalid(f"{path}: its values are nested too deeply", "config") from None
+
+
+class ConfigFile:
+    """The current config, read again whenever the file has changed."""
+
+    def __init__(self, path: Path, default_path: Path) -> None:
+        self._path = path
+        self._default_path = default_path
+        self._stamp: object = None
+        self.last_good = _Parser(path, "").parse()
+
+    def current(self, path: Path | None = None) -> Config:
+        """With `path`, switches to that file."""
+        path = path or self._path
+        try:
+            status = path.stat()
+            stamp: object = path, status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size
+        except OSError:
+            stamp = path
+        if stamp != self._stamp:
+            try:
+                self.last_good = load(path, required=path != self._default_path)
+            except SandyardError as error:
+                error.details["file"] = str(path)
+                raise
+            self._path, self._stamp = path, stamp
+        return self.last_good

@@ -1,0 +1,144 @@
+"""Runs a server on its home's socket until it is stopped, falls idle or loses its home."""
+
+import asyncio
+import gc
+import logging
+import os
+import resource
+import signal
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import filelock
+import uvicorn
+import uvloop
+
+from sandyard.concurrency import Tasks
+from sandyard.home import Home, socket_address
+from sandyard.model.errors import ErrorCode, SandyardError
+from sandyard.server.app import build_app
+from sandyard.server.services import Services
+from sandyard.store import sandboxes
+from sandyard.version import __version__
+
+_log = logging.getLogger(__name__)
+
+_RECONCILE_INTERVAL = 15
+_TICK = 0.5
+
+
+class _Server(uvicorn.Server):
+    """Leaves signals to us, and wakes twice a second where uvicorn would ten times."""
+
+    def __init__(self, services: Services, on_ready: Callable[[], None]) -> None:
+        config = uvicorn.Config(
+            build_app(services),
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            date_header=False,
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=1,
+        )
+        super().__init__(config)
+        self._services = services
+        self._on_ready = on_ready
+        self._identity = services.home.server_lock.stat().st_ino
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, self._services.stopping.set)
+        yield
+
+    def has_home(self) -> bool:
+        try:
+            return self._services.home.server_lock.stat().st_ino == self._identity
+        except OSError:
+            return False
+
+    async def _is_idle(self) -> bool:
+        services = self._services
+
+        def quiet() -> bool:
+            waited = time.monotonic() - services.last_busy
+            return not services.requests_in_flight and waited > services.config.last_good.server.idle_exit
+
+        if not (services.private and quiet()):
+            return False
+        if await services.database.run(sandboxes.count_live):
+            services.last_busy = time.monotonic()
+        return quiet()
+
+    async def main_loop(self) -> None:
+        self._on_ready()
+        while self.has_home() and not await self._is_idle():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._services.stopping.wait(), _TICK)
+                return
+
+
+async def _keep_reconciling(services: Services) -> None:
+    while True:
+        try:
+            await services.reconciler.reconcile()
+            await services.reconciler.sweep(services.config.last_good.backends)
+        except Exception:
+            _log.exception("a pass of the reconciler failed")
+        await asyncio.sleep(_RECONCILE_INTERVAL)
+
+
+def _listen(home: Home) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    home.socket.unlink(missing_ok=True)
+    with socket_address(home.socket) as address:
+        listener.bind(address)
+    home.socket.chmod(0o600)
+    listener.listen(1024)
+    return listener
+
+
+async def _run(home: Home, *, private: bool, on_ready: Callable[[], None]) -> None:
+    services, tasks = Services(home, private=private), Tasks()
+    server = _Server(services, on_ready)
+    try:
+        # A private server starts with a bad config too, so that sandboxes can still be listed and deleted.
+        with suppress(*([SandyardError] if private else [])):
+            services.config.current()
+        tasks.spawn(_keep_reconciling(services))
+        gc.freeze()
+        _log.info("sandyard %s serves %s as process %d", __version__, home.socket, os.getpid())
+        await server.serve([_listen(home)])
+    finally:
+        await tasks.close()
+        if has_home := server.has_home():
+            home.socket.unlink(missing_ok=True)
+        # With its home gone, nobody could ever reach or delete these sandboxes again.
+        await services.close(end_sandboxes=not has_home)
+
+
+def serve(home: Home, *, private: bool, on_ready: Callable[[], None]) -> None:
+    """A private server exits after some idle minutes. Sandboxes outlive either kind."""
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    logging.getLogger("sandyard").setLevel(logging.INFO)
+    os.umask(0o077)
+    home.create()
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    lock = filelock.FileLock(home.server_lock, mode=0o600)
+    try:
+        lock.acquire(timeout=10 if private else 0)  # one that is on its way out may still hold it
+    except filelock.Timeout:
+        message = f"a server is already running for {home.path}; stop it with `sandyard server stop`"
+        raise SandyardError(ErrorCode.CONFLICT, "server_running", message) from None
+    try:
+        uvloop.run(_run(home, private=private, on_ready=on_ready))
+    finally:
+        lock.release()

@@ -1,0 +1,46 @@
+"""One record for each request ID that has had, or may have had, an effect."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import JsonValue
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
+
+from sandyard.store.tables import operations
+
+Status = Literal["pending", "done", "failed"]
+
+
+@dataclass(frozen=True)
+class Operation:
+    tenant: str
+    request_id: str
+    kind: str
+    body_hash: str
+    sandbox_id: str
+    process_id: str | None
+    status: Status
+    result: JsonValue
+    created_at: float
+
+
+_KEY = operations.c.tenant == bindparam("of_tenant"), operations.c.request_id == bindparam("of_request")
+_INSERT, _SELECT = insert(operations), select(operations).where(*_KEY)
+_UPDATE, _DELETE = update(operations).where(*_KEY), delete(operations).where(*_KEY)
+
+
+def add(db: Connection, operation: Operation) -> None:
+    db.execute(_INSERT, vars(operation))
+
+
+def get(db: Connection, tenant: str, request_id: str) -> Operation | None:
+    row = db.execute(_SELECT, {"of_tenant": tenant, "of_request": request_id}).first()
+    return Operation(**row._mapping) if row else None
+
+
+def settle(db: Connection, tenant: str, request_id: str, status: Status, result: JsonValue) -> None:
+    db.execute(_UPDATE, {"of_tenant": tenant, "of_request": request_id, "status": status, "result": result})
+
+
+def remove(db: Connection, tenant: str, request_id: str) -> None:
+    db.execute(_DELETE, {"of_tenant": tenant, "of_request": request_id})

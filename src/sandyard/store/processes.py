@@ -1,0 +1,128 @@
+"""Processes' records. Their output stays in the sandbox."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, delete, insert, select, update
+
+from sandyard.model.base import Model, Page
+from sandyard.model.process import ProcessInfo, ProcessStatus
+from sandyard.model.sandbox import moment
+from sandyard.store.tables import processes
+
+
+class Ending(Model):
+    """`known` is false where nobody saw how the process ended."""
+
+    known: bool
+    message: str | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    truncated: bool = False
+    stdout_size: int | None = None
+    stderr_size: int | None = None
+
+
+_NOT_ENDED = Ending(known=False)
+
+
+@dataclass(frozen=True)
+class ProcessRecord:
+    id: str
+    sandbox_id: str
+    boot_id: str
+    request_id: str
+    command: str | list[str]
+    timeout: float | None
+    max_output: int
+    created_at: float
+    status: ProcessStatus = ProcessStatus.RUNNING
+    start_confirmed: bool = False
+    result: Ending | None = None
+    ended_at: float | None = None
+
+    @property
+    def running(self) -> bool:
+        return self.status == ProcessStatus.RUNNING
+
+    def info(self, *, replayed: bool = False) -> ProcessInfo:
+        result = self.result or _NOT_ENDED
+        return ProcessInfo(
+            process_id=self.id,
+            sandbox_id=self.sandbox_id,
+            request_id=self.request_id,
+            command=self.command,
+            status=self.status,
+            exit_code=result.exit_code,
+            signal=result.signal,
+            message=result.message,
+            start_confirmed=self.start_confirmed,
+            result_known=result.known,
+            truncated=result.truncated,
+            max_output=self.max_output,
+            stdout_size=result.stdout_size,
+            stderr_size=result.stderr_size,
+            started_at=moment(self.created_at),
+            ended_at=moment(self.ended_at),
+            replayed=replayed,
+        )
+
+
+_RUNNING = processes.c.status == ProcessStatus.RUNNING.value
+_INSERT = insert(processes)
+_BY_ID = select(processes).where(processes.c.id == bindparam("id"))
+_UPDATE_RUNNING = update(processes).where(processes.c.id == bindparam("of"), _RUNNING)
+_UPDATE_ALL_RUNNING = update(processes).where(processes.c.sandbox_id == bindparam("of"), _RUNNING)
+_RUNNING_IN = select(processes).where(processes.c.sandbox_id == bindparam("of"), _RUNNING)
+
+
+def _record(row: Row[Any]) -> ProcessRecord:
+    fields = {name: value for name, value in row._mapping.items() if name != "serial"}
+    return ProcessRecord(
+        **fields | {"status": ProcessStatus(row.status), "result": row.result and Ending(**row.result)}
+    )
+
+
+def add(db: Connection, record: ProcessRecord) -> None:
+    db.execute(_INSERT, vars(record))
+
+
+def get(db: Connection, process_id: str) -> ProcessRecord | None:
+    row = db.execute(_BY_ID, {"id": process_id}).first()
+    return _record(row) if row else None
+
+
+def advance(db: Connection, record: ProcessRecord) -> ProcessRecord:
+    """Saves a running process's new state. An ending that is already recorded stands, and is returned."""
+    values = {
+        "of": record.id,
+        "status": record.status.value,
+        "start_confirmed": record.start_confirmed,
+        "result": record.result and record.result.model_dump(exclude_defaults=True),
+        "ended_at": record.ended_at,
+    }
+    return record if db.execute(_UPDATE_RUNNING, values).rowcount else get(db, record.id) or record
+
+
+def end_all(db: Connection, sandbox_id: str, status: ProcessStatus, message: str) -> None:
+    result = Ending(known=False, message=message).model_dump(exclude_defaults=True)
+    db.execute(
+        _UPDATE_ALL_RUNNING, {"of": sandbox_id, "status": status.value, "result": result, "ended_at": time.time()}
+    )
+
+
+def remove(db: Connection, process_id: str) -> None:
+    db.execute(delete(processes).where(processes.c.id == process_id))
+
+
+def running_in(db: Connection, sandbox_id: str) -> list[ProcessRecord]:
+    return [_record(row) for row in db.execute(_RUNNING_IN, {"of": sandbox_id})]
+
+
+def search(db: Connection, sandbox_id: str, *, running: bool, after: int, limit: int) -> Page[ProcessInfo]:
+    """Oldest first."""
+    query = select(processes).where(processes.c.sandbox_id == sandbox_id, processes.c.serial > after)
+    rows = db.execute((query.where(_RUNNING) if running else query).order_by(processes.c.serial).limit(limit + 1)).all()
+    next_page = str(rows[limit - 1].serial) if len(rows) > limit else None
+    return Page[ProcessInfo](items=[_record(row).info() for row in rows[:limit]], next_page=next_page)

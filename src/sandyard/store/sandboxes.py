@@ -1,0 +1,221 @@
+"""Sandboxes' records and events. Only `lifecycle` calls the functions that write."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import JsonValue
+from sqlalchemy import Connection, Row, bindparam, exists, func, insert, select, update
+
+from sandyard.model.base import Model, Page
+from sandyard.model.plane import Instance
+from sandyard.model.process import ProcessStatus
+from sandyard.model.request import ID_PREFIX, Isolation, SandboxRequest
+from sandyard.model.sandbox import FINAL_STATES, Cleanup, Event, Failure, SandboxInfo, State, moment
+from sandyard.store.tables import events, labels, processes, sandboxes
+
+
+class Placement(Model):
+    """The backend that a sandbox was given to, as it was configured then."""
+
+    backend: str
+    driver: str
+    options: dict[str, JsonValue]
+    isolation: Isolation
+    cost_class: str
+
+
+@dataclass(frozen=True)
+class SandboxRecord:
+    id: str
+    tenant: str
+    owner: str
+    request_id: str
+    request: SandboxRequest
+    placement: Placement
+    state: State
+    created_at: float
+    cleanup: Cleanup = Cleanup.NOT_STARTED
+    failure: Failure | None = None
+    instance: Instance | None = None
+    ready_at: float | None = None
+    expires_at: float | None = None
+    ended_at: float | None = None
+    busy: bool = False  # it has a live process
+
+    def info(self, *, replayed: bool = False) -> SandboxInfo:
+        request = self.request
+        until = self.ended_at or min(time.time(), self.expires_at or 0)
+        return SandboxInfo(
+            sandbox_id=self.id,
+            name=request.name,
+            state=State.RUNNING if self.state == State.READY and self.busy else self.state,
+            usable=self.state == State.READY,
+            cleanup=self.cleanup,
+            failure=self.failure,
+            backend=self.placement.backend,
+            isolation=self.placement.isolation,
+            cost_class=self.placement.cost_class,
+            template=None if request.image else request.template or "base",
+            image=request.image,
+            network=request.network,
+            limits=self.instance.limits if self.instance else None,
+            workdir=self.instance.workdir if self.instance else None,
+            labels=request.labels,
+            task_id=request.task_id,
+            tenant=self.tenant,
+            owner=self.owner,
+            request_id=self.request_id,
+            created_at=moment(self.created_at),
+            ready_at=moment(self.ready_at),
+            expires_at=moment(self.expires_at),
+            ended_at=moment(self.ended_at),
+            usage_seconds=round(max(until - self.ready_at, 0), 3) if self.ready_at else 0,
+            replayed=replayed,
+        )
+
+
+_BUSY = exists().where(processes.c.sandbox_id == sandboxes.c.id, processes.c.status == ProcessStatus.RUNNING.value)
+_ALL = select(sandboxes, _BUSY.label("busy"))
+_BY_ID = _ALL.where(sandboxes.c.id == bindparam("id"))
+_STATE = select(sandboxes.c.state).where(sandboxes.c.id == bindparam("id"))
+_INSERT, _INSERT_EVENT = insert(sandboxes), insert(events)
+_UPDATE = update(sandboxes).where(sandboxes.c.id == bindparam("of"))
+_LIVE_STATES = [state.value for state in State if state not in FINAL_STATES]
+
+
+def _record(row: Row[Any]) -> SandboxRecord:
+    return SandboxRecord(
+        id=row.id,
+        tenant=row.tenant,
+        owner=row.owner,
+        request_id=row.request_id,
+        request=SandboxRequest.model_validate(row.request),
+        placement=Placement.model_validate(row.placement),
+        state=State(row.state),
+        cleanup=Cleanup(row.cleanup),
+        failure=row.failure and Failure.model_validate(row.failure),
+        instance=row.instance and Instance.model_validate(row.instance),
+        created_at=row.created_at,
+        ready_at=row.ready_at,
+        expires_at=row.expires_at,
+        ended_at=row.ended_at,
+        busy=bool(row.busy),
+    )
+
+
+def _changing(record: SandboxRecord) -> dict[str, object]:
+    return {
+        "live_name": None if record.state.final else record.request.name,
+        "placement": record.placement.model_dump(mode="json"),
+        "state": record.state.value,
+        "cleanup": record.cleanup.value,
+        "failure": record.failure and record.failure.model_dump(mode="json"),
+        "instance": record.instance and record.instance.model_dump(mode="json"),
+        "ready_at": record.ready_at,
+        "expires_at": record.expires_at,
+        "ended_at": record.ended_at,
+    }
+
+
+def add(db: Connection, record: SandboxRecord) -> None:
+    request = record.request
+    fixed = {
+        "id": record.id,
+        "tenant": record.tenant,
+        "owner": record.owner,
+        "name": request.name,
+        "task_id": request.task_id,
+        "request_id": record.request_id,
+        "request": request.model_dump(mode="json", exclude_none=True),
+        "created_at": record.created_at,
+    }
+    db.execute(_INSERT, fixed | _changing(record))
+    if request.labels:
+        db.execute(insert(labels), [{"sandbox_id": record.id, "key": k, "value": v} for k, v in request.labels.items()])
+
+
+def save(db: Connection, record: SandboxRecord) -> None:
+    db.execute(_UPDATE, {"of": record.id, **_changing(record)})
+
+
+def get(db: Connection, sandbox_id: str) -> SandboxRecord | None:
+    row = db.execute(_BY_ID, {"id": sandbox_id}).first()
+    return _record(row) if row else None
+
+
+def state_of(db: Connection, sandbox_id: str) -> State:
+    return State(db.execute(_STATE, {"id": sandbox_id}).scalar_one())
+
+
+def resolve(db: Connection, tenant: str, reference: str) -> SandboxRecord | None:
+    """By ID, or else the latest of that name, which is the live one if there is one."""
+    if reference.startswith(ID_PREFIX):
+        record = get(db, reference)
+        return record if record and record.tenant == tenant else None
+    named = _ALL.where(sandboxes.c.tenant == tenant, sandboxes.c.name == reference)
+    row = db.execute(named.order_by(sandboxes.c.serial.desc()).limit(1)).first()
+    return _record(row) if row else None
+
+
+def unsettled(db: Connection) -> list[str]:
+    """Those that are live, or whose cleanup is not confirmed."""
+    open_cleanups = [cleanup.value for cleanup in Cleanup if cleanup != Cleanup.CONFIRMED]
+    return list(db.scalars(select(sandboxes.c.id).where(sandboxes.c.cleanup.in_(open_cleanups))))
+
+
+def count_live(db: Connection) -> int:
+    return db.execute(select(func.count()).where(sandboxes.c.cleanup == Cleanup.NOT_STARTED.value)).scalar_one()
+
+
+def search(
+    db: Connection,
+    tenant: str,
+    *,
+    states: Sequence[State],
+    include_ended: bool,
+    with_labels: Mapping[str, str],
+    before: int | None,
+    limit: int,
+) -> Page[SandboxInfo]:
+    """Newest first."""
+    query = _ALL.where(sandboxes.c.tenant == tenant).order_by(sandboxes.c.serial.desc()).limit(limit + 1)
+    if states:
+        query = query.where(sandboxes.c.state.in_({State.READY if s == State.RUNNING else s for s in states}))
+        if (State.READY in states) != (State.RUNNING in states):
+            query = query.where((sandboxes.c.state != State.READY) | (_BUSY if State.RUNNING in states else ~_BUSY))
+    elif not include_ended:
+        query = query.where(sandboxes.c.state.in_(_LIVE_STATES))
+    for key, value in with_labels.items():
+        labelled = select(labels.c.sandbox_id).where(labels.c.key == key, labels.c.value == value)
+        query = query.where(sandboxes.c.id.in_(labelled))
+    if before is not None:
+        query = query.where(sandboxes.c.serial < before)
+    rows = db.execute(query).all()
+    next_page = str(rows[limit - 1].serial) if len(rows) > limit else None
+    return Page[SandboxInfo](items=[_record(row).info() for row in rows[:limit]], next_page=next_page)
+
+
+def add_event(db: Connection, record: SandboxRecord, kind: str, message: str, request_id: str | None) -> None:
+    values = {
+        "sandbox_id": record.id,
+        "time": time.time(),
+        "type": kind,
+        "state": record.state.value,
+        "cleanup": record.cleanup.value,
+        "failure_category": record.failure and record.failure.category.value,
+        "message": message.encode(errors="replace").decode(),
+        "request_id": request_id,
+    }
+    db.execute(_INSERT_EVENT, values)
+
+
+def list_events(db: Connection, tenant: str, sandbox_id: str | None, after: int, limit: int) -> Page[Event]:
+    """Oldest first."""
+    query = select(events).join(sandboxes).where(sandboxes.c.tenant == tenant, events.c.serial > after)
+    if sandbox_id:
+        query = query.where(events.c.sandbox_id == sandbox_id)
+    rows = db.execute(query.order_by(events.c.serial).limit(limit + 1)).all()
+    items = [Event.model_validate({**row._mapping, "event_id": row.serial, "time": moment(row.time)}) for row in rows]
+    return Page[Event](items=items[:limit], next_page=str(rows[limit - 1].serial) if len(rows) > limit else None)

@@ -1,0 +1,99 @@
+"""The schema as it is today. Every change to it needs a migration. Times are Unix seconds."""
+
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, ForeignKey, Index, Integer, MetaData, String, Table
+
+metadata = MetaData()
+
+_Serial = BigInteger().with_variant(Integer, "sqlite")
+
+settings = Table(
+    "settings",
+    metadata,
+    Column("key", String, primary_key=True),
+    Column("value", String, nullable=False),
+)
+
+sandboxes = Table(
+    "sandboxes",
+    metadata,
+    Column("serial", _Serial, primary_key=True),
+    Column("id", String, nullable=False, unique=True),
+    Column("tenant", String, nullable=False),
+    Column("owner", String, nullable=False),
+    Column("name", String),
+    Column("live_name", String),  # the name until the sandbox ends, so that only live ones must differ
+    Column("task_id", String),
+    Column("request_id", String, nullable=False),
+    Column("request", JSON, nullable=False),
+    Column("placement", JSON, nullable=False),
+    Column("state", String, nullable=False),
+    Column("cleanup", String, nullable=False),
+    Column("failure", JSON),
+    Column("instance", JSON),
+    Column("created_at", Double, nullable=False),
+    Column("ready_at", Double),
+    Column("expires_at", Double),
+    Column("ended_at", Double),
+    Index("sandboxes_by_live_name", "tenant", "live_name", unique=True),
+    Index("sandboxes_by_name", "tenant", "name"),
+    Index("sandboxes_by_state", "tenant", "state"),
+    Index("sandboxes_by_cleanup", "cleanup"),
+)
+
+labels = Table(
+    "labels",
+    metadata,
+    Column("sandbox_id", String, ForeignKey("sandboxes.id", ondelete="CASCADE"), primary_key=True),
+    Column("key", String, primary_key=True),
+    Column("value", String, nullable=False),
+    Index("labels_by_value", "key", "value"),
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("serial", _Serial, primary_key=True),
+    Column("sandbox_id", String, ForeignKey("sandboxes.id", ondelete="CASCADE"), nullable=False),
+    Column("time", Double, nullable=False),
+    Column("type", String, nullable=False),
+    Column("state", String, nullable=False),
+    Column("cleanup", String, nullable=False),
+    Column("failure_category", String),
+    Column("message", String, nullable=False),
+    Column("request_id", String),
+    Index("events_by_sandbox", "sandbox_id", "serial"),
+)
+
+processes = Table(
+    "processes",
+    metadata,
+    Column("serial", _Serial, primary_key=True),
+    Column("id", String, nullable=False, unique=True),
+    Column("sandbox_id", String, ForeignKey("sandboxes.id", ondelete="CASCADE"), nullable=False),
+    Column("boot_id", String, nullable=False),
+    Column("request_id", String, nullable=False),
+    Column("command", JSON, nullable=False),
+    Column("timeout", Double),
+    Column("max_output", BigInteger, nullable=False),
+    Column("status", String, nullable=False),
+    Column("start_confirmed", Boolean, nullable=False),
+    Column("result", JSON),
+    Column("created_at", Double, nullable=False),
+    Column("ended_at", Double),
+    Index("processes_by_status", "sandbox_id", "status"),
+)
+
+operations = Table(
+    "operations",
+    metadata,
+    Column("tenant", String, primary_key=True),
+    Column("request_id", String, primary_key=True),
+    Column("kind", String, nullable=False),
+    Column("body_hash", String, nullable=False),
+    Column("sandbox_id", String, ForeignKey("sandboxes.id", ondelete="CASCADE")),
+    Column("process_id", String),
+    Column("status", String, nullable=False),
+    Column("result", JSON),
+    Column("created_at", Double, nullable=False),
+    Index("operations_by_sandbox", "sandbox_id"),
+)
