@@ -1,0 +1,3 @@
+from sandyard.cli.main import main
+
+main()

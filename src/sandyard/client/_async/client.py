@@ -1,0 +1,124 @@
+"""A connection to one server."""
+
+import builtins
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Self, Unpack
+
+from sandyard.client import private_server
+from sandyard.client.endpoint import Endpoint, request_id_or_new, segment
+from sandyard.model.capabilities import BackendInfo, Diagnosis, ServerStatus
+from sandyard.model.errors import SandyardError
+from sandyard.model.request import RequestOptions, SandboxRequest
+from sandyard.model.sandbox import Event, Receipt, SandboxInfo
+from sandyard.model.validation import parse
+
+from . import runtime
+from .doctor import diagnose
+from .sandbox import AsyncSandbox
+from .transport import AsyncTransport
+
+
+class AsyncClient:
+    """Talks to `url`, or else to the private server of `home`, which it starts when needed.
+
+    The defaults come from SANDYARD_URL, SANDYARD_API_KEY and SANDYARD_HOME. `timeout` is how many seconds the
+    server may stay silent. It never limits how long a command runs.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        home: str | os.PathLike[str] | None = None,
+        timeout: float = 60,
+    ) -> None:
+        self._transport = AsyncTransport(Endpoint(url, api_key, home), timeout)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        with runtime.shielded():
+            await self._transport.aclose()
+
+    async def _post(self, request: SandboxRequest, request_id: str, wait: float) -> AsyncSandbox:
+        options = {"body": request.model_dump(exclude_defaults=True), "query": {"wait": wait}, "request_id": request_id}
+        info = await self._transport.call(SandboxInfo, "POST", "/sandboxes", **options)
+        return AsyncSandbox(self._transport, info, delete_on_exit=True)
+
+    @runtime.opener
+    async def create(
+        self, *, wait: bool = True, request_id: str | None = None, **request: Unpack[RequestOptions]
+    ) -> AsyncSandbox:
+        """Makes a sandbox, ready on return unless `wait` is false. Interrupting or cancelling this deletes it."""
+        checked, request_id = parse(SandboxRequest, request), request_id_or_new(request_id)
+        try:
+            box = await self._post(checked, request_id, self._transport.long_poll if wait else 0)
+            if wait and box.latest.state.starting:
+                await box.wait_ready()
+        except BaseException as error:
+            if not isinstance(error, SandyardError):
+                # The request may or may not have arrived. Repeating it settles that, and gives the ID.
+                with runtime.shielded(), suppress(SandyardError):
+                    await (await self._post(checked, request_id, 0)).delete(outcome="cancelled")
+            raise
+        return box
+
+    @runtime.opener
+    async def connect(self, sandbox: str) -> AsyncSandbox:
+        """Finds a sandbox by ID or name."""
+        info = await self._transport.call(SandboxInfo, "GET", f"/sandboxes/{segment(sandbox)}")
+        return AsyncSandbox(self._transport, info, delete_on_exit=False)
+
+    async def list(
+        self,
+        *,
+        labels: Mapping[str, str] | None = None,
+        state: str | Sequence[str] | None = None,
+        include_ended: bool = False,
+    ) -> builtins.list[SandboxInfo]:
+        """Newest first. With no `state`, only live ones unless `include_ended` is set."""
+        query = {
+            "label": [f"{key}={value}" for key, value in (labels or {}).items()],
+            "state": [state] if isinstance(state, str) else [*(state or ())],
+            "include_ended": include_ended,
+        }
+        return await self._transport.pages(SandboxInfo, "/sandboxes", query)
+
+    async def events(self, sandbox: str | None = None) -> builtins.list[Event]:
+        """Oldest first; of every sandbox, unless one is named."""
+        return await self._transport.pages(Event, "/events", {"sandbox": sandbox})
+
+    async def receipt(self, request_id: str) -> Receipt:
+        """What became of a request ID."""
+        return await self._transport.call(Receipt, "GET", f"/requests/{segment(request_id)}")
+
+    async def backends(self, *, refresh: bool = False) -> builtins.list[BackendInfo]:
+        return await self._transport.pages(BackendInfo, "/backends", {"refresh": refresh})
+
+    async def doctor(self) -> Diagnosis:
+        """Tries what a first user would, in a real sandbox. A failure is a check, never an error."""
+        return await diagnose(self)
+
+    async def server_status(self, *, start: bool = False) -> ServerStatus:
+        """Starts no private server unless `start` is set."""
+        home = self._transport.endpoint.home
+        if home and not start and not private_server.answers(home):
+            return ServerStatus(running=False, home=str(home.path))
+        return await self._transport.call(ServerStatus, "GET", "/server")
+
+    async def stop_server(self) -> ServerStatus:
+        """Sandboxes live on until their deadlines, and the next call starts the private server again."""
+        status = await self.server_status()
+        if status.running:
+            await self._transport.call(ServerStatus, "POST", "/server/stop", repeatable=False)
+            await self.aclose()
+        if status.running and (home := self._transport.endpoint.home):
+            await runtime.in_thread(lambda: private_server.await_exit(home))
+        return status.model_copy(update={"running": False})

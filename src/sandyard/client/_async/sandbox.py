@@ -1,0 +1,213 @@
+"""A sandbox."""
+
+import builtins
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Self, Unpack
+
+from sandyard.client.commands import CommandLike, build_command
+from sandyard.client.endpoint import derived_id, request_id_or_new, segment
+from sandyard.client.sending import Data
+from sandyard.model.errors import SandyardError
+from sandyard.model.process import Command, ProcessInfo, ProcessResult
+from sandyard.model.request import Extension, RequestOptions
+from sandyard.model.sandbox import Cleanup, Event, Outcome, Receipt, SandboxInfo
+from sandyard.model.units import DurationLike, SizeLike
+from sandyard.model.validation import parse
+
+
+from . import runtime
+from .files import AsyncFiles, RemotePath
+from .process import AsyncProcess, run, start
+from .transport import AsyncTransport
+
+if TYPE_CHECKING:
+    from .client import AsyncClient
+
+
+def _own_client() -> "AsyncClient":
+    from .client import AsyncClient
+
+    return AsyncClient()
+
+
+class AsyncSandbox:
+    """Get one from `create` or `connect`. `latest` is what the server last said of it."""
+
+    def __init__(self, transport: AsyncTransport, info: SandboxInfo, *, delete_on_exit: bool) -> None:
+        self._transport = transport
+        self._path = f"/sandboxes/{segment(info.id)}"
+        self._delete_on_exit = delete_on_exit
+        self._owns_transport = False
+        self.id = info.id
+        self.latest = info
+        self.files = AsyncFiles(transport, self._path)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id}>"
+
+    @staticmethod
+    @runtime.opener
+    async def create(
+        *, wait: bool = True, request_id: str | None = None, **request: Unpack[RequestOptions]
+    ) -> "AsyncSandbox":
+        """Makes a sandbox, ready on return. Leaving its `with` block deletes it; its ttl ends it in any case."""
+        async with _own_client() as client:
+            box = await client.create(wait=wait, request_id=request_id, **request)
+        box._owns_transport = True
+        return box
+
+    @staticmethod
+    @runtime.opener
+    async def connect(sandbox: str) -> "AsyncSandbox":
+        """Finds a sandbox by ID or name. Leaving its `with` block deletes nothing."""
+        async with _own_client() as client:
+            box = await client.connect(sandbox)
+        box._owns_transport = True
+        return box
+
+    @staticmethod
+    async def list(
+        *,
+        labels: Mapping[str, str] | None = None,
+        state: str | Sequence[str] | None = None,
+        include_ended: bool = False,
+    ) -> builtins.list[SandboxInfo]:
+        """Newest first. With no `state`, only live ones unless `include_ended` is set."""
+        async with _own_client() as client:
+            return await client.list(labels=labels, state=state, include_ended=include_ended)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        with runtime.shielded():
+            try:
+                if self._delete_on_exit and (await self.delete()).cleanup != Cleanup.CONFIRMED:
+                    warnings.warn(f"the cleanup of {self.id} is not confirmed yet", RuntimeWarning, stacklevel=2)
+            except SandyardError as error:
+                if kind is None:
+                    raise
+                warnings.warn(f"{self.id} is left to its ttl: {error}", RuntimeWarning, stacklevel=2)
+            finally:
+                await self.aclose()
+
+    async def aclose(self) -> None:
+        """Closes the connections that it opened. The sandbox lives on, and a later call connects again."""
+        if self._owns_transport:
+            await self._transport.aclose()
+
+    async def _describe(self, wait: float) -> SandboxInfo:
+        self.latest = await self._transport.call(SandboxInfo, "GET", self._path, query={"wait": wait or None})
+        return self.latest
+
+    async def info(self) -> SandboxInfo:
+        return await self._describe(0)
+
+    async def wait_ready(self) -> SandboxInfo:
+        """Raises if the sandbox ends instead."""
+        while (await self._describe(self._transport.long_poll)).state.starting:
+            pass
+        if not self.latest.usable:
+            raise self.latest.unusable()
+        return self.latest
+
+    async def extend(self, ttl: DurationLike, *, request_id: str | None = None) -> SandboxInfo:
+        """Lets it live at least `ttl` from now."""
+        options = {"body": parse(Extension, {"ttl": ttl}), "request_id": request_id_or_new(request_id)}
+        self.latest = await self._transport.call(SandboxInfo, "POST", f"{self._path}/extend", **options)
+        return self.latest
+
+    async def delete(
+        self, *, wait: bool = True, outcome: Outcome = "deleted", request_id: str | None = None
+    ) -> SandboxInfo:
+        """Ends it, with `outcome` as its final state. Nothing is left once `cleanup` is `confirmed`."""
+        query = {"outcome": outcome, "wait": self._transport.long_poll if wait else 0}
+        request_id = request_id_or_new(request_id)
+        self.latest = await self._transport.call(SandboxInfo, "DELETE", self._path, query=query, request_id=request_id)
+        while wait and self.latest.cleanup == Cleanup.PENDING:
+            await self._describe(self._transport.long_poll)
+        return self.latest
+
+    async def events(self) -> builtins.list[Event]:
+        return await self._transport.pages(Event, "/events", {"sandbox": self.id})
+
+    async def exec(
+        self,
+        command: CommandLike,
+        *,
+        cwd: RemotePath | None = None,
+        env: Mapping[str, str] | None = None,
+        user: str | int | None = None,
+        stdin: Data | None = None,
+        timeout: DurationLike | None = None,
+        max_output: SizeLike | None = None,
+        check: bool = False,
+        request_id: str | None = None,
+    ) -> ProcessResult:
+        """Runs a command to its end. A list is argv, and a string goes to the shell.
+
+        A command that fails is a result; with `check`, it raises `CommandError`. Interrupting or cancelling this
+        call kills the command.
+        """
+        request_id = request_id_or_new(request_id)
+        body, rest = build_command(command, cwd, env, user, stdin, timeout, max_output, open_stdin=False)
+        try:
+            if rest is None:
+                result = await run(self._transport, self._path, body, request_id)
+            else:
+                result = await (await self._start(body, rest, request_id)).wait()
+        except BaseException as error:
+            if not isinstance(error, SandyardError):
+                await self._abandon(request_id)
+            raise
+        return result.check() if check else result
+
+    async def spawn(
+        self,
+        command: CommandLike,
+        *,
+        cwd: RemotePath | None = None,
+        env: Mapping[str, str] | None = None,
+        user: str | int | None = None,
+        stdin: Data | None = None,
+        timeout: DurationLike | None = None,
+        max_output: SizeLike | None = None,
+        request_id: str | None = None,
+    ) -> AsyncProcess:
+        """Starts a command in the background. Its stdin stays open for `write`, unless `stdin` gives all of it."""
+        body, rest = build_command(command, cwd, env, user, stdin, timeout, max_output, open_stdin=stdin is None)
+        return await self._start(body, rest, request_id_or_new(request_id))
+
+    async def _start(self, command: Command, stdin: Data | None, request_id: str) -> AsyncProcess:
+        process = await start(self._transport, self._path, command, request_id)
+        if stdin is not None:
+            try:
+                await process.write(stdin, request_id=derived_id(request_id, "stdin"))
+                await process.close_stdin(request_id=derived_id(request_id, "end"))
+            except SandyardError as error:
+                # A command may end, or close its stdin, without reading it all. If its sandbox ended, `wait` says so.
+                if not isinstance(error, BrokenPipeError) and "state" not in error.details:
+                    raise
+        return process
+
+    async def _abandon(self, request_id: str) -> None:
+        """Kills the command of a call that was interrupted, whose request may still be on its way."""
+        with runtime.shielded():
+            for delay in (0, 0.1, 0.4):
+                await runtime.sleep(delay)
+                with suppress(SandyardError):
+                    receipt = await self._transport.call(Receipt, "GET", f"/requests/{segment(request_id)}")
+                    if receipt.process:
+                        await AsyncProcess(self._transport, receipt.process).kill()
+                    return
+
+    async def process(self, process_id: str) -> AsyncProcess:
+        """Finds a process, whichever client started it."""
+        info = await self._transport.call(ProcessInfo, "GET", f"{self._path}/processes/{segment(process_id)}")
+        return AsyncProcess(self._transport, info)
+
+    async def processes(self, *, running: bool = False) -> builtins.list[ProcessInfo]:
+        """Oldest first."""
+        return await self._transport.pages(ProcessInfo, f"{self._path}/processes", {"running": running})

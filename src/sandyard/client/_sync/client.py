@@ -1,0 +1,123 @@
+# Written by scripts/generate-sync from ../_async. Change that, and run it again.
+"""A connection to one server."""
+
+import builtins
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Self, Unpack
+
+from sandyard.client import private_server
+from sandyard.client.endpoint import Endpoint, request_id_or_new, segment
+from sandyard.model.capabilities import BackendInfo, Diagnosis, ServerStatus
+from sandyard.model.errors import SandyardError
+from sandyard.model.request import RequestOptions, SandboxRequest
+from sandyard.model.sandbox import Event, Receipt, SandboxInfo
+from sandyard.model.validation import parse
+
+from . import runtime
+from .doctor import diagnose
+from .sandbox import Sandbox
+from .transport import Transport
+
+
+class Client:
+    """Talks to `url`, or else to the private server of `home`, which it starts when needed.
+
+    The defaults come from SANDYARD_URL, SANDYARD_API_KEY and SANDYARD_HOME. `timeout` is how many seconds the
+    server may stay silent. It never limits how long a command runs.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        home: str | os.PathLike[str] | None = None,
+        timeout: float = 60,
+    ) -> None:
+        self._transport = Transport(Endpoint(url, api_key, home), timeout)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with runtime.shielded():
+            self._transport.close()
+
+    def _post(self, request: SandboxRequest, request_id: str, wait: float) -> Sandbox:
+        options = {"body": request.model_dump(exclude_defaults=True), "query": {"wait": wait}, "request_id": request_id}
+        info = self._transport.call(SandboxInfo, "POST", "/sandboxes", **options)
+        return Sandbox(self._transport, info, delete_on_exit=True)
+
+    @runtime.opener
+    def create(self, *, wait: bool = True, request_id: str | None = None, **request: Unpack[RequestOptions]) -> Sandbox:
+        """Makes a sandbox, ready on return unless `wait` is false. Interrupting or cancelling this deletes it."""
+        checked, request_id = parse(SandboxRequest, request), request_id_or_new(request_id)
+        try:
+            box = self._post(checked, request_id, self._transport.long_poll if wait else 0)
+            if wait and box.latest.state.starting:
+                box.wait_ready()
+        except BaseException as error:
+            if not isinstance(error, SandyardError):
+                # The request may or may not have arrived. Repeating it settles that, and gives the ID.
+                with runtime.shielded(), suppress(SandyardError):
+                    (self._post(checked, request_id, 0)).delete(outcome="cancelled")
+            raise
+        return box
+
+    @runtime.opener
+    def connect(self, sandbox: str) -> Sandbox:
+        """Finds a sandbox by ID or name."""
+        info = self._transport.call(SandboxInfo, "GET", f"/sandboxes/{segment(sandbox)}")
+        return Sandbox(self._transport, info, delete_on_exit=False)
+
+    def list(
+        self,
+        *,
+        labels: Mapping[str, str] | None = None,
+        state: str | Sequence[str] | None = None,
+        include_ended: bool = False,
+    ) -> builtins.list[SandboxInfo]:
+        """Newest first. With no `state`, only live ones unless `include_ended` is set."""
+        query = {
+            "label": [f"{key}={value}" for key, value in (labels or {}).items()],
+            "state": [state] if isinstance(state, str) else [*(state or ())],
+            "include_ended": include_ended,
+        }
+        return self._transport.pages(SandboxInfo, "/sandboxes", query)
+
+    def events(self, sandbox: str | None = None) -> builtins.list[Event]:
+        """Oldest first; of every sandbox, unless one is named."""
+        return self._transport.pages(Event, "/events", {"sandbox": sandbox})
+
+    def receipt(self, request_id: str) -> Receipt:
+        """What became of a request ID."""
+        return self._transport.call(Receipt, "GET", f"/requests/{segment(request_id)}")
+
+    def backends(self, *, refresh: bool = False) -> builtins.list[BackendInfo]:
+        return self._transport.pages(BackendInfo, "/backends", {"refresh": refresh})
+
+    def doctor(self) -> Diagnosis:
+        """Tries what a first user would, in a real sandbox. A failure is a check, never an error."""
+        return diagnose(self)
+
+    def server_status(self, *, start: bool = False) -> ServerStatus:
+        """Starts no private server unless `start` is set."""
+        home = self._transport.endpoint.home
+        if home and not start and not private_server.answers(home):
+            return ServerStatus(running=False, home=str(home.path))
+        return self._transport.call(ServerStatus, "GET", "/server")
+
+    def stop_server(self) -> ServerStatus:
+        """Sandboxes live on until their deadlines, and the next call starts the private server again."""
+        status = self.server_status()
+        if status.running:
+            self._transport.call(ServerStatus, "POST", "/server/stop", repeatable=False)
+            self.close()
+        if status.running and (home := self._transport.endpoint.home):
+            runtime.in_thread(lambda: private_server.await_exit(home))
+        return status.model_copy(update={"running": False})

@@ -1,0 +1,165 @@
+# Written by scripts/generate-sync from ../_async. Change that, and run it again.
+"""A process in a sandbox."""
+
+import base64
+import signal as signals
+from collections.abc import Generator, Iterator
+from contextlib import AbstractContextManager, suppress
+from typing import Any
+
+import httpx2
+
+from sandyard.client.endpoint import RETRY_DELAYS, derived_id, request_id_or_new, segment
+from sandyard.client.output import Collector
+from sandyard.client.sending import Data, pieces_of
+from sandyard.model.errors import SandyardError, invalid, outcome_unknown
+from sandyard.model.files import Changed
+from sandyard.model.process import MAX_STDIN_WRITE, Chunk, Command, Kill, ProcessInfo, ProcessResult
+from sandyard.model.validation import parse
+
+from . import runtime
+from .transport import BrokenStreamError, Transport, json_lines
+
+_UNREACHABLE = ("server_unreachable", "sandbox_unreachable")
+
+
+class Process:
+    """It runs on whether or not anyone reads it. `latest` is what the server last said of it."""
+
+    def __init__(self, transport: Transport, info: ProcessInfo) -> None:
+        self._transport = transport
+        self._path = f"/sandboxes/{segment(info.sandbox_id)}/processes/{segment(info.id)}"
+        self.id = info.id
+        self.latest = info
+        self._heard = False  # a heartbeat came on the last connection, so it was sound for a while
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id} in {self.latest.sandbox_id}>"
+
+    def info(self) -> ProcessInfo:
+        self.latest = self._transport.call(ProcessInfo, "GET", self._path)
+        return self.latest
+
+    def _open_output(self, cursor: int, *, follow: bool) -> AbstractContextManager[httpx2.Response]:
+        return self._transport.open("GET", f"{self._path}/output", query={"cursor": cursor, "follow": follow})
+
+    def stream(self, cursor: int | None = None, *, follow: bool = True) -> Generator[Chunk]:
+        """Yields output from `cursor` until the process ends or, without `follow`, until there is no more yet.
+
+        A broken connection is resumed where it broke. If that fails, this raises: it never just stops.
+        """
+        if not isinstance(cursor or 0, int) or (cursor or 0) < 0:
+            raise invalid(f"{cursor!r} is not a cursor; pass the `cursor` of the last chunk that you read")
+        cursor, failures = cursor or 0, 0
+        while True:
+            try:
+                with self._open_output(cursor, follow=follow) as response:
+                    for chunk in self._read(json_lines(response), cursor):
+                        cursor, failures = chunk.cursor, 0
+                        yield chunk
+                return
+            except (BrokenStreamError, SandyardError) as error:
+                failures = 1 if self._heard else failures + 1
+                self._give_up_unless_worth_retrying(error, failures)
+            runtime.sleep(RETRY_DELAYS[failures])
+
+    def _give_up_unless_worth_retrying(self, error: Exception, failures: int) -> None:
+        info = self.latest
+        if isinstance(error, SandyardError) and error.subtype not in _UNREACHABLE:
+            raise error.about(request_id=info.request_id, sandbox_id=info.sandbox_id, process_id=info.id)
+        if failures >= len(RETRY_DELAYS) or getattr(error, "subtype", None) == "server_unreachable":
+            unknown = outcome_unknown(
+                "no_answer", f"lost touch with {info.id}, which may still run: {error}", info.request_id
+            )
+            raise unknown.about(sandbox_id=info.sandbox_id, process_id=info.id) from error
+
+    def _read(self, lines: Generator[dict[str, Any]], cursor: int) -> Iterator[Chunk]:
+        ended = self._heard = False
+        with runtime.closing(lines):
+            for line in lines:
+                if line["type"] == "output":
+                    data = base64.b64decode(line["data"])
+                    yield Chunk(line["stream"], data, line["cursor"], line["cursor"] - len(data) - cursor)
+                    cursor = line["cursor"]
+                elif line["type"] == "end":
+                    ended = True
+                    self.latest = ProcessInfo.model_validate(line["process"] | {"replayed": self.latest.replayed})
+                elif line["type"] == "heartbeat":
+                    self._heard = True
+        if not ended:
+            raise BrokenStreamError("the output stopped before its end")
+
+    def _with_result(self, error: SandyardError, collector: Collector) -> SandyardError:
+        if error.subtype != "no_answer":
+            with suppress(SandyardError):
+                self.info()
+        error.result = collector.result(self.latest)
+        return error
+
+    def _collect(self, collector: Collector, cursor: int) -> ProcessResult:
+        try:
+            with runtime.closing(self.stream(cursor)) as chunks:
+                for chunk in chunks:
+                    collector.add(chunk)
+        except SandyardError as error:
+            raise self._with_result(error, collector) from None
+        return collector.result(self.latest)
+
+    def wait(self, *, check: bool = False) -> ProcessResult:
+        """Waits for the end, and returns the result with the output from the start."""
+        result = self._collect(Collector(self.latest.max_output), 0)
+        return result.check() if check else result
+
+    def _send(self, data: bytes, request_id: str, *, close: bool) -> None:
+        path = f"{self._path}/stdin"
+        options = {"query": {"close": close}, "content": data, "request_id": request_id}
+        self._transport.call(Changed, "POST", path, patient=True, **options)
+
+    def write(self, data: Data, *, request_id: str | None = None) -> None:
+        """Writes to stdin, waiting while the pipe is full. Raises `BrokenPipeError` if it is closed."""
+        request_id = request_id_or_new(request_id)
+        count = 0
+        for piece in runtime.iterate(pieces_of(data, MAX_STDIN_WRITE)):
+            self._send(piece, derived_id(request_id, count) if count else request_id, close=False)
+            count += 1
+
+    def close_stdin(self, *, request_id: str | None = None) -> None:
+        self._send(b"", request_id_or_new(request_id), close=True)
+
+    def kill(self, signal: int | str | signals.Signals = "KILL", *, request_id: str | None = None) -> ProcessInfo:
+        """Signals the process and all that it started. After the default, SIGKILL, they are gone on return."""
+        body, request_id = parse(Kill, {"signal": signal}), request_id_or_new(request_id)
+        self.latest = self._transport.call(ProcessInfo, "POST", f"{self._path}/kill", body=body, request_id=request_id)
+        return self.latest
+
+
+def start(transport: Transport, sandbox_path: str, command: Command, request_id: str) -> Process:
+    body = command.model_dump(exclude_defaults=True)
+    info = transport.call(ProcessInfo, "POST", f"{sandbox_path}/processes", body=body, request_id=request_id)
+    return Process(transport, info)
+
+
+def run(transport: Transport, sandbox_path: str, command: Command, request_id: str) -> ProcessResult:
+    """Starts the command and reads its output in one request. If that breaks, goes on with two."""
+    collector, cursor, process = Collector(command.max_output), 0, None
+    body = command.model_dump(exclude_defaults=True)
+    try:
+        with transport.open("POST", f"{sandbox_path}/exec", body=body, request_id=request_id) as response:
+            lines = json_lines(response)
+            for line in lines:
+                process = Process(transport, ProcessInfo.model_validate(line["process"]))
+                break
+            if process:
+                for chunk in process._read(lines, cursor):
+                    collector.add(chunk)
+                    cursor = chunk.cursor
+                return collector.result(process.latest)
+    except BrokenStreamError:
+        pass
+    except SandyardError as error:
+        if not process:
+            raise
+        if error.subtype not in _UNREACHABLE:
+            raise process._with_result(error, collector) from None
+    process = process or start(transport, sandbox_path, command, request_id)
+    return process._collect(collector, cursor)

@@ -1,0 +1,100 @@
+"""Which server a client talks to, and the rules for trying again."""
+
+import hashlib
+import json
+import os
+import secrets
+import weakref
+from collections.abc import Mapping
+from contextlib import ExitStack
+from urllib.parse import quote, urlencode, urlsplit
+
+from sandyard.home import CONFIG_HEADER, Home, socket_address
+from sandyard.model.errors import ErrorCode, ErrorInfo, SandyardError, error_from, invalid, outcome_unknown
+from sandyard.model.validation import check_request_id
+
+RETRY_DELAYS = (0.0, 0.05, 0.2, 0.5, 1.0, 2.0, 4.0)
+GATEWAY_STATUSES = (502, 503, 504)
+
+Query = Mapping[str, object]
+
+
+def request_id_or_new(request_id: str | None) -> str:
+    return f"req_{secrets.token_hex(12)}" if request_id is None else check_request_id(request_id)
+
+
+def derived_id(request_id: str, part: object) -> str:
+    """The ID of one step of a call that takes several, the same each time that the call is repeated."""
+    stem = request_id if len(request_id) <= 100 else hashlib.sha256(request_id.encode()).hexdigest()
+    return f"{stem}:{part}"
+
+
+def segment(identifier: str) -> str:
+    """An ID or a name as one part of a route."""
+    if identifier in ("", ".", "..") or "/" in identifier or not identifier.isprintable() or len(identifier) > 255:
+        raise invalid(f"{identifier[:80]!r} is not an ID or a name")
+    return quote(identifier, safe="")
+
+
+class Endpoint:
+    def __init__(self, url: str | None, api_key: str | None, home: str | os.PathLike[str] | None) -> None:
+        url = url or (None if home else os.environ.get("SANDYARD_URL"))
+        api_key = (api_key or os.environ.get("SANDYARD_API_KEY") or "").strip()
+        self.home = None if url else Home.locate(home)
+        self.base = (url or "http://sandyard").strip().rstrip("/")
+        self.headers = {"Accept-Encoding": "identity"}
+        self._address: tuple[str, ExitStack] | None = None
+        if self.home:
+            self.headers[CONFIG_HEADER] = quote(os.fsencode(self.home.config))
+        elif not _is_http(self.base):
+            raise invalid(f"SANDYARD_URL is {url!r}; it must look like https://HOST:PORT", "url")
+        elif api_key:
+            if not (api_key.isascii() and api_key.isprintable()):
+                raise invalid("SANDYARD_API_KEY holds characters that no key has; copy it again", "api_key")
+            self.headers["Authorization"] = f"Bearer {api_key}"
+
+    def socket(self) -> str | None:
+        """The private server's address, valid until the next call."""
+        if not self.home:
+            return None
+        self.home.create()
+        if self._address:
+            self._address[1].close()
+        stack = ExitStack()
+        self._address = stack.enter_context(socket_address(self.home.socket)), stack
+        weakref.finalize(self, stack.close)
+        return self._address[0]
+
+    def url(self, path: str, query: Query | None) -> str:
+        pairs = [
+            (name, str(item).lower() if isinstance(item, bool) else str(item))
+            for name, value in (query or {}).items()
+            for item in (value if isinstance(value, list) else [value])
+            if item is not None
+        ]
+        return f"{self.base}/v1{path}" + (f"?{urlencode(pairs, errors='surrogateescape')}" if pairs else "")
+
+    def unreachable(self, cause: str, request_id: str | None, *, sent: bool) -> SandyardError:
+        where = f"the server of {self.home.path}" if self.home else f"the server at {urlsplit(self.base).hostname}"
+        if sent and request_id:
+            return outcome_unknown("no_answer", f"{where} gave no answer ({cause}); it may have acted", request_id)
+        message = f"{where} cannot be reached ({cause})" + ("" if self.home else "; check SANDYARD_URL")
+        return SandyardError(
+            ErrorCode.UNAVAILABLE, "server_unreachable", message, retryable=True, request_id=request_id
+        )
+
+
+def _is_http(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and url.isprintable()
+    except ValueError:
+        return False
+
+
+def error_in(body: bytes) -> SandyardError | None:
+    """The server's own error, as opposed to a proxy's page."""
+    try:
+        return error_from(ErrorInfo.model_validate(json.loads(body)["error"]))
+    except (ValueError, LookupError, TypeError):
+        return None

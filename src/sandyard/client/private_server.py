@@ -1,0 +1,83 @@
+"""Finds or starts the server of a home."""
+
+import json
+import os
+import selectors
+import socket
+import subprocess
+import sys
+
+from sandyard.home import Home, socket_address
+from sandyard.model.errors import ErrorCode, ErrorInfo, SandyardError, error_from
+
+_PATIENCE = 120
+
+
+def answers(home: Home) -> bool:
+    try:
+        with socket.socket(socket.AF_UNIX) as probe, socket_address(home.socket) as address:
+            probe.settimeout(5)
+            probe.connect(address)
+    except BlockingIOError:  # its queue is full
+        return True
+    except OSError:
+        return False
+    return True
+
+
+def _did_not_start(home: Home, why: str) -> SandyardError:
+    return SandyardError(ErrorCode.UNAVAILABLE, "server_not_started", f"the server {why}; see {home.log}")
+
+
+def _spawn(home: Home) -> None:
+    environment = os.environ | {"SANDYARD_HOME": str(home.path), "SANDYARD_CONFIG": str(home.config)}
+    if search_path := environment.get("PYTHONPATH"):
+        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search_path.split(os.pathsep)))
+    with (
+        subprocess.Popen(
+            [sys.executable, "-P", "-m", "sandyard.server"],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            cwd="/",
+            env=environment,
+            start_new_session=True,
+        ) as process,
+        selectors.DefaultSelector() as selector,
+    ):
+        assert process.stdout
+        selector.register(process.stdout, selectors.EVENT_READ)
+        if not selector.select(_PATIENCE):
+            raise _did_not_start(home, f"did not start within {_PATIENCE} seconds")
+        lines = process.stdout.read().decode(errors="replace").splitlines() or [""]
+    if lines[-1].startswith("{"):
+        raise error_from(ErrorInfo.model_validate(json.loads(lines[-1])))
+    if lines[-1] != "ready":
+        raise _did_not_start(home, f"failed as it started{f' ({lines[-1]})' if lines[-1] else ''}")
+
+
+def ensure_running(home: Home) -> None:
+    """However many clients call this at once, one of them starts the server and the others wait for it."""
+    import filelock
+
+    home.create()
+    try:
+        with filelock.FileLock(home.start_lock, timeout=_PATIENCE, mode=0o600):
+            if not answers(home):
+                _spawn(home)
+    except filelock.Timeout:
+        raise _did_not_start(home, "is being started by another client, which seems stuck") from None
+    except OSError as error:
+        raise _did_not_start(home, f"cannot be started ({error})") from None
+
+
+def await_exit(home: Home) -> None:
+    import filelock
+
+    try:
+        with filelock.FileLock(home.server_lock, timeout=30, mode=0o600):
+            pass
+    except filelock.Timeout:
+        raise SandyardError(
+            ErrorCode.UNAVAILABLE, "server_running", f"the server did not stop; see {home.log}"
+        ) from None
