@@ -1,6 +1,7 @@
 """Gathers a process's output within a bound, whatever it prints."""
 
 from collections import deque
+from typing import Any
 
 from sandyard.model.process import Chunk, ProcessInfo, ProcessResult, Stream
 
@@ -10,7 +11,9 @@ _STREAMS: tuple[Stream, Stream] = ("stdout", "stderr")
 class Collector:
     """Like the log in the sandbox, keeps the first half of `capacity` and the latest half."""
 
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, cursor: int = 0) -> None:
+        self.cursor = cursor
+        self._from_start = cursor == 0
         self._capacity = capacity
         self._head = {stream: bytearray() for stream in _STREAMS}
         self._head_room = capacity // 2
@@ -23,6 +26,7 @@ class Collector:
             self._has_gap, self._head_room = True, 0
             self._size -= sum(len(data) for _, data in self._tail)
             self._tail.clear()
+        self.cursor = chunk.cursor
         self._size += len(chunk.data)
         self._head[chunk.stream] += chunk.data[: self._head_room]
         if rest := chunk.data[self._head_room :]:
@@ -41,10 +45,11 @@ class Collector:
             for stream in _STREAMS
         }
         sizes = {"stdout": info.stdout_size, "stderr": info.stderr_size}
+        has_gap = self._has_gap or self.cursor < (info.stdout_size or 0) + (info.stderr_size or 0)
         gaps = {
             stream: len(self._head[stream])
             for stream in _STREAMS
-            if (self._has_gap if (size := sizes[stream]) is None else size > len(kept[stream]))
+            if has_gap and (not self._from_start or (size := sizes[stream]) is None or size > len(kept[stream]))
         }
-        fields = dict(info) | {"truncated": bool(gaps)}
+        fields: dict[str, Any] = dict(info) | {"truncated": bool(gaps)}
         return ProcessResult(**fields, stdout_bytes=kept["stdout"], stderr_bytes=kept["stderr"], gap_at=gaps)

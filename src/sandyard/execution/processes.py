@@ -34,7 +34,8 @@ _KEPT_CHARACTERS = 4096
 def _shortened(command: str | list[str]) -> str | list[str]:
     if isinstance(command, str):
         return command if len(command) <= _KEPT_CHARACTERS else command[:_KEPT_CHARACTERS] + "…"
-    room, kept = _KEPT_CHARACTERS, []
+    kept: list[str] = []
+    room = _KEPT_CHARACTERS
     for word in command:
         if len(word) > room:
             return [*kept, word[: max(room, 0)] + "…"]
@@ -169,7 +170,7 @@ class Processes:
         """Waits until the end is on record."""
         while record.running:
             if record.id not in self._followers:
-                record = await self._database.run(processes.get, record.id) or record
+                record = await self._database.run(processes.refreshed, record)
                 if not record.running:
                     break
             follower = self._follow(live, record)
@@ -231,7 +232,7 @@ class Processes:
                         yield replace(record, start_confirmed=True).info()
         except (SandyardError, PlaneLostError, UnknownProcessError) as problem:
             error = await self._explain(record, problem)
-            record = await self._database.run(processes.get, record.id) or record
+            record = await self._database.run(processes.refreshed, record)
             if error.retryable or not (record.result and record.result.known):
                 raise error from None
             # The result outlives the sandbox, and the output does not.

@@ -85,8 +85,9 @@ class SandyardError(Exception):
         self.details = details or {}
         self.result: ProcessResult | None = None
         if isinstance(self, OSError):
-            self.errno = getattr(errno, str(self.details.get("errno")), None)
-            self.filename = self.details.get("path")
+            builtin: OSError = self
+            builtin.errno = getattr(errno, str(self.details.get("errno")), None)
+            builtin.filename = self.details.get("path")
 
     def __str__(self) -> str:
         return self.message
@@ -172,8 +173,12 @@ def invalid(message: str, subtype: str = "bad_request") -> SandyardError:
     return SandyardError(ErrorCode.INVALID_ARGUMENT, subtype, message)
 
 
+def reconcile_hint(request_id: str | None) -> Hint | None:
+    return Hint(action="reconcile", command=f"sandyard describe --request-id {request_id}") if request_id else None
+
+
 def outcome_unknown(subtype: str, message: str, request_id: str | None) -> SandyardError:
-    hint = Hint(action="reconcile", command=f"sandyard describe --request-id {request_id}") if request_id else None
+    hint = reconcile_hint(request_id)
     return SandyardError(
         ErrorCode.OUTCOME_UNKNOWN, subtype, message, effect="unknown", request_id=request_id, hint=hint
     )

@@ -79,9 +79,8 @@ _RUNNING_IN = select(processes).where(processes.c.sandbox_id == bindparam("of"),
 
 def _record(row: Row[Any]) -> ProcessRecord:
     fields = {name: value for name, value in row._mapping.items() if name != "serial"}
-    return ProcessRecord(
-        **fields | {"status": ProcessStatus(row.status), "result": row.result and Ending(**row.result)}
-    )
+    fields.update(status=ProcessStatus(row.status), result=row.result and Ending(**row.result))
+    return ProcessRecord(**fields)
 
 
 def add(db: Connection, record: ProcessRecord) -> None:
@@ -93,6 +92,10 @@ def get(db: Connection, process_id: str) -> ProcessRecord | None:
     return _record(row) if row else None
 
 
+def refreshed(db: Connection, record: ProcessRecord) -> ProcessRecord:
+    return get(db, record.id) or record
+
+
 def advance(db: Connection, record: ProcessRecord) -> ProcessRecord:
     """Saves a running process's new state. An ending that is already recorded stands, and is returned."""
     values = {
@@ -102,7 +105,7 @@ def advance(db: Connection, record: ProcessRecord) -> ProcessRecord:
         "result": record.result and record.result.model_dump(exclude_defaults=True),
         "ended_at": record.ended_at,
     }
-    return record if db.execute(_UPDATE_RUNNING, values).rowcount else get(db, record.id) or record
+    return record if db.execute(_UPDATE_RUNNING, values).rowcount else refreshed(db, record)
 
 
 def end_all(db: Connection, sandbox_id: str, status: ProcessStatus, message: str) -> None:

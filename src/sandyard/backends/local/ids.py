@@ -55,7 +55,7 @@ def candidates() -> list[IdMode]:
     """The modes to try, best first. The host's own root is never a sandbox's root."""
     rows = [[int(word) for word in line.split()] for line in Path("/proc/self/uid_map").read_text().splitlines()]
     if os.geteuid() == 0 and any(
-        first <= _FIRST_ID and SHARED_BASE + RANGE <= first + count for first, _, count in rows
+        first <= _FIRST_ID and first + count >= SHARED_BASE + RANGE for first, _, count in rows
     ):
         return [IdMode.PRIVATE, IdMode.SHARED]
     if any(outside == 0 and first == os.geteuid() for first, outside, _ in rows):

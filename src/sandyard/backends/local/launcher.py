@@ -34,7 +34,7 @@ async def _reap(process: subprocess.Popen[bytes]) -> None:
 async def run(plan: Plan, folder: Path, held: Sequence[int], tasks: Tasks) -> float | None:
     """Returns the sandbox's deadline once it has started, or None for a plan that starts none.
     The launcher keeps the descriptors in `held` open until it exits."""
-    with open(os.memfd_create("plan"), "w+b", buffering=0) as source:
+    with open(os.memfd_create("plan"), "w+b", buffering=0) as source:  # noqa: ASYNC230 - it is memory
         source.write(plan.encode())
         source.seek(0)
         process = subprocess.Popen(  # noqa: ASYNC220 - asyncio's own would kill it when the server exits

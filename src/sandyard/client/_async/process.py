@@ -95,9 +95,9 @@ class AsyncProcess:
         error.result = collector.result(self.latest)
         return error
 
-    async def _collect(self, collector: Collector, cursor: int) -> ProcessResult:
+    async def _collect(self, collector: Collector) -> ProcessResult:
         try:
-            async with runtime.closing(self.stream(cursor)) as chunks:
+            async with runtime.closing(self.stream(collector.cursor)) as chunks:
                 async for chunk in chunks:
                     collector.add(chunk)
         except SandyardError as error:
@@ -106,7 +106,7 @@ class AsyncProcess:
 
     async def wait(self, *, check: bool = False) -> ProcessResult:
         """Waits for the end, and returns the result with the output from the start."""
-        result = await self._collect(Collector(self.latest.max_output), 0)
+        result = await self._collect(Collector(self.latest.max_output))
         return result.check() if check else result
 
     async def _send(self, data: bytes, request_id: str, *, close: bool) -> None:
@@ -142,7 +142,7 @@ async def start(transport: AsyncTransport, sandbox_path: str, command: Command, 
 
 async def run(transport: AsyncTransport, sandbox_path: str, command: Command, request_id: str) -> ProcessResult:
     """Starts the command and reads its output in one request. If that breaks, goes on with two."""
-    collector, cursor, process = Collector(command.max_output), 0, None
+    collector, process = Collector(command.max_output), None
     body = command.model_dump(exclude_defaults=True)
     try:
         async with transport.open("POST", f"{sandbox_path}/exec", body=body, request_id=request_id) as response:
@@ -151,9 +151,8 @@ async def run(transport: AsyncTransport, sandbox_path: str, command: Command, re
                 process = AsyncProcess(transport, ProcessInfo.model_validate(line["process"]))
                 break
             if process:
-                async for chunk in process._read(lines, cursor):
+                async for chunk in process._read(lines, 0):
                     collector.add(chunk)
-                    cursor = chunk.cursor
                 return collector.result(process.latest)
     except BrokenStreamError:
         pass
@@ -163,4 +162,4 @@ async def run(transport: AsyncTransport, sandbox_path: str, command: Command, re
         if error.subtype not in _UNREACHABLE:
             raise await process._with_result(error, collector) from None
     process = process or await start(transport, sandbox_path, command, request_id)
-    return await process._collect(collector, cursor)
+    return await process._collect(collector)

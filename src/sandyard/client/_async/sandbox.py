@@ -16,7 +16,6 @@ from sandyard.model.sandbox import Cleanup, Event, Outcome, Receipt, SandboxInfo
 from sandyard.model.units import DurationLike, SizeLike
 from sandyard.model.validation import parse
 
-
 from . import runtime
 from .files import AsyncFiles, RemotePath
 from .process import AsyncProcess, run, start
@@ -160,7 +159,7 @@ class AsyncSandbox:
                 result = await (await self._start(body, rest, request_id)).wait()
         except BaseException as error:
             if not isinstance(error, SandyardError):
-                await self._abandon(request_id)
+                await self.kill_request(request_id)
             raise
         return result.check() if check else result
 
@@ -192,8 +191,8 @@ class AsyncSandbox:
                     raise
         return process
 
-    async def _abandon(self, request_id: str) -> None:
-        """Kills the command of a call that was interrupted, whose request may still be on its way."""
+    async def kill_request(self, request_id: str) -> bool:
+        """Kills the command of an interrupted call, whose request may still be on its way. Says whether it did."""
         with runtime.shielded():
             for delay in (0, 0.1, 0.4):
                 await runtime.sleep(delay)
@@ -201,7 +200,8 @@ class AsyncSandbox:
                     receipt = await self._transport.call(Receipt, "GET", f"/requests/{segment(request_id)}")
                     if receipt.process:
                         await AsyncProcess(self._transport, receipt.process).kill()
-                    return
+                    return receipt.process is not None
+        return False
 
     async def process(self, process_id: str) -> AsyncProcess:
         """Finds a process, whichever client started it."""

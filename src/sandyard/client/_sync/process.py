@@ -96,9 +96,9 @@ class Process:
         error.result = collector.result(self.latest)
         return error
 
-    def _collect(self, collector: Collector, cursor: int) -> ProcessResult:
+    def _collect(self, collector: Collector) -> ProcessResult:
         try:
-            with runtime.closing(self.stream(cursor)) as chunks:
+            with runtime.closing(self.stream(collector.cursor)) as chunks:
                 for chunk in chunks:
                     collector.add(chunk)
         except SandyardError as error:
@@ -107,7 +107,7 @@ class Process:
 
     def wait(self, *, check: bool = False) -> ProcessResult:
         """Waits for the end, and returns the result with the output from the start."""
-        result = self._collect(Collector(self.latest.max_output), 0)
+        result = self._collect(Collector(self.latest.max_output))
         return result.check() if check else result
 
     def _send(self, data: bytes, request_id: str, *, close: bool) -> None:
@@ -141,7 +141,7 @@ def start(transport: Transport, sandbox_path: str, command: Command, request_id:
 
 def run(transport: Transport, sandbox_path: str, command: Command, request_id: str) -> ProcessResult:
     """Starts the command and reads its output in one request. If that breaks, goes on with two."""
-    collector, cursor, process = Collector(command.max_output), 0, None
+    collector, process = Collector(command.max_output), None
     body = command.model_dump(exclude_defaults=True)
     try:
         with transport.open("POST", f"{sandbox_path}/exec", body=body, request_id=request_id) as response:
@@ -150,9 +150,8 @@ def run(transport: Transport, sandbox_path: str, command: Command, request_id: s
                 process = Process(transport, ProcessInfo.model_validate(line["process"]))
                 break
             if process:
-                for chunk in process._read(lines, cursor):
+                for chunk in process._read(lines, 0):
                     collector.add(chunk)
-                    cursor = chunk.cursor
                 return collector.result(process.latest)
     except BrokenStreamError:
         pass
@@ -162,4 +161,4 @@ def run(transport: Transport, sandbox_path: str, command: Command, request_id: s
         if error.subtype not in _UNREACHABLE:
             raise process._with_result(error, collector) from None
     process = process or start(transport, sandbox_path, command, request_id)
-    return process._collect(collector, cursor)
+    return process._collect(collector)

@@ -156,7 +156,7 @@ class Sandbox:
                 result = (self._start(body, rest, request_id)).wait()
         except BaseException as error:
             if not isinstance(error, SandyardError):
-                self._abandon(request_id)
+                self.kill_request(request_id)
             raise
         return result.check() if check else result
 
@@ -188,8 +188,8 @@ class Sandbox:
                     raise
         return process
 
-    def _abandon(self, request_id: str) -> None:
-        """Kills the command of a call that was interrupted, whose request may still be on its way."""
+    def kill_request(self, request_id: str) -> bool:
+        """Kills the command of an interrupted call, whose request may still be on its way. Says whether it did."""
         with runtime.shielded():
             for delay in (0, 0.1, 0.4):
                 runtime.sleep(delay)
@@ -197,7 +197,8 @@ class Sandbox:
                     receipt = self._transport.call(Receipt, "GET", f"/requests/{segment(request_id)}")
                     if receipt.process:
                         Process(self._transport, receipt.process).kill()
-                    return
+                    return receipt.process is not None
+        return False
 
     def process(self, process_id: str) -> Process:
         """Finds a process, whichever client started it."""

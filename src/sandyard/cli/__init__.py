@@ -1,0 +1,1 @@
+"""The `sandyard` command. Each command parses, calls the SDK and renders."""

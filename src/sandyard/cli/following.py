@@ -1,0 +1,92 @@
+"""Shows a process as if it were a local one."""
+
+import base64
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from sandyard.cli.output import Exit, out
+from sandyard.model.errors import SandyardError
+from sandyard.model.process import ProcessInfo, ProcessResult, ProcessStatus
+from sandyard.model.units import MIB
+
+if TYPE_CHECKING:
+    from sandyard import Process
+
+
+def result_data(result: ProcessResult) -> dict[str, object]:
+    data: dict[str, object] = result.model_dump(mode="json", exclude={"stdout_bytes", "stderr_bytes"})
+    for stream, content in (("stdout", result.stdout_bytes), ("stderr", result.stderr_bytes)):
+        try:
+            data[stream] = content.decode()
+        except UnicodeDecodeError:
+            data[f"{stream}_base64"] = base64.b64encode(content).decode()
+    return data
+
+
+def exit_code(info: ProcessInfo) -> int:
+    if out.json:
+        return Exit.DONE if info.ok else Exit.COMMAND_FAILED
+    if info.status == ProcessStatus.TIMED_OUT:
+        return Exit.TIMED_OUT
+    return 128 + info.signal if info.signal else Exit.OWN_FAILURE if info.exit_code is None else info.exit_code
+
+
+def pass_output(process: "Process", cursor: int = 0, *, follow: bool = True) -> int:
+    """Copies its output to ours, byte for byte. Returns the cursor."""
+    skipped = 0
+    for chunk in process.stream(cursor, follow=follow):
+        target = sys.stdout if chunk.stream == "stdout" else sys.stderr
+        target.buffer.write(chunk.data)
+        target.buffer.flush()
+        cursor, skipped = chunk.cursor, skipped + chunk.skipped
+    info = process.latest
+    if gone := max((info.stdout_size or 0) + (info.stderr_size or 0) - cursor, 0):
+        out.note("truncated", f"the last {gone:,} bytes of output are no longer kept")
+    elif skipped:
+        out.note("truncated", f"{skipped:,} bytes from the middle of the output are missing; raise --max-output")
+    return cursor
+
+
+def follow(process: "Process") -> ProcessInfo:
+    """Waits for the end. Under `-o json` the output is gathered into `out.data`, and otherwise passed on."""
+    out.known["process_id"] = process.id
+    if not out.json:
+        pass_output(process)
+        if process.latest.message:
+            out.say(process.latest.message)
+        return process.latest
+    try:
+        result = process.wait()
+    except SandyardError as error:
+        out.data = error.result and result_data(error.result)
+        raise
+    out.data = result_data(result)
+    if result.truncated:
+        out.note("truncated", "part of the output is missing, at gap_at; raise --max-output")
+    return result
+
+
+def feed_stdin(process: "Process", request_id: str) -> None:
+    """Copies our stdin to the process in the background. If that fails it is killed, not left with half its input."""
+    from sandyard.client.endpoint import derived_id
+
+    def pieces() -> Iterator[bytes]:
+        while data := os.read(sys.stdin.fileno(), MIB):
+            yield data
+
+    def copy() -> None:
+        try:
+            process.write(pieces(), request_id=derived_id(request_id, "stdin"))
+            process.close_stdin(request_id=derived_id(request_id, "end"))
+        except BrokenPipeError:
+            pass
+        except (SandyardError, OSError) as error:
+            out.note("stdin", f"stdin could not be passed on: {error}")
+            with suppress(SandyardError):
+                process.kill()
+
+    threading.Thread(target=copy, daemon=True).start()

@@ -1,0 +1,149 @@
+"""Options that several commands share."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from sandyard.cli.output import out
+from sandyard.model.errors import invalid
+
+if TYPE_CHECKING:
+    from sandyard import Client, Sandbox
+
+Function = Callable[..., Any]
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+OutputFormat = Annotated[
+    Format | None, typer.Option("--output", "-o", help="json prints exactly one object, whatever happens.")
+]
+SandboxArgument = Annotated[str, typer.Argument(metavar="SANDBOX", help="An ID or a name.")]
+RequestId = Annotated[
+    str | None, typer.Option(metavar="ID", help="Repeating a command with the same ID never repeats its effect.")
+]
+UserOption = Annotated[str | None, typer.Option("--user", "-u", metavar="USER", help="Act as this user.")]
+Exclude = Annotated[
+    list[str] | None, typer.Option(metavar="PATTERN", help="Leave this out of uploads, as in .gitignore.")
+]
+
+
+def choose_format(output: OutputFormat = None) -> None:
+    if output:
+        out.json = output == Format.JSON
+
+
+def with_options(source: Function, name: str | None = None) -> Callable[[Function], Function]:
+    """Gives a command the options of `source`, and passes what that returns as the argument `name`."""
+    borrowed = inspect.signature(source).parameters
+
+    def decorate(function: Function) -> Function:
+        @functools.wraps(function)
+        def wrapper(**arguments: Any) -> Any:
+            value = source(**{key: arguments.pop(key) for key in borrowed})
+            return function(**arguments, **({name: value} if name else {}))
+
+        own = [parameter for key, parameter in inspect.signature(function).parameters.items() if key != name]
+        parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *borrowed.values())]
+        wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return wrapper
+
+    return decorate
+
+
+class CarriedError(Exception):
+    """Carries its cause past Typer, which would end a broken pipe with a silent exit code 1."""
+
+
+class Group(typer.Typer):
+    def __init__(self, summary: str, *, completion: bool = False) -> None:
+        super().__init__(
+            help=summary,
+            add_completion=completion,
+            rich_markup_mode=None,
+            pretty_exceptions_enable=False,
+            context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+        )
+
+    def action(self, name: str, *examples: str) -> Callable[[Function], Function]:
+        """A command that takes `-o`, with examples in its help."""
+        epilog = "\b\nExamples:\n" + "\n".join(f"  {example}" for example in examples)
+
+        def register(function: Function) -> Function:
+            @functools.wraps(function)
+            def guarded(**arguments: Any) -> Any:
+                try:
+                    return function(**arguments)
+                except BrokenPipeError as error:
+                    raise CarriedError from error
+
+            self.command(name, epilog=epilog)(with_options(choose_format)(guarded))
+            return function
+
+        return register
+
+
+@functools.cache
+def client() -> "Client":
+    from sandyard import Client
+
+    return Client()
+
+
+def connect(reference: str) -> "Sandbox":
+    box = client().connect(reference)
+    out.known["sandbox_id"] = box.id
+    return box
+
+
+def pairs(flag: str, items: list[str] | None) -> dict[str, str]:
+    for item in items or []:
+        if "=" not in item:
+            raise invalid(f"{flag} {item!r}: write KEY=VALUE")
+    return dict(item.split("=", 1) for item in items or [])
+
+
+def variables(items: list[str] | None) -> dict[str, str]:
+    """A name alone passes this shell's value on, which keeps it off the command line."""
+    for item in items or []:
+        if "=" not in item and item not in os.environ:
+            raise invalid(f"--env {item}: no such variable is set here; write {item}=VALUE")
+    return pairs("--env", [item if "=" in item else f"{item}={os.environ[item]}" for item in items or []])
+
+
+def _option(metavar: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text)
+
+
+def request_options(
+    name: Annotated[str | None, _option("NAME", "Works in place of the ID while the sandbox lives.", "--name")] = None,
+    template: Annotated[str | None, _option("NAME", "Default: base, the host's programs.", "--template")] = None,
+    image: Annotated[str | None, _option("REF", "An OCI image, on a backend that runs them.")] = None,
+    ttl: Annotated[str | None, _option("DURATION", "How long the sandbox lives. Default: 15m.")] = None,
+    cpus: Annotated[float | None, _option("N", "CPU limit, such as 0.5.")] = None,
+    memory: Annotated[str | None, _option("SIZE", "Memory limit, such as 512M.")] = None,
+    max_processes: Annotated[int | None, _option("N", "Limit on processes and threads.")] = None,
+    disk: Annotated[str | None, _option("SIZE", "Disk limit, on a backend that enforces one.")] = None,
+    gpus: Annotated[int | None, _option("N", "GPUs, on a backend that has them.")] = None,
+    limits: Annotated[str | None, _option("MODE", "best_effort runs even where a limit cannot be enforced.")] = None,
+    isolation: Annotated[str | None, _option("CLASS", "At least this. Default: container.")] = None,
+    network: Annotated[str | None, _option("MODE", "Default: none.")] = None,
+    arch: Annotated[str | None, _option("NAME", "x86_64 or aarch64.")] = None,
+    env: Annotated[list[str] | None, _option("KEY[=VALUE]", "A variable for every command.", "--env", "-e")] = None,
+    label: Annotated[list[str] | None, _option("KEY=VALUE", "A label to find it by.", "--label", "-l")] = None,
+    task_id: Annotated[str | None, _option("ID", "The task that it belongs to.")] = None,
+    startup_timeout: Annotated[str | None, _option("DURATION", "How long it may take to start. Default: 5m.")] = None,
+    backend: Annotated[str | None, _option("NAME", "Use this configured backend and no other.")] = None,
+) -> dict[str, Any]:
+    given = dict(locals())
+    del given["label"]
+    return given | {"env": variables(env), "labels": pairs("--label", label)}

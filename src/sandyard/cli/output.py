@@ -1,0 +1,126 @@
+"""What a command prints: one JSON object for programs, or text for people."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import IntEnum
+
+import typer
+
+from sandyard.model.base import to_json
+from sandyard.model.errors import ErrorCode, SandyardError
+
+
+class Exit(IntEnum):
+    DONE = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    PARTLY_DONE = 3
+    COMMAND_FAILED = 4
+    CONFIRMATION_NEEDED = 10
+    UNKNOWN = 11
+    TIMED_OUT = 124
+    OWN_FAILURE = 125
+
+
+_EXITS = {
+    ErrorCode.INVALID_ARGUMENT: Exit.BAD_INPUT,
+    ErrorCode.PARTIAL_FAILURE: Exit.PARTLY_DONE,
+    ErrorCode.CONFIRMATION_REQUIRED: Exit.CONFIRMATION_NEEDED,
+    ErrorCode.OUTCOME_UNKNOWN: Exit.UNKNOWN,
+}
+
+
+def plain(value: object) -> str:
+    """Text that a terminal shows and does not obey."""
+    if isinstance(value, datetime):
+        return value.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+    text = "-" if value is None or value == "" else str(value)
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+@dataclass
+class Output:
+    json: bool = False
+    passes_exit_code: bool = False  # so Sandyard's own failures need a code apart
+    notice: dict[str, object] = field(default_factory=dict)
+    data: object = None  # what was achieved, even if the command then fails
+    known: dict[str, str] = field(default_factory=dict)  # IDs for an error to carry
+    interrupted_by: int = 0
+    after_interrupt: str = ""  # what became of the work
+
+    def say(self, message: str) -> None:
+        with suppress(OSError):
+            print(f"sandyard: {plain(message)}", file=sys.stderr, flush=True)
+
+    def status(self, message: str) -> None:
+        """Progress for a person. A program finds the same in `data`."""
+        if not self.json:
+            self.say(message)
+
+    def note(self, name: str, message: str) -> None:
+        """Something that the user should know, though nothing failed."""
+        self.notice[name] = message
+        self.status(message)
+
+    def request_id(self, given: str | None) -> str:
+        from sandyard.client.endpoint import request_id_or_new
+
+        self.known["request_id"] = request_id = request_id_or_new(given)
+        if self.json and given is None:
+            self.say(f"request ID {request_id}")
+        return request_id
+
+    def _envelope(self, error: SandyardError | None) -> None:
+        body = {"ok": error is None, "data": self.data, "notice": self.notice, "error": error and error.info()}
+        print(to_json(body), flush=True)
+
+    def done(self, data: object, show: Callable[[], object] | None = None) -> None:
+        self.data = data
+        if self.json:
+            self._envelope(None)
+        elif show:
+            show()
+
+    def failed(self, error: SandyardError) -> int:
+        """Returns the exit code."""
+        error.about(**self.known)
+        if self.json:
+            self._envelope(error)
+        else:
+            hint = error.hint and error.hint.command not in error.message and error.hint
+            self.say(error.message + (f" (try: {hint.command})" if hint else ""))
+        return Exit.OWN_FAILURE if self.passes_exit_code and not self.json else _EXITS.get(error.code, Exit.FAILED)
+
+    @contextmanager
+    def progress(self, label: str, total: Callable[[], int] | None = None) -> Iterator[Callable[[int], None] | None]:
+        """A bar on stderr, if a person is there to see it."""
+        if not sys.stderr.isatty():
+            yield None
+            return
+        from rich import progress
+        from rich.console import Console
+
+        columns = progress.BarColumn(), progress.DownloadColumn(binary_units=True), progress.TransferSpeedColumn()
+        title = progress.TextColumn("{task.description}", markup=False)
+        with progress.Progress(
+            title, *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
+        ) as bar:
+            task = bar.add_task(plain(label), total=total() if total else None)
+            yield lambda done: bar.update(task, completed=done)
+
+
+out = Output()
+
+
+def table(headers: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
+    """Never cuts or wraps a cell, so IDs can be copied and the output piped."""
+    lines = [[plain(cell) for cell in row] for row in ([headers] if headers else []) + list(rows)]
+    from rich.cells import cell_len
+
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for index, line in enumerate(lines):
+        text = "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+        typer.secho(text.rstrip(), bold=(bool(headers) and index == 0) or None)
