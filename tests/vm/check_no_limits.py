@@ -1,0 +1,30 @@
+"""What holds where no cgroup is delegated: the lack of limits is said, and never passed over."""
+
+import pytest
+
+from sandyard import Client, ErrorCode, SandyardError
+from sandyard.model.capabilities import Check
+from sandyard.model.sandbox import Limits
+
+
+def test_doctor_says_how_to_get_limits(doctor: dict[str, Check]) -> None:
+    check = doctor["local: limits"]
+    assert (check.ok, check.required) == (False, False)
+    assert "Delegate=yes" in (check.remedy or "")
+
+
+def test_no_limit_is_reported(client: Client) -> None:
+    with client.create() as box:
+        assert box.info().limits == Limits(cpus=None, memory=None, max_processes=None)
+
+
+def test_a_stated_limit_is_refused(client: Client) -> None:
+    with pytest.raises(SandyardError) as refusal:
+        client.create(memory="128M")
+    assert refusal.value.code == ErrorCode.UNSUPPORTED
+
+
+def test_a_best_effort_limit_is_accepted_and_reported_as_absent(client: Client) -> None:
+    with client.create(memory="128M", limits="best_effort") as box:
+        assert box.info().limits == Limits()
+        assert box.exec(["true"]).ok
