@@ -96,9 +96,8 @@ static bool enter(int *dir, struct pending **stack, bool force) {
         folder->parent_device = status.st_dev;
         folder->parent_inode = status.st_ino;
     }
-    if (force && fstatat(*dir, folder->name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-        S_ISDIR(status.st_mode) && (status.st_mode & S_IRWXU) != S_IRWXU &&
-        fchmodat(*dir, folder->name, S_IRWXU, 0) < 0 && errno != EPERM)
+    if (force && fstatat(*dir, folder->name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(status.st_mode) &&
+        (status.st_mode & S_IRWXU) != S_IRWXU && fchmodat(*dir, folder->name, S_IRWXU, 0) < 0 && errno != EPERM)
         return false;
     int inner = openat(*dir, folder->name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (inner < 0) return false;

@@ -116,8 +116,7 @@ static bool handle_frame(struct connection *connection, uint32_t id, uint8_t typ
     case FRAME_CANCEL:
         if (channel) channel->closed = true;
         return true;
-    default:
-        return false;
+    default: return false;
     }
 }
 

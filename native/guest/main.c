@@ -3,11 +3,11 @@
  *   sandyard-guest --listen FD [--logs FD] [--oom-counter FD]
  */
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
 #include <sys/socket.h>

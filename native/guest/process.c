@@ -28,8 +28,8 @@ bool processes_setup(int counter) {
     oom_counter = counter;
     return sigemptyset(&signals) == 0 && sigaddset(&signals, SIGCHLD) == 0 &&
            sigprocmask(SIG_SETMASK, &signals, NULL) == 0 &&
-           (child_signals = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC)) >= 0 &&
-           pipe2(exits, O_CLOEXEC) == 0 && set_nonblocking(exits[0]);
+           (child_signals = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC)) >= 0 && pipe2(exits, O_CLOEXEC) == 0 &&
+           set_nonblocking(exits[0]);
 }
 
 static struct process **bucket_of(const char *id) {
@@ -134,10 +134,12 @@ static void read_start_reports(void *context) {
             close_fd(&process->activity->start);
             if (!process->pid && !process->refused_error) /* the keeper was killed before it forked */
                 process->refused_subject = ABOUT_RESOURCES, process->refused_error = EINTR;
-            process->started = !process->refused_error;
+            process->started = !process->refused_error && !process->activity->cannot_run;
         } else if (report.error) {
             process->refused_subject = (enum subject)report.subject;
             process->refused_error = report.error;
+        } else if (!report.pid) {
+            process->activity->cannot_run = true;
         } else {
             process->pid = report.pid;
         }

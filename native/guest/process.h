@@ -17,7 +17,7 @@ struct activity {
     int start, input, output[2];
     struct buffer pending_input;
     bool close_input; /* once `pending_input` is written */
-    bool reaped;
+    bool cannot_run, reaped;
     int wait_status;
     enum status killed_as; /* STATUS_RUNNING until we kill it */
     int64_t deadline, next_kill, give_up_killing;

@@ -82,7 +82,8 @@ static bool advance_output(struct channel *channel) {
     static uint8_t payload[MAX_PAYLOAD];
     if (fail_if_refused(channel) || !channel_can_send(channel)) return false;
     enum stream stream;
-    size_t size = log_read(&channel->process->log, &channel->position, &stream, payload + PREFIX, sizeof payload - PREFIX);
+    size_t size =
+        log_read(&channel->process->log, &channel->position, &stream, payload + PREFIX, sizeof payload - PREFIX);
     if (size == 0) {
         if (!channel->flag || channel->process->status != STATUS_RUNNING) send_state(channel, FRAME_DONE);
         return false;

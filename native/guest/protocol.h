@@ -4,11 +4,11 @@
 
 enum {
     PROTOCOL_VERSION = 1,
-    FRAME_HEADER = 9,          /* u32 payload size, u32 channel, u8 type */
-    MAX_PAYLOAD = 128 * 1024,  /* of every frame but OPEN */
+    FRAME_HEADER = 9,         /* u32 payload size, u32 channel, u8 type */
+    MAX_PAYLOAD = 128 * 1024, /* of every frame but OPEN */
     MAX_OPEN_PAYLOAD = 4 * 1024 * 1024,
-    WINDOW = 1024 * 1024,      /* credit that each side of a channel starts with */
-    FRAME_COST = 256,          /* extra credit that a DATA frame from the guest uses */
+    WINDOW = 1024 * 1024, /* credit that each side of a channel starts with */
+    FRAME_COST = 256,     /* extra credit that a DATA frame from the guest uses */
     MAX_CHANNELS = 2048,
 };
 

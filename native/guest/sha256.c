@@ -34,7 +34,8 @@ static void compress_portably(uint32_t state[8], const uint8_t *block, size_t co
         uint32_t a = state[0], b = state[1], c = state[2], d = state[3];
         uint32_t e = state[4], f = state[5], g = state[6], h = state[7];
         for (size_t i = 0; i < 64; i++) {
-            uint32_t first = h + (rotate(e, 6) ^ rotate(e, 11) ^ rotate(e, 25)) + ((e & f) ^ (~e & g)) + ROUND[i] + w[i];
+            uint32_t first =
+                h + (rotate(e, 6) ^ rotate(e, 11) ^ rotate(e, 25)) + ((e & f) ^ (~e & g)) + ROUND[i] + w[i];
             uint32_t second = (rotate(a, 2) ^ rotate(a, 13) ^ rotate(a, 22)) + ((a & b) ^ (a & c) ^ (b & c));
             h = g, g = f, f = e, e = d + first, d = c, c = b, b = a, a = first + second;
         }
@@ -48,7 +49,8 @@ static void compress_portably(uint32_t state[8], const uint8_t *block, size_t co
 #include <immintrin.h>
 
 /* The instructions want the state as two vectors, ABEF and CDGH, and do two rounds each. */
-__attribute__((target("sha,sse4.1"))) static void compress_in_hardware(uint32_t s[8], const uint8_t *block, size_t count) {
+__attribute__((target("sha,sse4.1"))) static void compress_in_hardware(uint32_t s[8], const uint8_t *block,
+                                                                       size_t count) {
     const __m128i big_endian = _mm_set_epi8(12, 13, 14, 15, 8, 9, 10, 11, 4, 5, 6, 7, 0, 1, 2, 3);
     __m128i abef = _mm_set_epi32((int)s[0], (int)s[1], (int)s[4], (int)s[5]);
     __m128i cdgh = _mm_set_epi32((int)s[2], (int)s[3], (int)s[6], (int)s[7]);

@@ -22,6 +22,12 @@ static _Noreturn void refuse(int fd, enum subject subject) {
     _exit(write_all(fd, &report, sizeof report) ? 1 : 2);
 }
 
+/* As with a shell, this is the command's own result, with the reason on its stderr. */
+static _Noreturn void cannot_run(const char *name, const char *reason, int code) {
+    dprintf(STDERR_FILENO, "sandyard: %s: %s\n", name, reason);
+    _exit(write_all(START_FD, &(struct start_report){0}, sizeof(struct start_report)) ? code : 1);
+}
+
 static void set_environment(const struct command *command, const struct user *user) {
     environ = (char **)command->env;
     if (setenv("HOME", user->home, 0) < 0 ||
@@ -77,25 +83,24 @@ static _Noreturn void execute_shell(const char *script) {
     for (size_t i = 0; i < COUNT(shells); i++) {
         bool exists = false;
         const char *argv[] = {shells[i], "-c", "--", script, NULL};
-        int cause = execute(argv, &exists);
-        if (cause != E2BIG) continue;
-        dprintf(STDERR_FILENO, "sandyard: the script and its environment are too long; put the script in a file\n");
-        _exit(EXIT_CANNOT_RUN);
+        if (execute(argv, &exists) == E2BIG)
+            cannot_run(shells[i], "the script is too long; put it in a file", EXIT_CANNOT_RUN);
     }
-    dprintf(STDERR_FILENO, "sandyard: this sandbox has no shell (bash or sh); give the command as a list of arguments\n");
-    _exit(EXIT_NOT_FOUND);
+    cannot_run("sh", "this sandbox has no shell; give the command as a list of arguments", EXIT_NOT_FOUND);
 }
 
 static _Noreturn void execute_program(const char **argv) {
     bool exists = false;
     int cause = execute(argv, &exists);
     const char *reason = strerror(cause);
-    if (cause == ENOENT && exists) reason = "its interpreter was not found; check its #! line, and for Windows line endings";
-    else if (cause == ENOENT && strchr(argv[0], ' ')) reason = "no such program; give each argument on its own, or use a shell script";
-    else if (cause == ENOENT) reason = strchr(argv[0], '/') ? "no such program" : "no such program in the sandbox's PATH";
+    if (cause == ENOENT && exists)
+        reason = "its interpreter was not found; check its #! line, and for Windows line endings";
+    else if (cause == ENOENT && strchr(argv[0], ' '))
+        reason = "no such program; give each argument on its own, or use a shell script";
+    else if (cause == ENOENT)
+        reason = strchr(argv[0], '/') ? "no such program" : "no such program in the sandbox's PATH";
     else if (cause == EACCES && exists) reason = "permission denied; make it executable with chmod +x";
-    dprintf(STDERR_FILENO, "sandyard: %s: %s\n", argv[0], reason);
-    _exit(cause == ENOENT && !exists ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
+    cannot_run(argv[0], reason, cause == ENOENT && !exists ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
 }
 
 static _Noreturn void run_command(const struct command *command) {
@@ -145,7 +150,8 @@ static _Noreturn void keep(const struct command *command, const struct spawn_fds
             _exit(errno == ECHILD ? 0 : 1);
         }
         if (ended.si_pid == child) {
-            struct exit_report report = {getpid(), ended.si_code == CLD_EXITED ? ended.si_status << 8 : ended.si_status};
+            struct exit_report report = {getpid(),
+                                         ended.si_code == CLD_EXITED ? ended.si_status << 8 : ended.si_status};
             if (!write_all(EXITS_FD, &report, sizeof report)) _exit(1);
             child = 0;
         }

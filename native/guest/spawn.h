@@ -24,7 +24,7 @@ struct spawn_fds {
 };
 
 struct start_report {
-    int32_t pid, subject, error;
+    int32_t pid, subject, error; /* all 0: the program cannot run, and the command is about to exit */
 };
 
 struct exit_report {

@@ -17,8 +17,8 @@ struct sending {
     struct sha256 whole;
 };
 
-static void put_header(struct sending *sending, char kind, unsigned depth, const struct stat *status,
-                       const char *name, const char *target) {
+static void put_header(struct sending *sending, char kind, unsigned depth, const struct stat *status, const char *name,
+                       const char *target) {
     const int64_t furthest = INT64_MAX / 1000000000 - 1;
     int64_t seconds = GREATER(LESSER(status->st_mtim.tv_sec, furthest), -furthest);
     size_t before = buffer_size(&worker_output);

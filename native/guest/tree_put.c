@@ -196,7 +196,8 @@ void put_tree(struct reader *request) {
     worker_check(request);
     if (strlen(destination) >= PATH_MAX) worker_fail(ABOUT_PATH, ENAMETOOLONG, "");
     strcpy(path, destination);
-    snprintf(temporary_name, sizeof temporary_name, ".sandyard-%d-%lld.tmp", getpid(), (long long)clock_ms(CLOCK_REALTIME));
+    snprintf(temporary_name, sizeof temporary_name, ".sandyard-%d-%lld.tmp", getpid(),
+             (long long)clock_ms(CLOCK_REALTIME));
     if (atexit(discard_temporary) != 0) worker_fail(ABOUT_RESOURCES, ENOMEM, "");
 
     sha256_start(&whole);

@@ -66,5 +66,6 @@ void walk(const char *root, enum leniency leniency, visitor *visit, void *contex
         if (leniency == PASS_OVER_ALL) return;
         worker_fail_at(root);
     }
-    if (visit(&entry, context) && S_ISDIR(entry.status.st_mode)) descend(&(struct walk){leniency, visit, context}, &entry);
+    if (visit(&entry, context) && S_ISDIR(entry.status.st_mode))
+        descend(&(struct walk){leniency, visit, context}, &entry);
 }

@@ -8,10 +8,10 @@
 enum { MAX_DEPTH = 255 };
 
 struct visit {
-    int dir;           /* `name` is relative to this */
+    int dir; /* `name` is relative to this */
     const char *name;
-    const char *path;  /* the root as given, then the names below it */
-    unsigned depth;    /* 0 for the root */
+    const char *path; /* the root as given, then the names below it */
+    unsigned depth;   /* 0 for the root */
     struct stat status;
 };
 

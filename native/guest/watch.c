@@ -29,8 +29,8 @@ static void report(enum change change, const char *path) {
 static bool add_watch(const struct visit *entry, void *is_new) {
     if (is_new && entry->depth > 0) report(CREATED, entry->path);
     if (!S_ISDIR(entry->status.st_mode) && entry->depth > 0) return false;
-    int watch = inotify_add_watch(notifier, entry->path,
-                                  IN_CREATE | IN_MODIFY | IN_ATTRIB | IN_DELETE | IN_MOVE | IN_ONLYDIR | IN_EXCL_UNLINK);
+    int watch = inotify_add_watch(
+        notifier, entry->path, IN_CREATE | IN_MODIFY | IN_ATTRIB | IN_DELETE | IN_MOVE | IN_ONLYDIR | IN_EXCL_UNLINK);
     if (watch < 0 && errno == ENOSPC) worker_fail(ABOUT_RESOURCES, ENOSPC, "");
     if (watch < 0 && entry->depth == 0 && !is_new) worker_fail_at(entry->path);
     if (watch < 0) return false;
@@ -67,8 +67,9 @@ static void handle(const struct inotify_event *event, const char *root) {
     char *path;
     if (asprintf(&path, "%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/", event->name) < 0)
         worker_fail(ABOUT_RESOURCES, ENOMEM, "");
-    enum change change = event->mask & (IN_CREATE | IN_MOVED_TO) ? CREATED
-                         : event->mask & (IN_DELETE | IN_MOVED_FROM) ? REMOVED : MODIFIED;
+    enum change change = event->mask & (IN_CREATE | IN_MOVED_TO)     ? CREATED
+                         : event->mask & (IN_DELETE | IN_MOVED_FROM) ? REMOVED
+                                                                     : MODIFIED;
     report(change, path);
     if (recursive && event->mask & IN_ISDIR && change == CREATED) walk(path, PASS_OVER_ALL, add_watch, path);
     if (recursive && event->mask & IN_ISDIR && change == REMOVED) drop_watches(path);

@@ -71,7 +71,8 @@ static bool listen_at(char **arguments) {
     if (strlen(arguments[1]) >= sizeof address.sun_path) return errno = ENAMETOOLONG, false;
     strcpy(address.sun_path, arguments[1]);
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    return slot_set(arguments[0], fd) && bind(fd, (struct sockaddr *)&address, sizeof address) == 0 && listen(fd, 64) == 0;
+    return slot_set(arguments[0], fd) && bind(fd, (struct sockaddr *)&address, sizeof address) == 0 &&
+           listen(fd, 64) == 0;
 }
 
 /* hostname NAME */
@@ -88,18 +89,11 @@ static bool raise_loopback(char **arguments) {
 }
 
 const struct verb basic_verbs[] = {
-    {"sandbox", 3, describe_sandbox},
-    {"chdir", 1, change_folder},
-    {"mkdir", 1, make_folder},
-    {"chown", 2, change_owner},
-    {"symlink", 2, make_link},
-    {"write", 2, write_file},
-    {"open", 2, open_file},
-    {"writable", 1, check_writable},
-    {"remove", 1, remove_path},
-    {"remove-cgroup", 1, remove_cgroup},
-    {"listen", 2, listen_at},
-    {"hostname", 1, set_hostname},
-    {"loopback", 0, raise_loopback},
-    {NULL, 0, NULL},
+    {"sandbox", 3, describe_sandbox}, {"chdir", 1, change_folder},
+    {"mkdir", 1, make_folder},        {"chown", 2, change_owner},
+    {"symlink", 2, make_link},        {"write", 2, write_file},
+    {"open", 2, open_file},           {"writable", 1, check_writable},
+    {"remove", 1, remove_path},       {"remove-cgroup", 1, remove_cgroup},
+    {"listen", 2, listen_at},         {"hostname", 1, set_hostname},
+    {"loopback", 0, raise_loopback},  {NULL, 0, NULL},
 };

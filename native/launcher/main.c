@@ -23,7 +23,8 @@ static bool failed(const char *what) { return report_failure(what), false; }
 
 static int catch_signals(void) {
     sigset_t signals;
-    if (signal(SIGPIPE, SIG_IGN) == SIG_ERR || signal(SIGCHLD, SIG_DFL) == SIG_ERR || sigemptyset(&signals) < 0) return -1;
+    if (signal(SIGPIPE, SIG_IGN) == SIG_ERR || signal(SIGCHLD, SIG_DFL) == SIG_ERR || sigemptyset(&signals) < 0)
+        return -1;
     const int caught[] = {SIGCHLD, SIGTERM, SIGINT, SIGHUP};
     for (size_t i = 0; i < COUNT(caught); i++)
         if (sigaddset(&signals, caught[i]) < 0) return -1;

@@ -76,8 +76,9 @@ static bool attach_tree(char **arguments) {
     const char *path = arguments[1];
     struct stat status;
     if (fstat(tree, &status) < 0) return false;
-    bool there = access(path, F_OK) == 0 || (S_ISDIR(status.st_mode) ? make_folders(path, 0755)
-                                                                     : make_parents(path) && mknod(path, S_IFREG | 0644, 0) == 0);
+    bool there = access(path, F_OK) == 0 ||
+                 (S_ISDIR(status.st_mode) ? make_folders(path, 0755)
+                                          : make_parents(path) && mknod(path, S_IFREG | 0644, 0) == 0);
     bool ok = there && move_tree(tree, path);
     slot_close(arguments[0]);
     return ok;
@@ -97,12 +98,6 @@ static bool pivot(char **arguments) {
 }
 
 const struct verb mount_verbs[] = {
-    {"private", 0, make_private},
-    {"tree", 3, clone_tree},
-    {"idmap", 1, map_tree},
-    {"filesystem", 3, make_filesystem},
-    {"attach", 2, attach_tree},
-    {"cover", 3, cover_path},
-    {"pivot", 1, pivot},
-    {NULL, 0, NULL},
+    {"private", 0, make_private}, {"tree", 3, clone_tree},  {"idmap", 1, map_tree}, {"filesystem", 3, make_filesystem},
+    {"attach", 2, attach_tree},   {"cover", 3, cover_path}, {"pivot", 1, pivot},    {NULL, 0, NULL},
 };

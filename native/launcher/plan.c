@@ -62,7 +62,8 @@ static void report_step(char **words) {
     char description[512] = "";
     int cause = errno;
     for (size_t length = 0; *words && length < sizeof description; words++)
-        length += (size_t)snprintf(description + length, sizeof description - length, "%s%.150s", length ? " " : "", *words);
+        length +=
+            (size_t)snprintf(description + length, sizeof description - length, "%s%.150s", length ? " " : "", *words);
     for (char *newline; (newline = strchr(description, '\n'));) *newline = ' ';
     errno = cause;
     report_failure(description);

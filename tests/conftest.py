@@ -1,0 +1,82 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from sandyard import Client
+from support.harness import installation
+from support.relay import relay_to
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
+settings.load_profile("seeded")
+
+for name in [name for name in os.environ if name.startswith("SANDYARD_")]:
+    del os.environ[name]
+
+
+def _scratch():
+    # Not pytest's own folder, which can be in memory and whose paths are long.
+    folder = Path(tempfile.mkdtemp(prefix="sandyard-test-", dir=os.environ.get("TEST_SCRATCH", "/var/tmp"))).resolve()
+    yield folder
+    os.system(f"chmod -R u+rwX {folder}")
+    shutil.rmtree(folder)
+
+
+scratch = pytest.fixture(_scratch)
+session_scratch = pytest.fixture(_scratch, scope="session")
+
+
+@pytest.fixture(scope="session")
+def shared(session_scratch):
+    """The home of tests that leave its server alone. It is also the SDK's default."""
+    os.environ["SANDYARD_HOME"] = str(session_scratch / "home")
+    with installation(session_scratch / "home") as made:
+        yield made
+
+
+@pytest.fixture
+def own(scratch):
+    """An empty home."""
+    with installation(scratch / "home") as made:
+        yield made
+
+
+@pytest.fixture
+def box(shared):
+    with shared.client.create() as made:
+        yield made
+
+
+@pytest.fixture
+def relay(shared):
+    shared.server()
+    with relay_to(shared.home / "server.sock") as made:
+        yield made
+
+
+@pytest.fixture
+def relayed(relay, box):
+    """The same sandbox as `box`, through the relay."""
+    with Client(relay.url) as client:
+        yield client.connect(box.id)
+
+
+@pytest.fixture(scope="session")
+def host(shared):
+    """Which of the backend's checks pass here."""
+    return {check.name: check.ok for check in shared.client.backends()[0].capabilities.checks}
+
+
+@pytest.fixture
+def needs_limits(host):
+    if not host["limits"]:
+        pytest.skip("no cgroup is delegated to this user")
+
+
+@pytest.fixture
+def needs_users(host):
+    if not host["users"]:
+        pytest.skip("this user has no subordinate IDs")

@@ -1,0 +1,110 @@
+"""Hosts other than the one that runs the tests: another user, a container, a restricted Ubuntu, a Mac."""
+
+import json
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from sandyard.backends.local import checks
+from support.harness import REPO, SANDYARD
+
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can set up another kind of host")
+
+
+def on_host(kind, scratch, *command):
+    helper = [sys.executable, REPO / "tests/support/other_host.py", kind, scratch]
+    return subprocess.run([*helper, *command], cwd=REPO, capture_output=True, text=True, timeout=900)
+
+
+def sandyard_on(kind, scratch, *commands):
+    """The envelope of each command."""
+    sandyard = shlex.join(SANDYARD)
+    script = "".join(f"{sandyard} -o json {command}; " for command in commands) + f"{sandyard} server stop >&2"
+    done = on_host(kind, scratch, "/bin/sh", "-c", script)
+    assert done.returncode == 0, done.stderr
+    return map(json.loads, done.stdout.splitlines())
+
+
+def failed_checks(envelope):
+    return {check["name"]: check for check in envelope["data"]["checks"] if not check["ok"]}
+
+
+@needs_root
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize(
+    ("kind", "tests"),
+    [
+        ("ordinary", "tests/sandbox tests/server/test_lifecycle.py"),
+        ("subordinate", "tests/sandbox tests/server/test_lifecycle.py"),
+        ("no-idmap", "tests/sandbox"),
+        ("overlay-home", "tests/sandbox/test_isolation.py tests/sandbox/test_commands.py"),
+    ],
+)
+def test_the_sandbox_tests_pass_there_too(scratch, kind, tests):
+    if kind == "subordinate" and not shutil.which("newuidmap") and not os.environ.get("CI"):
+        pytest.skip("newuidmap is not installed")
+    pytest_there = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "-m", "not heavy"]
+    done = on_host(kind, scratch, *pytest_there, *tests.split())
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert int(re.search(r"(\d+) passed", done.stdout)[1]) > 40
+    assert ("no subordinate IDs" in done.stdout) == (kind == "ordinary")
+
+
+@needs_root
+def test_doctor_says_what_an_ordinary_user_goes_without(scratch):
+    [doctor] = sandyard_on("ordinary", scratch, "doctor")
+    assert (doctor["data"]["ready"], set(failed_checks(doctor))) == (True, {"local: limits", "local: users"})
+    for check in failed_checks(doctor).values():
+        assert subprocess.run(["sh", "-n", "-c", check["remedy"]]).returncode == 0
+
+
+@needs_root
+@pytest.mark.parametrize(
+    ("kind", "cause", "remedy"),
+    [("container", "a container that forbids", "seccomp=unconfined"), ("ubuntu", "AppArmor", "apparmor_parser")],
+)
+def test_a_host_that_forbids_namespaces_gets_the_cause_and_a_remedy_but_no_weaker_sandbox(scratch, kind, cause, remedy):
+    doctor, run, listed = sandyard_on(kind, scratch, "doctor", "run -- true", "list --all")
+    check = failed_checks(doctor)["local: namespaces"]
+    assert (doctor["ok"], doctor["data"]["ready"]) == (True, False)
+    assert (cause in check["detail"], remedy in check["remedy"]) == (True, True)
+    assert (cause in run["error"]["message"], run["error"]["hint"]["command"]) == (True, check["remedy"])
+    assert listed["data"]["items"] == []
+
+
+@needs_root
+def test_settings_and_private_files_among_the_hosts_programs_stay_hidden(scratch):
+    [run] = sandyard_on("secrets-in-usr", scratch, "run -c 'cd /usr/local; cat etc/npmrc share/private share/public'")
+    assert run["data"]["stdout"] == "share/public\n"
+
+
+def test_a_mac_is_told_what_to_do(monkeypatch, scratch):
+    monkeypatch.setattr(platform, "system", lambda: "Darwin")
+    check = checks.unfit_host(scratch)
+    assert (check.ok, "macOS" in check.detail, check.remedy.startswith("brew install")) == (False, True, True)
+
+
+def test_doctor_runs_both_canaries_and_leaves_nothing(own):
+    code, envelope = own.json("doctor")
+    passed = {check["name"] for check in envelope["data"]["checks"] if check["ok"]}
+    assert (code, envelope["data"]["ready"], own.client.list()) == (0, True, [])
+    assert passed >= {"file canary", "command canary", "python", "cleanup"}
+
+
+@pytest.mark.parametrize(
+    ("env", "name"),
+    [
+        ({"SANDYARD_HOME": "/etc/passwd"}, "server"),
+        ({"SANDYARD_URL": "nonsense"}, "server"),
+        ({"SANDYARD_CONFIG": "/no/such"}, "config"),
+    ],
+)
+def test_doctor_exits_0_with_a_remedy_when_it_gets_nowhere(own, env, name):
+    code, envelope = own.json("doctor", env=env)
+    assert (code, envelope["data"]["ready"], bool(failed_checks(envelope)[name]["remedy"])) == (0, False, True)

@@ -1,0 +1,55 @@
+import asyncio
+
+import pytest
+
+from sandyard import AsyncClient, AsyncSandbox
+from support.harness import commands_in
+
+pytestmark = pytest.mark.usefixtures("shared")
+
+
+async def test_it_does_the_main_job(scratch):
+    (scratch / "in.txt").write_text("hello")
+    async with AsyncSandbox.create() as box:
+        await box.files.upload(scratch / "in.txt", "in.txt")
+        async with box.files.watch() as changes:
+            results = await asyncio.gather(*(box.exec(f"echo {n}; wc -c < in.txt > out{n}") for n in range(20)))
+            assert (await anext(changes)).change == "created"
+        process = await box.spawn(["cat"])
+        await process.write("fed")
+        await process.close_stdin()
+        assert [chunk.data async for chunk in process.stream()] == [b"fed"]
+        assert (await box.files.download("out7", scratch / "out")).verified
+    assert [result.stdout for result in results] == [f"{n}\n" for n in range(20)]
+    assert ((scratch / "out").read_text(), box.latest.cleanup) == ("5\n", "confirmed")
+
+
+async def test_create_can_be_awaited_or_made_a_task():
+    for box in (await AsyncSandbox.create(), await asyncio.create_task(AsyncSandbox.create())):
+        async with box:
+            assert box.latest.usable
+
+
+async def test_cancelling_exec_kills_the_command(box):
+    async with AsyncSandbox.connect(box.id) as same:
+        task = asyncio.create_task(same.exec("setsid sleep 901 & sleep 902"))
+        while "sleep 901" not in await asyncio.to_thread(commands_in, box):
+            pass
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+    assert any(info.status == "cancelled" for info in box.processes())
+    assert not any(command.startswith("sleep") for command in commands_in(box))
+
+
+async def test_cancelling_create_at_any_point_leaves_no_sandbox():
+    async with AsyncClient() as client:
+        for delay in range(0, 24, 2):
+            task = asyncio.create_task(client.create(labels={"case": "cancel"}))
+            await asyncio.sleep(delay / 1000)
+            if not task.cancel():
+                await task.result().delete()
+            await asyncio.wait([task])
+        made = await client.list(labels={"case": "cancel"}, include_ended=True)
+    assert any(info.state == "cancelled" for info in made)
+    assert {info.cleanup for info in made} == {"confirmed"}

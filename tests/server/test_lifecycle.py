@@ -1,0 +1,127 @@
+import signal
+import time
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from sandyard import Sandbox, SandyardError
+from support.harness import cgroups_of, eventually, is_gone
+
+
+@pytest.mark.usefixtures("shared")
+def test_with_deletes_what_it_created_and_not_what_it_connected_to():
+    with Sandbox.create(name="mine", labels={"suite": "with"}) as box:
+        with Sandbox.connect("mine") as same:
+            assert same.id == box.id
+        assert [info.id for info in Sandbox.list(labels={"suite": "with"}, state="ready")] == [box.id]
+    assert Sandbox.list(labels={"suite": "with"}) == []
+    assert [(event.state, event.cleanup) for event in box.events()] == [
+        ("requested", "not_started"),
+        ("provisioning", "not_started"),
+        ("ready", "not_started"),
+        ("deleted", "pending"),
+        ("deleted", "confirmed"),
+    ]
+    assert box.delete().ended_at == box.info().ended_at
+    box.close()
+
+
+def test_a_name_is_unique_only_among_live_sandboxes(shared):
+    with shared.client.create(name="twin") as first, pytest.raises(SandyardError, match=first.id) as raised:
+        shared.client.create(name="twin")
+    assert raised.value.code == "CONFLICT"
+    with shared.client.create(name="twin") as second:
+        assert shared.client.connect("twin").id == second.id
+
+
+def test_a_sandbox_can_be_waited_for_or_deleted_while_it_starts(shared):
+    with shared.client.create(wait=False) as box:
+        assert box.wait_ready().usable
+    early = shared.client.create(wait=False)
+    assert early.delete().cleanup == "confirmed"
+    assert not shared.folder_of(early).exists()
+
+
+def test_expiry_under_a_command_is_an_error_with_the_output_so_far(shared):
+    with shared.client.create(ttl=2) as box:
+        with pytest.raises(SandyardError, match="end of its ttl") as raised:
+            box.exec("echo so far; sleep 600")
+        error = raised.value
+        assert (error.subtype, error.sandbox_id, error.result.stdout) == ("sandbox_expired", box.id, "so far\n")
+        assert (error.result.status, error.result.exit_code) == ("lost", None)
+    assert (box.latest.state, box.latest.cleanup) == ("expired", "confirmed")
+
+
+def test_extend_outlasts_the_first_deadline_and_never_shortens(shared):
+    with shared.client.create(ttl=3) as box:
+        first = box.latest.expires_at
+        extended = box.extend("10m").expires_at
+        assert extended > first + timedelta(minutes=9)
+        assert box.extend(1).expires_at == extended
+        eventually(lambda: datetime.now(UTC) > first + timedelta(seconds=0.5))
+        assert box.exec("true").ok
+
+
+def test_the_ttl_ends_a_sandbox_with_the_server_dead(own):
+    box = own.client.create(ttl=4)
+    process = box.spawn("echo data > file; setsid sleep 900 & sleep 901")
+    launcher = own.launcher_of(box)
+    everything = [launcher, *launcher.children(recursive=True)]
+    own.kill_server()
+    assert not is_gone(launcher)
+    eventually(lambda: all(map(is_gone, everything)))
+    assert time.time() >= box.latest.expires_at.timestamp()
+    assert (cgroups_of(box.id), (own.folder_of(box) / "fs").exists()) == ([], False)
+    assert not own.client.server_status().running
+
+    assert own.client.list() == []
+    assert (box.info().state, box.latest.cleanup, process.info().status) == ("expired", "confirmed", "lost")
+    assert not own.folder_of(box).exists()
+
+
+def test_sandboxes_and_processes_outlive_the_server(own):
+    box = own.client.create(env={"KEPT": "yes"})
+    process = box.spawn("echo before; read; echo after $KEPT; exit 3")
+    chunks = process.stream()
+    assert next(chunks).data == b"before\n"
+    own.kill_server()
+    process.write("\n")
+    assert [chunk.data for chunk in chunks] == [b"after yes\n"]
+    assert process.latest.exit_code == 3
+
+
+@pytest.mark.parametrize("victim", ["guest", "launcher"])
+def test_a_killed_sandbox_fails_and_its_command_is_lost(shared, box, victim):
+    process = box.spawn("echo partial; mkdir d; chown 5 d; sleep 600")
+    chunks = process.stream()
+    next(chunks)
+    launcher = shared.launcher_of(box)
+    inside = launcher.children(recursive=True)
+    (launcher if victim == "launcher" else inside[0]).send_signal(signal.SIGKILL)
+    with pytest.raises(SandyardError) as raised:
+        next(chunks)
+    assert (raised.value.code, raised.value.effect, raised.value.process_id) == (
+        "OUTCOME_UNKNOWN",
+        "unknown",
+        process.id,
+    )
+    assert (process.info().status, process.latest.exit_code, process.latest.result_known) == ("lost", None, False)
+    info = box.delete()
+    assert (info.state, info.failure.category, info.cleanup) == ("failed", "infrastructure_error", "confirmed")
+    assert all(map(is_gone, inside))
+    assert (cgroups_of(box.id), shared.folder_of(box).exists()) == ([], False)
+
+
+def test_the_sweep_removes_what_has_no_record_only_after_its_deadline(own):
+    ended, alive = own.client.create(), own.client.create()
+    launcher = own.launcher_of(alive)
+    own.client.stop_server()
+    own.launcher_of(ended).kill()
+    for file in (own.home / "store").iterdir():
+        file.unlink()
+    own.server()
+    eventually(lambda: not own.folder_of(ended).exists())
+    assert (cgroups_of(ended.id), is_gone(launcher)) == ([], False)
+    launcher.terminate()
+    eventually(lambda: is_gone(launcher))
+    assert cgroups_of(alive.id) == []

@@ -1,0 +1,105 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from sandyard import Client, SandyardError
+from sandyard.client._sync import runtime
+from support.relay import BAD_GATEWAY, relay_to
+
+
+@pytest.fixture
+def no_pauses(monkeypatch):
+    monkeypatch.setattr(runtime, "sleep", lambda _: None)
+
+
+def test_a_create_whose_reply_is_dropped_makes_one_sandbox(relay):
+    relay.spoil(b"HTTP/1.1 201")
+    with Client(relay.url) as client, client.create(labels={"case": "dropped"}, request_id="dropped") as box:
+        assert box.latest.replayed
+        assert len(client.list(labels={"case": "dropped"})) == 1
+        assert client.receipt("dropped").sandbox_id == box.id
+        with pytest.raises(SandyardError, match="a different request") as raised:
+            client.create(labels={"case": "other"}, request_id="dropped")
+        assert (raised.value.code, raised.value.sandbox_id) == ("CONFLICT", box.id)
+
+
+def test_a_command_whose_reply_becomes_a_502_runs_once(relay, relayed):
+    relay.spoil(b"HTTP/1.1 200", instead=BAD_GATEWAY, times=2)
+    result = relayed.exec("echo x >> n; echo done")
+    assert (result.stdout, result.replayed, relayed.files.read("n")) == ("done\n", True, b"x\n")
+
+
+def test_the_same_request_from_many_threads_runs_once(box):
+    barrier = threading.Barrier(8)
+
+    def attempt(_):
+        barrier.wait()
+        return box.exec("echo x >> n; cat n", request_id=box.id)
+
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(attempt, range(8)))
+    assert {(result.id, result.stdout) for result in results} == {(results[0].id, "x\n")}
+    assert sum(not result.replayed for result in results) == 1
+
+
+def test_a_connection_cut_in_the_middle_resumes(relay, relayed):
+    relay.spoil(b'"cursor":4,')
+    result = relayed.exec("echo a; sleep 0.3; echo b; sleep 0.3; echo c; exit 3")
+    assert (result.stdout, result.exit_code, relay.faults) == ("a\nb\nc\n", 3, [])
+
+
+@pytest.mark.usefixtures("no_pauses")
+def test_a_connection_cut_for_good_is_unknown_and_never_zero(relay, relayed, shared):
+    relay.spoil(b'"cursor":4,', then_refuse=True)
+    with pytest.raises(SandyardError) as raised:
+        relayed.exec("echo a; sleep 0.3; echo b; exit 3")
+    error = raised.value
+    assert (error.code, error.retryable, error.result.stdout, error.result.exit_code) == (
+        "OUTCOME_UNKNOWN",
+        False,
+        "a\n",
+        None,
+    )
+    assert error.hint.command == f"sandyard describe --request-id {error.request_id}"
+    assert shared.client.receipt(error.request_id).process.id == error.process_id
+
+
+def test_a_replayed_file_change_does_not_undo_later_work(box):
+    box.files.write("f", "first", request_id=f"{box.id}-write")
+    box.files.move("f", "g", request_id=f"{box.id}-move")
+    box.files.write("f", "later")
+    assert box.files.write("f", "first", request_id=f"{box.id}-write").replayed
+    box.files.move("f", "g", request_id=f"{box.id}-move")
+    assert (box.files.read("f"), box.files.read("g")) == (b"later", b"first")
+    with pytest.raises(SandyardError, match="other contents"):
+        box.files.write("f", "different", request_id=f"{box.id}-write")
+
+
+def test_a_cut_download_starts_again_and_a_cut_read_raises(relay, relayed, box, scratch):
+    box.exec("{ head -c 3000000 /dev/zero; yes MARK | head -c 300000; } > f", check=True)
+    relay.spoil(b"MARK")
+    assert relayed.files.download("f", scratch / "f").size == (scratch / "f").stat().st_size == 3_300_000
+    assert (relay.faults, len(list(scratch.iterdir()))) == ([], 1)
+    relay.spoil(b"MARK")
+    with pytest.raises(SandyardError, match="broke off"):
+        relayed.files.read("f")
+
+
+def test_a_replay_attaches_across_a_server_crash(own):
+    box = own.client.create()
+    first = box.spawn("echo x >> n; read; cat n", request_id="once")
+    own.kill_server()
+    again = box.spawn("echo x >> n; read; cat n", request_id="once")
+    again.write("\n")
+    assert (again.id, again.wait().stdout) == (first.id, "x\n")
+
+
+@pytest.mark.parametrize("heartbeat", ["0.1s", "1h"])
+def test_a_silent_command_outlasts_every_other_timeout(own, heartbeat):
+    own.configure(f'[server]\nidle_exit = "1s"\nheartbeat = "{heartbeat}"\n')
+    box = own.client.create()
+    server = own.server()
+    with relay_to(own.home / "server.sock") as relay, Client(relay.url, timeout=0.4) as impatient:
+        assert impatient.connect(box.id).exec("sleep 5; echo done").stdout == "done\n"
+    assert own.server() == server

@@ -1,0 +1,119 @@
+"""Drives the real product from outside."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from sandyard import Client
+
+REPO = Path(__file__).resolve().parents[2]
+SANDYARD = [sys.executable, "-m", "sandyard"]
+
+
+def eventually(condition, timeout=30):
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return result
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def commands_in(box):
+    """The command lines of a sandbox's processes."""
+    script = "for p in /proc/[0-9]*; do tr '\\0' ' ' < $p/cmdline; echo; done 2>/dev/null"
+    return [line.strip() for line in box.exec(script).stdout.splitlines()]
+
+
+def cgroups_of(sandbox_id):
+    return [path for path, _, _ in os.walk("/sys/fs/cgroup") if path.endswith(sandbox_id)]
+
+
+class Installation:
+    """One home, with its private server."""
+
+    def __init__(self, home):
+        self.home = home
+        self.client = Client(home=home)
+        self.env = os.environ | {"SANDYARD_HOME": str(home)}
+
+    def configure(self, text):
+        self.home.mkdir(parents=True, exist_ok=True)
+        (self.home / "config.toml").write_text(text)
+
+    def cli(self, *arguments, env=None, **options):
+        options = {"capture_output": True, "text": True, "timeout": 120} | options
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        return subprocess.run([*SANDYARD, *map(str, arguments)], env=self.env | (env or {}), **options)
+
+    def json(self, *arguments, **options):
+        """The exit code and the envelope, which must be all that stdout holds."""
+        done = self.cli("-o", "json", *arguments, **options)
+        envelope = json.loads(done.stdout)
+        assert set(envelope) == {"ok", "data", "notice", "error"}
+        return done.returncode, envelope
+
+    def server(self):
+        return psutil.Process(self.client.server_status(start=True).pid)
+
+    def kill_server(self):
+        server = self.server()
+        server.send_signal(signal.SIGKILL)
+        eventually(lambda: is_gone(server))
+
+    def folder_of(self, box):
+        return self.home / "local/sandboxes" / box.id
+
+    def launcher_of(self, box):
+        for process in psutil.process_iter(["name"]):
+            with suppress(psutil.Error):
+                if process.info["name"].startswith("sandyard-launch") and process.cwd() == str(self.folder_of(box)):
+                    return process
+        raise AssertionError(f"{box.id} has no launcher")
+
+    def close(self):
+        with self.client:
+            if (self.home / "local").exists():
+                for info in self.client.list():
+                    self.client.connect(info.id).delete()
+            self.client.stop_server()
+
+
+@contextmanager
+def installation(home):
+    made = Installation(home)
+    try:
+        yield made
+    finally:
+        made.close()
+    log = home / "server.log"
+    assert "Traceback" not in (log.read_text() if log.exists() else "")
+
+
+@contextmanager
+def peak_growth(*processes):
+    """Yields a function that gives the most that any of them has grown, by the kernel's own high-water mark."""
+
+    def field(process, name):
+        lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
+        return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(name))
+
+    for process in processes:
+        with suppress(PermissionError):  # then the mark only reads higher
+            Path(f"/proc/{process.pid}/clear_refs").write_text("5")
+    before = [field(process, "VmRSS") for process in processes]
+    yield lambda: max(field(process, "VmHWM") - start for process, start in zip(processes, before, strict=True))
