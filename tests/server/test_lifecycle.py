@@ -92,7 +92,7 @@ def test_sandboxes_and_processes_outlive_the_server(own):
 
 @pytest.mark.parametrize("victim", ["guest", "launcher"])
 def test_a_killed_sandbox_fails_and_its_command_is_lost(shared, box, victim):
-    process = box.spawn("echo partial; mkdir d; chown 5 d; sleep 600")
+    process = box.spawn("mkdir -p d/e; chown -R 5 d 2>/dev/null; echo partial; sleep 600")
     chunks = process.stream()
     next(chunks)
     launcher = shared.launcher_of(box)

@@ -12,6 +12,7 @@ from pathlib import Path
 from sandyard.backends.local import base_template, cgroups
 from sandyard.backends.local.ids import IdMode
 from sandyard.backends.local.launcher import LaunchError
+from sandyard.backends.local.mountinfo import mounts
 from sandyard.backends.local.plan import Setup
 from sandyard.backends.local.seccomp import AUDIT_ARCH
 from sandyard.binaries import binary, host_arch
@@ -37,6 +38,11 @@ def _setting(name: str) -> str | None:
 def _in_container() -> bool:
     marks = "/.dockerenv", "/run/.containerenv", "/run/systemd/container", "/var/run/secrets/kubernetes.io"
     return any(map(os.path.exists, marks)) or "Seccomp:\t2" in Path("/proc/self/status").read_text()
+
+
+def _cgroups_are_mounted_writable() -> bool:
+    points = [mount.point for mount in mounts() if mount.type in ("cgroup", "cgroup2")]
+    return any(not os.statvfs(point).f_flag & os.ST_RDONLY for point in points if point.exists())
 
 
 def unfit_host(folder: Path) -> Check | None:
@@ -89,7 +95,7 @@ def _limits(setup: Setup) -> Check:
     if not (missing := [words[name] for name in cgroups.CONTROLLERS if name not in have]):
         detail = f"memory, process and CPU limits are enforced (cgroup v{setup.cgroups[0].version})"
         return Check(name="limits", ok=True, required=False, detail=detail)
-    if _in_container():
+    if _in_container() and (os.geteuid() == 0 or not _cgroups_are_mounted_writable()):
         remedy = "docker run --privileged --cgroupns=host IMAGE  # start the container like this"
     elif not Path("/sys/fs/cgroup/cgroup.controllers").exists():
         group = f"/sys/fs/cgroup/$c/{shlex.quote(getpass.getuser())}"
