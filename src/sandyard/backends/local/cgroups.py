@@ -87,20 +87,44 @@ def _hand_down(folder: Path) -> tuple[str, ...]:
     return tuple(controller for controller in CONTROLLERS if controller in _words(control))
 
 
+def _is_undelegated_unit(folder: Path) -> bool:
+    for mark in ("user.delegate", "trusted.delegate"):
+        with suppress(OSError):
+            return os.getxattr(folder, mark) != b"1"
+    return folder.suffix in (".service", ".scope")
+
+
+def _settle_below(folder: Path, top: Path) -> Hierarchy | None:
+    # systemd turns on only what its own units ask for, which seldom includes cpu.
+    for above in reversed(folder.parents):
+        if above.is_relative_to(top):
+            _hand_down(above)
+    if not _hand_down(folder):
+        return None
+    # It also turns the rest off again when it reloads. The kernel refuses that while a child hands them down.
+    ours = folder / f"sandyard-uid-{os.geteuid()}"
+    with suppress(OSError):
+        ours.mkdir(exist_ok=True)
+    return Hierarchy(2, ours, on) if (on := _hand_down(ours)) else None
+
+
 def _unified(mount: Mount) -> Hierarchy | None:
-    """The nearest cgroup that we may write and that has no process of its own, as version 2 demands."""
+    """Below the nearest cgroup that we may write and that has no process of its own, as version 2 demands."""
     own = _own_folder(mount, "")
     if own is None or not set(CONTROLLERS) & set(_words(mount.point / "cgroup.controllers")):
         return None
-    if own.name != _SERVER_LEAF and _words(own / "cgroup.procs") == [str(os.getpid())]:
+    alone = own.name != _SERVER_LEAF and _words(own / "cgroup.procs") == [str(os.getpid())]
+    # systemd stops a unit that is not delegated at the first OOM kill below it, so sandboxes go beside such a unit.
+    if alone and not (_is_undelegated_unit(own) and os.access(own.parent, os.W_OK)):
         with suppress(OSError):
             (own / _SERVER_LEAF).mkdir(exist_ok=True)
             (own / _SERVER_LEAF / "cgroup.procs").write_text("0")
     for folder in (own, *own.parents):
         if not folder.is_relative_to(mount.point):
             break
-        if os.access(folder, os.W_OK) and os.access(folder / "cgroup.procs", os.W_OK) and (on := _hand_down(folder)):
-            return Hierarchy(2, folder, on)
+        writable = os.access(folder, os.W_OK) and os.access(folder / "cgroup.procs", os.W_OK)
+        if writable and (hierarchy := _settle_below(folder, mount.point)):
+            return hierarchy
     return None
 
 
