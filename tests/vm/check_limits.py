@@ -1,5 +1,6 @@
 """What holds where the server has a cgroup to write in."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -52,17 +53,20 @@ def test_a_sandbox_sees_its_own_limits(box: Sandbox) -> None:
     assert seen == ["50000 100000", str(MEMORY), "0", str(PROCESSES), "0::/"]
 
 
-def test_a_sandbox_cannot_change_its_limits(box: Sandbox, parent: Path) -> None:
+def test_a_sandbox_cannot_change_its_limits(box: Sandbox) -> None:
     assert not box.exec("echo max > /sys/fs/cgroup/cpu.max").ok
-    assert (parent / f"sandyard-{box.id}" / "cpu.max").read_text() == "50000 100000\n"
+    assert box.exec(["cat", "/sys/fs/cgroup/cpu.max"]).stdout == "50000 100000\n"
     # A failed write alone does not tell a read-only mount from a file that is somebody else's.
     assert "Read-only file system" in box.exec(["mkdir", "/sys/fs/cgroup/child"]).stderr
 
 
-def test_a_memory_hog_is_killed_and_the_sandbox_lives_on(box: Sandbox) -> None:
+def test_a_memory_hog_is_killed_and_the_sandbox_lives_on(client: Client, box: Sandbox) -> None:
+    server = client.server_status().pid
     hog = box.exec(["dd", "if=/dev/zero", "of=/dev/null", f"bs={2 * MEMORY}", "count=1"], timeout=120)
     assert hog.status == ProcessStatus.OUT_OF_MEMORY
     assert box.exec(["echo", "alive"]).stdout == "alive\n"
+    # systemd stops a whole service for one such kill below it, unless the service is delegated.
+    assert client.server_status().pid == server
 
 
 def test_a_kill_is_not_taken_for_lack_of_memory(box: Sandbox) -> None:
@@ -77,6 +81,6 @@ def test_a_fork_loop_stops_at_the_process_limit(box: Sandbox) -> None:
 
 def test_deleting_a_busy_sandbox_leaves_no_cgroup(box: Sandbox, parent: Path) -> None:
     box.spawn(["sleep", "600"])
-    assert sandbox_cgroups() == [parent / f"sandyard-{box.id}"]
+    assert sandbox_cgroups() == [parent / f"sandyard-uid-{os.geteuid()}" / f"sandyard-{box.id}"]
     assert box.delete().cleanup == Cleanup.CONFIRMED
     assert sandbox_cgroups() == []

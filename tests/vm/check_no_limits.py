@@ -1,10 +1,13 @@
 """What holds where no cgroup is delegated: the lack of limits is said, and never passed over."""
 
+import subprocess
+
 import pytest
 
 from sandyard import Client, ErrorCode, SandyardError
 from sandyard.model.capabilities import Check
 from sandyard.model.sandbox import Limits
+from sandyard.model.units import MIB
 
 
 def test_doctor_says_how_to_get_limits(doctor: dict[str, Check]) -> None:
@@ -28,3 +31,9 @@ def test_a_best_effort_limit_is_accepted_and_reported_as_absent(client: Client) 
     with client.create(memory="128M", limits="best_effort") as box:
         assert box.info().limits == Limits()
         assert box.exec(["true"]).ok
+
+
+def test_the_remedy_brings_limits(client: Client, doctor: dict[str, Check]) -> None:
+    subprocess.run(doctor["local: limits"].remedy or "false", shell=True, check=True)
+    with client.create(memory="128M", cpus=0.5, max_processes=32) as box:
+        assert box.info().limits == Limits(cpus=0.5, memory=128 * MIB, max_processes=32)

@@ -1,4 +1,4 @@
-"""The options and fixtures of the checks that run in the emulated machine. ./init says what each set-up expects."""
+"""The options and fixtures of the checks that run in the emulated machine. ./set-ups says what each set-up expects."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,10 +16,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, exitstatus: int) -> None:
-    log = Home.locate().log
-    if exitstatus and log.exists():
-        terminalreporter.section("the server's log")
-        terminalreporter.write(log.read_text())
+    for log in (Home.locate().log, Path.home() / "service.log"):
+        if exitstatus and log.exists():
+            terminalreporter.section(str(log))
+            terminalreporter.write(log.read_text())
 
 
 @pytest.fixture(scope="session")
