@@ -11,8 +11,15 @@
 
 #include "system.h"
 
+bool files_changed;
+
+static bool changed(int result) {
+    files_changed |= result == 0;
+    return result == 0;
+}
+
 static bool make_folder(const char *path, mode_t mode) {
-    if (mkdir(path, mode) == 0) return true;
+    if (changed(mkdir(path, mode))) return true;
     int cause = errno;
     struct stat status;
     if (stat(path, &status) == 0 && S_ISDIR(status.st_mode)) return true;
@@ -79,7 +86,7 @@ static bool empty_folder(int dir, struct pending **stack) {
             break;
         }
         if (is_dot_or_dot_dot(entry->d_name)) continue;
-        if (entry->d_type != DT_DIR && unlinkat(dir, entry->d_name, 0) == 0) continue;
+        if (entry->d_type != DT_DIR && changed(unlinkat(dir, entry->d_name, 0))) continue;
         if (entry->d_type == DT_DIR || errno == EISDIR) push(stack, entry->d_name);
         else if (errno != ENOENT) cause = errno;
     }
@@ -121,13 +128,13 @@ static bool leave(int *dir, struct pending **stack) {
     }
     close_fd(dir);
     *dir = outer;
-    if (unlinkat(outer, folder->name, AT_REMOVEDIR) < 0) return false;
+    if (!changed(unlinkat(outer, folder->name, AT_REMOVEDIR))) return false;
     pop(stack);
     return true;
 }
 
 bool remove_tree(const char *path, bool force) {
-    if (unlink(path) == 0) return true;
+    if (changed(unlink(path))) return true;
     if (errno != EISDIR) return false;
     struct pending *stack = NULL;
     int dir = AT_FDCWD;

@@ -5,6 +5,9 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
+/* Set once this process has changed anything, so that a failure can say whether it left a trace. */
+extern bool files_changed;
+
 /* Like `mkdir -p`. */
 bool make_folders(const char *path, mode_t mode);
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "../common/folders.h"
 #include "../common/system.h"
 #include "loop.h"
 
@@ -64,6 +65,7 @@ void channel_send(struct channel *channel, enum frame_type type, const void *pay
 
 void put_failure(struct buffer *payload, enum subject subject, int error, const char *detail) {
     put_u8(payload, (uint8_t)subject);
+    put_u8(payload, files_changed); /* never set in the guest itself, only in a worker */
     put_u32(payload, (uint32_t)error);
     put_text(payload, detail);
 }

@@ -119,14 +119,15 @@ static void discard_half_moved(void) { remove_tree(half_moved, true); }
 static void move_by_copy(const char *source, const struct stat *status, const char *destination) {
     const char *slash = strrchr(destination, '/');
     int folder_length = slash ? (int)(slash + 1 - destination) : 0;
-    if (snprintf(half_moved, sizeof half_moved, "%.*s.sandyard-%d.tmp", folder_length, destination, getpid()) >=
-        (int)sizeof half_moved)
+    if (snprintf(half_moved, sizeof half_moved, "%.*s" TEMPORARY_PREFIX "%d.tmp", folder_length, destination,
+                 getpid()) >= (int)sizeof half_moved)
         worker_fail(ABOUT_PATH, ENAMETOOLONG, destination);
     if (atexit(discard_half_moved) != 0) worker_fail(ABOUT_RESOURCES, ENOMEM, "");
     const char *ends[] = {source, half_moved};
     if (S_ISDIR(status->st_mode)) walk(source, PASS_OVER_NONE, copy_entry, ends);
     else copy_entry(&(struct visit){AT_FDCWD, source, source, 0, *status}, ends);
     if (rename(half_moved, destination) < 0) worker_fail_at(destination);
+    files_changed = true;
     if (!remove_tree(source, false)) worker_fail_at(source);
 }
 
@@ -135,6 +136,9 @@ void move_path(struct reader *request) {
     struct stat status;
     worker_check(request);
     if (lstat(source, &status) < 0) worker_fail_at(source);
+    size_t length = strlen(source);
+    if (!strncmp(source, destination, length) && destination[length] == '/' && destination[length + 1])
+        worker_fail(ABOUT_PATH, EINVAL, destination);
     if (!make_parents(destination)) worker_fail_at(destination);
     if (rename(source, destination) == 0) return;
     if (errno != EXDEV) worker_fail_at(destination);
@@ -145,5 +149,7 @@ void remove_path(struct reader *request) {
     const char *path = take_text(request);
     bool recursive = take_u8(request);
     worker_check(request);
+    if (fnmatch("*/..", path, 0) == 0 || fnmatch("*/../", path, 0) == 0 || !strcmp(path, "/"))
+        worker_fail(ABOUT_PATH, EINVAL, path); /* as rm does */
     if (recursive ? !remove_tree(path, false) : remove(path) < 0) worker_fail_at(path);
 }

@@ -74,6 +74,8 @@ int main(int argc, char **argv) {
         if (!strcmp(argv[i], "--oom-counter")) oom_counter = atoi(argv[i + 1]);
     }
     if (fcntl(listener, F_SETFL, O_NONBLOCK) < 0) die("--listen");
+    /* Commands inherit these. The two that we ignore are reset for each. */
+    for (int number = 1; number < NSIG; number++) signal(number, SIG_DFL);
     if (signal(SIGPIPE, SIG_IGN) == SIG_ERR || signal(SIGXFSZ, SIG_IGN) == SIG_ERR) die("signal");
     if (!processes_setup(oom_counter)) die("setting up");
     umask(022);

@@ -15,6 +15,10 @@
 #include "loop.h"
 
 enum { BUCKETS = 1024, MOST_RECORDS = 1000000, KILL_INTERVAL_MS = 20, KILL_PATIENCE_MS = 10000 };
+enum { LEAST_HOG_KIB = 8192 };
+
+/* How long a child that holds the pipes, as in `exec > >(tee log)`, has to pass on the command's last words. */
+enum { LAST_WORDS_MS = 100 };
 
 static struct process *buckets[BUCKETS], *active;
 static size_t record_count;
@@ -200,15 +204,20 @@ static void finish(struct process *process) {
     bool exited = WIFEXITED(status);
     process->code = exited ? WEXITSTATUS(status) : WTERMSIG(status);
     process->status = exited ? STATUS_EXITED : STATUS_SIGNALLED;
-    if (process->code != (exited ? 128 + SIGKILL : SIGKILL)) return; /* a shell reports its child's death as 137 */
-    if (activity->killed_as != STATUS_RUNNING) process->status = activity->killed_as;
-    else if (claim_oom_kill(activity)) process->status = STATUS_OUT_OF_MEMORY;
-    if (process->status != STATUS_EXITED) process->code = SIGKILL;
+    bool killed = process->code == (exited ? 128 + SIGKILL : SIGKILL); /* a shell reports its child's death as 137 */
+    /* A command that went on after its child was killed takes that kill too, or a later command would get it. */
+    bool suspect = (killed && !exited) || activity->peak_kib >= LEAST_HOG_KIB;
+    if (killed && activity->killed_as != STATUS_RUNNING) process->status = activity->killed_as;
+    else if (suspect && claim_oom_kill(activity) && killed) process->status = STATUS_OUT_OF_MEMORY;
+    if (killed && process->status != STATUS_EXITED) process->code = SIGKILL;
 }
 
-static void note_exit(struct activity *activity, int wait_status) {
-    if (!activity->reaped) activity->wait_status = wait_status;
+static void note_exit(struct activity *activity, int wait_status, int64_t peak_kib) {
+    if (activity->reaped) return;
     activity->reaped = true;
+    activity->reaped_at = clock_ms(CLOCK_MONOTONIC);
+    activity->wait_status = wait_status;
+    activity->peak_kib = peak_kib;
 }
 
 static void read_exit_reports(void *unused) {
@@ -216,7 +225,8 @@ static void read_exit_reports(void *unused) {
     struct exit_report report;
     while (read(exits[0], &report, sizeof report) == (ssize_t)sizeof report)
         for (struct process *process = active; process; process = process->activity->next)
-            if (process->activity->keeper == report.keeper) note_exit(process->activity, report.wait_status);
+            if (process->activity->keeper == report.keeper)
+                note_exit(process->activity, report.wait_status, report.peak_kib);
 }
 
 static void reap_children(void *unused) {
@@ -230,7 +240,7 @@ static void reap_children(void *unused) {
             read_start_reports(process);
             if (pid == activity->keeper && WIFSTOPPED(status)) kill(pid, SIGCONT);
             else if (pid == activity->keeper) activity->keeper = 0;
-            else if (pid == process->pid && !WIFSTOPPED(status)) note_exit(activity, status);
+            else if (pid == process->pid && !WIFSTOPPED(status)) note_exit(activity, status, 0);
         }
     }
 }
@@ -241,7 +251,7 @@ static void go_on_killing(struct process *process, int64_t now) {
         bool survivors = family_kill(family_of(process)) > 0 || activity->keeper || !activity->reaped;
         activity->next_kill = survivors && now < activity->give_up_killing ? now + KILL_INTERVAL_MS : 0;
         /* A process that is stuck in the kernel has SIGKILL pending, and runs no more code. */
-        if (!activity->next_kill) note_exit(activity, SIGKILL);
+        if (!activity->next_kill) note_exit(activity, SIGKILL, 0);
     }
     if (activity->next_kill) loop_wake_within(activity->next_kill - now);
 }
@@ -257,10 +267,14 @@ static bool advance(struct process *process) {
     }
     if (activity->next_kill) go_on_killing(process, now);
     if (activity->reaped) read_start_reports(process);
-    if (running && !process->refused_error && activity->reaped && !activity->next_kill) finish(process);
+    bool piped = activity->output[STDOUT] >= 0 || activity->output[STDERR] >= 0;
+    if (running && !process->refused_error && activity->reaped && !activity->next_kill) {
+        if (piped && now < activity->reaped_at + LAST_WORDS_MS)
+            loop_wake_within(activity->reaped_at + LAST_WORDS_MS - now);
+        else finish(process);
+    }
 
     bool ended = process->status != STATUS_RUNNING || process->refused_error;
-    bool piped = activity->output[STDOUT] >= 0 || activity->output[STDERR] >= 0;
     if (ended && !activity->keeper && !activity->next_kill && !piped) return false;
     write_input(activity);
     loop_watch(activity->start, POLLIN, read_start_reports, process);

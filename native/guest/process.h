@@ -19,6 +19,7 @@ struct activity {
     bool close_input; /* once `pending_input` is written */
     bool cannot_run, reaped;
     int wait_status;
+    int64_t peak_kib, reaped_at;
     enum status killed_as; /* STATUS_RUNNING until we kill it */
     int64_t deadline, next_kill, give_up_killing;
     uint64_t oom_kills_before;

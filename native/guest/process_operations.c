@@ -9,6 +9,9 @@
 #include "operations.h"
 #include "process.h"
 
+/* A command that is over within this time wakes the server once, with its end. */
+enum { START_REPORT_DELAY_MS = 4 };
+
 static void send_state(struct channel *channel, enum frame_type type) {
     const struct process *process = channel->process;
     struct buffer state = {0};
@@ -44,8 +47,10 @@ static bool advance_wait(struct channel *channel) {
     if (channel->process->status != STATUS_RUNNING) {
         send_state(channel, FRAME_DONE);
     } else if (channel->process->started && !channel->flag) {
-        send_state(channel, FRAME_DATA);
-        channel->flag = true;
+        int64_t age = clock_ms(CLOCK_REALTIME) - channel->process->started_at;
+        channel->flag = age >= START_REPORT_DELAY_MS || age < 0;
+        if (channel->flag) send_state(channel, FRAME_DATA);
+        else loop_wake_within(START_REPORT_DELAY_MS - age);
     }
     return false;
 }

@@ -7,7 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -125,7 +127,7 @@ static _Noreturn void run_command(const struct command *command) {
     set_environment(command, &user);
 
     sigset_t none;
-    for (int number = 1; number < NSIG; number++) signal(number, SIG_DFL);
+    if (signal(SIGPIPE, SIG_DFL) == SIG_ERR || signal(SIGXFSZ, SIG_DFL) == SIG_ERR) refuse(START_FD, ABOUT_RESOURCES);
     if (sigemptyset(&none) < 0 || sigprocmask(SIG_SETMASK, &none, NULL) < 0) refuse(START_FD, ABOUT_RESOURCES);
     if (command->shell) execute_shell(command->argv[0]);
     execute_program(command->argv);
@@ -137,21 +139,24 @@ static _Noreturn void keep(const struct command *command, const struct spawn_fds
     if (!keep_only(kept, (int)COUNT(kept))) refuse(fds->start, ABOUT_RESOURCES);
     if (sigfillset(&all) < 0 || sigprocmask(SIG_SETMASK, &all, NULL) < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
         refuse(START_FD, ABOUT_RESOURCES);
-    pid_t child = fork();
-    if (child < 0) refuse(START_FD, ABOUT_RESOURCES);
+    /* The command may scribble on the memory that it borrows: the keeper uses none of it again. Its change of
+     * user also resets whether that memory can be dumped. */
+    pid_t child = vfork();
     if (child == 0) run_command(command);
+    if (child < 0 || prctl(PR_SET_DUMPABLE, 0) < 0) refuse(START_FD, ABOUT_RESOURCES);
     for (int fd = 0; fd < EXITS_FD; fd++) close(fd);
 
     for (;;) {
         /* Report before reaping: if the keeper is killed in between, the guest inherits the status. */
         siginfo_t ended = {0};
-        if (waitid(P_ALL, 0, &ended, WEXITED | WNOWAIT) < 0) {
+        struct rusage usage;
+        if (syscall(SYS_waitid, P_ALL, 0, &ended, WEXITED | WNOWAIT, &usage) < 0) {
             if (errno == EINTR) continue;
             _exit(errno == ECHILD ? 0 : 1);
         }
         if (ended.si_pid == child) {
-            struct exit_report report = {getpid(),
-                                         ended.si_code == CLD_EXITED ? ended.si_status << 8 : ended.si_status};
+            struct exit_report report = {getpid(), ended.si_code == CLD_EXITED ? ended.si_status << 8 : ended.si_status,
+                                         usage.ru_maxrss};
             if (!write_all(EXITS_FD, &report, sizeof report)) _exit(1);
             child = 0;
         }

@@ -29,6 +29,7 @@ struct start_report {
 
 struct exit_report {
     int32_t keeper, wait_status;
+    int64_t peak_kib; /* of the command, or of the largest child that it waited for */
 };
 
 /* Returns the keeper's PID, or -1 with errno set. */

@@ -109,6 +109,7 @@ static void receive_contents(int fd) {
 static void publish(int dir, const char *name) {
     if (renameat(dir, temporary_name, dir, name) < 0) worker_fail_at(path);
     temporary_dir = -1;
+    files_changed = true;
 }
 
 /* Leaves the file under its temporary name. */
@@ -137,6 +138,7 @@ static void receive_link(int dir, const struct entry *entry) {
 
 static void enter_folder(int dir, const struct entry *entry) {
     bool created = mkdirat(dir, entry->name, 0700) == 0;
+    files_changed |= created;
     int cause = errno, fd = openat(dir, entry->name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fd < 0) worker_fail(ABOUT_PATH, created || cause == EEXIST ? errno : cause, path);
     uint32_t mode = entry->mode == KEEP_MODE ? 0755 : entry->mode;
@@ -196,7 +198,7 @@ void put_tree(struct reader *request) {
     worker_check(request);
     if (strlen(destination) >= PATH_MAX) worker_fail(ABOUT_PATH, ENAMETOOLONG, "");
     strcpy(path, destination);
-    snprintf(temporary_name, sizeof temporary_name, ".sandyard-%d-%lld.tmp", getpid(),
+    snprintf(temporary_name, sizeof temporary_name, TEMPORARY_PREFIX "%d-%lld.tmp", getpid(),
              (long long)clock_ms(CLOCK_REALTIME));
     if (atexit(discard_temporary) != 0) worker_fail(ABOUT_RESOURCES, ENOMEM, "");
 

@@ -1,5 +1,6 @@
 /* Reports changes in a folder until the server closes the channel. */
 #include <errno.h>
+#include <fnmatch.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -63,7 +64,7 @@ static void handle(const struct inotify_event *event, const char *root) {
         worker_flush();
         worker_fail(ABOUT_PATH, ENOENT, root);
     }
-    if (!folder || event->len == 0) return;
+    if (!folder || event->len == 0 || fnmatch(TEMPORARY_PREFIX "*.tmp", event->name, 0) == 0) return;
     char *path;
     if (asprintf(&path, "%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/", event->name) < 0)
         worker_fail(ABOUT_RESOURCES, ENOMEM, "");

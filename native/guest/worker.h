@@ -9,6 +9,9 @@
 
 enum { WORKER_SOCKET = 3 };
 
+/* Of a file that is not whole yet. Its name ends in .tmp. */
+#define TEMPORARY_PREFIX ".sandyard-"
+
 /* What is put here reaches the server, as one byte stream, with the next flush. */
 extern struct buffer worker_output;
 

@@ -100,6 +100,20 @@ def test_a_repeated_run_gives_its_result_and_does_not_run(shared):
     assert (second["process_id"], second["exit_code"], second["replayed"]) == (first["process_id"], 3, True)
 
 
+def test_a_repeated_run_that_did_not_deliver_is_no_success_and_a_different_one_is_a_conflict(shared, scratch):
+    arguments = "run", "--request-id", "undelivered", "--download", "missing"
+    assert shared.cli(*arguments, "--", "true", cwd=scratch).returncode == 125
+    assert shared.json(*arguments, "--", "true", cwd=scratch)[1]["error"]["code"] == "PARTIAL_FAILURE"
+    assert shared.json(*arguments[:3], "--", "true")[1]["error"]["code"] == "CONFLICT"
+
+
+def test_a_runs_sandbox_outlives_its_timeout(shared):
+    sandbox_id = shared.json("run", "--timeout", "2h", "--", "true")[1]["data"]["sandbox_id"]
+    info = shared.client.connect(sandbox_id).latest
+    assert (info.expires_at - info.ready_at).total_seconds() > 7200
+    assert "before the command's timeout" in shared.cli("run", "--ttl", "1m", "--timeout", "2h", "--", "true").stderr
+
+
 def test_a_session_of_commands(shared, scratch):
     def ok(*arguments, **options):
         done = shared.cli(*arguments, cwd=scratch, **options)

@@ -18,6 +18,11 @@ def test_a_child_that_writes_after_the_command_has_ended_lives_on(box):
     assert box.exec("echo > go; until [ -e survived ]; do sleep 0.01; done", timeout=30).ok
 
 
+def test_output_that_goes_through_a_child_is_not_lost(box):
+    box.exec("tee < /dev/null", check=True)  # so that it starts at once
+    assert box.exec("exec > >(tee log); echo hi").stdout == "hi\n"
+
+
 def test_stdin_is_at_its_end_unless_given(box):
     result = box.exec(["cat"], timeout=60)
     assert (result.stdout, result.exit_code) == ("", 0)
@@ -31,6 +36,16 @@ def test_stdin_arrives_whole(box, size):
 
 def test_a_command_may_leave_its_stdin_unread(box):
     assert box.exec("head -c 3", stdin=b"x" * (8 << 20)).stdout == "xxx"
+
+
+def test_a_command_whose_stdin_fails_is_killed_and_never_sees_an_end(box):
+    def broken():
+        yield b"half"
+        raise RuntimeError("the source failed")
+
+    with pytest.raises(RuntimeError):
+        box.spawn("cat > /dev/null; touch finished", stdin=broken())
+    assert ([info.status for info in box.processes()], box.files.list()) == (["cancelled"], [])
 
 
 def test_no_shell_state_carries_over(box):
@@ -70,6 +85,7 @@ def test_a_timeout_keeps_the_output_and_the_sandbox(box):
     ],
 )
 def test_a_signal_is_told_from_an_exit(box, script, ending):
+    assert box.files.read("/proc/1/comm") == b"sandyard-guest\n"  # only then is `kill -1` safe to try
     result = box.exec(script, timeout=60)
     assert (result.status, result.exit_code, result.signal) == ending
 
@@ -133,7 +149,7 @@ def test_cwd_and_variables_stack_on_the_sandboxs_own(shared):
 
 @pytest.mark.usefixtures("needs_users")
 def test_a_command_runs_as_another_user(box):
-    result = box.exec("id -un > /dev/stdout; touch ~/mine && echo $HOME; touch /etc/theirs", user="user")
+    result = box.exec("id -un > /dev/stdout; touch ~/mine here && echo $HOME; touch /etc/theirs", user="user")
     assert (result.stdout, result.exit_code) == ("user\n/home/user\n", 1)
     assert (
         box.exec("id -u; id -g; grep CapEff /proc/self/status", user="7:8").stdout
@@ -171,6 +187,7 @@ def test_a_program_that_cannot_run_is_named_with_the_cause(box, contents, mode, 
     [
         ({"cwd": "/nowhere"}, "'/nowhere' cannot be the working folder"),
         ({"user": "nobody-else"}, "no user or group 'nobody-else'"),
+        ({"stdin": True}, "stdin cannot be True"),
         ({"timeout": "soon"}, "not a duration"),
         ({"env": {"A=B": ""}}, "cannot be the name of a variable"),
         ({"env": {"A": "\0"}}, "NUL"),

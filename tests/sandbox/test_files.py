@@ -180,9 +180,24 @@ def test_a_file_error_is_also_the_built_in_one(box, call, kind, code):
     assert isinstance(pickle.loads(pickle.dumps(raised.value)), kind)
 
 
+def test_a_change_that_fails_says_whether_it_left_a_trace(box, tree):
+    box.exec("mkdir -p x/y up/run.sh; touch x/precious", check=True)
+    before = box.files.find("*")
+    for harmless in (lambda: box.files.remove("x/y/..", recursive=True), lambda: box.files.move("x", "x/a/b/c")):
+        with pytest.raises(SandyardError) as raised:
+            harmless()
+        assert (raised.value.effect, box.files.find("*")) == ("none", before)
+    for _ in range(2):
+        with pytest.raises(IsADirectoryError, match="stays changed") as raised:
+            box.files.upload(tree, "up", request_id=box.id)
+        assert (raised.value.code, raised.value.effect) == ("PARTIAL_FAILURE", "applied")
+
+
 def test_a_watch_misses_no_change_even_in_a_new_folder(box):
     seen = set()
     with box.files.watch(recursive=True) as changes:
+        box.files.write("written", "x")
+        assert next(changes).path == "/workspace/written"
         box.exec("mkdir -p a/b; echo x > a/b/f; touch g; echo y >> g; rm g", check=True)
         for event in changes:
             seen.add((event.change, event.path.removeprefix("/workspace/")))
@@ -205,11 +220,10 @@ def test_a_download_never_writes_through_a_link_that_a_sandbox_sent(box, scratch
     box.exec(f"ln -s {decoy} folder; ln -s {decoy}/file file", check=True)
     box.files.download(".", scratch / "out")
     box.exec("rm folder file; mkdir folder; echo evil | tee folder/file file", check=True)
-    for remote, local in ((".", "out"), ("folder", "out/folder")):
-        with pytest.raises(NotADirectoryError, match="a link is there"):
+    for remote, local in ((".", "out"), ("folder", "out/folder"), ("file", "out/file")):
+        with pytest.raises(OSError, match="a link is there"):
             box.files.download(remote, scratch / local)
-    box.files.download("file", scratch / "out/file")
-    assert (snapshot(decoy)["file"][2], (scratch / "out/file").read_text()) == (b"untouched", "evil\n")
+    assert ((decoy / "file").read_text(), (scratch / "out/file").is_symlink()) == ("untouched", True)
 
 
 def test_a_download_drops_setuid_bits_and_names_what_it_skipped(box, scratch):

@@ -45,8 +45,7 @@ def test_the_hosts_processes_are_not_there(box):
     with subprocess.Popen(["sleep", "8765"]) as decoy:
         try:
             assert "sleep 8765" not in commands_in(box)
-            box.exec("kill -KILL -1")
-            assert decoy.poll() is None
+            assert "No such process" in box.exec(f"kill -0 {decoy.pid}").stderr
         finally:
             decoy.kill()
 
@@ -111,6 +110,11 @@ def test_nothing_written_appears_on_the_host(box):
     box.exec(f"echo x >> /usr/bin/yes; rm /usr/bin/yes; touch $(python3 -c 'import os; print(os.__file__)').{name}")
     assert not any(map(os.path.lexists, [*paths, f"{os.__file__}.{name}"]))
     assert Path("/usr/bin/yes").read_bytes() == before
+
+
+def test_one_sandbox_cannot_take_all_of_its_owners_file_watches(box):
+    for name in ("/proc/sys/user/max_inotify_instances", "/proc/sys/user/max_inotify_watches"):
+        assert int(box.files.read(name)) == int(Path(name).read_text()) // 4
 
 
 def test_the_kernels_settings_are_read_only(box):

@@ -31,9 +31,20 @@ def test_a_memory_hog_is_killed_and_named_and_harms_nobody_else(shared, box, scr
 
 
 @pytest.mark.usefixtures("needs_limits")
+@pytest.mark.parametrize(("ending", "status"), [("exit 137", "exited"), ("kill -KILL $$", "signalled")])
+def test_a_memory_kill_is_not_laid_to_a_bystander(shared, ending, status):
+    with shared.client.create(memory="128M") as small:
+        bystander = small.spawn(f"read; {ending}")
+        assert small.exec(f"{HOG}; echo $?").stdout == "137\n"
+        bystander.write("\n")
+        assert bystander.wait().status == status
+
+
+@pytest.mark.usefixtures("needs_limits")
 def test_files_larger_than_the_memory_limit_do_not_end_the_sandbox(shared):
     with shared.client.create(memory="32M") as small:
         assert small.files.write("large", (bytes(1 << 20) for _ in range(128))).size == 128 << 20
+        assert small.exec("mkdir -p /usr/src/app && cp large /usr/src/app").ok
         assert "No space left" in small.exec("cp large /dev/shm/").stderr
         assert small.exec("echo ok").stdout == "ok\n"
 

@@ -42,6 +42,15 @@ async def test_cancelling_exec_kills_the_command(box):
     assert not any(command.startswith("sleep") for command in commands_in(box))
 
 
+async def test_cancelling_a_replayed_create_spares_the_sandbox_that_is_in_use():
+    async with AsyncClient() as client, client.create(request_id="in-use") as box:
+        task = asyncio.create_task(client.create(request_id="in-use"))
+        await asyncio.sleep(0)
+        assert task.cancel()
+        await asyncio.wait([task])
+        assert (await box.info()).usable
+
+
 async def test_cancelling_create_at_any_point_leaves_no_sandbox():
     async with AsyncClient() as client:
         for delay in range(0, 24, 2):

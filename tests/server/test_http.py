@@ -38,7 +38,7 @@ def test_plain_http_does_a_whole_job(http):
 def test_every_change_in_the_openapi_document_takes_a_request_id(http):
     paths = http.get("/openapi.json").json()["paths"]
     changes = {path: route for path, methods in paths.items() for method, route in methods.items() if method != "get"}
-    keyless = [path for path, route in changes.items() if "idempotency-key" not in json.dumps(route)]
+    keyless = [path for path, route in changes.items() if "Idempotency-Key" not in json.dumps(route)]
     assert (len(changes) > 10, keyless) == (True, ["/v1/server/stop"])
 
 
@@ -62,7 +62,11 @@ def test_every_change_in_the_openapi_document_takes_a_request_id(http):
 def test_a_bad_body_gets_an_error_object(http, body, words):
     answer = http.post("/v1/sandboxes", content=body, headers={"Content-Type": "application/json"})
     error = answer.json()["error"]
-    assert (answer.status_code, error["code"], error["effect"]) == (400, "INVALID_ARGUMENT", "none")
+    assert (answer.status_code, error["code"], error["effect"]) == (
+        400,
+        "INVALID_ARGUMENT",
+        "none",
+    )
     assert words in error["message"]
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from sandyard import Client, SandyardError
 from sandyard.client._sync import runtime
+from support.harness import eventually
 from support.relay import BAD_GATEWAY, relay_to
 
 
@@ -93,6 +94,29 @@ def test_a_replay_attaches_across_a_server_crash(own):
     again = box.spawn("echo x >> n; read; cat n", request_id="once")
     again.write("\n")
     assert (again.id, again.wait().stdout) == (first.id, "x\n")
+
+
+def test_a_command_is_unknown_when_its_server_dies_and_cannot_start_again(own):
+    box = own.client.create()
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(box.exec, "sleep 600")
+        eventually(box.processes)
+        (own.home / "start.lock").unlink(missing_ok=True)
+        (own.home / "start.lock").mkdir()
+        own.kill_server()
+        error = running.exception()
+    (own.home / "start.lock").rmdir()
+    assert (error.code, error.effect) == ("OUTCOME_UNKNOWN", "unknown")
+
+
+def test_a_server_that_stops_during_stdin_leaves_no_command_with_half_of_it(own):
+    box = own.client.create()
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(box.exec, "head -c 1 > got; sleep 600", stdin=bytes(3_000_000))
+        eventually(lambda: [entry for entry in box.files.list() if entry.size])
+        own.server().terminate()
+        error = running.exception()
+    assert (error.code, error.subtype, box.processes()[0].status) == ("OUTCOME_UNKNOWN", "interrupted", "cancelled")
 
 
 @pytest.mark.parametrize("heartbeat", ["0.1s", "1h"])

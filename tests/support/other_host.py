@@ -73,7 +73,9 @@ def forbid_namespaces():
 
 def pretend_setting(name, value):
     mount("-t", "tmpfs", "-o", "mode=755", "tmpfs", "/proc/sys/kernel")
-    Path("/proc/sys/kernel", name).write_text(value)
+    Path("/proc/sys/kernel/random").mkdir()
+    for file, text in ((name, value), ("random/boot_id", "0")):
+        Path("/proc/sys/kernel", file).write_text(text)
 
 
 def main(kind, scratch, *command):

@@ -1,6 +1,8 @@
 """`run` and `exec`."""
 
+import hashlib
 import os
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
@@ -22,11 +24,13 @@ from sandyard.cli.options import (
     with_options,
 )
 from sandyard.cli.output import out
+from sandyard.model.base import to_json
 from sandyard.model.errors import ErrorCode, SandyardError, invalid
 from sandyard.model.files import PathRequest
 from sandyard.model.process import Command, ProcessInfo
-from sandyard.model.sandbox import Cleanup, Outcome
-from sandyard.model.units import MIB
+from sandyard.model.request import SandboxRequest
+from sandyard.model.sandbox import Cleanup, Outcome, State
+from sandyard.model.units import MAX_DURATION, MIB, format_duration, parse_duration
 from sandyard.model.validation import parse
 
 if TYPE_CHECKING:
@@ -36,6 +40,8 @@ group = Group("")
 
 # Output that is passed on takes none of our memory, so a slow reader can be allowed to fall further behind.
 _PASSED_ON_MAX_OUTPUT = 256 * MIB
+
+_TRANSFER_ALLOWANCE = 300  # seconds
 
 
 @dataclass(frozen=True)
@@ -73,7 +79,12 @@ def _invocation(
 def _run_to_end(box: "Sandbox", invocation: Invocation, request_id: str, **more: Any) -> ProcessInfo:
     if not out.json and "max_output" not in invocation.options:
         more["max_output"] = _PASSED_ON_MAX_OUTPUT
+    left = box.latest.expires_at.timestamp() - time.time() if box.latest.usable and box.latest.expires_at else None
+    if left is not None and parse_duration(invocation.options.get("timeout", 0)) > left:
+        out.note("ttl", f"the sandbox's ttl ends in {format_duration(max(left, 0))}, before the command's timeout")
     process = invocation.start(box, request_id, **more)
+    if process.latest.replayed and "replayed" not in out.notice:
+        out.note("replayed", f"this request started {process.id} before, and was not run again")
     if invocation.stdin and not process.latest.result_known:
         feed_stdin(process, request_id)
     return follow(process)
@@ -181,18 +192,27 @@ def run(
             parse(PathRequest, {"path": source})
             check_destination(destination)
 
+    # The label makes a different run under the same request ID a conflict, before it can touch the sandbox.
+    whole = to_json([invocation.command, invocation.options, uploads, downloads, exclude])
+    request["labels"]["sandyard.run"] = hashlib.sha256(whole.encode()).hexdigest()[:12]
+    if "timeout" in invocation.options and request["ttl"] is None:
+        needed = min(parse_duration(invocation.options["timeout"]) + _TRANSFER_ALLOWANCE, MAX_DURATION)
+        request["ttl"] = max(needed, SandboxRequest().ttl)
+
     request_id = out.request_id(request_id)
     box = client().create(request_id=request_id, **request)
     out.known["sandbox_id"] = box.id
     data: dict[str, Any] = {"sandbox_id": box.id, "uploads": [], "downloads": []}
-    outcome: Outcome | None = "failed"
-    if box.latest.replayed and box.latest.state.final:
+    outcome: Outcome = "failed"
+    if spent := box.latest.replayed and box.latest.state.final:
         out.note("replayed", f"run {request_id} is over and was not repeated; its files are gone")
         uploads, downloads = [], []
     try:
         for index, (source, destination) in enumerate(uploads):
             step = derived_id(request_id, f"upload{index}")
-            data["uploads"].append(files.upload_with_progress(box, source, destination, exclude, None, step))
+            data["uploads"].append(
+                files.upload_with_progress(box, source, destination, exclude, invocation.options.get("user"), step)
+            )
         info = _run_to_end(box, invocation, derived_id(request_id, "exec"))
         failures = _download_all(box, downloads, data)
         outcome = "succeeded" if info.ok and not failures else "failed"
@@ -200,20 +220,19 @@ def run(
         outcome = "cancelled"
         raise
     except SandyardError as error:
-        if error.subtype == "request_id_reused":  # the sandbox is that of another run, which may still need it
-            outcome = None
-        raise
+        raise error.after_acting() from None
     finally:
-        if outcome:
-            _end(box, outcome, data)
+        _end(box, outcome, data)
         out.data = (out.data if isinstance(out.data, dict) else {}) | data
 
     problems = [f"not downloaded: {failure.message}" for failure in failures]
+    if spent and info.ok and box.latest.state != State.SUCCEEDED:
+        problems.append(f"that run did not deliver its results, and ended as {box.latest.state}; use a new request ID")
     if data["cleanup"] != Cleanup.CONFIRMED:
         problems.append(f"the cleanup of {box.id} is not confirmed; see `sandyard events {box.id}`")
     if problems and info.ok:
         message = "the command succeeded, but: " + "; ".join(problems)
-        raise SandyardError(ErrorCode.PARTIAL_FAILURE, "download" if failures else "cleanup", message, effect="applied")
+        raise SandyardError(ErrorCode.PARTIAL_FAILURE, "run_incomplete", message, effect="applied")
     if problems:
         out.note("incomplete", "; ".join(problems))
     return _finish(info)

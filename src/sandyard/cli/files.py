@@ -14,7 +14,7 @@ import typer
 
 from sandyard.cli.options import Exclude, Group, RequestId, SandboxArgument, UserOption, connect
 from sandyard.cli.output import out, plain, table
-from sandyard.model.errors import ErrorCode, FileError, SandyardError, invalid
+from sandyard.model.errors import ErrorCode, FileError, SandyardError, file_error, invalid
 from sandyard.model.files import FileEntry, Manifest
 from sandyard.model.units import MIB, format_size
 
@@ -125,6 +125,8 @@ def read(
     """Print a file, or save it."""
     box = connect(sandbox)
     if destination not in (None, "-"):
+        if box.files.stat(path, user=user).is_dir:
+            raise file_error("EISDIR", path, "in the sandbox", "it is a folder; use `sandyard files download`")
         out.done(download_with_progress(box, path, destination or "", user))
     elif out.json:
         try:

@@ -56,11 +56,14 @@ def _guess_how_to_fail(arguments: list[str]) -> None:
 
 
 def _usage_error(error: typer.TyperException) -> SandyardError:
-    text = " ".join(getattr(error, "format_message", error.__str__)().split()).rstrip(".")
+    text = " ".join(getattr(error, "format_message", error.__str__)().split()).rstrip(".").replace("Value error, ", "")
     context = getattr(error, "ctx", None)
     advice = f"see {context.command_path if context else 'sandyard'} --help"
     if close := re.search(r" \(Possible options: (.*)\)", text):
         text, advice = text.replace(close[0], ""), f"did you mean {close[1].replace(', ', ' or ')}?"
+    elif ". Did you mean" in text:
+        text, _, guess = text.partition(". Did you mean")
+        advice = f"did you mean{guess}"
     elif out.passes_exit_code and "No such option" in text:
         advice = "the sandbox's command goes after --"
     return invalid(f"{text[:1].lower()}{text[1:]}; {advice}", "usage")

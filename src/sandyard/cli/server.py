@@ -49,8 +49,10 @@ def _show_status(status: ServerStatus) -> None:
     live = f"{status.live_sandboxes} live sandbox{'es' * (status.live_sandboxes != 1)}"
     if status.running:
         print(f"running as process {status.pid}, version {status.version}, with {live}, in {plain(status.home)}")
+    elif status.pid:
+        print(f"stopped; {live} will end at the ttl" if status.live_sandboxes else "stopped")
     else:
-        print(f"stopped; {live} will end at the ttl" if status.live_sandboxes else "not running")
+        print("not running")
 
 
 @group.action("status", "sandyard server status")

@@ -2,9 +2,10 @@
 
 import base64
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from sandyard.client.sending import Data, pieces_of
+from sandyard.model.errors import invalid
 from sandyard.model.process import MAX_INLINE_STDIN, Command
 from sandyard.model.units import DurationLike, SizeLike
 from sandyard.model.validation import parse
@@ -28,6 +29,8 @@ def build_command(
     open_stdin: bool,
 ) -> tuple[Command, Data | None]:
     """Also returns the stdin that is too long to travel with the command, and must be written after it."""
+    if stdin is not None and not isinstance(stdin, Iterable) and not hasattr(stdin, "read"):
+        raise invalid(f"stdin cannot be {stdin!r:.40}; give bytes, text or an open file")
     inline = b""
     if isinstance(stdin, bytes | bytearray | str) and len(stdin) <= MAX_INLINE_STDIN // 4:  # UTF-8 takes up to four
         inline, stdin = b"".join(pieces_of(stdin)), None

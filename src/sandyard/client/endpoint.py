@@ -79,9 +79,9 @@ class Endpoint:
         if sent and request_id:
             return outcome_unknown("no_answer", f"{where} gave no answer ({cause}); it may have acted", request_id)
         message = f"{where} cannot be reached ({cause})" + ("" if self.home else "; check SANDYARD_URL")
-        return SandyardError(
-            ErrorCode.UNAVAILABLE, "server_unreachable", message, retryable=True, request_id=request_id
-        )
+        error = SandyardError(ErrorCode.UNAVAILABLE, "server_unreachable", message, retryable=True)
+        error.details["server_down"] = True
+        return error.about(request_id=request_id)
 
 
 def _is_http(url: str) -> bool:
@@ -90,6 +90,10 @@ def _is_http(url: str) -> bool:
         return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and url.isprintable()
     except ValueError:
         return False
+
+
+def is_server_down(error: Exception) -> bool:
+    return isinstance(error, SandyardError) and bool(error.details.get("server_down"))
 
 
 def error_in(body: bytes) -> SandyardError | None:

@@ -8,7 +8,6 @@ import errno
 import os
 import secrets
 import shutil
-import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import BinaryIO
@@ -36,7 +35,10 @@ def check_destination(destination: LocalPath) -> str:
         nearest = os.path.dirname(nearest)
     if not os.path.isdir(nearest):
         raise file_error("ENOTDIR", nearest, "on this machine")
-    if os.path.lexists(path) and stat.S_IFMT(os.lstat(path).st_mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
+    if os.path.islink(path):
+        reason = "a link is there, which a download neither follows nor replaces; give the path that it points to"
+        raise file_error("ELOOP", given, "on this machine", reason)
+    if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
         raise file_error("ENXIO", given, "on this machine")
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise file_error("EACCES", nearest, "on this machine")

@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -40,7 +40,7 @@ def pieces_of(data: Data, size: int = _PIECE) -> Iterator[bytes]:
     elif read := getattr(data, "read1", None) or getattr(data, "read", None):
         while piece := read(size):
             yield from pieces_of(piece, size)
-    elif isinstance(data, Iterable):
+    elif isinstance(data, Iterable) and not isinstance(data, Mapping | Set):
         for piece in data:
             yield from pieces_of(piece, size)
     else:

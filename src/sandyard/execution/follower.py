@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
+from sandyard.concurrency import Tasks
 from sandyard.lifecycle.reconciler import Live
 from sandyard.model.errors import SandyardError
 from sandyard.model.plane import Launch, PlaneLostError, ProcessState, UnknownProcessError
@@ -58,8 +59,11 @@ def lost(record: ProcessRecord, why: str) -> ProcessRecord:
 class Follower:
     """`record` is the latest that is known. `error` is why following stopped short of the end."""
 
-    def __init__(self, database: Database, live: Live, record: ProcessRecord, launch: Launch | None) -> None:
+    def __init__(
+        self, database: Database, tasks: Tasks, live: Live, record: ProcessRecord, launch: Launch | None
+    ) -> None:
         self._database = database
+        self._tasks = tasks
         self.live = live
         self.record = record
         self.launch = launch
@@ -84,9 +88,8 @@ class Follower:
     async def _save(self, record: ProcessRecord) -> None:
         self.record = await self._database.run(processes.advance, record)
 
-    async def _save_start_soon(self) -> None:
-        await asyncio.sleep(_START_WRITE_DELAY)
-        await self._database.run(processes.advance, self.record)
+    def _save_start(self) -> None:
+        self._tasks.spawn(self._database.run(processes.advance, self.record))
 
     def _forget(self, db: Connection) -> None:
         processes.remove(db, self.record.id)
@@ -100,7 +103,7 @@ class Follower:
                     if final.status == ProcessStatus.RUNNING:
                         self.record = replace(self.record, start_confirmed=True)
                         self.answered.set()
-                        saving = asyncio.create_task(self._save_start_soon())
+                        saving = asyncio.get_running_loop().call_later(_START_WRITE_DELAY, self._save_start)
         except SandyardError:
             if self.launch and not self.record.start_confirmed:  # refused, so it never ran
                 await self._database.run(self._forget)

@@ -93,7 +93,7 @@ class Processes:
             if current.live is live and (current.launch or not launch):
                 return current
             task.cancel()
-        follower = Follower(self._database, live, record, launch)
+        follower = Follower(self._database, self._tasks, live, record, launch)
         task = self._tasks.spawn(follower.run())
         entry = self._followers[record.id] = follower, task
         task.add_done_callback(lambda _: self._followers.get(record.id) is entry and self._followers.pop(record.id))
@@ -122,7 +122,8 @@ class Processes:
 
     async def start(self, change: Change, reference: str, command: Command) -> tuple[ProcessRecord, bool]:
         """Returns once the start is confirmed, and says whether this is a replay."""
-        intent = change.intent("exec", reference, command)
+        # How much output is kept does not make it another command.
+        intent = change.intent("exec", reference, command.model_dump(exclude_defaults=True, exclude={"max_output"}))
         attached: Live | SandyardError
         try:
             attached = await self._lifecycle.attach(change.caller, reference)
@@ -135,7 +136,7 @@ class Processes:
             if isinstance(attached, SandyardError):
                 raise attached
             sandbox_id = attached.record.id
-            if sandboxes.state_of(db, sandbox_id) != State.READY:
+            if not sandboxes.is_ready(db, sandbox_id):
                 raise transitions.load(db, sandbox_id).info().unusable()
             new = ProcessRecord(
                 id=new_id("proc_"),
@@ -165,6 +166,16 @@ class Processes:
         if follower.error and not follower.record.start_confirmed:
             raise await self._explain(follower.record, follower.error)
         return follower.record, replayed
+
+    async def linger(self, record: ProcessRecord, seconds: float) -> ProcessRecord:
+        """Gives a process that has just started a moment to end."""
+        if record.id not in self._followers:
+            return record
+        follower = self._followers[record.id][0]
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await follower.done.wait()
+        return follower.record
 
     async def _result(self, live: Live, record: ProcessRecord) -> ProcessRecord:
         """Waits until the end is on record."""
@@ -218,6 +229,9 @@ class Processes:
             why = record.result.message if record.result else None
             error = outcome_unknown("process_lost", f"the result of {record.id} is lost: {why}", record.request_id)
             raise error.about(sandbox_id=record.sandbox_id, process_id=record.id)
+        if record.output_size is not None and cursor >= record.output_size:
+            yield record.info()
+            return
         follower = self._followers[record.id][0] if record.id in self._followers else None
         try:
             live = await self._lifecycle.attach(caller, record.sandbox_id)
@@ -233,11 +247,10 @@ class Processes:
         except (SandyardError, PlaneLostError, UnknownProcessError) as problem:
             error = await self._explain(record, problem)
             record = await self._database.run(processes.refreshed, record)
-            if error.retryable or not (record.result and record.result.known):
+            if error.retryable or record.output_size is None:
                 raise error from None
             # The result outlives the sandbox, and the output does not.
-            unread = (record.result.stdout_size or 0) + (record.result.stderr_size or 0) > cursor
-            yield record.info().model_copy(update={"truncated": unread})
+            yield record.info().model_copy(update={"truncated": True})
 
     async def write(self, change: Change, reference: str, process_id: str, data: bytes, *, close: bool) -> bool:
         """Returns whether this is a replay."""

@@ -36,7 +36,8 @@ class RefusedError(Exception):
 
     def __init__(self, payload: bytes) -> None:
         message = Reader(payload)
-        self.subject, self.errno, self.detail = message.number(1), message.number(4), message.text()
+        self.subject, self.changed = message.number(1), bool(message.number(1))
+        self.errno, self.detail = message.number(4), message.text()
 
 
 class Channel:

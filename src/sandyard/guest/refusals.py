@@ -23,6 +23,14 @@ _SHORTAGES = {
 
 
 def explain(refusal: RefusedError, context: Context | None) -> Exception:
+    error = _cause(refusal, context)
+    if refusal.changed and isinstance(error, SandyardError):
+        error.code, error.effect, error.retryable = ErrorCode.PARTIAL_FAILURE, "applied", False
+        error.message += "; what was changed before that stays changed"
+    return error
+
+
+def _cause(refusal: RefusedError, context: Context | None) -> Exception:
     name = _ERRNO_NAMES.get(refusal.errno, f"errno {refusal.errno}")
     match refusal.subject:
         case Subject.PROCESS:

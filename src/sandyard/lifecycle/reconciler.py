@@ -97,6 +97,8 @@ class Reconciler:
                 del self._live[live.record.id]
                 await self._advance(live.record.id)
 
+        if earlier := self._live.get(live.record.id):
+            earlier.plane.close()
         self._live[live.record.id] = live
         self._tasks.spawn(watch())
 
@@ -141,7 +143,10 @@ class Reconciler:
     async def reconcile(self) -> None:
         """One pass over whatever an open connection does not already watch."""
         unsettled = await self._database.run(sandboxes.unsettled)
-        if work := [self.advance(sandbox_id) for sandbox_id in unsettled if not self.live(sandbox_id)]:
+        watched = {
+            sandbox_id for sandbox_id, state in unsettled.items() if state == State.READY and self.live(sandbox_id)
+        }
+        if work := [self.advance(sandbox_id) for sandbox_id in unsettled.keys() - watched]:
             await asyncio.wait(work, timeout=_CATCH_UP_TIMEOUT)
         self._caught_up.set()
 

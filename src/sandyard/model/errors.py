@@ -104,6 +104,11 @@ class SandyardError(Exception):
         self.process_id = self.process_id or process_id
         return self
 
+    def after_acting(self) -> "SandyardError":
+        """For an error in a later step of a call, whose first step took effect."""
+        self.effect = "applied" if self.effect == "none" else self.effect
+        return self
+
     def info(self) -> ErrorInfo:
         return ErrorInfo(**{name: getattr(self, name) for name in ErrorInfo.model_fields})
 

@@ -130,7 +130,9 @@ class SandboxInfo(Model):
             message = f"sandbox {self.id} failed: {self.failure.message}"
             details["failure"] = self.failure.model_dump(mode="json")
         elif self.state == State.EXPIRED:
-            message = f"sandbox {self.id} reached the end of its ttl; give the next one a longer ttl, or extend it"
+            message = (
+                f"sandbox {self.id} reached the end of its ttl; give the next one a longer ttl, or extend it in time"
+            )
         elif self.state.final:
             message = f"sandbox {self.id} has ended ({self.state}); create another"
         else:

@@ -85,7 +85,7 @@ User = Annotated[
 
 def describe_problem(problem: Mapping[str, Any], location: Sequence[object] | None = None) -> str:
     """One of pydantic's errors, as a line for a person."""
-    place = ".".join(str(part) for part in (problem["loc"] if location is None else location))
+    place = ".".join(str(part) for part in (problem["loc"] if location is None else location) if type(part) is str)
     message = str(problem["msg"]).removeprefix("Value error, ")
     if problem["type"] == "missing":
         message = "this is required"

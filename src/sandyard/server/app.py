@@ -1,15 +1,18 @@
 """The ASGI application: the routes, and the one place where errors become answers."""
 
+import asyncio
 import time
+import warnings
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from pydantic.warnings import UnsupportedFieldAttributeWarning
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from sandyard.model.errors import ErrorCode, SandyardError, invalid
 from sandyard.model.validation import describe_problem
-from sandyard.server.responses import ErrorBody, error_response, internal_error
+from sandyard.server.responses import error_response, internal_error
 from sandyard.server.routes import files, processes, sandboxes, system
 from sandyard.server.services import Services
 from sandyard.version import __version__
@@ -39,16 +42,18 @@ async def _answer(request: Request, error: Exception) -> Response:
 
 
 def build_app(services: Services) -> ASGIApp:
+    # FastAPI silences this for the models that it builds itself, but ours are built on first use.
+    warnings.filterwarnings("ignore", category=UnsupportedFieldAttributeWarning)
     api = FastAPI(
         title="Sandyard",
         version=__version__,
         docs_url=None,
         redoc_url=None,
-        responses={status: {"model": ErrorBody, "description": "An error"} for status in ("4XX", "5XX")},
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     api.state.services = services
     for module in (processes, sandboxes, files, system):
-        api.include_router(module.router, prefix="/v1")
+        api.router.routes += module.router.routes  # `include_router` would match every request twice
     for kind in (SandyardError, RequestValidationError, HTTPException, Exception):
         api.add_exception_handler(kind, _answer)
 
@@ -56,6 +61,9 @@ def build_app(services: Services) -> ASGIApp:
         services.requests_in_flight += 1
         try:
             await api(scope, receive, send)
+        except asyncio.CancelledError:
+            if not services.stopping.is_set():  # otherwise its connection has been cut, and its client will retry
+                raise
         finally:
             services.requests_in_flight -= 1
             services.last_busy = time.monotonic()

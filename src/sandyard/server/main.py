@@ -76,6 +76,17 @@ class _Server(uvicorn.Server):
             services.last_busy = time.monotonic()
         return quiet()
 
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Short requests finish. The rest are cut, so that their clients try the next server."""
+
+        def cut() -> None:
+            for connection in list(self.server_state.connections):
+                connection.transport.abort()
+
+        self._services.stopping.set()
+        asyncio.get_running_loop().call_later(_TICK, cut)
+        await super().shutdown(sockets)
+
     async def main_loop(self) -> None:
         self._on_ready()
         while self.has_home() and not await self._is_idle():

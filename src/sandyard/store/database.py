@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import sqlite3
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -76,8 +77,9 @@ class Database:
             try:
                 with self._connection.begin():
                     return work(self._connection, *args, **kwargs)
-            except OperationalError as error:
-                message = f"the database cannot be used ({error.orig}); check that the state folder's disk has room"
+            except (OperationalError, sqlite3.OperationalError) as error:
+                cause = getattr(error, "orig", error)
+                message = f"the database cannot be used ({cause}); check that the state folder's disk has room"
                 raise SandyardError(ErrorCode.UNAVAILABLE, "database", message, retryable=True) from error
 
         return await asyncio.get_running_loop().run_in_executor(self._thread, transaction)

@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import JsonValue
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
+from sandyard.store.prepared import Prepared
 from sandyard.store.tables import operations
 
 Status = Literal["pending", "done", "failed"]
@@ -25,17 +26,17 @@ class Operation:
 
 
 _KEY = operations.c.tenant == bindparam("of_tenant"), operations.c.request_id == bindparam("of_request")
-_INSERT, _SELECT = insert(operations), select(operations).where(*_KEY)
+_INSERT, _SELECT = Prepared(insert(operations)), Prepared(select(operations).where(*_KEY))
 _UPDATE, _DELETE = update(operations).where(*_KEY), delete(operations).where(*_KEY)
 
 
 def add(db: Connection, operation: Operation) -> None:
-    db.execute(_INSERT, vars(operation))
+    _INSERT.change(db, vars(operation))
 
 
 def get(db: Connection, tenant: str, request_id: str) -> Operation | None:
-    row = db.execute(_SELECT, {"of_tenant": tenant, "of_request": request_id}).first()
-    return Operation(**row._mapping) if row else None
+    row = _SELECT.first(db, {"of_tenant": tenant, "of_request": request_id})
+    return Operation(**row) if row else None
 
 
 def settle(db: Connection, tenant: str, request_id: str, status: Status, result: JsonValue) -> None:

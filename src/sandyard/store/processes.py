@@ -9,6 +9,7 @@ from sqlalchemy import Connection, Row, bindparam, delete, insert, select, updat
 from sandyard.model.base import Model, Page
 from sandyard.model.process import ProcessInfo, ProcessStatus
 from sandyard.model.sandbox import moment
+from sandyard.store.prepared import Prepared
 from sandyard.store.tables import processes
 
 
@@ -46,6 +47,12 @@ class ProcessRecord:
     def running(self) -> bool:
         return self.status == ProcessStatus.RUNNING
 
+    @property
+    def output_size(self) -> int | None:
+        """None until its end has been seen."""
+        result = self.result or _NOT_ENDED
+        return (result.stdout_size or 0) + (result.stderr_size or 0) if result.known else None
+
     def info(self, *, replayed: bool = False) -> ProcessInfo:
         result = self.result or _NOT_ENDED
         return ProcessInfo(
@@ -70,9 +77,9 @@ class ProcessRecord:
 
 
 _RUNNING = processes.c.status == ProcessStatus.RUNNING.value
-_INSERT = insert(processes)
+_INSERT = Prepared(insert(processes))
 _BY_ID = select(processes).where(processes.c.id == bindparam("id"))
-_UPDATE_RUNNING = update(processes).where(processes.c.id == bindparam("of"), _RUNNING)
+_UPDATE_RUNNING = Prepared(update(processes).where(processes.c.id == bindparam("of"), _RUNNING))
 _UPDATE_ALL_RUNNING = update(processes).where(processes.c.sandbox_id == bindparam("of"), _RUNNING)
 _RUNNING_IN = select(processes).where(processes.c.sandbox_id == bindparam("of"), _RUNNING)
 
@@ -84,7 +91,7 @@ def _record(row: Row[Any]) -> ProcessRecord:
 
 
 def add(db: Connection, record: ProcessRecord) -> None:
-    db.execute(_INSERT, vars(record))
+    _INSERT.change(db, vars(record))
 
 
 def get(db: Connection, process_id: str) -> ProcessRecord | None:
@@ -105,7 +112,7 @@ def advance(db: Connection, record: ProcessRecord) -> ProcessRecord:
         "result": record.result and record.result.model_dump(exclude_defaults=True),
         "ended_at": record.ended_at,
     }
-    return record if db.execute(_UPDATE_RUNNING, values).rowcount else refreshed(db, record)
+    return record if _UPDATE_RUNNING.change(db, values) else refreshed(db, record)
 
 
 def end_all(db: Connection, sandbox_id: str, status: ProcessStatus, message: str) -> None:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 from pydantic import JsonValue
@@ -13,6 +14,7 @@ from sandyard.model.plane import Instance
 from sandyard.model.process import ProcessStatus
 from sandyard.model.request import ID_PREFIX, Isolation, SandboxRequest
 from sandyard.model.sandbox import FINAL_STATES, Cleanup, Event, Failure, SandboxInfo, State, moment
+from sandyard.store.prepared import Prepared
 from sandyard.store.tables import events, labels, processes, sandboxes
 
 
@@ -78,14 +80,14 @@ class SandboxRecord:
 
 _BUSY = exists().where(processes.c.sandbox_id == sandboxes.c.id, processes.c.status == ProcessStatus.RUNNING.value)
 _ALL = select(sandboxes, _BUSY.label("busy"))
-_BY_ID = _ALL.where(sandboxes.c.id == bindparam("id"))
-_STATE = select(sandboxes.c.state).where(sandboxes.c.id == bindparam("id"))
-_INSERT, _INSERT_EVENT = insert(sandboxes), insert(events)
-_UPDATE = update(sandboxes).where(sandboxes.c.id == bindparam("of"))
+_BY_ID = Prepared(_ALL.where(sandboxes.c.id == bindparam("id")))
+_STATE = Prepared(select(sandboxes.c.state).where(sandboxes.c.id == bindparam("id")))
+_INSERT, _INSERT_EVENT = Prepared(insert(sandboxes)), Prepared(insert(events))
+_UPDATE = Prepared(update(sandboxes).where(sandboxes.c.id == bindparam("of")))
 _LIVE_STATES = [state.value for state in State if state not in FINAL_STATES]
 
 
-def _record(row: Row[Any]) -> SandboxRecord:
+def _record(row: Row[Any] | SimpleNamespace) -> SandboxRecord:
     return SandboxRecord(
         id=row.id,
         tenant=row.tenant,
@@ -131,22 +133,22 @@ def add(db: Connection, record: SandboxRecord) -> None:
         "request": request.model_dump(mode="json", exclude_none=True),
         "created_at": record.created_at,
     }
-    db.execute(_INSERT, fixed | _changing(record))
+    _INSERT.change(db, fixed | _changing(record))
     if request.labels:
         db.execute(insert(labels), [{"sandbox_id": record.id, "key": k, "value": v} for k, v in request.labels.items()])
 
 
 def save(db: Connection, record: SandboxRecord) -> None:
-    db.execute(_UPDATE, {"of": record.id, **_changing(record)})
+    _UPDATE.change(db, {"of": record.id, **_changing(record)})
 
 
 def get(db: Connection, sandbox_id: str) -> SandboxRecord | None:
-    row = db.execute(_BY_ID, {"id": sandbox_id}).first()
-    return _record(row) if row else None
+    row = _BY_ID.first(db, {"id": sandbox_id})
+    return _record(SimpleNamespace(**row)) if row else None
 
 
-def state_of(db: Connection, sandbox_id: str) -> State:
-    return State(db.execute(_STATE, {"id": sandbox_id}).scalar_one())
+def is_ready(db: Connection, sandbox_id: str) -> bool:
+    return _STATE.first(db, {"id": sandbox_id}) == {"state": State.READY}
 
 
 def resolve(db: Connection, tenant: str, reference: str) -> SandboxRecord | None:
@@ -159,10 +161,11 @@ def resolve(db: Connection, tenant: str, reference: str) -> SandboxRecord | None
     return _record(row) if row else None
 
 
-def unsettled(db: Connection) -> list[str]:
+def unsettled(db: Connection) -> dict[str, State]:
     """Those that are live, or whose cleanup is not confirmed."""
     open_cleanups = [cleanup.value for cleanup in Cleanup if cleanup != Cleanup.CONFIRMED]
-    return list(db.scalars(select(sandboxes.c.id).where(sandboxes.c.cleanup.in_(open_cleanups))))
+    rows = db.execute(select(sandboxes.c.id, sandboxes.c.state).where(sandboxes.c.cleanup.in_(open_cleanups)))
+    return {row.id: State(row.state) for row in rows}
 
 
 def count_live(db: Connection) -> int:
@@ -208,7 +211,7 @@ def add_event(db: Connection, record: SandboxRecord, kind: str, message: str, re
         "message": message.encode(errors="replace").decode(),
         "request_id": request_id,
     }
-    db.execute(_INSERT_EVENT, values)
+    _INSERT_EVENT.change(db, values)
 
 
 def list_events(db: Connection, tenant: str, sandbox_id: str | None, after: int, limit: int) -> Page[Event]:

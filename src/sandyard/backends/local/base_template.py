@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from sandyard.backends.local import base_python
@@ -51,6 +52,7 @@ _FOLDERS = (
 )
 _LINKS = {"etc/mtab": "../proc/self/mounts", "var/run": "../run"}
 _MOST_MIRRORED = 1500
+_OPAQUE = "user.overlay.opaque"
 
 
 def _is_folder(path: Path) -> bool:
@@ -89,13 +91,36 @@ def _mirror_folders(source: Path, destination: Path, depth: int) -> None:
                     queue.append((Path(child), twin / child.name, level + 1))
 
 
+def _twin(store: Path, trees: list[HostTree], path: Path) -> Path | None:
+    """The place of one of the host's paths in the layer above it."""
+    tree = [tree for tree in trees if tree.path in path.parents][-1]
+    return store / tree.layer / path.relative_to(tree.path) if tree.layer else None
+
+
+def _hide(path: Path, twin: Path) -> None:
+    twin.parent.mkdir(parents=True, exist_ok=True)
+    if not path.is_dir():
+        twin.touch()
+        return
+    shutil.rmtree(twin, ignore_errors=True)
+    twin.mkdir()
+    with suppress(OSError):  # then it is hidden by a mount
+        os.setxattr(twin, _OPAQUE, b"y")
+
+
+def _hides(twin: Path | None) -> bool:
+    with suppress(OSError):
+        return twin is not None and (twin.is_file() or os.getxattr(twin, _OPAQUE) == b"y")
+    return False
+
+
 def _everything_in(folder: Path) -> Iterator[Path]:
     yield folder
     for parent, folders, files in os.walk(folder):
         yield from (Path(parent, name) for name in folders + files)
 
 
-def _build(store: Path, trees: list[HostTree], guest: Path, owner: int | None) -> None:
+def _build(store: Path, trees: list[HostTree], hidden: list[Path], guest: Path, owner: int | None) -> None:
     root = store / "root"
     for folder in [*_FOLDERS.split(), "tmp", "var/tmp", "home/user", "etc/pam.d"]:
         (root / folder).mkdir(parents=True, exist_ok=True)
@@ -115,6 +140,9 @@ def _build(store: Path, trees: list[HostTree], guest: Path, owner: int | None) -
             _mirror_folders(tree.path, store / tree.layer, depth=4 if tree.path == _LOCAL else 2)
         elif not tree.path.is_dir():
             point.touch()
+    for path in hidden:
+        if twin := _twin(store, trees, path):
+            _hide(path, twin)
     base_python.write_environment(root)
     shutil.copyfile(guest, store / "guest")
 
@@ -126,6 +154,7 @@ def _build(store: Path, trees: list[HostTree], guest: Path, owner: int | None) -
             os.lchown(path, owner + user, owner + user)
     for name in ("tmp", "var/tmp"):
         (root / name).chmod(0o1777)
+    (root / "workspace").chmod(0o777)  # every user's commands start there
     if owner is None:  # it cannot be given to its user
         (root / "home/user").chmod(0o777)
 
@@ -152,14 +181,17 @@ def prepare(folder: Path, guest: Path, owner: int | None, *, privileged: bool) -
 
     sources = [guest, Path(__file__), Path(base_python.__file__), *map(Path, ("/etc/ld.so.cache", "/etc/alternatives"))]
     stamps = [path.stat().st_mtime_ns for path in [*sources, Path("/etc/ssl/certs")] if path.exists()]
-    identity = repr((stamps, trees, owner, sys.version, base_python.interpreter()))
+    # It is not synced to disk, so one from before a restart cannot be trusted.
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+    identity = repr((boot, stamps, trees, hidden, owner, sys.version, base_python.interpreter()))
     store = folder / f"base-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
     if not store.exists():
         partial = Path(tempfile.mkdtemp(prefix="partial-", dir=folder))
         try:
-            _build(partial, trees, guest, owner)
+            _build(partial, trees, hidden, guest, owner)
             partial.rename(store)
         except BaseException:
             shutil.rmtree(partial, ignore_errors=True)
             raise
+    hidden = [path for path in hidden if not _hides(_twin(store, trees, path))]
     return RootFs(store, ["root"], {"PATH": _PATH, "LANG": "C.UTF-8"}, host_trees=trees, hidden=hidden)

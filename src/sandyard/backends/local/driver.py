@@ -8,14 +8,12 @@ from dataclasses import replace
 from typing import TypeVar
 
 from sandyard.backends.contract import BackendError, DataPlane, Driver, Ended, Installation
-from sandyard.backends.local import checks, probe
 from sandyard.backends.local.launcher import LaunchError
-from sandyard.backends.local.sandboxes import Sandboxes
-from sandyard.binaries import host_arch
+from sandyard.backends.local.probe import machine_at
 from sandyard.model.base import Input
 from sandyard.model.capabilities import Capabilities
 from sandyard.model.plane import Instance
-from sandyard.model.request import Cpus, Isolation, Memory, ProcessCount, SandboxRequest
+from sandyard.model.request import Cpus, Memory, ProcessCount, SandboxRequest
 from sandyard.model.sandbox import FailureCategory, Limits
 from sandyard.model.units import GIB
 
@@ -54,37 +52,15 @@ class LocalDriver(Driver):
     def __init__(self, installation: Installation, options: Input) -> None:
         assert isinstance(options, LocalOptions)
         self._options = options
-        self._folder = installation.folder
-        self._sandboxes = Sandboxes(installation.folder / "sandboxes")
-        self._probing = asyncio.Lock()
-        self._host: probe.Host | None = None
-        self._capabilities: Capabilities | None = None
+        self._machine = machine_at(installation.folder)
+        self._sandboxes = self._machine.sandboxes
 
     async def capabilities(self, *, refresh: bool = False) -> Capabilities:
-        async with self._probing:
-            # A host that did not work is tried again, since its owner may have just applied the remedy.
-            if refresh or self._host is None or self._capabilities is None or not self._host.base.store.exists():
-                self._capabilities = await self._probe()
-            return self._capabilities
-
-    async def _probe(self) -> Capabilities:
-        bare = Capabilities(isolation=Isolation.CONTAINER, arch=host_arch())
-        earlier = self._host
-        if problem := checks.unfit_host(self._folder):
-            return bare.model_copy(update={"checks": [problem]})
-        try:
-            self._host = host = await probe.probe(self._folder, self._sandboxes)
-        except (LaunchError, OSError) as error:
-            self._host = None
-            return bare.model_copy(update={"checks": [checks.launch_failed(error)]})
-        if earlier is None:
-            in_use = self._sandboxes.stores_in_use() | {host.base.store}
-            await asyncio.to_thread(probe.remove_unused_templates, self._folder, in_use)
-        return bare.model_copy(update={"checks": checks.working(host.setup), "max_limits": host.most})
+        return await self._machine.capabilities(refresh=refresh)
 
     async def create(self, sandbox_id: str, request: SandboxRequest) -> Instance:
         problem = (await self.capabilities()).problem
-        if (host := self._host) is None:
+        if (host := self._machine.host) is None:
             raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, problem.detail if problem else "not probed")
         if isinstance(found := await self.find(sandbox_id), Instance):
             return found
@@ -124,7 +100,7 @@ class LocalDriver(Driver):
             await self._sandboxes.remove(sandbox_id)
 
     async def owned(self) -> list[str]:
-        async with self._probing:  # a trial sandbox is its prober's to remove
+        async with self._machine.probing:  # a trial sandbox is its prober's to remove
             return self._sandboxes.names()
 
     async def close(self) -> None:

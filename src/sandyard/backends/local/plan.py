@@ -3,7 +3,7 @@
 import os
 import resource
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from sandyard.backends.local import ids
@@ -180,6 +180,13 @@ def _build_root(plan: Plan, blueprint: Blueprint) -> None:
     plan.inside("writable", "/")
 
 
+@cache
+def _inotify_shares() -> dict[str, int]:
+    """A sandbox's watches also count against the user who started it, so one must not be able to take them all."""
+    paths = [Path("/proc/sys/user", name) for name in ("max_inotify_instances", "max_inotify_watches")]
+    return {path.name: max(int(path.read_text()) // 4, 1) for path in paths if path.exists()}
+
+
 def _furnish(plan: Plan, blueprint: Blueprint) -> None:
     root = blueprint.root
     _mount(plan, "/dev", "tmpfs", _NO_SUID | _NO_EXEC, "mode=755", "size=1m", "nr_inodes=1024")
@@ -208,6 +215,8 @@ def _furnish(plan: Plan, blueprint: Blueprint) -> None:
     plan.inside("attach", "proc", "/proc")
     plan.inside("?write", "/proc/sys/net/ipv4/ip_unprivileged_port_start", 0)
     plan.inside("?write", "/proc/sys/net/ipv4/ping_group_range", "0 0")
+    for name, most in _inotify_shares().items():
+        plan.inside("write", f"/proc/sys/user/{name}", most)
     for name in _READ_ONLY_PROC:
         plan.inside("cover", f"/proc/{name}", f"/proc/{name}", _READ_ONLY)
     for name in _BLANKED_PROC:

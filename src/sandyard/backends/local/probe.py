@@ -6,16 +6,19 @@ import logging
 import secrets
 import shutil
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
-from sandyard.backends.local import base_template, cgroups, ids
+from sandyard.backends.local import base_template, cgroups, checks, ids
 from sandyard.backends.local.ids import IdMode
 from sandyard.backends.local.launcher import LaunchError
 from sandyard.backends.local.plan import Blueprint, Setup
 from sandyard.backends.local.rootfs import RootFs
 from sandyard.backends.local.sandboxes import Sandboxes
-from sandyard.binaries import binary
+from sandyard.binaries import binary, host_arch
+from sandyard.model.capabilities import Capabilities, Check
 from sandyard.model.plane import PlaneLostError
+from sandyard.model.request import Isolation
 from sandyard.model.sandbox import Limits
 
 _log = logging.getLogger(__name__)
@@ -69,7 +72,7 @@ async def _without_limits(templates: Path, sandboxes: Sandboxes) -> Host:
     raise failures[-1]
 
 
-async def probe(folder: Path, sandboxes: Sandboxes) -> Host:
+async def _probe(folder: Path, sandboxes: Sandboxes) -> Host:
     """Raises LaunchError or OSError if no way works."""
     templates = folder / "templates"
     for path in (folder, templates, sandboxes.folder):
@@ -85,6 +88,43 @@ async def probe(folder: Path, sandboxes: Sandboxes) -> Host:
     return host
 
 
-def remove_unused_templates(folder: Path, in_use: set[Path]) -> None:
+def _remove_templates(folder: Path, in_use: set[Path]) -> None:
     for store in set((folder / "templates").iterdir()) - in_use:
         shutil.rmtree(store, ignore_errors=True)
+
+
+class Machine:
+    """What is known of this host. `host` is None while it does not work."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._capabilities = Capabilities(isolation=Isolation.CONTAINER, arch=host_arch())
+        self._tidied = False
+        self.sandboxes = Sandboxes(folder / "sandboxes")
+        self.probing = asyncio.Lock()
+        self.host: Host | None = None
+
+    async def capabilities(self, *, refresh: bool) -> Capabilities:
+        async with self.probing:
+            # A host that did not work is tried again, since its owner may have just applied the remedy.
+            if refresh or not (self.host and self.host.base.store.exists()):
+                self.host, found = await self._examine()
+                most = self.host.most if self.host else Limits()
+                self._capabilities = self._capabilities.model_copy(update={"checks": found, "max_limits": most})
+            return self._capabilities
+
+    async def _examine(self) -> tuple[Host | None, list[Check]]:
+        if problem := checks.unfit_host(self._folder):
+            return None, [problem]
+        try:
+            host = await _probe(self._folder, self.sandboxes)
+        except (LaunchError, OSError) as error:
+            return None, [checks.launch_failed(error)]
+        if not self._tidied:  # later on, a sandbox may be about to start from the one before
+            self._tidied = True
+            await asyncio.to_thread(_remove_templates, self._folder, self.sandboxes.stores_in_use() | {host.base.store})
+        return host, checks.working(host.setup)
+
+
+# All the local backends of a home share its folder, and so must share this.
+machine_at = cache(Machine)

@@ -25,4 +25,4 @@ class RootFs:
     user: str = "0"
     workdir: str = "/workspace"
     host_trees: list[HostTree] = field(default_factory=list)
-    hidden: list[Path] = field(default_factory=list)
+    hidden: list[Path] = field(default_factory=list)  # in the host's trees, to be covered by empty mounts

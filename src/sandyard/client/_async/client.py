@@ -2,6 +2,7 @@
 
 import builtins
 import os
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Self, Unpack
@@ -57,16 +58,20 @@ class AsyncClient:
         self, *, wait: bool = True, request_id: str | None = None, **request: Unpack[RequestOptions]
     ) -> AsyncSandbox:
         """Makes a sandbox, ready on return unless `wait` is false. Interrupting or cancelling this deletes it."""
-        checked, request_id = parse(SandboxRequest, request), request_id_or_new(request_id)
+        checked, named, began = parse(SandboxRequest, request), request_id is not None, time.time()
+        request_id, box = request_id_or_new(request_id), None
         try:
             box = await self._post(checked, request_id, self._transport.long_poll if wait else 0)
             if wait and box.latest.state.starting:
                 await box.wait_ready()
-        except BaseException as error:
-            if not isinstance(error, SandyardError):
-                # The request may or may not have arrived. Repeating it settles that, and gives the ID.
-                with runtime.shielded(), suppress(SandyardError):
-                    await (await self._post(checked, request_id, 0)).delete(outcome="cancelled")
+        except SandyardError as error:
+            raise (error.after_acting().about(request_id=request_id, sandbox_id=box.id) if box else error) from None
+        except BaseException:
+            # The request may or may not have arrived. Repeating it settles that, and gives the ID.
+            with runtime.shielded(), suppress(SandyardError):
+                box = await self._post(checked, request_id, 0)
+                if not named or box.latest.created_at.timestamp() >= began:  # or else an earlier call made it
+                    await box.delete(outcome="cancelled")
             raise
         return box
 
@@ -121,4 +126,4 @@ class AsyncClient:
             await self.aclose()
         if status.running and (home := self._transport.endpoint.home):
             await runtime.in_thread(lambda: private_server.await_exit(home))
-        return status.model_copy(update={"running": False})
+        return status.model_copy(update={"running": False})  # `pid` is that of the server that was stopped

@@ -8,7 +8,7 @@ from typing import Any
 
 import httpx2
 
-from sandyard.client.endpoint import RETRY_DELAYS, derived_id, request_id_or_new, segment
+from sandyard.client.endpoint import RETRY_DELAYS, derived_id, is_server_down, request_id_or_new, segment
 from sandyard.client.output import Collector
 from sandyard.client.sending import Data, pieces_of
 from sandyard.model.errors import SandyardError, invalid, outcome_unknown
@@ -19,7 +19,9 @@ from sandyard.model.validation import parse
 from . import runtime
 from .transport import AsyncTransport, BrokenStreamError, json_lines
 
-_UNREACHABLE = ("server_unreachable", "sandbox_unreachable")
+
+def _is_out_of_reach(error: SandyardError) -> bool:
+    return is_server_down(error) or error.subtype == "sandbox_unreachable"
 
 
 class AsyncProcess:
@@ -64,9 +66,9 @@ class AsyncProcess:
 
     def _give_up_unless_worth_retrying(self, error: Exception, failures: int) -> None:
         info = self.latest
-        if isinstance(error, SandyardError) and error.subtype not in _UNREACHABLE:
+        if isinstance(error, SandyardError) and not _is_out_of_reach(error):
             raise error.about(request_id=info.request_id, sandbox_id=info.sandbox_id, process_id=info.id)
-        if failures >= len(RETRY_DELAYS) or getattr(error, "subtype", None) == "server_unreachable":
+        if failures >= len(RETRY_DELAYS) or is_server_down(error):
             unknown = outcome_unknown(
                 "no_answer", f"lost touch with {info.id}, which may still run: {error}", info.request_id
             )
@@ -134,9 +136,13 @@ class AsyncProcess:
         return self.latest
 
 
-async def start(transport: AsyncTransport, sandbox_path: str, command: Command, request_id: str) -> AsyncProcess:
+async def start(
+    transport: AsyncTransport, sandbox_path: str, command: Command, request_id: str, *, sent: bool = False
+) -> AsyncProcess:
     body = command.model_dump(exclude_defaults=True)
-    info = await transport.call(ProcessInfo, "POST", f"{sandbox_path}/processes", body=body, request_id=request_id)
+    info = await transport.call(
+        ProcessInfo, "POST", f"{sandbox_path}/processes", body=body, request_id=request_id, sent=sent
+    )
     return AsyncProcess(transport, info)
 
 
@@ -159,7 +165,7 @@ async def run(transport: AsyncTransport, sandbox_path: str, command: Command, re
     except SandyardError as error:
         if not process:
             raise
-        if error.subtype not in _UNREACHABLE:
+        if not _is_out_of_reach(error):
             raise await process._with_result(error, collector) from None
-    process = process or await start(transport, sandbox_path, command, request_id)
+    process = process or await start(transport, sandbox_path, command, request_id, sent=True)
     return await process._collect(collector)

@@ -2,8 +2,8 @@
 
 import builtins
 import warnings
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Self, Unpack
 
 from sandyard.client.commands import CommandLike, build_command
@@ -31,6 +31,17 @@ def _own_client() -> "AsyncClient":
     return AsyncClient()
 
 
+@asynccontextmanager
+async def _lent_client() -> AsyncIterator["AsyncClient"]:
+    """A client whose connection goes on to serve the sandbox that it opens."""
+    client = _own_client()
+    try:
+        yield client
+    except BaseException:
+        await client.aclose()
+        raise
+
+
 class AsyncSandbox:
     """Get one from `create` or `connect`. `latest` is what the server last said of it."""
 
@@ -52,7 +63,7 @@ class AsyncSandbox:
         *, wait: bool = True, request_id: str | None = None, **request: Unpack[RequestOptions]
     ) -> "AsyncSandbox":
         """Makes a sandbox, ready on return. Leaving its `with` block deletes it; its ttl ends it in any case."""
-        async with _own_client() as client:
+        async with _lent_client() as client:
             box = await client.create(wait=wait, request_id=request_id, **request)
         box._owns_transport = True
         return box
@@ -61,7 +72,7 @@ class AsyncSandbox:
     @runtime.opener
     async def connect(sandbox: str) -> "AsyncSandbox":
         """Finds a sandbox by ID or name. Leaving its `with` block deletes nothing."""
-        async with _own_client() as client:
+        async with _lent_client() as client:
             box = await client.connect(sandbox)
         box._owns_transport = True
         return box
@@ -125,8 +136,11 @@ class AsyncSandbox:
         query = {"outcome": outcome, "wait": self._transport.long_poll if wait else 0}
         request_id = request_id_or_new(request_id)
         self.latest = await self._transport.call(SandboxInfo, "DELETE", self._path, query=query, request_id=request_id)
-        while wait and self.latest.cleanup == Cleanup.PENDING:
-            await self._describe(self._transport.long_poll)
+        try:
+            while wait and self.latest.cleanup == Cleanup.PENDING:
+                await self._describe(self._transport.long_poll)
+        except SandyardError as error:
+            raise error.after_acting().about(request_id=request_id, sandbox_id=self.id) from None
         return self.latest
 
     async def events(self) -> builtins.list[Event]:
@@ -185,10 +199,15 @@ class AsyncSandbox:
             try:
                 await process.write(stdin, request_id=derived_id(request_id, "stdin"))
                 await process.close_stdin(request_id=derived_id(request_id, "end"))
-            except SandyardError as error:
+            except BaseException as error:
                 # A command may end, or close its stdin, without reading it all. If its sandbox ended, `wait` says so.
-                if not isinstance(error, BrokenPipeError) and "state" not in error.details:
-                    raise
+                if isinstance(error, SandyardError) and (error.subtype == "stdin_closed" or "state" in error.details):
+                    return process
+                with runtime.shielded(), suppress(SandyardError):
+                    await process.kill()  # it must not go on with half of its input
+                if isinstance(error, SandyardError):
+                    error.after_acting().about(sandbox_id=self.id, process_id=process.id)
+                raise
         return process
 
     async def kill_request(self, request_id: str) -> bool:

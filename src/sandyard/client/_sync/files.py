@@ -15,7 +15,7 @@ from sandyard.client.receiving import DEFAULT_MAX_SIZE, Receiving
 from sandyard.client.sending import Data, LocalPath, Progress, Sending, SendingData, SendingTree
 from sandyard.model import tree
 from sandyard.model.base import Page
-from sandyard.model.errors import ErrorCode, ErrorInfo, SandyardError, error_from, invalid
+from sandyard.model.errors import ErrorCode, ErrorInfo, FileError, SandyardError, error_from, invalid
 from sandyard.model.files import (
     Changed,
     FileEntry,
@@ -171,7 +171,12 @@ class Files:
         """
         sending = SendingTree(local, exclude, on_progress)
         runtime.in_thread(sending.measure)
-        return self._put(sending, remote, user, request_id_or_new(request_id))
+        try:
+            return self._put(sending, remote, user, request_id_or_new(request_id))
+        except FileError as error:
+            if error.sandbox_id is None:  # a local file failed midway, and those before it may have arrived
+                error.effect = "unknown"
+            raise
 
     def download(
         self,

@@ -9,7 +9,7 @@ from typing import Any
 
 import httpx2
 
-from sandyard.client.endpoint import RETRY_DELAYS, derived_id, request_id_or_new, segment
+from sandyard.client.endpoint import RETRY_DELAYS, derived_id, is_server_down, request_id_or_new, segment
 from sandyard.client.output import Collector
 from sandyard.client.sending import Data, pieces_of
 from sandyard.model.errors import SandyardError, invalid, outcome_unknown
@@ -20,7 +20,9 @@ from sandyard.model.validation import parse
 from . import runtime
 from .transport import BrokenStreamError, Transport, json_lines
 
-_UNREACHABLE = ("server_unreachable", "sandbox_unreachable")
+
+def _is_out_of_reach(error: SandyardError) -> bool:
+    return is_server_down(error) or error.subtype == "sandbox_unreachable"
 
 
 class Process:
@@ -65,9 +67,9 @@ class Process:
 
     def _give_up_unless_worth_retrying(self, error: Exception, failures: int) -> None:
         info = self.latest
-        if isinstance(error, SandyardError) and error.subtype not in _UNREACHABLE:
+        if isinstance(error, SandyardError) and not _is_out_of_reach(error):
             raise error.about(request_id=info.request_id, sandbox_id=info.sandbox_id, process_id=info.id)
-        if failures >= len(RETRY_DELAYS) or getattr(error, "subtype", None) == "server_unreachable":
+        if failures >= len(RETRY_DELAYS) or is_server_down(error):
             unknown = outcome_unknown(
                 "no_answer", f"lost touch with {info.id}, which may still run: {error}", info.request_id
             )
@@ -133,9 +135,9 @@ class Process:
         return self.latest
 
 
-def start(transport: Transport, sandbox_path: str, command: Command, request_id: str) -> Process:
+def start(transport: Transport, sandbox_path: str, command: Command, request_id: str, *, sent: bool = False) -> Process:
     body = command.model_dump(exclude_defaults=True)
-    info = transport.call(ProcessInfo, "POST", f"{sandbox_path}/processes", body=body, request_id=request_id)
+    info = transport.call(ProcessInfo, "POST", f"{sandbox_path}/processes", body=body, request_id=request_id, sent=sent)
     return Process(transport, info)
 
 
@@ -158,7 +160,7 @@ def run(transport: Transport, sandbox_path: str, command: Command, request_id: s
     except SandyardError as error:
         if not process:
             raise
-        if error.subtype not in _UNREACHABLE:
+        if not _is_out_of_reach(error):
             raise process._with_result(error, collector) from None
-    process = process or start(transport, sandbox_path, command, request_id)
+    process = process or start(transport, sandbox_path, command, request_id, sent=True)
     return process._collect(collector)

@@ -3,8 +3,8 @@
 
 import builtins
 import warnings
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Self, Unpack
 
 from sandyard.client.commands import CommandLike, build_command
@@ -32,6 +32,17 @@ def _own_client() -> "Client":
     return Client()
 
 
+@contextmanager
+def _lent_client() -> Iterator["Client"]:
+    """A client whose connection goes on to serve the sandbox that it opens."""
+    client = _own_client()
+    try:
+        yield client
+    except BaseException:
+        client.close()
+        raise
+
+
 class Sandbox:
     """Get one from `create` or `connect`. `latest` is what the server last said of it."""
 
@@ -51,7 +62,7 @@ class Sandbox:
     @runtime.opener
     def create(*, wait: bool = True, request_id: str | None = None, **request: Unpack[RequestOptions]) -> "Sandbox":
         """Makes a sandbox, ready on return. Leaving its `with` block deletes it; its ttl ends it in any case."""
-        with _own_client() as client:
+        with _lent_client() as client:
             box = client.create(wait=wait, request_id=request_id, **request)
         box._owns_transport = True
         return box
@@ -60,7 +71,7 @@ class Sandbox:
     @runtime.opener
     def connect(sandbox: str) -> "Sandbox":
         """Finds a sandbox by ID or name. Leaving its `with` block deletes nothing."""
-        with _own_client() as client:
+        with _lent_client() as client:
             box = client.connect(sandbox)
         box._owns_transport = True
         return box
@@ -122,8 +133,11 @@ class Sandbox:
         query = {"outcome": outcome, "wait": self._transport.long_poll if wait else 0}
         request_id = request_id_or_new(request_id)
         self.latest = self._transport.call(SandboxInfo, "DELETE", self._path, query=query, request_id=request_id)
-        while wait and self.latest.cleanup == Cleanup.PENDING:
-            self._describe(self._transport.long_poll)
+        try:
+            while wait and self.latest.cleanup == Cleanup.PENDING:
+                self._describe(self._transport.long_poll)
+        except SandyardError as error:
+            raise error.after_acting().about(request_id=request_id, sandbox_id=self.id) from None
         return self.latest
 
     def events(self) -> builtins.list[Event]:
@@ -182,10 +196,15 @@ class Sandbox:
             try:
                 process.write(stdin, request_id=derived_id(request_id, "stdin"))
                 process.close_stdin(request_id=derived_id(request_id, "end"))
-            except SandyardError as error:
+            except BaseException as error:
                 # A command may end, or close its stdin, without reading it all. If its sandbox ended, `wait` says so.
-                if not isinstance(error, BrokenPipeError) and "state" not in error.details:
-                    raise
+                if isinstance(error, SandyardError) and (error.subtype == "stdin_closed" or "state" in error.details):
+                    return process
+                with runtime.shielded(), suppress(SandyardError):
+                    process.kill()  # it must not go on with half of its input
+                if isinstance(error, SandyardError):
+                    error.after_acting().about(sandbox_id=self.id, process_id=process.id)
+                raise
         return process
 
     def kill_request(self, request_id: str) -> bool:

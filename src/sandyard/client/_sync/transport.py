@@ -36,7 +36,7 @@ class Transport:
     def __init__(self, endpoint: Endpoint, timeout: float) -> None:
         self.endpoint = endpoint
         self.timeout = timeout
-        self._http: httpx2.Client | None = None
+        self._http: httpx2.Client | httpx2.HTTPTransport | None = None
         self._owner = os.getpid()
 
     @property
@@ -44,17 +44,19 @@ class Transport:
         """How long the server may wait before it answers."""
         return min(self.timeout / 2, 30)
 
-    def _client(self) -> httpx2.Client:
+    def _send(self, request: httpx2.Request) -> httpx2.Response:
         if self._http is None or self._owner != os.getpid():  # a forked child must not share connections
-            limits = httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=30)
-            transport = None
-            if socket := self.endpoint.socket():
-                transport = httpx2.HTTPTransport(uds=socket, verify=_NO_TLS, limits=limits, trust_env=False)
-            self._http = httpx2.Client(
-                transport=transport, limits=limits, trust_env=not socket, headers=self.endpoint.headers
-            )
-            self._owner = os.getpid()
-        return self._http
+            self._http, self._owner = self._connect(), os.getpid()
+        if isinstance(self._http, httpx2.Client):
+            return self._http.send(request, stream=True)
+        return self._http.handle_request(request)
+
+    def _connect(self) -> httpx2.Client | httpx2.HTTPTransport:
+        """The socket needs none of a full client's proxies, cookies and redirects, which take time on every call."""
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=30)
+        if socket := self.endpoint.socket():
+            return httpx2.HTTPTransport(uds=socket, verify=_NO_TLS, limits=limits, trust_env=False)
+        return httpx2.Client(limits=limits)
 
     def close(self) -> None:
         """Closes the connections. A later call opens new ones."""
@@ -62,10 +64,16 @@ class Transport:
             self._http = None
             http.close()
 
-    def _revive(self) -> None:
+    def _revive(self, request_id: str | None, *, sent: bool) -> None:
         """Starts the private server, if that is what this talks to and it is not there."""
-        if self.endpoint.home:
-            runtime.in_thread(partial(private_server.ensure_running, self.endpoint.home))
+        try:
+            if self.endpoint.home:
+                runtime.in_thread(partial(private_server.ensure_running, self.endpoint.home))
+        except SandyardError as error:
+            if sent and request_id:
+                raise self.endpoint.unreachable(error.message, request_id, sent=True) from error
+            error.details["server_down"] = True
+            raise
 
     @contextmanager
     def open(
@@ -80,26 +88,29 @@ class Transport:
         repeatable: bool = True,
         patient: bool = False,
         stream: bool = True,
+        sent: bool = False,
     ) -> Iterator[httpx2.Response]:
-        """`patient` waits for the answer however long it takes. Without `repeatable`, content is sent only once."""
-        headers = {"Idempotency-Key": request_id} if request_id else {}
+        """`patient` waits for the answer however long it takes. Without `repeatable`, content is sent only once.
+        `sent` says that an earlier call may have delivered this request already."""
+        headers = self.endpoint.headers | ({"Idempotency-Key": request_id} if request_id else {})
         if body is not None:
             content = to_json(body).encode()
             headers["Content-Type"] = "application/json"
         url = self.endpoint.url(path, query)
-        timeout = httpx2.Timeout(self.timeout, read=None if patient else self.timeout)
-        sent, cause = False, ""
+        timeout = httpx2.Timeout(self.timeout, read=None if patient else self.timeout).as_dict()
+        cause = ""
+        if self._http is None and self.endpoint.home and not self.endpoint.home.socket.exists():
+            self._revive(request_id, sent=sent)
         for delay in RETRY_DELAYS:
             if sent and not repeatable:
                 break
             if delay:
                 runtime.sleep(delay)
-            http = self._client()
             data = content() if callable(content) else content
             response = None
             try:
-                request = http.build_request(method, url, headers=headers, content=data, timeout=timeout)
-                response = http.send(request, stream=True)
+                request = httpx2.Request(method, url, headers=headers, content=data, extensions={"timeout": timeout})
+                response = self._send(request)
                 if not (stream and response.is_success):
                     response.read()
             except httpx2.TransportError as error:
@@ -107,7 +118,7 @@ class Transport:
                     response.close()
                 cause = str(error) or type(error).__name__
                 if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
-                    self._revive()
+                    self._revive(request_id, sent=sent)
                 else:
                     sent = True
                 if isinstance(error, httpx2.TimeoutException):

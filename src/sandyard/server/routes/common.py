@@ -1,87 +1,71 @@
 """What every route needs from its request."""
 
+import inspect
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import parse_qsl, unquote_to_bytes
 
-from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
 
 from sandyard.home import CONFIG_HEADER
 from sandyard.lifecycle.requests import Change, new_id
 from sandyard.model.errors import invalid
-from sandyard.model.request import Caller
 from sandyard.model.units import MIB, format_size
 from sandyard.model.validation import check_request_id
 from sandyard.server.config import Config
-from sandyard.server.responses import JSON_LINES, Stream, error_line, json_line
+from sandyard.server.responses import JSON_LINES, ErrorBody, Stream, error_line, json_line
 from sandyard.server.services import Services
-
-MAX_JSON_BODY = 8 * MIB
 
 Wait = Annotated[float, Query(ge=0, le=300, description="How many seconds to wait for the outcome")]
 PageSize = Annotated[int, Query(ge=1, le=1000)]
 PageToken = Annotated[int | None, Query(ge=0, lt=1 << 62, description="The last answer's `next_page`")]
 
-
-async def body_stream(request: Request) -> AsyncIterator[bytes]:
-    try:
-        async for piece in request.stream():
-            yield piece
-    except ClientDisconnect:
-        raise invalid("the client went away before it had sent the whole body", "body_cut_short") from None
-
-
-async def read_body(request: Request, limit: int) -> bytes:
-    body = bytearray()
-    async for piece in body_stream(request):
-        body += piece
-        if len(body) > limit:
-            raise invalid(f"the body is larger than the limit of {format_size(limit)}", "body_too_large")
-    return bytes(body)
+_HEARTBEAT = json_line("heartbeat")
+_REQUEST_ID = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "schema": {"type": "string", "maxLength": 128},
+    "description": "The request ID. Without one, a retry acts again.",
+}
 
 
-class _BoundedRequest(Request):
-    _whole: bytes | None = None
+class Call(Request):
+    """The first parameter of every route. It is not a FastAPI dependency, which costs more than most routes do."""
 
-    async def body(self) -> bytes:
-        if self._whole is None:
-            self._whole = await read_body(self, MAX_JSON_BODY)
-        return self._whole
-
-
-class _Route(APIRoute):
-    def get_route_handler(self) -> Callable[[Request], Any]:
-        handle: Callable[[Request], Awaitable[Response]] = super().get_route_handler()
-
-        async def bounded(request: Request) -> Response:
-            return await handle(_BoundedRequest(request.scope, request.receive))
-
-        return bounded
-
-
-def new_router(tag: str) -> APIRouter:
-    return APIRouter(tags=[tag], route_class=_Route)
-
-
-@dataclass(frozen=True)
-class Call:
-    request: Request
-    services: Services
-    caller: Caller
+    def __init__(self, request: Request) -> None:
+        super().__init__(request.scope, request.receive)
+        self.services: Services = request.app.state.services
+        self.caller = self.services.local_caller
 
     def config(self) -> Config:
-        named = self.request.headers.get(CONFIG_HEADER) if self.services.private else None
+        named = self.headers.get(CONFIG_HEADER) if self.services.private else None
         return self.services.config.current(Path(os.fsdecode(unquote_to_bytes(named))) if named else None)
 
     def exact(self, parameter: str) -> str | None:
         """A query parameter with bytes that are not UTF-8 kept, as file names need."""
-        query = self.request.scope["query_string"].decode("utf-8", "surrogateescape")
+        query = self.scope["query_string"].decode("utf-8", "surrogateescape")
         return dict(parse_qsl(query, keep_blank_values=True, errors="surrogateescape")).get(parameter)
+
+    async def pieces(self) -> AsyncIterator[bytes]:
+        try:
+            async for piece in self.stream():
+                yield piece
+        except ClientDisconnect:
+            raise invalid("the client went away before it had sent the whole body", "body_cut_short") from None
+
+    async def body(self, limit: int = 8 * MIB) -> bytes:
+        if not hasattr(self, "_body"):
+            whole = bytearray()
+            async for piece in self.pieces():
+                whole += piece
+                if len(whole) > limit:
+                    raise invalid(f"the body is larger than the limit of {format_size(limit)}", "body_too_large")
+            self._body = bytes(whole)
+        return self._body
 
     def heartbeat(self, beat: bytes) -> tuple[float, bytes]:
         return self.services.config.last_good.server.heartbeat, beat
@@ -90,33 +74,34 @@ class Call:
         return Stream(lines, JSON_LINES, on_error=error_line, heartbeat=self.heartbeat(_HEARTBEAT))
 
 
-@dataclass(frozen=True)
 class ChangeCall(Call):
-    change: Change
+    """For a route that changes something."""
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        given = self.headers.get("idempotency-key")
+        self.scope["request_id"] = new_id("req_") if given is None else check_request_id(given)
+        self.change = Change(self.caller, self.scope["request_id"])
 
 
-_HEARTBEAT = json_line("heartbeat")
+class _Route(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        kind: type[Call] = inspect.signature(self.endpoint).parameters["call"].annotation
+        if kind is ChangeCall:
+            self.openapi_extra = (self.openapi_extra or {}) | {"parameters": [_REQUEST_ID]}
+
+        async def handle_as_call(request: Request) -> Response:
+            return await handle(kind(request))
+
+        return handle_as_call
 
 
-async def _call(request: Request) -> Call:
-    services: Services = request.app.state.services
-    return Call(request, services, services.local_caller)
-
-
-async def _change_call(
-    request: Request,
-    idempotency_key: Annotated[
-        str | None, Header(description="The request ID. Without one, a retry acts again.")
-    ] = None,
-) -> ChangeCall:
-    call = await _call(request)
-    request_id = new_id("req_") if idempotency_key is None else check_request_id(idempotency_key)
-    request.scope["request_id"] = request_id
-    return ChangeCall(request, call.services, call.caller, Change(call.caller, request_id))
-
-
-Reading = Annotated[Call, Depends(_call)]
-Changing = Annotated[ChangeCall, Depends(_change_call)]
+def new_router(tag: str) -> APIRouter:
+    errors: dict[int | str, dict[str, Any]] = {
+        status: {"model": ErrorBody, "description": "An error"} for status in ("4XX", "5XX")
+    }
+    return APIRouter(prefix="/v1", tags=[tag], route_class=_Route, responses=errors)
 
 
 def streams(media_type: str, description: str) -> dict[int | str, dict[str, Any]]:

@@ -10,7 +10,7 @@ from sandyard.model.errors import SandyardError, invalid
 from sandyard.model.files import MAX_LISTING, Changed, FileEntry, MakeFolder, Move, PathRequest, Remove, Stored, Written
 from sandyard.model.validation import parse
 from sandyard.server.responses import JSON_LINES, Stream, json_line, json_response
-from sandyard.server.routes.common import Changing, Reading, body_stream, new_router, streams, takes
+from sandyard.server.routes.common import Call, ChangeCall, new_router, streams, takes
 
 router = new_router("files")
 
@@ -18,7 +18,7 @@ _FILES = "/sandboxes/{sandbox}/files"
 _BYTES = "application/octet-stream"
 
 
-async def _target(call: Reading, path: str, user: str | None = None) -> PathRequest:
+async def _target(call: Call, path: str, user: str | None = None) -> PathRequest:
     return parse(PathRequest, {"path": call.exact("path"), "user": user})
 
 
@@ -35,21 +35,21 @@ def _error_record(error: SandyardError) -> bytes:
 
 
 @router.get(f"{_FILES}/content", response_class=Response, responses=streams(_BYTES, "The file's bytes"))
-async def read_file(call: Reading, sandbox: str, target: Target) -> Response:
+async def read_file(call: Call, sandbox: str, target: Target) -> Response:
     """If the read fails midway, the connection is cut."""
     return Stream(call.services.files.read(call.caller, sandbox, target), _BYTES)
 
 
 @router.put(f"{_FILES}/content", response_model=Written, openapi_extra=takes(_BYTES))
 async def write_file(
-    call: Changing, sandbox: str, target: Target, mode: Annotated[int | None, Query(ge=0, le=0o7777)] = None
+    call: ChangeCall, sandbox: str, target: Target, mode: Annotated[int | None, Query(ge=0, le=0o7777)] = None
 ) -> Response:
     """Makes missing folders. The file appears only when whole."""
-    return json_response(await call.services.files.write(call.change, sandbox, target, mode, body_stream(call.request)))
+    return json_response(await call.services.files.write(call.change, sandbox, target, mode, call.pieces()))
 
 
 @router.get(f"{_FILES}/tree", response_class=Response, responses=streams(tree.MEDIA_TYPE, "A tree stream, in records"))
-async def download(call: Reading, sandbox: str, target: Target, file_only: bool = False) -> Response:
+async def download(call: Call, sandbox: str, target: Target, file_only: bool = False) -> Response:
     async def records() -> AsyncGenerator[bytes]:
         async with aclosing(call.services.files.download(call.caller, sandbox, target, file_only=file_only)) as pieces:
             async for piece in pieces:
@@ -60,24 +60,24 @@ async def download(call: Reading, sandbox: str, target: Target, file_only: bool 
 
 
 @router.put(f"{_FILES}/tree", response_model=Stored, openapi_extra=takes(tree.MEDIA_TYPE))
-async def upload(call: Changing, sandbox: str, target: Target) -> Response:
-    return json_response(await call.services.files.upload(call.change, sandbox, target, body_stream(call.request)))
+async def upload(call: ChangeCall, sandbox: str, target: Target) -> Response:
+    return json_response(await call.services.files.upload(call.change, sandbox, target, call.pieces()))
 
 
 @router.get(f"{_FILES}/stat", response_model=FileEntry)
-async def stat(call: Reading, sandbox: str, target: Target) -> Response:
+async def stat(call: Call, sandbox: str, target: Target) -> Response:
     """Of a link itself, not of what it points at."""
     return json_response(await call.services.files.stat(call.caller, sandbox, target))
 
 
 @router.get(f"{_FILES}/list", response_model=Page[FileEntry])
-async def list_folder(call: Reading, sandbox: str, target: Target, limit: Limit = None) -> Response:
+async def list_folder(call: Call, sandbox: str, target: Target, limit: Limit = None) -> Response:
     entries = await call.services.files.entries(call.caller, sandbox, target, None, limit)
     return json_response(Page[FileEntry](items=entries))
 
 
 @router.get(f"{_FILES}/find", response_model=Page[FileEntry])
-async def find(call: Reading, sandbox: str, target: Target, name: str, limit: Limit = None) -> Response:
+async def find(call: Call, sandbox: str, target: Target, name: str, limit: Limit = None) -> Response:
     """Entries at any depth whose name matches a glob."""
     if not name or "/" in name or "\0" in name or len(name) > 1024:
         raise invalid(f"{name[:80]!r} cannot match a name; give a glob such as '*.py', and the folder as the path")
@@ -88,7 +88,7 @@ async def find(call: Reading, sandbox: str, target: Target, name: str, limit: Li
 @router.get(
     f"{_FILES}/watch", response_class=Response, responses=streams(JSON_LINES, "`watching`, then `change` lines")
 )
-async def watch(call: Reading, sandbox: str, target: Target, recursive: bool = False) -> Response:
+async def watch(call: Call, sandbox: str, target: Target, recursive: bool = False) -> Response:
     async def lines() -> AsyncGenerator[bytes]:
         async with aclosing(call.services.files.watch(call.caller, sandbox, target, recursive=recursive)) as events:
             async for event in events:
@@ -98,15 +98,15 @@ async def watch(call: Reading, sandbox: str, target: Target, recursive: bool = F
 
 
 @router.post(f"{_FILES}/mkdir", response_model=Changed)
-async def make_folder(call: Changing, sandbox: str, body: MakeFolder) -> Response:
+async def make_folder(call: ChangeCall, sandbox: str, body: MakeFolder) -> Response:
     return json_response(await call.services.files.mkdir(call.change, sandbox, body))
 
 
 @router.post(f"{_FILES}/move", response_model=Changed)
-async def move(call: Changing, sandbox: str, body: Move) -> Response:
+async def move(call: ChangeCall, sandbox: str, body: Move) -> Response:
     return json_response(await call.services.files.move(call.change, sandbox, body))
 
 
 @router.post(f"{_FILES}/remove", response_model=Changed)
-async def remove(call: Changing, sandbox: str, body: Remove) -> Response:
+async def remove(call: ChangeCall, sandbox: str, body: Remove) -> Response:
     return json_response(await call.services.files.remove(call.change, sandbox, body))

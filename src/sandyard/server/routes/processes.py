@@ -9,21 +9,13 @@ from sandyard.model.base import Page
 from sandyard.model.files import Changed
 from sandyard.model.process import MAX_STDIN_WRITE, Chunk, Command, Kill, ProcessInfo
 from sandyard.server.responses import JSON_LINES, json_line, json_response
-from sandyard.server.routes.common import (
-    Call,
-    Changing,
-    PageSize,
-    PageToken,
-    Reading,
-    Wait,
-    new_router,
-    read_body,
-    streams,
-    takes,
-)
+from sandyard.server.routes.common import Call, ChangeCall, PageSize, PageToken, Wait, new_router, streams, takes
 from sandyard.store.processes import ProcessRecord
 
 router = new_router("processes")
+
+# Most commands are over this soon and say this little. One piece costs both sides less than a stream.
+_SHORT_COMMAND, _SHORT_OUTPUT = 0.01, 65536
 
 _OUTPUT = streams(JSON_LINES, "Lines of type `process`, then `output` and `heartbeat`, and last `end` or `error`")
 
@@ -42,14 +34,18 @@ async def _lines(
 
 
 @router.post("/sandboxes/{sandbox}/exec", response_class=Response, responses=_OUTPUT)
-async def run_command(call: Changing, sandbox: str, command: Command) -> Response:
+async def run_command(call: ChangeCall, sandbox: str, command: Command) -> Response:
     """Starts a process and follows its output. It runs on if the connection breaks."""
     record, replayed = await call.services.processes.start(call.change, sandbox, command)
-    return call.json_lines(_lines(call, record, 0, follow=True, replayed=replayed))
+    record = await call.services.processes.linger(record, _SHORT_COMMAND)
+    lines = _lines(call, record, 0, follow=True, replayed=replayed)
+    if record.output_size is not None and record.output_size <= _SHORT_OUTPUT:
+        return Response(b"".join([line async for line in lines]), media_type=JSON_LINES)
+    return call.json_lines(lines)
 
 
 @router.post("/sandboxes/{sandbox}/processes", response_model=ProcessInfo, status_code=201)
-async def start_process(call: Changing, sandbox: str, command: Command) -> Response:
+async def start_process(call: ChangeCall, sandbox: str, command: Command) -> Response:
     """Answers once the process has started."""
     record, replayed = await call.services.processes.start(call.change, sandbox, command)
     return json_response(record.info(replayed=replayed), 201)
@@ -57,7 +53,7 @@ async def start_process(call: Changing, sandbox: str, command: Command) -> Respo
 
 @router.get("/sandboxes/{sandbox}/processes", response_model=Page[ProcessInfo])
 async def list_processes(
-    call: Reading, sandbox: str, running: bool = False, limit: PageSize = 1000, page: PageToken = None
+    call: Call, sandbox: str, running: bool = False, limit: PageSize = 1000, page: PageToken = None
 ) -> Response:
     """Oldest first."""
     found = await call.services.processes.search(call.caller, sandbox, running=running, after=page or 0, limit=limit)
@@ -65,13 +61,13 @@ async def list_processes(
 
 
 @router.get("/sandboxes/{sandbox}/processes/{process}", response_model=ProcessInfo)
-async def describe_process(call: Reading, sandbox: str, process: str, wait: Wait = 0) -> Response:
+async def describe_process(call: Call, sandbox: str, process: str, wait: Wait = 0) -> Response:
     return json_response(await call.services.processes.describe(call.caller, sandbox, process, wait))
 
 
 @router.get("/sandboxes/{sandbox}/processes/{process}/output", response_class=Response, responses=_OUTPUT)
 async def read_output(
-    call: Reading, sandbox: str, process: str, cursor: Annotated[int, Query(ge=0, lt=1 << 62)] = 0, follow: bool = True
+    call: Call, sandbox: str, process: str, cursor: Annotated[int, Query(ge=0, lt=1 << 62)] = 0, follow: bool = True
 ) -> Response:
     record = await call.services.processes.find(call.caller, sandbox, process)
     return call.json_lines(_lines(call, record, cursor, follow=follow, replayed=False))
@@ -82,14 +78,14 @@ async def read_output(
     response_model=Changed,
     openapi_extra=takes("application/octet-stream"),
 )
-async def write_stdin(call: Changing, sandbox: str, process: str, close: bool = False) -> Response:
+async def write_stdin(call: ChangeCall, sandbox: str, process: str, close: bool = False) -> Response:
     """Answers once the body, of at most 4 MiB, is in the process's pipe."""
-    data = await read_body(call.request, MAX_STDIN_WRITE)
+    data = await call.body(MAX_STDIN_WRITE)
     replayed = await call.services.processes.write(call.change, sandbox, process, data, close=close)
     return json_response(Changed(request_id=call.change.request_id, replayed=replayed))
 
 
 @router.post("/sandboxes/{sandbox}/processes/{process}/kill", response_model=ProcessInfo)
-async def kill_process(call: Changing, sandbox: str, process: str, kill: Kill | None = None) -> Response:
+async def kill_process(call: ChangeCall, sandbox: str, process: str, kill: Kill | None = None) -> Response:
     """Signals the process and all its descendants. After SIGKILL, the default, answers once they are gone."""
     return json_response(await call.services.processes.kill(call.change, sandbox, process, (kill or Kill()).signal))

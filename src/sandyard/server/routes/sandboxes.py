@@ -7,14 +7,14 @@ from sandyard.model.errors import invalid
 from sandyard.model.request import Extension, SandboxRequest
 from sandyard.model.sandbox import Event, Outcome, Receipt, SandboxInfo, State
 from sandyard.server.responses import json_response
-from sandyard.server.routes.common import Changing, PageSize, PageToken, Reading, Wait, new_router
+from sandyard.server.routes.common import Call, ChangeCall, PageSize, PageToken, Wait, new_router
 from sandyard.store import sandboxes
 
 router = new_router("sandboxes")
 
 
 @router.post("/sandboxes", response_model=SandboxInfo, status_code=201)
-async def create_sandbox(call: Changing, request: SandboxRequest | None = None, wait: Wait = 30) -> Response:
+async def create_sandbox(call: ChangeCall, request: SandboxRequest | None = None, wait: Wait = 30) -> Response:
     """Answers once the sandbox is ready, or after `wait` seconds with it still `provisioning`."""
     lifecycle = call.services.lifecycle
     info = await lifecycle.create(call.change, request or SandboxRequest(), lambda: call.config().backends, wait)
@@ -27,7 +27,7 @@ async def create_sandbox(call: Changing, request: SandboxRequest | None = None, 
 
 @router.get("/sandboxes", response_model=Page[SandboxInfo])
 async def list_sandboxes(
-    call: Reading,
+    call: Call,
     state: Annotated[list[State] | None, Query()] = None,
     label: Annotated[list[str] | None, Query(description="KEY=VALUE", max_length=64)] = None,
     include_ended: bool = False,
@@ -51,26 +51,26 @@ async def list_sandboxes(
 
 
 @router.get("/sandboxes/{sandbox}", response_model=SandboxInfo)
-async def describe_sandbox(call: Reading, sandbox: str, wait: Wait = 0) -> Response:
+async def describe_sandbox(call: Call, sandbox: str, wait: Wait = 0) -> Response:
     """`sandbox` is an ID or a name, here and in every route. `wait` is for a start or a cleanup under way."""
     return json_response(await call.services.lifecycle.describe(call.caller, sandbox, wait))
 
 
 @router.delete("/sandboxes/{sandbox}", response_model=SandboxInfo)
-async def delete_sandbox(call: Changing, sandbox: str, outcome: Outcome = "deleted", wait: Wait = 30) -> Response:
+async def delete_sandbox(call: ChangeCall, sandbox: str, outcome: Outcome = "deleted", wait: Wait = 30) -> Response:
     """`outcome` becomes its final state. Nothing is left once `cleanup` is `confirmed`."""
     return json_response(await call.services.lifecycle.delete(call.change, sandbox, outcome, wait))
 
 
 @router.post("/sandboxes/{sandbox}/extend", response_model=SandboxInfo)
-async def extend_sandbox(call: Changing, sandbox: str, extension: Extension) -> Response:
+async def extend_sandbox(call: ChangeCall, sandbox: str, extension: Extension) -> Response:
     """Lets it live at least `ttl` from now."""
     return json_response(await call.services.lifecycle.extend(call.change, sandbox, extension.ttl))
 
 
 @router.get("/events", response_model=Page[Event])
 async def list_events(
-    call: Reading, sandbox: str | None = None, limit: PageSize = 1000, page: PageToken = None
+    call: Call, sandbox: str | None = None, limit: PageSize = 1000, page: PageToken = None
 ) -> Response:
     """Oldest first."""
     sandbox_id = (await call.services.lifecycle.describe(call.caller, sandbox, 0)).id if sandbox else None
@@ -79,7 +79,7 @@ async def list_events(
 
 
 @router.get("/requests/{request_id}", response_model=Receipt)
-async def describe_request(call: Reading, request_id: str) -> Response:
+async def describe_request(call: Call, request_id: str) -> Response:
     """What became of a request ID."""
     await call.services.reconciler.caught_up()
     return json_response(await call.services.requests.receipt(call.caller, request_id))

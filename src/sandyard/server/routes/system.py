@@ -5,7 +5,7 @@ from fastapi import Response
 from sandyard.model.base import Page
 from sandyard.model.capabilities import BackendInfo, ServerStatus
 from sandyard.server.responses import json_response
-from sandyard.server.routes.common import Call, Reading, new_router
+from sandyard.server.routes.common import Call, new_router
 from sandyard.store import sandboxes
 from sandyard.version import __version__
 
@@ -13,7 +13,7 @@ router = new_router("system")
 
 
 @router.get("/backends", response_model=Page[BackendInfo])
-async def list_backends(call: Reading, refresh: bool = False) -> Response:
+async def list_backends(call: Call, refresh: bool = False) -> Response:
     """What each backend can enforce. `refresh` probes them again."""
     backends = await call.services.lifecycle.backends(call.config().backends, refresh=refresh)
     return json_response(Page[BackendInfo](items=backends))
@@ -29,12 +29,12 @@ async def _status(call: Call) -> Response:
 
 
 @router.get("/server", response_model=ServerStatus)
-async def server_status(call: Reading) -> Response:
+async def server_status(call: Call) -> Response:
     return await _status(call)
 
 
 @router.post("/server/stop", response_model=ServerStatus)
-async def stop_server(call: Reading) -> Response:
+async def stop_server(call: Call) -> Response:
     """Sandboxes live on until their deadlines."""
     status = await _status(call)
     call.services.stopping.set()

@@ -1,0 +1,64 @@
+"""The statements that every command runs: built and compiled by SQLAlchemy, then given straight to the driver.
+
+SQLAlchemy's own execution costs several times what SQLite does, and was a tenth of a command's round trip.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, Dialect, Insert, Select, Update
+from sqlalchemy.engine.interfaces import DBAPICursor
+from sqlalchemy.sql.compiler import SQLCompiler
+
+_Convert = Callable[[Any], Any] | None
+
+
+@dataclass(frozen=True)
+class _Compiled:
+    text: str
+    parameters: list[tuple[str, Any, _Convert]]  # name, the value fixed in the statement, converter
+    columns: list[tuple[str, _Convert]]
+
+
+class Prepared:
+    """Every call must pass the same keys."""
+
+    def __init__(self, statement: Select[Any] | Insert | Update) -> None:
+        self._statement = statement
+        self._compiled: dict[str, _Compiled] = {}
+
+    def _compile(self, dialect: Dialect, keys: list[str]) -> _Compiled:
+        compiled = self._statement.compile(dialect=dialect, column_keys=keys)
+        assert isinstance(compiled, SQLCompiler) and compiled.positiontup is not None
+        binds = [(name, compiled.binds[name]) for name in compiled.positiontup]
+        columns = self._statement.selected_columns.items() if isinstance(self._statement, Select) else []
+        return _Compiled(
+            compiled.string,
+            [(name, bind.value, bind.type.dialect_impl(dialect).bind_processor(dialect)) for name, bind in binds],
+            [(name, column.type.dialect_impl(dialect).result_processor(dialect, None)) for name, column in columns],
+        )
+
+    def _execute(self, db: Connection, values: Mapping[str, object]) -> tuple[_Compiled, DBAPICursor]:
+        if not (compiled := self._compiled.get(db.dialect.name)):
+            compiled = self._compiled[db.dialect.name] = self._compile(db.dialect, list(values))
+        cursor = db.connection.cursor()
+        arguments = [_through(convert, values.get(name, fixed)) for name, fixed, convert in compiled.parameters]
+        cursor.execute(compiled.text, arguments)
+        return compiled, cursor
+
+    def change(self, db: Connection, values: Mapping[str, object]) -> int:
+        """Returns how many rows it changed."""
+        return self._execute(db, values)[1].rowcount
+
+    def first(self, db: Connection, values: Mapping[str, object]) -> dict[str, Any] | None:
+        compiled, cursor = self._execute(db, values)
+        for row in cursor.fetchall():
+            return {
+                name: _through(convert, value) for (name, convert), value in zip(compiled.columns, row, strict=True)
+            }
+        return None
+
+
+def _through(convert: _Convert, value: object) -> Any:
+    return convert(value) if convert else value
