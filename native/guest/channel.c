@@ -179,6 +179,10 @@ static void advance_channels(struct connection *connection) {
     }
 }
 
+static void shrink(struct buffer *buffer) {
+    if (buffer_size(buffer) == 0 && buffer->capacity > 2 * MAX_PAYLOAD) buffer_free(buffer);
+}
+
 void connections_turn(void) {
     struct connection **link = &connections;
     while (*link) {
@@ -194,9 +198,8 @@ void connections_turn(void) {
             continue;
         }
         flush(connection);
-        /* An idle sandbox keeps no buffers. */
-        if (!connection->channels && buffer_size(&connection->received) == 0) buffer_free(&connection->received);
-        if (!connection->channels && buffer_size(&connection->unsent) == 0) buffer_free(&connection->unsent);
+        /* An idle sandbox keeps no large buffers. */
+        if (!connection->channels) shrink(&connection->received), shrink(&connection->unsent);
         /* A server that does not read is not listened to either, which bounds `unsent`. */
         if (buffer_size(&connection->unsent) < 4 * BACKLOG) loop_watch(connection->input, POLLIN, receive, connection);
         link = &connection->next;

@@ -4,12 +4,10 @@ import hashlib
 import json
 import os
 import secrets
-import weakref
 from collections.abc import Mapping
-from contextlib import ExitStack
 from urllib.parse import quote, urlencode, urlsplit
 
-from sandyard.home import CONFIG_HEADER, Home, socket_address
+from sandyard.home import CONFIG_HEADER, Home
 from sandyard.model.errors import ErrorCode, ErrorInfo, SandyardError, error_from, invalid, outcome_unknown
 from sandyard.model.validation import check_request_id
 
@@ -43,7 +41,6 @@ class Endpoint:
         self.home = None if url else Home.locate(home)
         self.base = (url or "http://sandyard").strip().rstrip("/")
         self.headers = {"Accept-Encoding": "identity"}
-        self._address: tuple[str, ExitStack] | None = None
         if self.home:
             self.headers[CONFIG_HEADER] = quote(os.fsencode(self.home.config))
         elif not _is_http(self.base):
@@ -53,26 +50,15 @@ class Endpoint:
                 raise invalid("SANDYARD_API_KEY holds characters that no key has; copy it again", "api_key")
             self.headers["Authorization"] = f"Bearer {api_key}"
 
-    def socket(self) -> str | None:
-        """The private server's address, valid until the next call."""
-        if not self.home:
-            return None
-        self.home.create()
-        if self._address:
-            self._address[1].close()
-        stack = ExitStack()
-        self._address = stack.enter_context(socket_address(self.home.socket)), stack
-        weakref.finalize(self, stack.close)
-        return self._address[0]
-
-    def url(self, path: str, query: Query | None) -> str:
+    @staticmethod
+    def target(path: str, query: Query | None) -> str:
         pairs = [
             (name, str(item).lower() if isinstance(item, bool) else str(item))
             for name, value in (query or {}).items()
             for item in (value if isinstance(value, list) else [value])
             if item is not None
         ]
-        return f"{self.base}/v1{path}" + (f"?{urlencode(pairs, errors='surrogateescape')}" if pairs else "")
+        return f"/v1{path}" + (f"?{urlencode(pairs, errors='surrogateescape')}" if pairs else "")
 
     def unreachable(self, cause: str, request_id: str | None, *, sent: bool) -> SandyardError:
         where = f"the server of {self.home.path}" if self.home else f"the server at {urlsplit(self.base).hostname}"

@@ -51,5 +51,5 @@ class Collector:
             for stream in _STREAMS
             if has_gap and (not self._from_start or (size := sizes[stream]) is None or size > len(kept[stream]))
         }
-        fields: dict[str, Any] = dict(info) | {"truncated": bool(gaps)}
+        fields: dict[str, Any] = vars(info) | {"truncated": bool(gaps)}
         return ProcessResult(**fields, stdout_bytes=kept["stdout"], stderr_bytes=kept["stderr"], gap_at=gaps)

@@ -229,9 +229,6 @@ class Processes:
             why = record.result.message if record.result else None
             error = outcome_unknown("process_lost", f"the result of {record.id} is lost: {why}", record.request_id)
             raise error.about(sandbox_id=record.sandbox_id, process_id=record.id)
-        if record.output_size is not None and cursor >= record.output_size:
-            yield record.info()
-            return
         follower = self._followers[record.id][0] if record.id in self._followers else None
         try:
             live = await self._lifecycle.attach(caller, record.sandbox_id)
@@ -250,7 +247,7 @@ class Processes:
             if error.retryable or record.output_size is None:
                 raise error from None
             # The result outlives the sandbox, and the output does not.
-            yield record.info().model_copy(update={"truncated": True})
+            yield record.info().model_copy(update={"truncated": record.output_size > cursor})
 
     async def write(self, change: Change, reference: str, process_id: str, data: bytes, *, close: bool) -> bool:
         """Returns whether this is a replay."""

@@ -4,9 +4,10 @@ import asyncio
 import secrets
 import sqlite3
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Concatenate, ParamSpec, TypeVar
+from queue import SimpleQueue
+from threading import Thread
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import URL, Connection, create_engine, insert, inspect, select, text
 from sqlalchemy.exc import DatabaseError, OperationalError
@@ -48,43 +49,66 @@ def _installation_mark(connection: Connection) -> str:
     return str(mark)
 
 
+def _open(path: Path) -> tuple[Connection, str]:
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    connection = create_engine(URL.create("sqlite", database=str(path))).connect()
+    for setting in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+        connection.exec_driver_sql(f"PRAGMA {setting}")
+    # The driver begins a transaction by itself only before a change of rows, not of tables.
+    connection.exec_driver_sql("BEGIN IMMEDIATE")
+    _migrate(connection)
+    mark = _installation_mark(connection)
+    connection.commit()
+    return connection, mark
+
+
+def _settle(future: asyncio.Future[Any], result: object, error: Exception | None) -> None:
+    if future.cancelled():
+        return
+    if error:
+        future.set_exception(error)
+    else:
+        future.set_result(result)
+
+
 class Database:
+    """A plain queue feeds the thread: an executor's futures and locks cost more than a small transaction."""
+
     def __init__(self, path: Path) -> None:
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="store")
         try:
-            self._connection, self.mark = self._thread.submit(self._open, path).result()
+            self._connection, self.mark = _open(path)
         except DatabaseError as error:
             message = f"cannot open the database {path} ({error.orig}); free some disk, or move the file away"
             raise SandyardError(ErrorCode.UNAVAILABLE, "database", message) from error
+        self._queue: SimpleQueue[tuple[Callable[[], object], asyncio.Future[Any]] | None] = SimpleQueue()
+        self._thread = Thread(target=self._serve, name="store", daemon=True)
+        self._thread.start()
 
-    @staticmethod
-    def _open(path: Path) -> tuple[Connection, str]:
-        path.parent.mkdir(mode=0o700, exist_ok=True)
-        connection = create_engine(URL.create("sqlite", database=str(path))).connect()
-        for setting in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
-            connection.exec_driver_sql(f"PRAGMA {setting}")
-        # The driver begins a transaction by itself only before a change of rows, not of tables.
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
-        _migrate(connection)
-        mark = _installation_mark(connection)
-        connection.commit()
-        return connection, mark
+    def _transact(self, work: Callable[[], object]) -> tuple[object, Exception | None]:
+        try:
+            with self._connection.begin():
+                return work(), None
+        except (OperationalError, sqlite3.OperationalError) as error:
+            cause = getattr(error, "orig", error)
+            message = f"the database cannot be used ({cause}); check that the state folder's disk has room"
+            return None, SandyardError(ErrorCode.UNAVAILABLE, "database", message, retryable=True)
+        except Exception as error:
+            return None, error
+
+    def _serve(self) -> None:
+        while job := self._queue.get():
+            work, future = job
+            future.get_loop().call_soon_threadsafe(_settle, future, *self._transact(work))
 
     async def run(self, work: Callable[Concatenate[Connection, _P], _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
-        """Runs `work` in one transaction, which is on disk when this returns. Transactions never overlap."""
-
-        def transaction() -> _T:
-            try:
-                with self._connection.begin():
-                    return work(self._connection, *args, **kwargs)
-            except (OperationalError, sqlite3.OperationalError) as error:
-                cause = getattr(error, "orig", error)
-                message = f"the database cannot be used ({cause}); check that the state folder's disk has room"
-                raise SandyardError(ErrorCode.UNAVAILABLE, "database", message, retryable=True) from error
-
-        return await asyncio.get_running_loop().run_in_executor(self._thread, transaction)
+        """Runs `work` in one transaction, which is on disk when this returns. Transactions never overlap, and one
+        that was asked for runs even if its caller is cancelled."""
+        future: asyncio.Future[_T] = asyncio.get_running_loop().create_future()
+        self._queue.put((lambda: work(self._connection, *args, **kwargs), future))
+        return await future
 
     def close(self) -> None:
-        self._thread.submit(self._connection.close).result()
-        self._thread.submit(self._connection.engine.dispose).result()
-        self._thread.shutdown()
+        self._queue.put(None)
+        self._thread.join()
+        self._connection.close()
+        self._connection.engine.dispose()

@@ -96,4 +96,5 @@ operations = Table(
     Column("result", JSON),
     Column("created_at", Double, nullable=False),
     Index("operations_by_sandbox", "sandbox_id"),
+    sqlite_with_rowid=False,
 )

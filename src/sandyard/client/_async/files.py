@@ -12,6 +12,7 @@ from typing import Any, Self
 from sandyard.client.endpoint import RETRY_DELAYS, request_id_or_new
 from sandyard.client.receiving import DEFAULT_MAX_SIZE, Receiving
 from sandyard.client.sending import Data, LocalPath, Progress, Sending, SendingData, SendingTree
+from sandyard.client.wire import BrokenStreamError
 from sandyard.model import tree
 from sandyard.model.base import Page
 from sandyard.model.errors import ErrorCode, ErrorInfo, FileError, SandyardError, error_from, invalid
@@ -31,7 +32,7 @@ from sandyard.model.units import GIB, SizeLike, format_size
 from sandyard.model.validation import parse, size_of
 
 from . import runtime
-from .transport import AsyncTransport, BrokenStreamError, json_lines
+from .transport import AsyncTransport, json_lines
 
 RemotePath = str | os.PathLike[str]
 
@@ -81,7 +82,7 @@ class AsyncFiles:
         query = _target(path, user) | {"file_only": file_only}
         async with self._transport.open("GET", f"{self._path}/tree", query=query) as response:
             unread = bytearray()
-            async for data in response.aiter_raw():
+            async for data in response.pieces():
                 unread += data
                 while len(unread) >= tree.RECORD.size:
                     kind, size = tree.RECORD.unpack_from(unread)

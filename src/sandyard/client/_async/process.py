@@ -6,18 +6,18 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any
 
-import httpx2
-
 from sandyard.client.endpoint import RETRY_DELAYS, derived_id, is_server_down, request_id_or_new, segment
 from sandyard.client.output import Collector
 from sandyard.client.sending import Data, pieces_of
+from sandyard.client.wire import BrokenStreamError
 from sandyard.model.errors import SandyardError, invalid, outcome_unknown
 from sandyard.model.files import Changed
 from sandyard.model.process import MAX_STDIN_WRITE, Chunk, Command, Kill, ProcessInfo, ProcessResult
 from sandyard.model.validation import parse
 
 from . import runtime
-from .transport import AsyncTransport, BrokenStreamError, json_lines
+from .answer import Answer
+from .transport import AsyncTransport, json_lines
 
 
 def _is_out_of_reach(error: SandyardError) -> bool:
@@ -41,7 +41,7 @@ class AsyncProcess:
         self.latest = await self._transport.call(ProcessInfo, "GET", self._path)
         return self.latest
 
-    def _open_output(self, cursor: int, *, follow: bool) -> AbstractAsyncContextManager[httpx2.Response]:
+    def _open_output(self, cursor: int, *, follow: bool) -> AbstractAsyncContextManager[Answer]:
         return self._transport.open("GET", f"{self._path}/output", query={"cursor": cursor, "follow": follow})
 
     async def stream(self, cursor: int | None = None, *, follow: bool = True) -> AsyncGenerator[Chunk]:

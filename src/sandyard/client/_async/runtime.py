@@ -1,6 +1,7 @@
 """What differs between the async SDK and the sync one. Each has its own copy, written by hand."""
 
 import functools
+import socket
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, aclosing
 from typing import Any, Generic, ParamSpec, TypeVar
@@ -8,7 +9,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 import anyio
 import anyio.to_thread
 
-__all__ = ["closing", "in_thread", "iterate", "opener", "shielded", "sleep"]
+__all__ = ["closing", "in_thread", "iterate", "opener", "ready", "shielded", "sleep"]
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -26,6 +27,13 @@ async def iterate(pieces: Iterator[bytes]) -> AsyncGenerator[bytes]:
     """For an iterator that reads a disk."""
     while (piece := await in_thread(lambda: next(pieces, None))) is not None:
         yield piece
+
+
+async def ready(connection: socket.socket, timeout: float | None, *, writing: bool) -> bool:
+    with anyio.move_on_after(timeout):
+        await (anyio.wait_writable if writing else anyio.wait_readable)(connection)
+        return True
+    return False
 
 
 def shielded() -> AbstractContextManager[object]:

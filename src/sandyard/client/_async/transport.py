@@ -1,67 +1,60 @@
 """HTTP to the server. A request that gets no answer is sent again under the same request ID."""
 
 import json
-import os
-import ssl
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, TypeVar
 
-import httpx2
 from pydantic import BaseModel
 
 from sandyard.client import private_server
 from sandyard.client.endpoint import GATEWAY_STATUSES, RETRY_DELAYS, Endpoint, Query, error_in
+from sandyard.client.wire import BrokenStreamError, Head, NoConnectionError
 from sandyard.model.base import Page, to_json
 from sandyard.model.errors import ErrorCode, ErrorInfo, SandyardError, error_from
 
 from . import runtime
+from .answer import Answer, Wire
+from .socket_wire import SocketWire
 
 _M = TypeVar("_M", bound=BaseModel)
 
 # A stream is given as a function, so that it can be sent from the start again.
 Content = bytes | Callable[[], AsyncIterable[bytes]]
 
-# A Unix socket needs no TLS, and loading the usual certificates would take longer than making a sandbox.
-_NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+def _wire_to(endpoint: Endpoint) -> Wire:
+    if endpoint.home:
+        return SocketWire(endpoint.home.socket)
+    from .url_wire import UrlWire
+
+    return UrlWire(endpoint.base)
 
 
-class BrokenStreamError(Exception):
-    """An answer stopped before its end."""
+async def _whole(answer: Answer) -> bytes:
+    try:
+        return b"".join([piece async for piece in answer.pieces()])
+    finally:
+        with runtime.shielded():
+            await answer.aclose()
 
 
 class AsyncTransport:
     def __init__(self, endpoint: Endpoint, timeout: float) -> None:
         self.endpoint = endpoint
         self.timeout = timeout
-        self._http: httpx2.AsyncClient | httpx2.AsyncHTTPTransport | None = None
-        self._owner = os.getpid()
+        self._wire = _wire_to(endpoint)
+        self._home_checked = False
 
     @property
     def long_poll(self) -> float:
         """How long the server may wait before it answers."""
         return min(self.timeout / 2, 30)
 
-    async def _send(self, request: httpx2.Request) -> httpx2.Response:
-        if self._http is None or self._owner != os.getpid():  # a forked child must not share connections
-            self._http, self._owner = self._connect(), os.getpid()
-        if isinstance(self._http, httpx2.AsyncClient):
-            return await self._http.send(request, stream=True)
-        return await self._http.handle_async_request(request)
-
-    def _connect(self) -> httpx2.AsyncClient | httpx2.AsyncHTTPTransport:
-        """The socket needs none of a full client's proxies, cookies and redirects, which take time on every call."""
-        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=30)
-        if socket := self.endpoint.socket():
-            return httpx2.AsyncHTTPTransport(uds=socket, verify=_NO_TLS, limits=limits, trust_env=False)
-        return httpx2.AsyncClient(limits=limits)
-
     async def aclose(self) -> None:
         """Closes the connections. A later call opens new ones."""
-        if http := self._http:
-            self._http = None
-            await http.aclose()
+        await self._wire.aclose()
 
     async def _revive(self, request_id: str | None, *, sent: bool) -> None:
         """Starts the private server, if that is what this talks to and it is not there."""
@@ -74,80 +67,80 @@ class AsyncTransport:
             error.details["server_down"] = True
             raise
 
-    @asynccontextmanager
-    async def open(
+    async def _exchange(
         self,
         method: str,
         path: str,
         *,
+        stream: bool,
         query: Query | None = None,
         body: object = None,
-        content: Content | None = None,
+        content: Content = b"",
         request_id: str | None = None,
         repeatable: bool = True,
         patient: bool = False,
-        stream: bool = True,
         sent: bool = False,
-    ) -> AsyncIterator[httpx2.Response]:
-        """`patient` waits for the answer however long it takes. Without `repeatable`, content is sent only once.
-        `sent` says that an earlier call may have delivered this request already."""
+    ) -> tuple[Answer, bytes]:
+        """Returns a successful answer and, unless it is a `stream`, its body.
+
+        `patient` waits for the answer however long it takes. Without `repeatable`, content is sent only once.
+        `sent` says that an earlier call may have delivered this request already.
+        """
+        if self.endpoint.home and not self._home_checked:
+            self.endpoint.home.create()  # never talk to a socket that another user has put there
+            self._home_checked = True
         headers = self.endpoint.headers | ({"Idempotency-Key": request_id} if request_id else {})
         if body is not None:
             content = to_json(body).encode()
             headers["Content-Type"] = "application/json"
-        url = self.endpoint.url(path, query)
-        timeout = httpx2.Timeout(self.timeout, read=None if patient else self.timeout).as_dict()
+        head = Head(method, self.endpoint.target(path, query), headers, self.timeout, None if patient else self.timeout)
         cause = ""
-        if self._http is None and self.endpoint.home and not self.endpoint.home.socket.exists():
-            await self._revive(request_id, sent=sent)
         for delay in RETRY_DELAYS:
             if sent and not repeatable:
                 break
             if delay:
                 await runtime.sleep(delay)
-            data = content() if callable(content) else content
-            response = None
             try:
-                request = httpx2.Request(method, url, headers=headers, content=data, extensions={"timeout": timeout})
-                response = await self._send(request)
-                if not (stream and response.is_success):
-                    await response.aread()
-            except httpx2.TransportError as error:
-                if response:
-                    await response.aclose()
-                cause = str(error) or type(error).__name__
-                if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
+                answer = await self._wire.send(head, content() if callable(content) else content)
+                succeeded = 200 <= answer.status < 300
+                whole = b"" if stream and succeeded else await _whole(answer)
+            except BrokenStreamError as error:
+                cause = str(error)
+                if isinstance(error, NoConnectionError):
                     await self._revive(request_id, sent=sent)
                 else:
                     sent = True
-                if isinstance(error, httpx2.TimeoutException):
+                if error.timed_out:
                     break
                 continue
-            if response.is_success:
-                try:
-                    yield response
-                except httpx2.TransportError as error:
-                    raise BrokenStreamError(str(error) or type(error).__name__) from error
-                finally:
-                    with runtime.shielded():
-                        await response.aclose()
-                return
-            if refusal := error_in(response.content):
+            if succeeded:
+                return answer, whole
+            if refusal := error_in(whole):
                 if refusal.subtype != "sandbox_unreachable" or delay == RETRY_DELAYS[-1] or not repeatable:
                     raise refusal
                 continue
-            sent, cause = True, f"HTTP {response.status_code}, and not from Sandyard"
-            if response.status_code not in GATEWAY_STATUSES:
+            sent, cause = True, f"HTTP {answer.status}, and not from Sandyard"
+            if answer.status not in GATEWAY_STATUSES:
                 break
         raise self.endpoint.unreachable(cause, request_id, sent=sent)
 
+    @asynccontextmanager
+    async def open(self, method: str, path: str, **options: Any) -> AsyncIterator[Answer]:
+        """Reading the answer raises `BrokenStreamError` if it stops before its end."""
+        answer, _ = await self._exchange(method, path, stream=True, **options)
+        try:
+            yield answer
+        finally:
+            with runtime.shielded():
+                await answer.aclose()
+
     async def call(self, model: type[_M], method: str, path: str, **options: Any) -> _M:
-        async with self.open(method, path, stream=False, **options) as response:
-            try:
-                return model.model_validate(json.loads(response.content))
-            except ValueError:
-                message = f"the answer from {self.endpoint.base} is not Sandyard's; check SANDYARD_URL"
-                raise SandyardError(ErrorCode.UNAVAILABLE, "bad_answer", message, effect="unknown") from None
+        _, whole = await self._exchange(method, path, stream=False, **options)
+        try:
+            return model.model_validate(json.loads(whole))
+        except ValueError:
+            message = f"the answer from {self.endpoint.base} is not Sandyard's; check SANDYARD_URL"
+            raise SandyardError(ErrorCode.UNAVAILABLE, "bad_answer", message, effect="unknown") from None
 
     async def pages(self, model: type[_M], path: str, query: Query) -> list[_M]:
         items: list[_M] = []
@@ -159,10 +152,10 @@ class AsyncTransport:
                 return items
 
 
-async def json_lines(response: httpx2.Response) -> AsyncGenerator[dict[str, Any]]:
+async def json_lines(answer: Answer) -> AsyncGenerator[dict[str, Any]]:
     """Raises the error that a line carries."""
     partial_line = b""
-    async for data in response.aiter_raw():
+    async for data in answer.pieces():
         *lines, partial_line = (partial_line + data).split(b"\n")
         for line in map(json.loads, lines):
             if line["type"] == "error":

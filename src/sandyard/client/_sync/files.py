@@ -13,6 +13,7 @@ from typing import Any, Self
 from sandyard.client.endpoint import RETRY_DELAYS, request_id_or_new
 from sandyard.client.receiving import DEFAULT_MAX_SIZE, Receiving
 from sandyard.client.sending import Data, LocalPath, Progress, Sending, SendingData, SendingTree
+from sandyard.client.wire import BrokenStreamError
 from sandyard.model import tree
 from sandyard.model.base import Page
 from sandyard.model.errors import ErrorCode, ErrorInfo, FileError, SandyardError, error_from, invalid
@@ -32,7 +33,7 @@ from sandyard.model.units import GIB, SizeLike, format_size
 from sandyard.model.validation import parse, size_of
 
 from . import runtime
-from .transport import BrokenStreamError, Transport, json_lines
+from .transport import Transport, json_lines
 
 RemotePath = str | os.PathLike[str]
 
@@ -82,7 +83,7 @@ class Files:
         query = _target(path, user) | {"file_only": file_only}
         with self._transport.open("GET", f"{self._path}/tree", query=query) as response:
             unread = bytearray()
-            for data in response.iter_raw():
+            for data in response.pieces():
                 unread += data
                 while len(unread) >= tree.RECORD.size:
                     kind, size = tree.RECORD.unpack_from(unread)

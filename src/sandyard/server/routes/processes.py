@@ -23,7 +23,11 @@ _OUTPUT = streams(JSON_LINES, "Lines of type `process`, then `output` and `heart
 async def _lines(
     call: Call, record: ProcessRecord, cursor: int, *, follow: bool, replayed: bool
 ) -> AsyncGenerator[bytes]:
-    yield json_line("process", process=record.info(replayed=replayed))
+    first = record.info(replayed=replayed).model_dump(mode="json")
+    yield json_line("process", process=first)
+    if record.output_size is not None and cursor >= record.output_size:
+        yield json_line("end", process=first)
+        return
     async with aclosing(call.services.processes.read(call.caller, record, cursor, follow=follow)) as output:
         async for item in output:
             if isinstance(item, Chunk):

@@ -78,6 +78,7 @@ def upgrade() -> None:
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.ForeignKeyConstraint(["sandbox_id"], ["sandboxes.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("tenant", "request_id"),
+        sqlite_with_rowid=False,
     )
     op.create_index("operations_by_sandbox", "operations", ["sandbox_id"], unique=False)
     op.create_table(

@@ -1,0 +1,166 @@
+"""HTTP/1.1 to the private server's socket, parsed by httptools.
+
+httpx2 adds a tenth to a command's round trip, and over 100 ms of imports to every `sandyard` command. None of
+what it is good for (TLS, proxies, redirects, other people's servers) applies here.
+"""
+
+import os
+import socket
+import weakref
+from collections.abc import AsyncGenerator, AsyncIterable
+from contextlib import suppress
+from pathlib import Path
+
+import httptools
+
+from sandyard.client.wire import BrokenStreamError, Head, NoConnectionError
+from sandyard.home import socket_address
+
+from . import runtime
+
+_MOST_IDLE = 32
+_PIECE = 1 << 18
+_NO_SIGNAL = getattr(socket, "MSG_NOSIGNAL", 0)
+
+
+class _Parsed:
+    """httptools calls these."""
+
+    def __init__(self) -> None:
+        self.has_headers = False
+        self.is_complete = False
+        self.body: list[bytes] = []
+        self.on_body = self.body.append
+
+    def on_headers_complete(self) -> None:
+        self.has_headers = True
+
+    def on_message_complete(self) -> None:
+        self.is_complete = True
+
+
+class SocketAnswer:
+    def __init__(self, connection: socket.socket, head: Head, idle: list[socket.socket]) -> None:
+        self._connection: socket.socket | None = connection
+        self._head = head
+        self._idle = idle
+        self._parsed = _Parsed()
+        self._parser = httptools.HttpResponseParser(self._parsed)
+        self.status = 0
+
+    async def _wait(self, timeout: float | None, *, writing: bool) -> socket.socket:
+        if not self._connection:
+            raise BrokenStreamError("the answer was closed")
+        if not await runtime.ready(self._connection, timeout, writing=writing):
+            raise BrokenStreamError(f"silent for {timeout:g} seconds", timed_out=True)
+        return self._connection
+
+    async def _write(self, data: bytes) -> None:
+        view, connection = memoryview(data), self._connection
+        while view and connection:
+            try:
+                view = view[connection.send(view, _NO_SIGNAL) :]
+            except BlockingIOError:
+                await self._wait(self._head.write_timeout, writing=True)
+            except OSError as error:
+                raise BrokenStreamError(error) from error
+
+    async def _read(self) -> None:
+        connection = await self._wait(self._head.read_timeout, writing=False)
+        try:
+            if not (data := connection.recv(_PIECE)):
+                raise BrokenStreamError("the server closed the connection")
+            self._parser.feed_data(data)
+        except BlockingIOError:
+            pass
+        except (OSError, httptools.HttpParserError) as error:
+            raise BrokenStreamError(error) from error
+
+    async def ask(self, content: bytes | AsyncIterable[bytes]) -> None:
+        head = self._head
+        lines = [f"{head.method} {head.target} HTTP/1.1", "Host: sandyard", *map(": ".join, head.headers.items())]
+        start = "\r\n".join(lines).encode("ascii")
+        if isinstance(content, bytes):
+            await self._write(b"%s\r\nContent-Length: %d\r\n\r\n%s" % (start, len(content), content))
+        else:
+            await self._write(start + b"\r\nTransfer-Encoding: chunked\r\n\r\n")
+            async for piece in content:
+                if piece:
+                    await self._write(b"%x\r\n%s\r\n" % (len(piece), piece))
+            await self._write(b"0\r\n\r\n")
+        while not self._parsed.has_headers:
+            await self._read()
+        self.status = self._parser.get_status_code()
+
+    async def pieces(self) -> AsyncGenerator[bytes]:
+        parsed = self._parsed
+        while parsed.body or not parsed.is_complete:
+            if parsed.body:
+                piece = b"".join(parsed.body)
+                parsed.body.clear()
+                yield piece
+            else:
+                await self._read()
+
+    async def aclose(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection and self._parsed.is_complete and self.status < 400 and len(self._idle) < _MOST_IDLE:
+            self._idle.append(connection)
+        elif connection:
+            connection.close()
+
+
+def _is_open(connection: socket.socket) -> bool:
+    """An idle connection with anything to read has been closed by the server."""
+    with suppress(OSError):
+        try:
+            connection.recv(1, socket.MSG_PEEK)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def _close_all(connections: list[socket.socket]) -> None:
+    with suppress(IndexError):
+        while True:
+            connections.pop().close()
+
+
+class SocketWire:
+    """Threads and tasks can share it: each request has a connection to itself."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._idle: list[socket.socket] = []
+        self._owner = os.getpid()
+        weakref.finalize(self, _close_all, self._idle)
+
+    def _connect(self) -> socket.socket:
+        if self._owner != os.getpid():  # a forked child must not share connections
+            self._owner = os.getpid()
+            _close_all(self._idle)
+        with suppress(IndexError):
+            while not _is_open(connection := self._idle.pop()):
+                connection.close()
+            return connection
+        connection = socket.socket(socket.AF_UNIX)
+        connection.setblocking(False)
+        try:
+            with socket_address(self._path) as address:
+                connection.connect(address)
+        except OSError as error:
+            connection.close()
+            raise NoConnectionError(error) from error
+        return connection
+
+    async def send(self, head: Head, content: bytes | AsyncIterable[bytes]) -> SocketAnswer:
+        answer = SocketAnswer(self._connect(), head, self._idle)
+        try:
+            await answer.ask(content)
+        except BaseException:
+            await answer.aclose()
+            raise
+        return answer
+
+    async def aclose(self) -> None:
+        _close_all(self._idle)
