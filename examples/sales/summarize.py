@@ -3,10 +3,13 @@
 import csv
 import io
 import json
+import re
 import sys
 from collections import defaultdict
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 from pathlib import Path
+
+NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 
 def read_rows(path: str) -> csv.DictReader:
@@ -24,12 +27,12 @@ def main(path: str) -> None:
     revenue: dict[str, Decimal] = defaultdict(Decimal)
     rows, count = read_rows(path), 0
     for row in rows:
-        if not any(row.values()):
+        if not any(str(cell).strip() for cell in row.values()):
             continue
-        try:
-            revenue[row["region"].strip()] += int(row["units"]) * Decimal(row["unit_price"])
-        except (ValueError, InvalidOperation):
-            sys.exit(f"{path}, line {rows.line_num}: units and unit_price must be plain numbers, such as 3 and 19.99")
+        region, units, price = (row[name].strip() for name in ("region", "units", "unit_price"))
+        if not (region and NUMBER.fullmatch(units) and NUMBER.fullmatch(price)):
+            sys.exit(f"{path}, line {rows.line_num}: give a region, and units and unit_price such as 3 and 19.99")
+        revenue[region] += Decimal(units) * Decimal(price)
         count += 1
     summary = {
         "rows": count,

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,21 +28,24 @@ class Home:
         config = os.environ.get("SANDYARD_CONFIG")
         return cls(folder, Path(config).expanduser().absolute() if config else folder / "config.toml")
 
-    def create(self) -> None:
+    def _unfit(self) -> str | None:
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            owner = self.path.stat().st_uid
+            # Root may provide the folder, as with a container's volume. What is in it must still be ours.
+            foreign = self.path.stat().st_uid not in (0, os.geteuid())
+            for path in (self.socket, self.database.parent):
+                with suppress(FileNotFoundError):
+                    foreign |= path.lstat().st_uid != os.geteuid()
         except OSError as error:
-            reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
-            raise invalid(
-                f"cannot use {self.path} as the state folder ({reason}); set SANDYARD_HOME to a folder of your own",
-                "home",
-            ) from None
-        if owner != os.geteuid():
-            raise invalid(
-                f"the state folder {self.path} belongs to another user; set SANDYARD_HOME to a folder of your own",
-                "home",
-            )
+            return "it is a file" if isinstance(error, FileExistsError) else error.strerror
+        if foreign:
+            return "it belongs to another user"
+        return None if os.access(self.path, os.W_OK) else "it is not writable"
+
+    def create(self) -> None:
+        if reason := self._unfit():
+            advice = "set SANDYARD_HOME to a folder of your own"
+            raise invalid(f"cannot use {self.path} as the state folder ({reason}); {advice}", "home")
 
     @property
     def socket(self) -> Path:

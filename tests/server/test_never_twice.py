@@ -1,5 +1,7 @@
+import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
@@ -94,6 +96,30 @@ def test_a_replay_attaches_across_a_server_crash(own):
     again = box.spawn("echo x >> n; read; cat n", request_id="once")
     again.write("\n")
     assert (again.id, again.wait().stdout) == (first.id, "x\n")
+
+
+@pytest.mark.parametrize("repeated", [True, False])
+def test_a_command_that_was_recorded_but_never_sent_runs_only_if_it_is_repeated_soon(own, repeated):
+    box = own.client.create()
+    box.exec("echo x >> n", request_id="unsent")
+    box.files.remove("n")
+    own.client.stop_server()
+    # As a crash between the record and the send leaves it: running, under an ID that the guest has never seen.
+    with closing(sqlite3.connect(own.home / "store/sandyard.db")) as db, db:
+        db.execute("UPDATE operations SET process_id = 'proc_unsent' WHERE request_id = 'unsent'")
+        db.execute("UPDATE processes SET id = 'proc_unsent', status = 'running', start_confirmed = 0, result = NULL")
+        db.execute("UPDATE processes SET created_at = created_at - ?", [0 if repeated else 3600])
+    process = box.process("proc_unsent")
+    if repeated:
+        with pytest.raises(SandyardError, match="repeat it with request ID unsent"):
+            process.wait()
+        assert box.exec("echo x >> n", request_id="unsent").id == process.id
+        assert box.files.read("n") == b"x\n"
+    else:
+        eventually(lambda: process.info().status == "lost")
+        with pytest.raises(SandyardError, match="never ran"):
+            box.exec("echo x >> n", request_id="unsent")
+        assert box.files.list() == []
 
 
 def test_a_command_is_unknown_when_its_server_dies_and_cannot_start_again(own):

@@ -77,6 +77,16 @@ def test_a_home_can_have_a_long_and_awkward_path(scratch):
         assert box.exec("echo ok").stdout == "ok\n"
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+@pytest.mark.parametrize("name", [".", "server.sock"])
+def test_another_users_home_or_socket_is_refused(own, name):
+    own.home.mkdir()
+    (own.home / name).touch()
+    os.chown(own.home / name, 54321, 54321)
+    with pytest.raises(SandyardError, match="belongs to another user"):
+        own.client.list()
+
+
 def test_two_homes_never_see_each_others_sandboxes(own, box):
     assert own.client.list(include_ended=True) == []
     with pytest.raises(SandyardError, match="there is no sandbox"):

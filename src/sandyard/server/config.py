@@ -87,8 +87,19 @@ class _Parser:
         options: dict[str, JsonValue] = checked.model_dump(mode="json", exclude_defaults=True)
         return Backend(name, table.driver, options)
 
+    def _tables(self) -> object:
+        try:
+            return tomllib.loads(self._text)
+        except tomllib.TOMLDecodeError as error:
+            if not (at := re.search(r" \(at line (\d+).*", str(error))):
+                raise
+            line = self._text.split("\n")[int(at[1]) - 1]
+            problem = f"{str(error).removesuffix(at[0]).lower()} in {line[:80]!r}"
+            advice = 'write [table] or key = "value", each key once'
+            raise invalid(f"{self._path}, line {at[1]}: {problem}; {advice}", "config") from None
+
     def parse(self) -> Config:
-        file = self._validate(_File, tomllib.loads(self._text))
+        file = self._validate(_File, self._tables())
         tables = file.backends or {name: _BackendTable(driver=name) for name in DEFAULT_DRIVERS}
         return Config(file.server, [self._backend(name, table) for name, table in tables.items()])
 
