@@ -24,7 +24,7 @@ struct channel {
 
     /* The operation's own state. */
     struct process *process;
-    uint64_t position;
+    uint64_t position, remaining;
     bool flag;
     int fd;
 };

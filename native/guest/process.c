@@ -101,6 +101,7 @@ struct process *process_start(const struct start_request *request) {
     log_open(&process->log, request->max_output);
     process->started_at = clock_ms(CLOCK_REALTIME);
     process->activity = activity;
+    process->input_size = request->input_size;
     process->next_in_bucket = *bucket;
     *bucket = process;
     activity->next = active;

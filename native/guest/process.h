@@ -36,6 +36,7 @@ struct process {
     enum subject refused_subject;
     int refused_error; /* not 0 if the command never ran; its ID is then free again */
     int64_t started_at, ended_at;
+    uint64_t input_size;      /* all that its stdin has been given */
     const void *input_writer; /* the channel whose turn it is */
     char id[];
 };

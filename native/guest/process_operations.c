@@ -108,31 +108,45 @@ void open_output(struct channel *channel, struct reader *request) {
     if (attach(channel, request, id)) channel->advance = advance_output;
 }
 
-/* `position`: bytes still to write. `flag`: close stdin after them. */
+static const uint64_t AT_THE_END = UINT64_MAX;
+
+static void pass_input(struct channel *channel, size_t size) {
+    channel_consume(channel, size);
+    channel->remaining -= size;
+    if (channel->position != AT_THE_END) channel->position += size;
+}
+
+/* `position`: where in stdin the `remaining` bytes belong. `flag`: close stdin after them. */
 static bool advance_stdin(struct channel *channel) {
     struct process *process = channel->process;
     struct activity *activity = process->activity;
+    size_t ready = (size_t)LESSER(buffer_size(&channel->inbound), channel->remaining);
+    if (channel->remaining > 0 && channel->position < process->input_size) { /* it has these already */
+        if (ready > 0) pass_input(channel, (size_t)LESSER(ready, process->input_size - channel->position));
+        return ready > 0;
+    }
     if (!activity || activity->input < 0 || activity->close_input) {
-        if (channel->position > 0) channel_fail(channel, ABOUT_STDIN, EPIPE, "");
+        if (channel->remaining > 0) channel_fail(channel, ABOUT_STDIN, EPIPE, "");
         else channel_send(channel, FRAME_DONE, NULL, 0);
         return false;
     }
     /* One write is never interleaved with another. */
     if (buffer_size(&activity->pending_input) > 0 || (process->input_writer && process->input_writer != channel))
         return false;
+    if (channel->position != AT_THE_END && channel->position > process->input_size)
+        return channel_fail(channel, ABOUT_STDIN, ESPIPE, ""), false;
     process->input_writer = channel;
-    if (channel->position == 0) {
+    if (channel->remaining == 0) {
         if (channel->flag) close_fd(&activity->input);
         channel_send(channel, FRAME_DONE, NULL, 0);
         return false;
     }
-    size_t ready = (size_t)LESSER(buffer_size(&channel->inbound), channel->position);
     if (ready == 0) return false;
     ssize_t written = write(activity->input, buffer_bytes(&channel->inbound), ready);
     if (written < 0 && errno == EAGAIN) return loop_watch(activity->input, POLLOUT, NULL, NULL), false;
     if (written < 0) return close_fd(&activity->input), true;
-    channel_consume(channel, (size_t)written);
-    channel->position -= (size_t)written;
+    process->input_size += (size_t)written;
+    pass_input(channel, (size_t)written);
     return true;
 }
 
@@ -145,6 +159,7 @@ static void release_stdin(struct channel *channel) {
 void open_stdin(struct channel *channel, struct reader *request) {
     const char *id = take_text(request);
     channel->position = take_u64(request);
+    channel->remaining = take_u64(request);
     channel->flag = take_u8(request);
     if (!attach(channel, request, id)) return;
     channel->advance = advance_stdin;

@@ -60,6 +60,7 @@ def test_bytes_pass_through_unchanged(shared, box):
         ("run --timeout never -- true", "not a duration"),
         ("run --upload no-such-folder -- true", "'no-such-folder' on this machine: no such file"),
         ("run --download x:/etc/passwd/x -- true", "a file stands where a folder is needed"),
+        ("run --download a/x --download b/x -- true", "would both be downloaded"),
         ("run ls -z", "goes after --"),
         ("run", "give the command"),
         ("create --isolation contaner", "'container'"),
@@ -105,6 +106,25 @@ def test_a_repeated_run_that_did_not_deliver_is_no_success_and_a_different_one_i
     assert shared.cli(*arguments, "--", "true", cwd=scratch).returncode == 125
     assert shared.json(*arguments, "--", "true", cwd=scratch)[1]["error"]["code"] == "PARTIAL_FAILURE"
     assert shared.json(*arguments[:3], "--", "true")[1]["error"]["code"] == "CONFLICT"
+
+
+def test_a_repeat_whose_upload_changed_leaves_the_first_run_alone(shared, scratch):
+    (scratch / "f").write_text("first")
+    wait = "echo up; until [ -e go ]; do sleep 0.05; done; cat f"
+    arguments = ["run", "--request-id", "changed", "--name", "changed", "--upload", str(scratch / "f"), "-c", wait]
+    with subprocess.Popen([*SANDYARD, *arguments], env=shared.env, stdout=subprocess.PIPE, text=True) as first:
+        assert first.stdout.readline() == "up\n"
+        (scratch / "f").write_text("second")
+        error = shared.json(*arguments)[1]["error"]
+        shared.client.connect("changed").files.write("go", "")
+        assert (first.stdout.read(), first.wait(), error["code"], error["effect"]) == ("first", 0, "CONFLICT", "none")
+
+
+@pytest.mark.parametrize("closing", ["<&-", ">&-", "2>&-", "<&- >&- 2>&-"])
+def test_a_closed_stream_is_an_empty_one(shared, box, closing):
+    line = f"{shlex.join(SANDYARD)} exec {box.id} -i -c 'cat; echo out; exit 7' {closing}"
+    done = subprocess.run(line, shell=True, env=shared.env, capture_output=True, stdin=subprocess.DEVNULL)
+    assert (done.returncode, done.stderr) == (7, b"")
 
 
 def test_a_runs_sandbox_outlives_its_timeout(shared):

@@ -84,6 +84,18 @@ def test_settings_and_private_files_among_the_hosts_programs_stay_hidden(scratch
     assert run["data"]["stdout"] == "share/public\n"
 
 
+@needs_root
+@pytest.mark.parametrize("reserve", ["true", "rm $SANDYARD_HOME/store/reserve"])
+def test_a_sandbox_that_fills_the_disk_can_be_deleted(scratch, reserve):
+    top_up = "(cd $SANDYARD_HOME/local/sandboxes/*/fs && cat /dev/zero > rest)"
+    fill = f"exec full -c 'cat /dev/zero > f; exit 3'; {reserve}; {top_up}"
+    _, filled, deleted, run = sandyard_on(
+        "small-disk", scratch, "create --name full", fill, "delete full --yes", "run -- true"
+    )
+    assert (filled["data"]["exit_code"], deleted["data"]["state"]) == (3, "deleted")
+    assert (deleted["data"]["cleanup"], run["data"]["exit_code"]) == ("confirmed", 0)
+
+
 def test_a_mac_is_told_what_to_do(monkeypatch, scratch):
     monkeypatch.setattr(platform, "system", lambda: "Darwin")
     check = checks.unfit_host(scratch)

@@ -62,3 +62,16 @@ async def test_cancelling_create_at_any_point_leaves_no_sandbox():
         made = await client.list(labels={"case": "cancel"}, include_ended=True)
     assert any(info.state == "cancelled" for info in made)
     assert {info.cleanup for info in made} == {"confirmed"}
+
+
+async def test_a_download_that_is_cancelled_at_any_point_leaves_all_of_it_or_nothing(scratch):
+    async with AsyncSandbox.create() as box:
+        await box.exec("mkdir d; cd d; touch $(seq 1500)", check=True)
+        for delay in (5, 20, 50, 100, 150, 200, 300):
+            (folder := scratch / str(delay)).mkdir()
+            task = asyncio.create_task(box.files.download("d", folder))
+            await asyncio.sleep(delay / 1000)
+            task.cancel()
+            await asyncio.wait([task])
+            assert len(list(folder.iterdir())) in (0, 1500)
+    assert not list(scratch.glob("*/.sandyard-*"))

@@ -1,3 +1,6 @@
+import hashlib
+import os
+import signal
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +10,7 @@ import pytest
 
 from sandyard import Client, SandyardError
 from sandyard.client._sync import runtime
-from support.harness import eventually
+from support.harness import eventually, is_gone
 from support.relay import BAD_GATEWAY, relay_to
 
 
@@ -135,14 +138,48 @@ def test_a_command_is_unknown_when_its_server_dies_and_cannot_start_again(own):
     assert (error.code, error.effect) == ("OUTCOME_UNKNOWN", "unknown")
 
 
-def test_a_server_that_stops_during_stdin_leaves_no_command_with_half_of_it(own):
-    box = own.client.create()
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_stdin_arrives_exactly_once_across_a_server_that_ends_in_its_middle(own, number):
+    box, data = own.client.create(), os.urandom(6_000_000)
+    script = "{ dd bs=1 count=1 status=none; touch began; until [ -e go ]; do sleep 0.05; done; cat; } | sha256sum"
     with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(box.exec, "head -c 1 > got; sleep 600", stdin=bytes(3_000_000))
-        eventually(lambda: [entry for entry in box.files.list() if entry.size])
-        own.server().terminate()
-        error = running.exception()
-    assert (error.code, error.subtype, box.processes()[0].status) == ("OUTCOME_UNKNOWN", "interrupted", "cancelled")
+        running = pool.submit(box.exec, script, stdin=data)
+        eventually(box.files.list)
+        server = own.server()
+        server.send_signal(number)
+        eventually(lambda: is_gone(server))
+        box.files.write("go", "")
+        assert running.result().stdout.split()[0] == hashlib.sha256(data).hexdigest()
+
+
+def test_a_repeat_may_split_stdin_otherwise_but_not_change_it(box):
+    data = os.urandom(300_000)
+    first = box.spawn(["sha256sum"], request_id=f"{box.id}-split")
+    first.write(data[:1234])
+    again = box.exec(["sha256sum"], stdin=iter([data[:7], data[7:99_999], data[99_999:]]), request_id=f"{box.id}-split")
+    assert (again.id, again.stdout.split()[0]) == (first.id, hashlib.sha256(data).hexdigest())
+
+    running = box.spawn("cat > /dev/null; sleep 600", stdin=data, request_id=f"{box.id}-whole")
+    with pytest.raises(SandyardError, match="a different request"):
+        box.exec("cat > /dev/null; sleep 600", stdin=data[::-1], request_id=f"{box.id}-whole")
+    assert running.info().status == "running"
+
+
+def test_an_error_in_the_source_of_stdin_is_raised_and_kills_the_command(shared, box):
+    with shared.client.create() as other:
+        pass
+    with pytest.raises(SandyardError, match=f"{other.id} has ended"):
+        box.exec(["cat"], stdin=other.files.stream("f"))
+    assert box.processes()[0].status == "cancelled"
+
+
+def test_an_upload_that_is_refused_stops_at_once(box):
+    box.files.write("file", "")
+    pieces = (bytes(1 << 20) for _ in range(1000))
+    with pytest.raises(NotADirectoryError):
+        box.files.write("file/below", pieces)
+    assert len(list(pieces)) > 900
+    assert box.exec(["true"]).ok
 
 
 @pytest.mark.parametrize("heartbeat", ["0.1s", "1h"])

@@ -92,6 +92,8 @@ def main(kind, scratch, *command):
         options = f"lowerdir={scratch}/lower,upperdir={scratch}/upper,workdir={scratch}/work"
         mount("-t", "overlay", "-o", options, "overlay", scratch / "merged")
         os.environ["TEST_SCRATCH"] = f"{scratch}/merged"
+    elif kind == "small-disk":
+        mount("-t", "tmpfs", "-o", "size=48m", "tmpfs", scratch)
     elif kind == "container":
         forbid_namespaces()
     elif kind == "ubuntu":  # a stand-in: this kernel has no AppArmor

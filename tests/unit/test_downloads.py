@@ -81,3 +81,15 @@ def test_every_cut_and_every_changed_byte_is_noticed_and_leaves_nothing(tmp_path
 def test_the_root_cannot_be_a_link(tmp_path):
     with pytest.raises(SandyardError, match="does not start with a file or a folder"):
         receive(encode([Entry("symlink", target=b"/etc")]), tmp_path / "out")
+
+
+def test_an_interrupt_in_the_middle_of_a_merge_finishes_it(tmp_path, monkeypatch):
+    def interrupted_once(source, destination):
+        monkeypatch.undo()
+        os.replace(source, destination)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(os, "replace", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        receive(GOOD, tmp_path)
+    assert sorted(os.listdir(tmp_path)) == ["d", "l"]

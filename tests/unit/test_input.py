@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandyard import SandyardError
+from sandyard import Client, SandyardError
 from sandyard.cli.options import request_options
 from sandyard.model.request import RequestOptions, SandboxRequest
 from sandyard.model.units import format_duration, parse_duration, parse_size
@@ -90,3 +90,9 @@ def test_a_bad_config_is_refused_with_its_line(tmp_path, old, new, words):
     (tmp_path / "c").write_text(CONFIG.replace(old, new))
     with pytest.raises(SandyardError, match=words):
         config.load(tmp_path / "c", required=True)
+
+
+@pytest.mark.parametrize("timeout", [0, -1, None, "soon", float("nan")])
+def test_a_clients_timeout_must_be_a_duration(timeout):
+    with pytest.raises(SandyardError, match="timeout: "):
+        Client(timeout=timeout)

@@ -75,7 +75,8 @@ class DataPlane(Protocol):
     def output(self, process_id: str, cursor: int, *, follow: bool) -> AsyncGenerator[Chunk | ProcessState]:
         """Yields the output from `cursor`, then the state. Never holds up the process or another reader."""
 
-    async def write_stdin(self, process_id: str, data: bytes, *, close: bool) -> None: ...
+    async def write_stdin(self, process_id: str, data: bytes, *, offset: int | None, close: bool) -> None:
+        """Appends. With the `offset` at which `data` belongs, leaves out what the process has been given already."""
 
     async def signal(self, process_id: str, number: int) -> ProcessState:
         """Signals the process and all its descendants. After SIGKILL, returns once they are gone."""

@@ -73,7 +73,7 @@ def run_to_end(box: "Sandbox", invocation: Invocation, request_id: str, **more: 
     if process.latest.replayed and "replayed" not in out.notice:
         out.note("replayed", f"this request started {process.id} before, and was not run again")
     if invocation.stdin and not process.latest.result_known:
-        feed_stdin(process, request_id)
+        feed_stdin(process)
     return follow(process)
 
 

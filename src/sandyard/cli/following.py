@@ -70,21 +70,17 @@ def follow(process: "Process") -> ProcessInfo:
     return result
 
 
-def feed_stdin(process: "Process", request_id: str) -> None:
+def feed_stdin(process: "Process") -> None:
     """Copies our stdin to the process in the background. If that fails it is killed, not left with half its input."""
-    from sandyard.client.endpoint import derived_id
 
     def pieces() -> Iterator[bytes]:
-        while data := os.read(sys.stdin.fileno(), MIB):
+        while data := os.read(0, MIB):
             yield data
 
     def copy() -> None:
         try:
-            process.write(pieces(), request_id=derived_id(request_id, "stdin"))
-            process.close_stdin(request_id=derived_id(request_id, "end"))
-        except BrokenPipeError:
-            pass
-        except (SandyardError, OSError) as error:
+            process.feed(pieces())
+        except Exception as error:
             out.note("stdin", f"stdin could not be passed on: {error}")
             with suppress(SandyardError):
                 process.kill()

@@ -108,7 +108,16 @@ def _reader_gone() -> int:
     return 128 + signal.SIGPIPE
 
 
+def _fill_closed_streams() -> None:
+    """After `<&-` or `>&-`, the next socket that is opened would take that stream's place."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            os.dup2(os.open(os.devnull, os.O_RDWR), number)
+            setattr(sys, name, open(number, "w" if number else "r", closefd=False))  # noqa: SIM115
+
+
 def main() -> NoReturn:
+    _fill_closed_streams()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _interrupt)

@@ -52,9 +52,12 @@ def _check_paths(uploads: list[tuple[str, str]], downloads: list[tuple[str, str]
         for source, destination in uploads:
             SendingTree(source, exclude, None).measure()
             parse(PathRequest, {"path": destination})
+        sources: dict[str, str] = {}
         for source, destination in downloads:
             parse(PathRequest, {"path": source})
-            check_destination(destination)
+            if (other := sources.setdefault(check_destination(destination), source)) != source:
+                message = f"{other!r} and {source!r} would both be downloaded to {destination!r}; write SRC:DEST"
+                raise invalid(message)
 
 
 def _fitted(request: dict[str, Any], invocation: Invocation, transfers: object) -> dict[str, Any]:
@@ -82,6 +85,8 @@ def _end(box: "Sandbox", outcome: Outcome, data: dict[str, Any]) -> None:
     with suppress(SandyardError):
         ended = box.delete(outcome=outcome)
         data.update(state=ended.state, cleanup=ended.cleanup)
+    if data["cleanup"] != Cleanup.CONFIRMED:
+        out.note("cleanup", f"sandbox {box.id} may still be there; try `sandyard delete {box.id} --yes`")
     out.after_interrupt = f"sandbox {box.id} has ended, and its cleanup is {data['cleanup']}"
 
 
@@ -116,7 +121,7 @@ def run(
     box = client().create(request_id=request_id, **request)
     out.known["sandbox_id"] = box.id
     data: dict[str, Any] = {"sandbox_id": box.id, "uploads": [], "downloads": []}
-    outcome: Outcome = "failed"
+    outcome: Outcome | None = "failed"
     if spent := box.latest.replayed and box.latest.state.final:
         out.note("replayed", f"run {request_id} is over and was not repeated; its files are gone")
         uploads, downloads = [], []
@@ -133,16 +138,20 @@ def run(
         outcome = "cancelled"
         raise
     except SandyardError as error:
+        if box.latest.replayed and error.subtype == "request_id_reused":
+            outcome = None  # the sandbox is the first run's, which may still be using it
+            raise
         raise error.after_acting() from None
     finally:
-        _end(box, outcome, data)
+        if outcome:
+            _end(box, outcome, data)
         out.data = (out.data if isinstance(out.data, dict) else {}) | data
 
     problems = [f"not downloaded: {failure.message}" for failure in failures]
     if spent and info.ok and box.latest.state != State.SUCCEEDED:
         problems.append(f"that run did not deliver its results, and ended as {box.latest.state}; use a new request ID")
     if data["cleanup"] != Cleanup.CONFIRMED:
-        problems.append(f"the cleanup of {box.id} is not confirmed; see `sandyard events {box.id}`")
+        problems.append(f"the cleanup of {box.id} is not confirmed")
     if problems and info.ok:
         message = "the command succeeded, but: " + "; ".join(problems)
         raise SandyardError(ErrorCode.PARTIAL_FAILURE, "run_incomplete", message, effect="applied")

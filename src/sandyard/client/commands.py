@@ -1,6 +1,7 @@
 """Turns the arguments of `exec` and `spawn` into a checked command."""
 
 import base64
+import hashlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -8,7 +9,7 @@ from sandyard.client.sending import Data, pieces_of
 from sandyard.model.errors import invalid
 from sandyard.model.process import MAX_INLINE_STDIN, Command
 from sandyard.model.units import DurationLike, SizeLike
-from sandyard.model.validation import parse
+from sandyard.model.validation import parse, raw
 
 CommandLike = str | Sequence[str | os.PathLike[str]]
 
@@ -34,6 +35,9 @@ def build_command(
     inline = b""
     if isinstance(stdin, bytes | bytearray | str) and len(stdin) <= MAX_INLINE_STDIN // 4:  # UTF-8 takes up to four
         inline, stdin = b"".join(pieces_of(stdin)), None
+    digest = None
+    if isinstance(stdin, bytes | bytearray | str):
+        digest = hashlib.sha256(raw(stdin) if isinstance(stdin, str) else stdin).hexdigest()
     fields = {
         "command": [_text(word) for word in command] if isinstance(command, list | tuple) else command,
         "cwd": _text(cwd),
@@ -42,6 +46,7 @@ def build_command(
         "timeout": timeout,
         "max_output": max_output,
         "stdin_base64": base64.b64encode(inline).decode(),
+        "stdin_sha256": digest,
         "keep_stdin_open": open_stdin or stdin is not None,
     }
     return parse(Command, {name: value for name, value in fields.items() if value is not None}), stdin

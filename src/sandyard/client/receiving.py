@@ -8,8 +8,9 @@ import errno
 import os
 import secrets
 import shutil
+import threading
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from sandyard.client.sending import LocalPath, Progress, local_errors
@@ -83,11 +84,15 @@ class Receiving:
         self._items: list[ManifestEntry] = []
         self._skipped: list[str] = []
         self._size = 0
+        self._busy = threading.Lock()  # a cancelled caller leaves while its thread is still at work here
+        self._closed = False
 
     def __enter__(self) -> "Receiving":
         return self
 
     def __exit__(self, *_: object) -> None:
+        with self._busy:
+            self._closed = True
         if self._file:
             with suppress(OSError):
                 self._file.close()
@@ -96,8 +101,15 @@ class Receiving:
         elif os.path.lexists(self._staged):
             os.unlink(self._staged)
 
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        with self._busy, local_errors(self._given):
+            if self._closed:
+                raise OSError(errno.ECANCELED, "")
+            yield
+
     def feed(self, data: bytes) -> None:
-        with local_errors(self._given):
+        with self._working():
             for item in self._decoder.feed(data):
                 if isinstance(item, Entry):
                     self._begin(item)
@@ -160,16 +172,16 @@ class Receiving:
 
     def publish(self) -> Manifest:
         self._decoder.close()
-        with local_errors(self._given):
+        with self._working():
             moves = list(_moves(self._staged, self._destination))
             folders = [(os.path.join(self._destination, relative), entry) for relative, entry in self._folders]
             new_folders = [(path, entry) for path, entry in folders if not os.path.lexists(path)]
             os.makedirs(os.path.dirname(self._destination), exist_ok=True)
-            for staged, destination in moves:
-                os.replace(staged, destination)
-            # Last, and inner ones first, since a mode can forbid writing. Folders that were there keep theirs.
-            for path, entry in reversed(new_folders):
-                _set_attributes(path, entry)
+            try:
+                _put_in_place(moves, new_folders)
+            except KeyboardInterrupt:  # half of a merge would be neither the old tree nor the new one
+                _put_in_place([move for move in moves if os.path.lexists(move[0])], new_folders)
+                raise
         return Manifest(
             source=self._source,
             destination=self._given,
@@ -178,6 +190,14 @@ class Receiving:
             verified=True,
             skipped=self._skipped,
         )
+
+
+def _put_in_place(moves: list[tuple[str, str]], new_folders: list[tuple[str, Entry]]) -> None:
+    for staged, destination in moves:
+        os.replace(staged, destination)
+    # Last, and inner ones first, since a mode can forbid writing. Folders that were there keep theirs.
+    for path, entry in reversed(new_folders):
+        _set_attributes(path, entry)
 
 
 def _mode(entry: Entry) -> int:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import replace
 
 from sqlalchemy import Connection
@@ -86,10 +86,23 @@ class Follower:
             self.done.set()
 
     async def _save(self, record: ProcessRecord) -> None:
-        self.record = await self._database.run(processes.advance, record)
+        """While the store refuses, those who wait are told so, and this keeps trying."""
+        while True:
+            try:
+                self.record, self.error = await self._database.run(processes.advance, record), None
+                return
+            except SandyardError as error:
+                self.error = error
+                self.answered.set()
+                self.done.set()
+                await asyncio.sleep(1)
+
+    async def _try_to_save(self) -> None:
+        with suppress(SandyardError):  # its end will be saved all the same
+            await self._database.run(processes.advance, self.record)
 
     def _save_start(self) -> None:
-        self._tasks.spawn(self._database.run(processes.advance, self.record))
+        self._tasks.spawn(self._try_to_save())
 
     def _forget(self, db: Connection) -> None:
         processes.remove(db, self.record.id)
@@ -112,4 +125,5 @@ class Follower:
             if saving:
                 saving.cancel()
         assert final
+        self.record = replace(self.record, start_confirmed=True)
         await self._save(ended(self.record, final, self.live))

@@ -249,16 +249,23 @@ class Processes:
             # The result outlives the sandbox, and the output does not.
             yield record.info().model_copy(update={"truncated": record.output_size > cursor})
 
-    async def write(self, change: Change, reference: str, process_id: str, data: bytes, *, close: bool) -> bool:
+    async def write(
+        self, change: Change, reference: str, process_id: str, data: bytes, *, offset: int | None, close: bool
+    ) -> bool:
         """Returns whether this is a replay."""
         record = await self.find(change.caller, reference, process_id)
 
         async def effect(live: Live) -> None:
             try:
-                await live.plane.write_stdin(record.id, data, close=close)
+                await live.plane.write_stdin(record.id, data, offset=offset, close=close)
             except UnknownProcessError:
-                raise _never_sent(record) from None
+                raise _never_sent(record).about(process_id=record.id) from None
 
+        if offset is not None:  # then it is safe to repeat, and needs no record
+            live = await self._lifecycle.attach(change.caller, record.sandbox_id)
+            async with self._lifecycle.using(live):
+                await effect(live)
+            return False
         body = hashlib.sha256(data).hexdigest(), close
         return (await self._changes.apply(change, reference, "stdin write", body, effect, process_id=record.id))[1]
 

@@ -31,6 +31,7 @@ _CHANGES: dict[int, Literal["created", "modified", "removed", "overflowed"]] = {
     ord("o"): "overflowed",
 }
 _LAST_TIME = 253_402_214_400.0  # the end of the year 9999
+_AT_THE_END = (1 << 64) - 1
 _MOST_LISTING_BYTES = 64 << 20
 
 
@@ -170,8 +171,9 @@ class GuestPlane:
                 cursor = offset + len(data)
             yield _read_state(await channel.result())
 
-    async def write_stdin(self, process_id: str, data: bytes, *, close: bool) -> None:
-        with self._call(Operation.STDIN, text(process_id), u64(len(data)), u8(close)) as channel:
+    async def write_stdin(self, process_id: str, data: bytes, *, offset: int | None, close: bool) -> None:
+        place = u64(_AT_THE_END if offset is None else offset)
+        with self._call(Operation.STDIN, text(process_id), place, u64(len(data)), u8(close)) as channel:
             await channel.send(data)
             await channel.result()
 

@@ -9,8 +9,8 @@ from sandyard.model.plane import Context, UnknownProcessError
 _ERRNO_NAMES = {
     1: "EPERM", 2: "ENOENT", 4: "EINTR", 5: "EIO", 6: "ENXIO", 11: "EAGAIN", 12: "ENOMEM", 13: "EACCES", 16: "EBUSY",
     17: "EEXIST", 18: "EXDEV", 20: "ENOTDIR", 21: "EISDIR", 22: "EINVAL", 23: "ENFILE", 24: "EMFILE", 26: "ETXTBSY",
-    27: "EFBIG", 28: "ENOSPC", 30: "EROFS", 31: "EMLINK", 32: "EPIPE", 36: "ENAMETOOLONG", 38: "ENOSYS",
-    39: "ENOTEMPTY", 40: "ELOOP", 74: "EBADMSG", 75: "EOVERFLOW", 122: "EDQUOT",
+    27: "EFBIG", 28: "ENOSPC", 29: "ESPIPE", 30: "EROFS", 31: "EMLINK", 32: "EPIPE", 36: "ENAMETOOLONG",
+    38: "ENOSYS", 39: "ENOTEMPTY", 40: "ELOOP", 74: "EBADMSG", 75: "EOVERFLOW", 122: "EDQUOT",
 }  # fmt: skip
 
 _SHORTAGES = {
@@ -37,6 +37,8 @@ def _cause(refusal: RefusedError, context: Context | None) -> Exception:
             return UnknownProcessError()
         case Subject.PATH:
             return file_error(name, refusal.detail, "in the sandbox")
+        case Subject.STDIN if name == "ESPIPE":
+            return invalid("the offset is past what stdin has been given; send the bytes before it first", "stdin_gap")
         case Subject.STDIN:
             return file_error(name, "stdin", "of the process")
         case Subject.CWD if context:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from sqlalchemy import Connection
 
@@ -112,7 +112,21 @@ class Lifecycle:
 
         # A sandbox that has already expired or failed must say so, not "deleted".
         await self.describe(change.caller, reference, 0)
-        sandbox_id, replayed = await self._database.run(record)
+        try:
+            sandbox_id, replayed = await self._database.run(record)
+        except SandyardError as error:
+            if error.subtype != "database":
+                raise
+            # The sandbox may be what fills the disk, so here alone the act comes before the record.
+            found = await self.resolve(change.caller, reference)
+            async with self._reconciler.locks(found.id):
+                with suppress(BackendError):
+                    await self._reconciler.driver(found).delete(found.id)
+                try:
+                    sandbox_id, replayed = await self._database.run(record)
+                except SandyardError as again:
+                    again.effect = "unknown"
+                    raise
         return (await self._advance(sandbox_id, wait)).info(replayed=replayed)
 
     async def extend(self, change: Change, reference: str, ttl: float) -> SandboxInfo:

@@ -66,6 +66,9 @@ class Command(Input):
     max_output: Size = DEFAULT_MAX_OUTPUT
     stdin_base64: str = Field(default="", description="The first bytes of stdin, at most 256 KiB")
     keep_stdin_open: bool = False
+    stdin_sha256: str | None = Field(
+        default=None, max_length=64, description="Of what will be written later; a repeat with another is a conflict"
+    )
 
     @field_validator("max_output")
     @classmethod

@@ -72,7 +72,7 @@ def parse_size(value: object) -> int:
     return size
 
 
-def _positive_duration(value: object) -> float:
+def positive_duration(value: object) -> float:
     if (seconds := parse_duration(value)) < 0.001:
         raise ValueError("it must be longer than zero")
     return seconds
@@ -99,5 +99,5 @@ def _schema(number: str, description: str) -> WithJsonSchema:
     return WithJsonSchema({"type": [number, "string"], "description": description}, mode="validation")
 
 
-Duration = Annotated[float, BeforeValidator(_positive_duration), _schema("number", "Seconds, or 90s, 5m, 1h30m")]
+Duration = Annotated[float, BeforeValidator(positive_duration), _schema("number", "Seconds, or 90s, 5m, 1h30m")]
 Size = Annotated[int, BeforeValidator(parse_size), _schema("integer", "Bytes, or 512M, 2GiB")]

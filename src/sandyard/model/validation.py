@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ValidationError
 
 from sandyard.model.errors import invalid
-from sandyard.model.units import parse_size
+from sandyard.model.units import parse_size, positive_duration
 
 MAX_PATH_BYTES = 4095
 MAX_ARGUMENT_BYTES = 128 * 1024 - 1  # Linux's own limit on one argument or variable
@@ -98,6 +98,13 @@ def describe_problem(problem: Mapping[str, Any], location: Sequence[object] | No
 def size_of(value: object, name: str) -> int:
     try:
         return parse_size(value)
+    except ValueError as error:
+        raise invalid(f"{name}: {error}") from None
+
+
+def duration_of(value: object, name: str) -> float:
+    try:
+        return positive_duration(value)
     except ValueError as error:
         raise invalid(f"{name}: {error}") from None
 

@@ -14,6 +14,7 @@ from sqlalchemy.exc import DatabaseError, OperationalError
 
 from sandyard.model.errors import ErrorCode, SandyardError
 from sandyard.store import tables
+from sandyard.store.reserve import Reserve
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -75,30 +76,43 @@ class Database:
     """A plain queue feeds the thread: an executor's futures and locks cost more than a small transaction."""
 
     def __init__(self, path: Path) -> None:
-        try:
-            self._connection, self.mark = _open(path)
-        except DatabaseError as error:
-            message = f"cannot open the database {path} ({error.orig}); free some disk, or move the file away"
-            raise SandyardError(ErrorCode.UNAVAILABLE, "database", message) from error
+        self._reserve = Reserve(path.parent / "reserve")
+        while True:
+            try:
+                self._connection, self.mark = _open(path)
+                break
+            except DatabaseError as error:
+                if not self._make_room(error):
+                    message = f"cannot open the database {path} ({error.orig}); free some disk, or move the file away"
+                    raise SandyardError(ErrorCode.UNAVAILABLE, "database", message) from error
         self._queue: SimpleQueue[tuple[Callable[[], object], asyncio.Future[Any]] | None] = SimpleQueue()
         self._thread = Thread(target=self._serve, name="store", daemon=True)
         self._thread.start()
 
+    def _make_room(self, error: Exception) -> bool:
+        code = getattr(getattr(error, "orig", error), "sqlite_errorcode", 0)
+        return code & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR) and self._reserve.release()
+
     def _transact(self, work: Callable[[], object]) -> tuple[object, Exception | None]:
-        try:
-            with self._connection.begin():
-                return work(), None
-        except (OperationalError, sqlite3.OperationalError) as error:
-            cause = getattr(error, "orig", error)
-            message = f"the database cannot be used ({cause}); check that the state folder's disk has room"
-            return None, SandyardError(ErrorCode.UNAVAILABLE, "database", message, retryable=True)
-        except Exception as error:
-            return None, error
+        while True:
+            try:
+                with self._connection.begin():
+                    return work(), None
+            except (OperationalError, sqlite3.OperationalError) as error:
+                if self._make_room(error):
+                    continue
+                cause = getattr(error, "orig", error)
+                message = f"the database cannot be used ({cause}); check that the state folder's disk has room"
+                return None, SandyardError(ErrorCode.UNAVAILABLE, "database", message, retryable=True)
+            except Exception as error:
+                return None, error
 
     def _serve(self) -> None:
         while job := self._queue.get():
             work, future = job
             future.get_loop().call_soon_threadsafe(_settle, future, *self._transact(work))
+            if not self._reserve.is_whole:
+                self._reserve.refill()
 
     async def run(self, work: Callable[Concatenate[Connection, _P], _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
         """Runs `work` in one transaction, which is on disk when this returns. Transactions never overlap, and one

@@ -13,7 +13,8 @@ from sandyard.model.capabilities import BackendInfo, Diagnosis, ServerStatus
 from sandyard.model.errors import SandyardError
 from sandyard.model.request import RequestOptions, SandboxRequest
 from sandyard.model.sandbox import Event, Receipt, SandboxInfo
-from sandyard.model.validation import parse
+from sandyard.model.units import DurationLike
+from sandyard.model.validation import duration_of, parse
 
 from . import runtime
 from .doctor import diagnose
@@ -34,9 +35,9 @@ class AsyncClient:
         api_key: str | None = None,
         *,
         home: str | os.PathLike[str] | None = None,
-        timeout: float = 60,
+        timeout: DurationLike = 60,
     ) -> None:
-        self._transport = AsyncTransport(Endpoint(url, api_key, home), timeout)
+        self._transport = AsyncTransport(Endpoint(url, api_key, home), duration_of(timeout, "timeout"))
 
     async def __aenter__(self) -> Self:
         return self

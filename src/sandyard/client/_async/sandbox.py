@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Self, Unpack
 
 from sandyard.client.commands import CommandLike, build_command
-from sandyard.client.endpoint import derived_id, request_id_or_new, segment
+from sandyard.client.endpoint import request_id_or_new, segment
 from sandyard.client.sending import Data
 from sandyard.model.errors import SandyardError
 from sandyard.model.process import Command, ProcessInfo, ProcessResult
@@ -197,12 +197,8 @@ class AsyncSandbox:
         process = await start(self._transport, self._path, command, request_id)
         if stdin is not None:
             try:
-                await process.write(stdin, request_id=derived_id(request_id, "stdin"))
-                await process.close_stdin(request_id=derived_id(request_id, "end"))
+                await process.feed(stdin)
             except BaseException as error:
-                # A command may end, or close its stdin, without reading it all. If its sandbox ended, `wait` says so.
-                if isinstance(error, SandyardError) and (error.subtype == "stdin_closed" or "state" in error.details):
-                    return process
                 with runtime.shielded(), suppress(SandyardError):
                     await process.kill()  # it must not go on with half of its input
                 if isinstance(error, SandyardError):

@@ -46,6 +46,7 @@ class SocketAnswer:
         self._idle = idle
         self._parsed = _Parsed()
         self._parser = httptools.HttpResponseParser(self._parsed)
+        self._reusable = True
         self.status = 0
 
     async def _wait(self, timeout: float | None, *, writing: bool) -> socket.socket:
@@ -66,7 +67,9 @@ class SocketAnswer:
                 raise BrokenStreamError(error) from error
 
     async def _read(self) -> None:
-        connection = await self._wait(self._head.read_timeout, writing=False)
+        self._take(await self._wait(self._head.read_timeout, writing=False))
+
+    def _take(self, connection: socket.socket) -> None:
         try:
             if not (data := connection.recv(_PIECE)):
                 raise BrokenStreamError("the server closed the connection")
@@ -76,6 +79,26 @@ class SocketAnswer:
         except (OSError, httptools.HttpParserError) as error:
             raise BrokenStreamError(error) from error
 
+    def _is_answered(self) -> bool:
+        if self._connection:
+            self._take(self._connection)
+        return self._parsed.has_headers
+
+    async def _write_chunks(self, content: AsyncIterable[bytes]) -> None:
+        """Stops at an answer that comes early, such as a refusal."""
+        self._reusable = False
+        try:
+            async for piece in content:
+                if self._is_answered():
+                    return
+                if piece:
+                    await self._write(b"%x\r\n%s\r\n" % (len(piece), piece))
+            await self._write(b"0\r\n\r\n")
+            self._reusable = True
+        except BrokenStreamError:
+            if not self._is_answered():
+                raise
+
     async def ask(self, content: bytes | AsyncIterable[bytes]) -> None:
         head = self._head
         lines = [f"{head.method} {head.target} HTTP/1.1", "Host: sandyard", *map(": ".join, head.headers.items())]
@@ -84,10 +107,7 @@ class SocketAnswer:
             await self._write(b"%s\r\nContent-Length: %d\r\n\r\n%s" % (start, len(content), content))
         else:
             await self._write(start + b"\r\nTransfer-Encoding: chunked\r\n\r\n")
-            async for piece in content:
-                if piece:
-                    await self._write(b"%x\r\n%s\r\n" % (len(piece), piece))
-            await self._write(b"0\r\n\r\n")
+            await self._write_chunks(content)
         while not self._parsed.has_headers:
             await self._read()
         self.status = self._parser.get_status_code()
@@ -104,7 +124,8 @@ class SocketAnswer:
 
     async def aclose(self) -> None:
         connection, self._connection = self._connection, None
-        if connection and self._parsed.is_complete and self.status < 400 and len(self._idle) < _MOST_IDLE:
+        sound = self._reusable and self._parsed.is_complete and self.status < 400
+        if connection and sound and len(self._idle) < _MOST_IDLE:
             self._idle.append(connection)
         elif connection:
             connection.close()

@@ -14,7 +14,8 @@ from sandyard.model.capabilities import BackendInfo, Diagnosis, ServerStatus
 from sandyard.model.errors import SandyardError
 from sandyard.model.request import RequestOptions, SandboxRequest
 from sandyard.model.sandbox import Event, Receipt, SandboxInfo
-from sandyard.model.validation import parse
+from sandyard.model.units import DurationLike
+from sandyard.model.validation import duration_of, parse
 
 from . import runtime
 from .doctor import diagnose
@@ -35,9 +36,9 @@ class Client:
         api_key: str | None = None,
         *,
         home: str | os.PathLike[str] | None = None,
-        timeout: float = 60,
+        timeout: DurationLike = 60,
     ) -> None:
-        self._transport = Transport(Endpoint(url, api_key, home), timeout)
+        self._transport = Transport(Endpoint(url, api_key, home), duration_of(timeout, "timeout"))
 
     def __enter__(self) -> Self:
         return self

@@ -68,7 +68,7 @@ class Process:
     def _give_up_unless_worth_retrying(self, error: Exception, failures: int) -> None:
         info = self.latest
         if isinstance(error, SandyardError) and not _is_out_of_reach(error):
-            raise error.about(request_id=info.request_id, sandbox_id=info.sandbox_id, process_id=info.id)
+            raise error.after_acting().about(request_id=info.request_id, sandbox_id=info.sandbox_id, process_id=info.id)
         if failures >= len(RETRY_DELAYS) or is_server_down(error):
             unknown = outcome_unknown(
                 "no_answer", f"lost touch with {info.id}, which may still run: {error}", info.request_id
@@ -112,9 +112,9 @@ class Process:
         result = self._collect(Collector(self.latest.max_output))
         return result.check() if check else result
 
-    def _send(self, data: bytes, request_id: str, *, close: bool) -> None:
+    def _send(self, data: bytes, request_id: str, *, close: bool, offset: int | None = None) -> None:
         path = f"{self._path}/stdin"
-        options = {"query": {"close": close}, "content": data, "request_id": request_id}
+        options = {"query": {"close": close, "offset": offset}, "content": data, "request_id": request_id}
         self._transport.call(Changed, "POST", path, patient=True, **options)
 
     def write(self, data: Data, *, request_id: str | None = None) -> None:
@@ -124,6 +124,28 @@ class Process:
         for piece in runtime.iterate(pieces_of(data, MAX_STDIN_WRITE)):
             self._send(piece, derived_id(request_id, count) if count else request_id, close=False)
             count += 1
+
+    def feed(self, data: Data) -> None:
+        """Gives it the whole of its stdin, and closes that. It may end without reading all of it.
+
+        Repeating this, from any client, sends only what the process has not had yet.
+        """
+        offset = 0
+
+        def send(piece: bytes, *, close: bool) -> bool:
+            try:
+                self._send(piece, self.latest.request_id, close=close, offset=offset)
+            except SandyardError as error:
+                if error.subtype == "stdin_closed" or "state" in error.details:  # `wait` says how it ended
+                    return False
+                raise
+            return True
+
+        for piece in runtime.iterate(pieces_of(data, MAX_STDIN_WRITE)):
+            if not send(piece, close=False):
+                return
+            offset += len(piece)
+        send(b"", close=True)
 
     def close_stdin(self, *, request_id: str | None = None) -> None:
         self._send(b"", request_id_or_new(request_id), close=True)
@@ -161,6 +183,6 @@ def run(transport: Transport, sandbox_path: str, command: Command, request_id: s
         if not process:
             raise
         if not _is_out_of_reach(error):
-            raise process._with_result(error, collector) from None
+            raise process._with_result(error.after_acting(), collector) from None
     process = process or start(transport, sandbox_path, command, request_id, sent=True)
     return process._collect(collector)

@@ -47,6 +47,7 @@ class SocketAnswer:
         self._idle = idle
         self._parsed = _Parsed()
         self._parser = httptools.HttpResponseParser(self._parsed)
+        self._reusable = True
         self.status = 0
 
     def _wait(self, timeout: float | None, *, writing: bool) -> socket.socket:
@@ -67,7 +68,9 @@ class SocketAnswer:
                 raise BrokenStreamError(error) from error
 
     def _read(self) -> None:
-        connection = self._wait(self._head.read_timeout, writing=False)
+        self._take(self._wait(self._head.read_timeout, writing=False))
+
+    def _take(self, connection: socket.socket) -> None:
         try:
             if not (data := connection.recv(_PIECE)):
                 raise BrokenStreamError("the server closed the connection")
@@ -77,6 +80,26 @@ class SocketAnswer:
         except (OSError, httptools.HttpParserError) as error:
             raise BrokenStreamError(error) from error
 
+    def _is_answered(self) -> bool:
+        if self._connection:
+            self._take(self._connection)
+        return self._parsed.has_headers
+
+    def _write_chunks(self, content: Iterable[bytes]) -> None:
+        """Stops at an answer that comes early, such as a refusal."""
+        self._reusable = False
+        try:
+            for piece in content:
+                if self._is_answered():
+                    return
+                if piece:
+                    self._write(b"%x\r\n%s\r\n" % (len(piece), piece))
+            self._write(b"0\r\n\r\n")
+            self._reusable = True
+        except BrokenStreamError:
+            if not self._is_answered():
+                raise
+
     def ask(self, content: bytes | Iterable[bytes]) -> None:
         head = self._head
         lines = [f"{head.method} {head.target} HTTP/1.1", "Host: sandyard", *map(": ".join, head.headers.items())]
@@ -85,10 +108,7 @@ class SocketAnswer:
             self._write(b"%s\r\nContent-Length: %d\r\n\r\n%s" % (start, len(content), content))
         else:
             self._write(start + b"\r\nTransfer-Encoding: chunked\r\n\r\n")
-            for piece in content:
-                if piece:
-                    self._write(b"%x\r\n%s\r\n" % (len(piece), piece))
-            self._write(b"0\r\n\r\n")
+            self._write_chunks(content)
         while not self._parsed.has_headers:
             self._read()
         self.status = self._parser.get_status_code()
@@ -105,7 +125,8 @@ class SocketAnswer:
 
     def close(self) -> None:
         connection, self._connection = self._connection, None
-        if connection and self._parsed.is_complete and self.status < 400 and len(self._idle) < _MOST_IDLE:
+        sound = self._reusable and self._parsed.is_complete and self.status < 400
+        if connection and sound and len(self._idle) < _MOST_IDLE:
             self._idle.append(connection)
         elif connection:
             connection.close()

@@ -17,6 +17,8 @@ router = new_router("processes")
 # Most commands are over this soon and say this little. One piece costs both sides less than a stream.
 _SHORT_COMMAND, _SHORT_OUTPUT = 0.01, 65536
 
+Position = Annotated[int, Query(ge=0, lt=1 << 62)]
+
 _OUTPUT = streams(JSON_LINES, "Lines of type `process`, then `output` and `heartbeat`, and last `end` or `error`")
 
 
@@ -70,9 +72,7 @@ async def describe_process(call: Call, sandbox: str, process: str, wait: Wait = 
 
 
 @router.get("/sandboxes/{sandbox}/processes/{process}/output", response_class=Response, responses=_OUTPUT)
-async def read_output(
-    call: Call, sandbox: str, process: str, cursor: Annotated[int, Query(ge=0, lt=1 << 62)] = 0, follow: bool = True
-) -> Response:
+async def read_output(call: Call, sandbox: str, process: str, cursor: Position = 0, follow: bool = True) -> Response:
     record = await call.services.processes.find(call.caller, sandbox, process)
     return call.json_lines(_lines(call, record, cursor, follow=follow, replayed=False))
 
@@ -82,10 +82,15 @@ async def read_output(
     response_model=Changed,
     openapi_extra=takes("application/octet-stream"),
 )
-async def write_stdin(call: ChangeCall, sandbox: str, process: str, close: bool = False) -> Response:
-    """Answers once the body, of at most 4 MiB, is in the process's pipe."""
+async def write_stdin(
+    call: ChangeCall, sandbox: str, process: str, offset: Position | None = None, close: bool = False
+) -> Response:
+    """Answers once the body, of at most 4 MiB, is in the process's pipe.
+
+    `offset` says where in stdin the body belongs. What the process has been given already is then left out.
+    """
     data = await call.body(MAX_STDIN_WRITE)
-    replayed = await call.services.processes.write(call.change, sandbox, process, data, close=close)
+    replayed = await call.services.processes.write(call.change, sandbox, process, data, offset=offset, close=close)
     return json_response(Changed(request_id=call.change.request_id, replayed=replayed))
 
 
