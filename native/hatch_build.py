@@ -31,13 +31,19 @@ def system_compiler() -> list[str] | None:
     return compiler
 
 
+def arches() -> list[str]:
+    """SANDYARD_ARCHES adds others, for an engine on another kind of machine."""
+    return sorted({ARCH, *os.environ.get("SANDYARD_ARCHES", "").replace(",", " ").split()})
+
+
 class NativeHook(BuildHookInterface):
     def dependencies(self) -> list[str]:
-        return [] if system_compiler() else ["ziglang>=0.13"]
+        return [] if system_compiler() and arches() == [ARCH] else ["ziglang>=0.13"]
 
-    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        compiler = system_compiler() or [sys.executable, "-m", "ziglang", "cc", "-target", f"{ARCH}-linux-musl"]
-        folder = Path(self.root, "src/sandyard/_native", ARCH)
+    def compile(self, arch: str) -> None:
+        zig = [sys.executable, "-m", "ziglang", "cc", "-target", f"{arch}-linux-musl"]
+        compiler = (system_compiler() if arch == ARCH else None) or zig
+        folder = Path(self.root, "src/sandyard/_native", arch)
         folder.mkdir(parents=True, exist_ok=True)
         for program in ("launcher", "guest"):
             sources = sorted([*NATIVE.glob(f"{program}/*.c"), *NATIVE.glob("common/*.c")])
@@ -46,6 +52,10 @@ class NativeHook(BuildHookInterface):
             extra = shlex.split(os.environ.get("SANDYARD_CFLAGS", ""))
             subprocess.run([*compiler, *FLAGS, *extra, *sources, "-o", partial], check=True)
             partial.replace(folder / f"sandyard-{program}")
-        build_data["artifacts"].append(f"/src/sandyard/_native/{ARCH}/sandyard-*")
+
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        for arch in arches():
+            self.compile(arch)
+            build_data["artifacts"].append(f"/src/sandyard/_native/{arch}/sandyard-*")
         build_data["pure_python"] = False
         build_data["tag"] = f"py3-none-linux_{ARCH}" if sys.platform == "linux" else "py3-none-any"

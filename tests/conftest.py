@@ -1,32 +1,23 @@
 import os
-import shutil
-import tempfile
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from sandyard import Client
+from sandyard.testing import plugin
 from support.harness import installation
 from support.relay import relay_to
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 settings.load_profile("seeded")
 
-for name in [name for name in os.environ if name.startswith("SANDYARD_")]:
+for name in [name for name in os.environ if name.startswith(("SANDYARD_", "DOCKER_"))]:
     del os.environ[name]
+# No test may find this machine's own engine or logins.
+os.environ.update(DOCKER_HOST="unix:///nonexistent/docker.sock", DOCKER_CONFIG="/nonexistent")
 
 
-def _scratch():
-    # Not pytest's own folder, which can be in memory and whose paths are long.
-    folder = Path(tempfile.mkdtemp(prefix="sandyard-test-", dir=os.environ.get("TEST_SCRATCH", "/var/tmp"))).resolve()
-    yield folder
-    os.system(f"chmod -R u+rwX {folder}")
-    shutil.rmtree(folder)
-
-
-scratch = pytest.fixture(_scratch)
-session_scratch = pytest.fixture(_scratch, scope="session")
+scratch, session_scratch = plugin.scratch, plugin.session_scratch
 
 
 @pytest.fixture(scope="session")

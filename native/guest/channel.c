@@ -12,7 +12,7 @@ enum { BACKLOG = 256 * 1024 }; /* unsent bytes past which no channel may add dat
 
 struct connection {
     struct connection *next;
-    int input, output;
+    int input, output, tether;
     bool broken;
     struct buffer received, unsent;
     struct channel *channels;
@@ -34,9 +34,9 @@ static void put_header(struct connection *connection, uint32_t channel, enum fra
     put_u8(&connection->unsent, (uint8_t)type);
 }
 
-void connection_add(int input, int output) {
+void connection_add(int input, int output, int tether) {
     struct connection *connection = allocate(sizeof *connection);
-    *connection = (struct connection){.next = connections, .input = input, .output = output};
+    *connection = (struct connection){.next = connections, .input = input, .output = output, .tether = tether};
     connections = connection;
     struct buffer hello = {0};
     put_u32(&hello, PROTOCOL_VERSION);
@@ -192,6 +192,7 @@ void connections_turn(void) {
             *link = connection->next;
             if (connection->output != connection->input) close_fd(&connection->output);
             close_fd(&connection->input);
+            close_fd(&connection->tether);
             buffer_free(&connection->received);
             buffer_free(&connection->unsent);
             free(connection);

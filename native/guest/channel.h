@@ -33,7 +33,8 @@ struct channel {
 typedef void channel_opener(struct channel *, struct reader *);
 
 void connections_setup(const char *boot_id, channel_opener *opener);
-void connection_add(int input, int output);
+/* `tether`, if not -1, is closed with the connection. */
+void connection_add(int input, int output, int tether);
 size_t connections_count(void);
 void connections_turn(void);
 

@@ -51,13 +51,19 @@ static bool write_at(int fd, const uint8_t *data, size_t size, uint64_t position
     return size == 0 || pwrite(fd, data, size, (off_t)position) == (ssize_t)size;
 }
 
+static int nameless_file(void) {
+    static const char name[] = ".sandyard-log.tmp";
+    int fd = openat(folder, ".", O_RDWR | O_TMPFILE | O_EXCL | O_CLOEXEC, 0600);
+    if (fd >= 0) return fd;
+    fd = openat(folder, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600); /* an overlay before Linux 6.10 */
+    if (unlinkat(folder, name, 0) < 0) close_fd(&fd);
+    return fd;
+}
+
 static bool move_to_file(struct spool *spool) {
     while (files >= MOST_FILES && drop_oldest(true)) {}
-    int fd = folder < 0 ? memfd_create("log", MFD_CLOEXEC)
-                        : openat(folder, "log", O_RDWR | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
-    if (fd < 0) return false;
-    if ((folder >= 0 && unlinkat(folder, "log", 0) < 0) || !write_at(fd, spool->memory, spool->size, 0))
-        return close_fd(&fd), false;
+    int fd = folder < 0 ? memfd_create("log", MFD_CLOEXEC) : nameless_file();
+    if (fd < 0 || !write_at(fd, spool->memory, spool->size, 0)) return close_fd(&fd), false;
     uint64_t size = spool->size;
     spool_free(spool);
     *spool = (struct spool){.size = size, .fd = fd};

@@ -1,7 +1,5 @@
 /* The guest: process 1 of a sandbox. It runs commands, keeps their output and moves files.
- *
- *   sandyard-guest --listen FD [--logs FD] [--oom-counter FD]
- */
+ * docs/protocol.md lists its arguments. */
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -10,18 +8,18 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
-#include <sys/socket.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "../common/folders.h"
 #include "../common/system.h"
+#include "doors.h"
+#include "lifetime.h"
 #include "loop.h"
 #include "operations.h"
 #include "process.h"
-
-enum { MOST_CONNECTIONS = 64 };
-
-static int listener = -1;
+#include "user.h"
 
 static _Noreturn void die(const char *what) {
     fprintf(stderr, "sandyard-guest: %s: %s\n", what, strerror(errno));
@@ -36,6 +34,7 @@ static void open_operation(struct channel *channel, struct reader *request) {
     case OP_STDIN: open_stdin(channel, request); break;
     case OP_SIGNAL: open_signal(channel, request); break;
     case OP_SHUTDOWN: exit(0);
+    case OP_LIFETIME: open_lifetime(channel, request); break;
     case OP_PUT: open_worker(channel, request, put_tree); break;
     case OP_GET: open_worker(channel, request, get_tree); break;
     case OP_STAT: open_worker(channel, request, stat_path); break;
@@ -49,13 +48,6 @@ static void open_operation(struct channel *channel, struct reader *request) {
     }
 }
 
-static void accept_connection(void *unused) {
-    (void)unused;
-    int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    if (fd >= 0 && connections_count() < MOST_CONNECTIONS) connection_add(fd, fd);
-    else close_fd(&fd);
-}
-
 static const char *new_boot_id(void) {
     static char text[33];
     uint8_t bytes[16];
@@ -64,28 +56,60 @@ static const char *new_boot_id(void) {
     return text;
 }
 
+/* Gives an image's user somewhere to write. */
+static void furnish(const char *workdir, const char *owner) {
+    struct user user;
+    if (!user_find(owner, &user)) {
+        fprintf(stderr, "the image's USER is '%s', which is not in its /etc/passwd or /etc/group\n", owner);
+        exit(EXIT_BAD_IMAGE);
+    }
+    bool there = access(workdir, F_OK) == 0;
+    if (!make_folders(workdir, 0755) || (!there && chown(workdir, user.uid, user.gid) < 0)) {
+        fprintf(stderr, "the image's working folder '%s' cannot be made: %s\n", workdir, strerror(errno));
+        exit(errno == ENOSPC || errno == EDQUOT ? 1 : EXIT_BAD_IMAGE);
+    }
+    if (mkdir("/tmp", 0755) == 0 && chmod("/tmp", 01777) < 0) die("/tmp");
+}
+
+/* A number is a descriptor. */
+static int descriptor(const char *text) { return *text == '/' ? open(text, O_RDONLY | O_CLOEXEC) : atoi(text); }
+
 int main(int argc, char **argv) {
     /* Before anything else runs: this shuts other processes out of our memory and descriptors. */
     if (prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_NAME, "sandyard-guest") < 0) die("prctl");
-    int logs = -1, oom_counter = -1;
+    char *key = getenv("SANDYARD_GUEST_KEY");
+    if (argc == 2 && !strcmp(argv[1], "--join")) return doors_hand_over(key) ? 0 : (die("--join"), 1);
+
+    int listener = -1, logs = -1, oom_counter = -1;
+    const char *workdir = NULL, *owner = "";
     for (int i = 1; i + 1 < argc; i += 2) {
-        if (!strcmp(argv[i], "--listen")) listener = atoi(argv[i + 1]);
-        if (!strcmp(argv[i], "--logs")) logs = atoi(argv[i + 1]);
-        if (!strcmp(argv[i], "--oom-counter")) oom_counter = atoi(argv[i + 1]);
+        const char *name = argv[i], *value = argv[i + 1];
+        if (!strcmp(name, "--listen")) listener = atoi(value);
+        if (!strcmp(name, "--logs")) logs = descriptor(value);
+        if (!strcmp(name, "--oom-counter") && oom_counter < 0) oom_counter = descriptor(value);
+        if (!strcmp(name, "--workdir")) workdir = value;
+        if (!strcmp(name, "--owner")) owner = value;
+        if (!strcmp(name, "--lifetime") && !lifetime_setup(strtoull(value, NULL, 10))) die(name);
     }
-    if (fcntl(listener, F_SETFL, O_NONBLOCK) < 0) die("--listen");
     /* Commands inherit these. The two that we ignore are reset for each. */
     for (int number = 1; number < NSIG; number++) signal(number, SIG_DFL);
     if (signal(SIGPIPE, SIG_IGN) == SIG_ERR || signal(SIGXFSZ, SIG_IGN) == SIG_ERR) die("signal");
     if (!processes_setup(oom_counter)) die("setting up");
+    /* Exactly 1 also keeps the kernel from piping a dump to the host's crash handler. It fails below a hard 0. */
+    if (setrlimit(RLIMIT_CORE, &(struct rlimit){1, 1}) < 0 && errno != EPERM) die("setrlimit");
     umask(022);
+    if (workdir) furnish(workdir, owner);
+    files_changed = false;
     logs_setup(logs);
     connections_setup(new_boot_id(), open_operation);
+    if (!(listener >= 0 ? doors_listen(listener) : doors_use_streams(key))) die("opening the way in");
+    if (key) memset(key, 0, strlen(key));
 
     for (;;) {
+        lifetime_turn();
         processes_turn();
         connections_turn();
-        loop_watch(listener, POLLIN, accept_connection, NULL);
+        doors_turn();
         loop_wait();
     }
 }

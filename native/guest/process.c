@@ -6,12 +6,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "../common/descendants.h"
 #include "../common/system.h"
-#include "descendants.h"
 #include "loop.h"
 
 enum { BUCKETS = 1024, MOST_RECORDS = 1000000, KILL_INTERVAL_MS = 20, KILL_PATIENCE_MS = 10000 };
@@ -24,12 +25,14 @@ static struct process *buckets[BUCKETS], *active;
 static size_t record_count;
 static int child_signals = -1, exits[2] = {-1, -1}, oom_counter = -1;
 static uint64_t oom_kills_explained;
+static bool orphans_stay; /* below their keeper; older versions of gVisor have no subreapers */
 
 static bool set_nonblocking(int fd) { return fcntl(fd, F_SETFL, O_NONBLOCK) == 0; }
 
 bool processes_setup(int counter) {
     sigset_t signals;
     oom_counter = counter;
+    orphans_stay = prctl(PR_SET_CHILD_SUBREAPER, 1) == 0;
     return sigemptyset(&signals) == 0 && sigaddset(&signals, SIGCHLD) == 0 &&
            sigprocmask(SIG_SETMASK, &signals, NULL) == 0 &&
            (child_signals = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC)) >= 0 && pipe2(exits, O_CLOEXEC) == 0 &&
@@ -111,7 +114,8 @@ struct process *process_start(const struct start_request *request) {
 }
 
 static struct family family_of(const struct process *process) {
-    return (struct family){process->activity->keeper, process->pid};
+    pid_t keeper = process->activity->keeper;
+    return (struct family){keeper, keeper && orphans_stay ? 0 : process->pid};
 }
 
 void process_signal(struct process *process, int number) {

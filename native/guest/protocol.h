@@ -30,6 +30,7 @@ enum operation {
     OP_STDIN,
     OP_SIGNAL,
     OP_SHUTDOWN,
+    OP_LIFETIME,
     OP_PUT = 32,
     OP_GET,
     OP_STAT,
@@ -40,6 +41,8 @@ enum operation {
     OP_REMOVE,
     OP_WATCH,
 };
+
+enum { EXIT_BAD_IMAGE = 65, EXIT_DEADLINE = 124 };
 
 /* What a FAIL frame's errno is about. */
 enum subject {

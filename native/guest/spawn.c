@@ -137,7 +137,8 @@ static _Noreturn void keep(const struct command *command, const struct spawn_fds
     sigset_t all;
     const int kept[] = {fds->stdio[0], fds->stdio[1], fds->stdio[2], fds->start, fds->exits};
     if (!keep_only(kept, (int)COUNT(kept))) refuse(fds->start, ABOUT_RESOURCES);
-    if (sigfillset(&all) < 0 || sigprocmask(SIG_SETMASK, &all, NULL) < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
+    if (sigfillset(&all) < 0 || sigprocmask(SIG_SETMASK, &all, NULL) < 0 ||
+        (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 && errno != EINVAL))
         refuse(START_FD, ABOUT_RESOURCES);
     /* The command may scribble on the memory that it borrows: the keeper uses none of it again. Its change of
      * user also resets whether that memory can be dumped. */

@@ -47,8 +47,19 @@ static bool write_file(char **arguments) {
     return ok;
 }
 
+/* replace PATH TEXT: makes a new file, whatever was there. */
+static bool replace_file(char **arguments) {
+    if (!make_parents(arguments[0]) || (unlink(arguments[0]) < 0 && errno != ENOENT)) return false;
+    return mknod(arguments[0], S_IFREG | 0644, 0) == 0 && write_file(arguments);
+}
+
 /* open SLOT PATH */
 static bool open_file(char **arguments) { return slot_set(arguments[0], open(arguments[1], O_RDONLY | O_CLOEXEC)); }
+
+/* create SLOT PATH */
+static bool create_file(char **arguments) {
+    return slot_set(arguments[0], open(arguments[1], O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+}
 
 /* writable PATH: an overlay that cannot use its upper folder mounts read-only, without a word. */
 static bool check_writable(char **arguments) { return access(arguments[0], W_OK) == 0; }
@@ -95,5 +106,6 @@ const struct verb basic_verbs[] = {
     {"open", 2, open_file},           {"writable", 1, check_writable},
     {"remove", 1, remove_path},       {"remove-cgroup", 1, remove_cgroup},
     {"listen", 2, listen_at},         {"hostname", 1, set_hostname},
-    {"loopback", 0, raise_loopback},  {NULL, 0, NULL},
+    {"loopback", 0, raise_loopback},  {"replace", 2, replace_file},
+    {"create", 2, create_file},       {NULL, 0, NULL},
 };

@@ -57,6 +57,9 @@ static bool join_user_namespace(char **arguments) {
     return setns(sandbox.user_namespace, CLONE_NEWUSER) == 0;
 }
 
+/* become PROGRAM ARGUMENT...: the launcher turns into that program. */
+static bool become_program(char **arguments) { return execv(arguments[0], arguments) == 0; }
+
 /* unshare CLONE_FLAGS */
 static bool unshare_namespaces(char **arguments) { return unshare(atoi(arguments[0])) == 0; }
 
@@ -129,6 +132,7 @@ const struct verb identity_verbs[] = {
     {"map-with", 2, map_with_helper},
     {"become-root", 0, become_root},
     {"join-user-namespace", 0, join_user_namespace},
+    {"become", 1, become_program},
     {"unshare", 1, unshare_namespaces},
     {"rlimit", 3, set_limit},
     {"no-new-privileges", 0, forbid_new_privileges},

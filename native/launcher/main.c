@@ -9,12 +9,14 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "../common/descendants.h"
 #include "../common/system.h"
 #include "plan.h"
 #include "supervise.h"
@@ -54,6 +56,7 @@ static bool await_start(int report) {
 static bool start(void) {
     int go[2], report[2];
     char path[64];
+    if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0) return failed("prctl");
     if (pipe2(go, O_CLOEXEC) < 0 || pipe2(report, O_CLOEXEC) < 0) return failed("pipe");
     sandbox.pid = (pid_t)syscall(SYS_clone, sandbox.namespaces | SIGCHLD, NULL, NULL, NULL, NULL);
     if (sandbox.pid < 0) return failed("clone");
@@ -67,12 +70,15 @@ static bool start(void) {
     return (write_all(go[1], "", 1) || failed("releasing the sandbox")) && await_start(report[0]);
 }
 
-/* The kernel lets process 1 be reaped only after every other process of its namespace. */
+/* The kernel lets process 1 be reaped only after every other process of its namespace. With no namespace, they
+ * fall to us. */
 static int end_sandbox(void) {
     int status = 0;
     slots_close_all_but("");
     if (sandbox.pid > 0 && kill(sandbox.pid, SIGKILL) == 0)
         while (waitpid(sandbox.pid, &status, 0) < 0 && errno == EINTR) {}
+    for (pid_t reaped; (reaped = waitpid(-1, NULL, WNOHANG)) >= 0;)
+        if (reaped == 0 && (family_kill((struct family){getpid(), 0}) == 0 || usleep(1000) < 0)) break;
     return status;
 }
 
@@ -82,7 +88,7 @@ int main(void) {
     if (signals < 0) return !failed("catching signals");
     if (!plan_read(STDIN_FILENO)) return !failed("reading the plan");
 
-    bool ok = plan_run(BEFORE) && (!sandbox.namespaces || start());
+    bool ok = plan_run(BEFORE) && (!sandbox.startup_ms || start());
     if (!ok || sandbox.lifetime_ms == 0) {
         end_sandbox();
         return !(plan_run(AFTER) && ok);

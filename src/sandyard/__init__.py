@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from sandyard.client._sync.sandbox import Sandbox
     from sandyard.model.errors import CommandError, ErrorCode, FileError, SandyardError
     from sandyard.model.files import FileEntry, FileEvent, Manifest
+    from sandyard.model.image import ImageInfo
     from sandyard.model.process import Chunk, ProcessInfo, ProcessResult, ProcessStatus
     from sandyard.model.sandbox import SandboxInfo, State
 
@@ -28,6 +29,7 @@ __all__ = [
     "FileEntry",
     "FileError",
     "FileEvent",
+    "ImageInfo",
     "Manifest",
     "Process",
     "ProcessInfo",
@@ -42,7 +44,7 @@ __all__ = [
 
 if not TYPE_CHECKING:
     _MODULES = (
-        *(f"model.{name}" for name in ("errors", "files", "process", "sandbox")),
+        *(f"model.{name}" for name in ("errors", "files", "image", "process", "sandbox")),
         *(f"client.{kind}.{name}" for kind in ("_sync", "_async") for name in ("client", "sandbox", "process")),
     )
 

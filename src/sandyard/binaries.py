@@ -4,7 +4,7 @@ import platform
 from pathlib import Path
 from typing import Literal
 
-from sandyard.model.request import normalize_arch
+from sandyard.model.validation import normalize_arch
 
 
 def host_arch() -> str:

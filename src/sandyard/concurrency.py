@@ -35,16 +35,18 @@ class Tasks:
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any]] = set()
 
-    def spawn(self, work: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
+    def spawn(self, work: Coroutine[Any, Any, _T], expected: type[Exception] | None = None) -> asyncio.Task[_T]:
+        """An `expected` error is for whoever awaits the task."""
+
+        def forget(task: asyncio.Task[Any]) -> None:
+            self._running.discard(task)
+            if not task.cancelled() and (error := task.exception()) and not isinstance(error, expected or ()):
+                _log.error("a background task failed", exc_info=error)
+
         task = asyncio.create_task(work)
         self._running.add(task)
-        task.add_done_callback(self._forget)
+        task.add_done_callback(forget)
         return task
-
-    def _forget(self, task: asyncio.Task[Any]) -> None:
-        self._running.discard(task)
-        if not task.cancelled() and (error := task.exception()):
-            _log.error("a background task failed", exc_info=error)
 
     async def close(self) -> None:
         while self._running:

@@ -1,7 +1,7 @@
 """The state folder: all that a client and its private server agree on before they talk."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,19 @@ _LONGEST_SOCKET_PATH = 100
 
 # A private server follows the config file of whoever calls it. The path is percent-encoded.
 CONFIG_HEADER = "Sandyard-Config"
+
+# It follows these variables of theirs too, sent as a query string.
+ENVIRONMENT_HEADER = "Sandyard-Environment"
+_FOLLOWED = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH")
+
+
+def followed_variables() -> dict[str, str]:
+    found = {name: value for name in _FOLLOWED if (value := os.environ.get(name))}
+    return found | {name: os.path.abspath(found[name]) for name in found if name.endswith(("CONFIG", "PATH"))}
+
+
+def docker_folder(environment: Mapping[str, str]) -> Path:
+    return Path(environment.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker"))
 
 
 @dataclass(frozen=True)
@@ -64,6 +77,10 @@ class Home:
     @property
     def log(self) -> Path:
         return self.path / "server.log"
+
+    @property
+    def images(self) -> Path:
+        return self.path / "images"
 
     @property
     def database(self) -> Path:

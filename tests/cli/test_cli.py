@@ -12,7 +12,8 @@ import pytest
 import typer.main
 
 from sandyard.cli.main import app
-from support.harness import REPO, SANDYARD, commands_in, eventually
+from sandyard.testing.target import commands_in, eventually
+from support.harness import REPO, SANDYARD
 
 
 def test_the_main_job_from_an_empty_home(own, scratch):

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from sandyard import SandyardError
-from support.harness import cgroups_of, commands_in, eventually, is_gone
+from sandyard.testing.target import commands_in, eventually
+from support.harness import cgroups_of, is_gone
 
 CONNECT = """
 import ast, socket, sys

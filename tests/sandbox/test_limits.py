@@ -1,7 +1,7 @@
 import pytest
 
 from sandyard import SandyardError
-from support.harness import commands_in
+from sandyard.testing.target import commands_in
 
 HOG = "python3 -c 'bytearray(b\"x\") * (1 << 30)'"
 
@@ -89,21 +89,3 @@ def test_where_limits_cannot_be_enforced_doctor_and_info_say_so(shared, host):
     assert raised.value.code == "UNSUPPORTED"
     with shared.client.create(memory="128M", limits="best_effort") as box:
         assert "memory" in box.info().limits.not_enforced
-
-
-@pytest.mark.parametrize(
-    ("asked", "words"),
-    [
-        ({"isolation": "vm"}, "has isolation container, not vm"),
-        ({"network": "open"}, "no network mode open"),
-        ({"disk": "1G"}, "cannot enforce a limit on disk"),
-        ({"gpus": 1}, "has 0 GPUs"),
-        ({"image": "debian:12"}, "cannot run images"),
-        ({"cpus": 4000}, "cpus"),
-    ],
-)
-def test_what_cannot_be_enforced_is_refused_before_anything_is_made(shared, asked, words):
-    with pytest.raises(SandyardError, match=words) as raised:
-        shared.client.create(labels={"refused": "yes"}, **asked)
-    assert (raised.value.code, raised.value.effect) == ("UNSUPPORTED", "none")
-    assert shared.client.list(labels={"refused": "yes"}, include_ended=True) == []

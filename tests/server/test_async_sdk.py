@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from sandyard import AsyncClient, AsyncSandbox
-from support.harness import commands_in
+from sandyard.testing.target import commands_in
 
 pytestmark = pytest.mark.usefixtures("shared")
 

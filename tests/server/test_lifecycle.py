@@ -1,11 +1,11 @@
 import signal
 import time
-from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from sandyard import Sandbox, SandyardError
-from support.harness import cgroups_of, eventually, is_gone
+from sandyard.testing.target import eventually
+from support.harness import cgroups_of, is_gone
 
 
 @pytest.mark.usefixtures("shared")
@@ -34,34 +34,6 @@ def test_a_name_is_unique_only_among_live_sandboxes(shared):
         assert shared.client.connect("twin").id == second.id
 
 
-def test_a_sandbox_can_be_waited_for_or_deleted_while_it_starts(shared):
-    with shared.client.create(wait=False) as box:
-        assert box.wait_ready().usable
-    early = shared.client.create(wait=False)
-    assert early.delete().cleanup == "confirmed"
-    assert not shared.folder_of(early).exists()
-
-
-def test_expiry_under_a_command_is_an_error_with_the_output_so_far(shared):
-    with shared.client.create(ttl=2) as box:
-        with pytest.raises(SandyardError, match="end of its ttl") as raised:
-            box.exec("echo so far; sleep 600")
-        error = raised.value
-        assert (error.subtype, error.sandbox_id, error.result.stdout) == ("sandbox_expired", box.id, "so far\n")
-        assert (error.result.status, error.result.exit_code) == ("lost", None)
-    assert (box.latest.state, box.latest.cleanup) == ("expired", "confirmed")
-
-
-def test_extend_outlasts_the_first_deadline_and_never_shortens(shared):
-    with shared.client.create(ttl=3) as box:
-        first = box.latest.expires_at
-        extended = box.extend("10m").expires_at
-        assert extended > first + timedelta(minutes=9)
-        assert box.extend(1).expires_at == extended
-        eventually(lambda: datetime.now(UTC) > first + timedelta(seconds=0.5))
-        assert box.exec("true").ok
-
-
 def test_the_ttl_ends_a_sandbox_with_the_server_dead(own):
     box = own.client.create(ttl=4)
     process = box.spawn("echo data > file; setsid sleep 900 & sleep 901")
@@ -77,17 +49,6 @@ def test_the_ttl_ends_a_sandbox_with_the_server_dead(own):
     assert own.client.list() == []
     assert (box.info().state, box.latest.cleanup, process.info().status) == ("expired", "confirmed", "lost")
     assert not own.folder_of(box).exists()
-
-
-def test_sandboxes_and_processes_outlive_the_server(own):
-    box = own.client.create(env={"KEPT": "yes"})
-    process = box.spawn("echo before; read; echo after $KEPT; exit 3")
-    chunks = process.stream()
-    assert next(chunks).data == b"before\n"
-    own.kill_server()
-    process.write("\n")
-    assert [chunk.data for chunk in chunks] == [b"after yes\n"]
-    assert process.latest.exit_code == 3
 
 
 @pytest.mark.parametrize("victim", ["guest", "launcher"])

@@ -10,7 +10,8 @@ import pytest
 
 from sandyard import Client, SandyardError
 from sandyard.client._sync import runtime
-from support.harness import eventually, is_gone
+from sandyard.testing.target import eventually
+from support.harness import is_gone
 from support.relay import BAD_GATEWAY, relay_to
 
 

@@ -9,7 +9,8 @@ import psutil
 import pytest
 
 from sandyard import SandyardError
-from support.harness import cgroups_of, eventually, installation, is_gone
+from sandyard.testing.target import eventually
+from support.harness import cgroups_of, installation, is_gone
 
 
 def test_twenty_clients_at_once_get_one_server(own):

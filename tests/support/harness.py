@@ -5,24 +5,16 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
 from sandyard import Client
+from sandyard.testing.target import eventually
 
 REPO = Path(__file__).resolve().parents[2]
 SANDYARD = [sys.executable, "-m", "sandyard"]
-
-
-def eventually(condition, timeout=30):
-    deadline = time.monotonic() + timeout
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.02)
-    return result
 
 
 def is_gone(process):
@@ -30,12 +22,6 @@ def is_gone(process):
         return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
-
-
-def commands_in(box):
-    """The command lines of a sandbox's processes."""
-    script = "for p in /proc/[0-9]*; do tr '\\0' ' ' < $p/cmdline; echo; done 2>/dev/null"
-    return [line.strip() for line in box.exec(script).stdout.splitlines()]
 
 
 def cgroups_of(sandbox_id):
@@ -102,18 +88,3 @@ def installation(home):
         made.close()
     log = home / "server.log"
     assert "Traceback" not in (log.read_text() if log.exists() else "")
-
-
-@contextmanager
-def peak_growth(*processes):
-    """Yields a function that gives the most that any of them has grown, by the kernel's own high-water mark."""
-
-    def field(process, name):
-        lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
-        return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(name))
-
-    for process in processes:
-        with suppress(PermissionError):  # then the mark only reads higher
-            Path(f"/proc/{process.pid}/clear_refs").write_text("5")
-    before = [field(process, "VmRSS") for process in processes]
-    yield lambda: max(field(process, "VmHWM") - start for process, start in zip(processes, before, strict=True))

@@ -1,14 +1,36 @@
-"""Matches a request against what each backend can enforce."""
+"""Matches a request against what each backend can enforce, and ranks the backends."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
 
+from sandyard.backends.registry import Backend
 from sandyard.model.base import suggest
-from sandyard.model.capabilities import Capabilities
+from sandyard.model.capabilities import Capabilities, Verdict
 from sandyard.model.errors import ErrorCode, Hint, SandyardError, invalid
-from sandyard.model.request import SandboxRequest
+from sandyard.model.request import Isolation, Network, SandboxRequest
 from sandyard.model.units import format_size
 
-_DOCTOR = Hint(action="diagnose", command="sandyard doctor")
+
+def ranked(backends: Sequence[Backend], pin: str | None) -> list[tuple[object, Backend]]:
+    """Best first, each with a key that is the same for equals.
+
+    After priority comes price: free, then priced, then unknown. Prices in different units are not compared.
+    """
+    if pin and pin not in (names := [backend.name for backend in backends]):
+        raise invalid(f"there is no backend {pin!r}; {suggest(pin, names)}", "unknown_backend")
+    units = [backend.terms.price.unit for backend in backends if backend.terms.price]
+
+    def key(backend: Backend) -> tuple[int, int, Decimal]:
+        if (price := backend.terms.price) and price.per_hour:
+            return -backend.terms.priority, 1 + units.index(price.unit), price.per_hour
+        return -backend.terms.priority, 1 + len(units) if backend.billable and not price else 0, Decimal(0)
+
+    return [(key(backend), backend) for backend in sorted(backends, key=key) if pin in (None, backend.name)]
+
+
+def network_on(request: SandboxRequest, capabilities: Capabilities) -> Network:
+    """Whoever asks for no isolation, and gets it, has the host's network unless they ask otherwise."""
+    return request.network or (Network.OPEN if capabilities.isolation == Isolation.NONE else Network.NONE)
 
 
 def _missed_limits(request: SandboxRequest, capabilities: Capabilities) -> list[str]:
@@ -23,45 +45,71 @@ def _missed_limits(request: SandboxRequest, capabilities: Capabilities) -> list[
     return missed
 
 
-def missed_requirements(request: SandboxRequest, capabilities: Capabilities) -> list[str]:
+def _missed_by_nature(request: SandboxRequest, capabilities: Capabilities) -> list[str]:
+    """What is known even of a backend that is down."""
     missed = []
-    if not capabilities.isolation.satisfies(request.isolation):
+    if not capabilities.isolation.satisfies(request.isolation or Isolation.CONTAINER):
         missed.append(f"has isolation {capabilities.isolation}, not {request.isolation}")
-    if request.arch and request.arch != capabilities.arch:
-        missed.append(f"runs {capabilities.arch}, not {request.arch}")
+    if request.region and request.region != capabilities.region:
+        missed.append(
+            f"is in {f'region {capabilities.region}' if capabilities.region else 'no region'}, not {request.region}"
+        )
+    if request.placement == "private" and capabilities.placement != "private":
+        missed.append("is hosted, not private")
     if request.image and not capabilities.images:
         missed.append("cannot run images")
-    if request.network not in capabilities.networks:
-        missed.append(f"has no network mode {request.network}")
-    if request.gpus > capabilities.max_gpus:
-        missed.append(f"has {capabilities.max_gpus} GPUs, not {request.gpus}")
-    if request.limits == "required":
-        missed += _missed_limits(request, capabilities)
+    if request.template and request.template not in capabilities.templates:
+        missed.append(f"has no template {request.template}")
     return missed
 
 
-def route(request: SandboxRequest, backends: Mapping[str, Capabilities]) -> str:
-    """The first backend that works and meets every requirement."""
-    templates = {name for capabilities in backends.values() for name in capabilities.templates}
+def _missed_as_probed(request: SandboxRequest, capabilities: Capabilities) -> list[str]:
+    missed = []
+    if request.arch and request.arch != capabilities.arch:
+        missed.append(f"runs {capabilities.arch}, not {request.arch}")
+    if (network := network_on(request, capabilities)) not in capabilities.networks:
+        missed.append(f"has no network mode {network}")
+    if (request.gpus or 0) > capabilities.max_gpus:
+        missed.append(f"has {capabilities.max_gpus} GPUs, not {request.gpus}")
+    return missed + (_missed_limits(request, capabilities) if request.limits == "required" else [])
+
+
+def judge(request: SandboxRequest, name: str, capabilities: Capabilities) -> Verdict:
+    problem = capabilities.problem
+    missed = _missed_by_nature(request, capabilities) + ([] if problem else _missed_as_probed(request, capabilities))
+    if missed:
+        return Verdict(backend=name, outcome="unsuitable", reasons=missed)
+    if problem:
+        return Verdict(backend=name, outcome="down", reasons=[f"does not work: {problem.detail}"])
+    return Verdict(backend=name, outcome="eligible")
+
+
+def explain(verdicts: Sequence[Verdict]) -> str:
+    return "; ".join(
+        f"{'for the fallback class, ' * verdict.fallback}{verdict.backend} {' and '.join(verdict.reasons)}"
+        for verdict in verdicts
+        if verdict.reasons
+    )
+
+
+def refusal(request: SandboxRequest, verdicts: Sequence[Verdict], probed: Mapping[str, Capabilities]) -> SandyardError:
+    templates = {name for capabilities in probed.values() for name in capabilities.templates}
     if request.template and request.template not in templates:
         message = f"there is no template {request.template!r}; {suggest(request.template, templates)}"
-        raise SandyardError(ErrorCode.NOT_FOUND, "template_not_found", message)
-    if request.backend:
-        if request.backend not in backends:
-            advice = suggest(request.backend, backends)
-            raise invalid(f"there is no backend {request.backend!r}; {advice}", "unknown_backend")
-        backends = {request.backend: backends[request.backend]}
-
-    reasons: dict[str, str] = {}
-    hint = None
-    for name, capabilities in backends.items():
-        if problem := capabilities.problem:
-            reasons[name] = f"does not work: {problem.detail}"
-            hint = hint or (Hint(action="fix", command=problem.remedy) if problem.remedy else _DOCTOR)
-        elif missed := missed_requirements(request, capabilities):
-            reasons[name] = " and ".join(missed)
-        else:
-            return name
-    message = "no backend can run this request: " + "; ".join(f"{name} {why}" for name, why in reasons.items())
-    code, subtype = (ErrorCode.UNAVAILABLE, "backend_down") if hint else (ErrorCode.UNSUPPORTED, "no_backend")
-    raise SandyardError(code, subtype, message, hint=hint, details={"backends": {**reasons}})
+        return SandyardError(ErrorCode.NOT_FOUND, "template_not_found", message)
+    message = f"no backend can run this request: {explain(verdicts)}"
+    error = SandyardError(
+        ErrorCode.UNSUPPORTED, "no_backend", message, hint=Hint(action="list", command="sandyard backends")
+    )
+    if any(verdict.outcome == "full" for verdict in verdicts):
+        message += "; to wait for room, set queue_timeout"
+        error = SandyardError(ErrorCode.UNAVAILABLE, "capacity_unavailable", message, retryable=True)
+    elif down := [probed[verdict.backend].problem for verdict in verdicts if verdict.outcome == "down"]:
+        remedy = down[0] and down[0].remedy
+        hint = Hint(action="fix", command=remedy) if remedy else Hint(action="diagnose", command="sandyard doctor")
+        error = SandyardError(ErrorCode.UNAVAILABLE, "backend_down", message, hint=hint)
+    error.details = {
+        "backends": {verdict.backend: " and ".join(verdict.reasons) for verdict in reversed(verdicts)},
+        "verdicts": [verdict.model_dump() for verdict in verdicts],
+    }
+    return error

@@ -6,16 +6,18 @@ sandbox never overlap, but any call may be cut short by a crash and then made ag
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterable
+from collections.abc import AsyncGenerator, AsyncIterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Protocol
+from typing import ClassVar, Protocol, runtime_checkable
 
 from pydantic import JsonValue
 
 from sandyard.model.base import Input
 from sandyard.model.capabilities import Capabilities
+from sandyard.model.errors import Effect
 from sandyard.model.files import FileEntry, FileEvent
+from sandyard.model.image import Image
 from sandyard.model.plane import Context, Instance, Launch, ProcessState
 from sandyard.model.process import Chunk
 from sandyard.model.request import SandboxRequest
@@ -24,10 +26,17 @@ from sandyard.model.sandbox import Failure, FailureCategory
 
 @dataclass(frozen=True)
 class Installation:
-    """`mark` tells this installation's resources from another's. `folder` is the driver's own."""
+    """`mark` tells this installation's resources from another's. `folder` is the driver's own, and may not exist
+    yet. `blobs` holds images' configs and layers, each named by the hex digits of its digest."""
 
     mark: str
     folder: Path
+    blobs: Path
+
+
+@dataclass(frozen=True)
+class Alive:
+    pass
 
 
 @dataclass(frozen=True)
@@ -39,11 +48,18 @@ class Ended:
 
 
 class BackendError(Exception):
-    """A backend's failure in Sandyard's terms, with the backend's own words in `native`."""
+    """A backend's failure in Sandyard's terms, with the backend's own words in `native`.
 
-    def __init__(self, category: FailureCategory, message: str, native: JsonValue = None) -> None:
+    `effect` matters for `create`. With "none", nothing was made, and another backend gets the request if this one
+    is full or down. With "unknown", there was no answer, and the sandbox may yet appear.
+    """
+
+    def __init__(
+        self, category: FailureCategory, message: str, native: JsonValue = None, *, effect: Effect = "applied"
+    ) -> None:
         super().__init__(message)
         self.failure = Failure(category=category, message=message, native=native)
+        self.effect = effect
 
 
 class DataPlane(Protocol):
@@ -106,11 +122,19 @@ class Driver(ABC):
     """Every method but `capabilities` raises `BackendError` when the backend fails."""
 
     Options: ClassVar[type[Input]] = Input
-    """The keys of this driver's `[backends.NAME]` table."""
+    """This driver's own keys in a `[backends.NAME]` table."""
+
+    late_create: ClassVar[float] = 300
+    """For how many seconds a `create` that was cut short can still take effect."""
 
     @abstractmethod
     def __init__(self, installation: Installation, options: Input) -> None:
         """Does no I/O."""
+
+    @classmethod
+    def pin(cls, options: dict[str, JsonValue], environment: Mapping[str, str]) -> dict[str, JsonValue]:
+        """Adds what the options leave to the environment, so that a sandbox's record names one backend for good."""
+        return options
 
     @abstractmethod
     async def capabilities(self, *, refresh: bool = False) -> Capabilities:
@@ -118,24 +142,27 @@ class Driver(ABC):
         Called for every request, so the answer is cached unless `refresh` is set."""
 
     @abstractmethod
-    async def create(self, sandbox_id: str, request: SandboxRequest) -> Instance:
-        """Starts a sandbox that ends after `request.ttl` even with no server alive. If a live one has this ID
-        already, returns that. The request fits the capabilities. `delete` follows any failure."""
+    async def create(self, sandbox_id: str, request: SandboxRequest, image: Image | str | None) -> Instance:
+        """Starts a sandbox that ends after `request.ttl` even with no server alive. The request fits the
+        capabilities. `image` is one in `blobs`, a name that `holds_image` accepted, or None for a template.
+
+        Whatever has this ID already has never been used, and may be returned or replaced. `delete` follows any
+        failure that had an effect."""
 
     @abstractmethod
-    async def find(self, sandbox_id: str) -> Instance | Ended | None:
+    async def find(self, sandbox_id: str) -> Alive | Ended | None:
         """None means that the backend has nothing with this ID."""
 
     @abstractmethod
     async def connect(self, sandbox_id: str, instance: Instance) -> DataPlane: ...
 
     @abstractmethod
-    async def extend(self, sandbox_id: str, instance: Instance, deadline: float) -> float:
-        """Moves the deadline, never to an earlier time, and returns it once every enforcer has it."""
+    async def extend(self, sandbox_id: str, instance: Instance, deadline: float) -> None:
+        """Returns once no enforcer would end the sandbox before `deadline`. Never shortens its life."""
 
     @abstractmethod
-    async def delete(self, sandbox_id: str) -> None:
-        """Returns once nothing with this ID is left, which may have been so already."""
+    async def delete(self, sandbox_id: str) -> bool:
+        """Returns once nothing with this ID is left, and says whether there was anything."""
 
     @abstractmethod
     async def owned(self) -> list[str]:
@@ -143,3 +170,17 @@ class Driver(ABC):
 
     async def close(self) -> None:  # noqa: B027
         """Lets go of connections and tasks. Sandboxes live on."""
+
+
+@runtime_checkable
+class RunsImages(Protocol):
+    """For a driver that declares `images`. A bad image is a `BackendError` of the category `image_failure`."""
+
+    async def holds_image(self, name: str) -> bool:
+        """Whether the backend has such an image of its own."""
+
+    async def prepare_image(self, image: Image) -> None:
+        """Does the slow part of a first `create`, once however many ask."""
+
+    async def keep_only_images(self, images: list[Image]) -> None:
+        """Removes what `prepare_image` made for any other, unless a sandbox uses it."""

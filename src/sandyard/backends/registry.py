@@ -1,31 +1,53 @@
 """Finds drivers by name, and keeps one instance for each distinct backend."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from sandyard.backends.contract import Driver, Installation
-from sandyard.model.base import suggest
+from sandyard.model.base import Input, suggest
+from sandyard.model.capabilities import Capabilities, CostClass, Price
 from sandyard.model.errors import invalid
-from sandyard.model.validation import parse
+from sandyard.model.validation import Label, parse
 
 GROUP = "sandyard.drivers"
 
-# The backends of a config that names none.
-DEFAULT_DRIVERS = ("local",)
+# The backends of a config that names none. All but the first count only where they work.
+DEFAULT_DRIVERS = ("local", "docker")
+
+
+class Terms(Input):
+    """The keys that every `[backends.NAME]` table may have."""
+
+    driver: str
+    priority: int = 0
+    price: Price | None = None
+    billable: bool | None = None
+    cost_class: CostClass | None = None
+    region: Label | None = None
+    max_sandboxes: int | None = Field(default=None, ge=0)
 
 
 @dataclass(frozen=True)
 class Backend:
-    """A configured driver. A sandbox's record keeps this, so a later config cannot orphan the sandbox."""
+    """A configured driver. A sandbox's record keeps its options, so a later config cannot orphan the sandbox."""
 
     name: str
-    driver: str
+    terms: Terms
     options: dict[str, JsonValue]
+    implied: bool = False
+
+    @property
+    def billable(self) -> bool:
+        return self.terms.price is not None if self.terms.billable is None else self.terms.billable
+
+    def pinned(self, environment: Mapping[str, str]) -> "Backend":
+        return replace(self, options=driver_class(self.terms.driver).pin(self.options, environment))
 
 
 @cache
@@ -38,18 +60,31 @@ def driver_class(name: str) -> type[Driver]:
 
 
 class Drivers:
-    def __init__(self, mark: str, home: Path) -> None:
+    def __init__(self, mark: str, home: Path, blobs: Path) -> None:
+        self._blobs = blobs
         self._mark = mark
         self._home = home
         self._instances: dict[tuple[str, str], Driver] = {}
 
-    def of(self, backend: Backend) -> Driver:
-        key = backend.driver, json.dumps(backend.options, sort_keys=True)
+    def get(self, driver: str, options: dict[str, JsonValue]) -> Driver:
+        key = driver, json.dumps(options, sort_keys=True)
         if key not in self._instances:
-            kind = driver_class(backend.driver)
-            installation = Installation(self._mark, self._home / backend.driver)
-            self._instances[key] = kind(installation, parse(kind.Options, backend.options))
+            kind = driver_class(driver)
+            installation = Installation(self._mark, self._home / driver, self._blobs)
+            self._instances[key] = kind(installation, parse(kind.Options, options))
         return self._instances[key]
+
+    def of(self, backend: Backend) -> Driver:
+        return self.get(backend.terms.driver, backend.options)
+
+    async def capabilities(self, backend: Backend, *, refresh: bool = False) -> Capabilities:
+        """The driver's, with what the config says of this backend."""
+        probed, terms = await self.of(backend).capabilities(refresh=refresh), backend.terms
+        most = min((count for count in (terms.max_sandboxes, probed.max_sandboxes) if count is not None), default=None)
+        cost_class = terms.cost_class or ("L4" if backend.billable else probed.cost_class)
+        return probed.model_copy(
+            update={"region": terms.region or probed.region, "max_sandboxes": most, "cost_class": cost_class}
+        )
 
     async def close(self) -> None:
         for driver in self._instances.values():

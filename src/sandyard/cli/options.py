@@ -31,6 +31,9 @@ RequestId = Annotated[
     str | None, typer.Option(metavar="ID", help="Repeating a command with the same ID never repeats its effect.")
 ]
 UserOption = Annotated[str | None, typer.Option("--user", "-u", metavar="USER", help="Act as this user.")]
+DryRunFlag = Annotated[
+    bool, typer.Option("--dry-run", help="Show which backend would get it and why, and change nothing.")
+]
 Exclude = Annotated[
     list[str] | None, typer.Option(metavar="PATTERN", help="Leave this out of uploads, as in .gitignore.")
 ]
@@ -126,8 +129,12 @@ def _option(metavar: str, text: str, *names: str) -> Any:
 
 def request_options(
     name: Annotated[str | None, _option("NAME", "Works in place of the ID while the sandbox lives.", "--name")] = None,
-    template: Annotated[str | None, _option("NAME", "Default: base, the host's programs.", "--template")] = None,
-    image: Annotated[str | None, _option("REF", "An OCI image, on a backend that runs them.")] = None,
+    template: Annotated[str | None, _option("NAME", "Default: base.", "--template")] = None,
+    image: Annotated[str | None, _option("REF", "An OCI image. It is pulled if it is missing.")] = None,
+    environment_class: Annotated[
+        str | None, _option("NAME", "A class of environment, from the config.", "--class")
+    ] = None,
+    fallback_class: Annotated[str | None, _option("NAME", "A weaker class that will do in its place.")] = None,
     ttl: Annotated[str | None, _option("DURATION", "How long the sandbox lives. Default: 15m.")] = None,
     cpus: Annotated[float | None, _option("N", "CPU limit, such as 0.5.")] = None,
     memory: Annotated[str | None, _option("SIZE", "Memory limit, such as 512M.")] = None,
@@ -136,11 +143,14 @@ def request_options(
     gpus: Annotated[int | None, _option("N", "GPUs, on a backend that has them.")] = None,
     limits: Annotated[str | None, _option("MODE", "best_effort runs even where a limit cannot be enforced.")] = None,
     isolation: Annotated[str | None, _option("CLASS", "At least this. Default: container.")] = None,
-    network: Annotated[str | None, _option("MODE", "Default: none.")] = None,
+    network: Annotated[str | None, _option("MODE", "none (default) or open.")] = None,
     arch: Annotated[str | None, _option("NAME", "x86_64 or aarch64.")] = None,
+    region: Annotated[str | None, _option("NAME", "Only a backend in this region.", "--region")] = None,
+    placement: Annotated[str | None, _option("MODE", "private rules hosted providers out.")] = None,
     env: Annotated[list[str] | None, _option("KEY[=VALUE]", "A variable for every command.", "--env", "-e")] = None,
     label: Annotated[list[str] | None, _option("KEY=VALUE", "A label to find it by.", "--label", "-l")] = None,
     task_id: Annotated[str | None, _option("ID", "The task that it belongs to.")] = None,
+    queue_timeout: Annotated[str | None, _option("DURATION", "How long it may wait for room. Default: 0.")] = None,
     startup_timeout: Annotated[str | None, _option("DURATION", "How long it may take to start. Default: 5m.")] = None,
     backend: Annotated[str | None, _option("NAME", "Use this configured backend and no other.")] = None,
 ) -> dict[str, Any]:

@@ -2,15 +2,19 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import IntEnum
+from typing import TYPE_CHECKING
 
 import typer
 
 from sandyard.model.base import to_json
 from sandyard.model.errors import ErrorCode, SandyardError
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 
 class Exit(IntEnum):
@@ -39,6 +43,17 @@ def plain(value: object) -> str:
         return value.astimezone().strftime("%Y-%m-%d %H:%M:%S")
     text = "-" if value is None or value == "" else str(value)
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def _new_bar() -> "Progress":
+    from rich import progress
+    from rich.console import Console
+
+    columns = progress.BarColumn(), progress.DownloadColumn(binary_units=True), progress.TransferSpeedColumn()
+    title = progress.TextColumn("{task.description}", markup=False)
+    bar = progress.Progress(title, *columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    bar.add_task("", total=None)
+    return bar
 
 
 @dataclass
@@ -95,21 +110,29 @@ class Output:
         return Exit.OWN_FAILURE if self.passes_exit_code and not self.json else _EXITS.get(error.code, Exit.FAILED)
 
     @contextmanager
-    def progress(self, label: str, total: Callable[[], int] | None = None) -> Iterator[Callable[[int], None] | None]:
-        """A bar on stderr, if a person is there to see it."""
+    def bar(self) -> Iterator[Callable[[str, int, int | None], None] | None]:
+        """Shows a label, bytes done and their total on stderr, from the first call, if a person is there to see it."""
         if not sys.stderr.isatty():
             yield None
             return
-        from rich import progress
-        from rich.console import Console
+        with ExitStack() as showing:
+            bars: list[Progress] = []
 
-        columns = progress.BarColumn(), progress.DownloadColumn(binary_units=True), progress.TransferSpeedColumn()
-        title = progress.TextColumn("{task.description}", markup=False)
-        with progress.Progress(
-            title, *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
-        ) as bar:
-            task = bar.add_task(plain(label), total=total() if total else None)
-            yield lambda done: bar.update(task, completed=done)
+            def show(label: str, done: int, total: int | None) -> None:
+                if not bars:
+                    bars.append(showing.enter_context(_new_bar()))
+                bars[0].update(bars[0].task_ids[0], description=plain(label), completed=done, total=total)
+
+            yield show
+
+    @contextmanager
+    def progress(
+        self, label: str, total: Callable[[], int | None] | None = None
+    ) -> Iterator[Callable[[int], None] | None]:
+        """A bar for one transfer."""
+        with self.bar() as show:
+            size = total() if show and total else None
+            yield (lambda done: show(label, done, size)) if show else None
 
 
 out = Output()

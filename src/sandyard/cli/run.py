@@ -9,11 +9,12 @@ import typer
 
 from sandyard.cli import files
 from sandyard.cli.commands import Invocation, finish, invocation_options, run_to_end
+from sandyard.cli.creating import create_sandbox, dry_run
 from sandyard.cli.options import (
+    DryRunFlag,
     Exclude,
     Group,
     RequestId,
-    client,
     request_options,
     with_options,
 )
@@ -108,6 +109,7 @@ def run(
         list[str] | None, typer.Option(metavar="SRC[:DEST]", help="Copy a file or folder out afterwards.")
     ] = None,
     exclude: Exclude = None,
+    plan_only: DryRunFlag = False,
     request_id: RequestId = None,
 ) -> int:
     """Run one command in a new sandbox, and delete the sandbox."""
@@ -117,8 +119,11 @@ def run(
     downloads = [_split("--download", spec, source_is_local=False) for spec in download or []]
     _check_paths(uploads, downloads, exclude)
     request = _fitted(request, invocation, [uploads, downloads, exclude])
+    if plan_only:
+        dry_run(request)
+        return 0
     request_id = out.request_id(request_id)
-    box = client().create(request_id=request_id, **request)
+    box = create_sandbox(request, request_id)
     out.known["sandbox_id"] = box.id
     data: dict[str, Any] = {"sandbox_id": box.id, "uploads": [], "downloads": []}
     outcome: Outcome | None = "failed"

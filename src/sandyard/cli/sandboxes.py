@@ -7,7 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
+from sandyard.cli.creating import create_sandbox, dry_run
 from sandyard.cli.options import (
+    DryRunFlag,
     Group,
     RequestId,
     SandboxArgument,
@@ -54,8 +56,12 @@ def _show_sandbox(info: SandboxInfo) -> None:
         "state": info.state,
         "cleanup": info.cleanup if info.state.final else None,
         "failure": info.failure and f"{info.failure.category}: {info.failure.message}",
-        "backend": f"{info.backend} (isolation {info.isolation}, network {info.network})",
-        "image" if info.image else "template": info.image or info.template,
+        "backend": info.backend and f"{info.backend} (isolation {info.isolation}, network {info.network})",
+        "class": info.environment_class and info.environment_class + " (the fallback)" * info.fallback,
+        "region": info.region,
+        "template": info.template,
+        "image": info.image,
+        "digest": info.image_digest,
         "limits": info.limits and _limits(info.limits),
         "labels": _labels(info),
         "task": info.task_id,
@@ -79,23 +85,30 @@ def _show_receipt(receipt: Receipt) -> None:
         _show_sandbox(receipt.sandbox)
 
 
-@group.action("create", "sandyard create --name dev --ttl 1h --memory 1G", "id=$(sandyard create)")
+@group.action(
+    "create",
+    "sandyard create --name dev --ttl 1h --memory 1G",
+    "id=$(sandyard create --image python:3.12-slim)",
+    "sandyard create --isolation vm --fallback-class container --dry-run",
+)
 @with_options(request_options, "request")
 def create(
     request: dict[str, Any],
     template_name: Annotated[str | None, typer.Argument(metavar="[TEMPLATE]", help="Default: base.")] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Confirm any cost. Local sandboxes have none.")] = False,
+    plan_only: DryRunFlag = False,
     request_id: RequestId = None,
 ) -> None:
     """Make a sandbox, and print its ID once it is ready."""
     if template_name and request["template"]:
         raise invalid("give the template once, as an argument or with --template")
     request["template"] = template_name or request["template"]
-    info = client().create(request_id=out.request_id(request_id), **request).latest
+    if plan_only:
+        dry_run(request)
+        return
+    info = create_sandbox(request, out.request_id(request_id)).latest
     if info.replayed:
         out.note("replayed", f"this request made {info.id} before; it is {info.state}")
-    if unmet := [name for name in (info.limits.not_enforced if info.limits else []) if request[name]]:
-        out.note("limits", f"not enforced here: {', '.join(unmet)}")
     out.done(info, lambda: print(info.id))
 
 

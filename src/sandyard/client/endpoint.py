@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Mapping
 from urllib.parse import quote, urlencode, urlsplit
 
-from sandyard.home import CONFIG_HEADER, Home
+from sandyard.home import CONFIG_HEADER, ENVIRONMENT_HEADER, Home, followed_variables
 from sandyard.model.errors import ErrorCode, ErrorInfo, SandyardError, error_from, invalid, outcome_unknown
 from sandyard.model.validation import check_request_id
 
@@ -43,6 +43,7 @@ class Endpoint:
         self.headers = {"Accept-Encoding": "identity"}
         if self.home:
             self.headers[CONFIG_HEADER] = quote(os.fsencode(self.home.config))
+            self.headers[ENVIRONMENT_HEADER] = urlencode(followed_variables(), errors="surrogateescape")
         elif not _is_http(self.base):
             raise invalid(f"SANDYARD_URL is {url!r}; it must look like https://HOST:PORT", "url")
         elif api_key:

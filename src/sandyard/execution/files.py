@@ -26,7 +26,7 @@ from sandyard.model.tree import DIGEST_SIZE, Entry, FileEnd, TreeDecoder, TreeEn
 
 
 def _context(live: Live, target: PathRequest) -> Context:
-    return Context(user=target.user or live.instance.user, cwd=live.instance.workdir)
+    return Context(user=live.instance.user_for(target.user), cwd=live.instance.workdir)
 
 
 class Files:

@@ -49,7 +49,7 @@ def _launch(command: Command, live: Live) -> Launch:
     cwd = posixpath.join(instance.workdir, command.cwd) if command.cwd else instance.workdir
     return Launch(
         command=command.command,
-        context=Context(user=command.user or instance.user, cwd=cwd),
+        context=Context(user=instance.user_for(command.user), cwd=cwd),
         env=instance.env | live.record.request.env | command.env,
         timeout=command.timeout,
         max_output=command.max_output,
@@ -135,6 +135,7 @@ class Processes:
                 return known, True
             if isinstance(attached, SandyardError):
                 raise attached
+            attached.instance.user_for(command.user)
             sandbox_id = attached.record.id
             if not sandboxes.is_ready(db, sandbox_id):
                 raise transitions.load(db, sandbox_id).info().unusable()

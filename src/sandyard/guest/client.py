@@ -1,5 +1,6 @@
 """The data plane of every self-run backend: a guest at the other end of a byte stream."""
 
+import math
 import posixpath
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterator
@@ -135,6 +136,11 @@ class GuestPlane:
     async def shut_down(self) -> None:
         with self._connection.channel(Operation.SHUTDOWN):
             await self.wait_closed()
+
+    async def live_for(self, seconds: float) -> None:
+        """For a guest that was given a lifetime. The first call replaces that, and later ones only lengthen it."""
+        with self._call(Operation.LIFETIME, u64(max(math.ceil(seconds * 1000), 0))) as channel:
+            await channel.result()
 
     async def follow(self, process_id: str, launch: Launch | None) -> AsyncGenerator[ProcessState]:
         fields = [text(process_id)]

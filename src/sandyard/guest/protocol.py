@@ -11,6 +11,7 @@ HEADER = struct.Struct("<IIB")
 MAX_PAYLOAD = 128 * 1024
 WINDOW = 1024 * 1024
 FRAME_COST = 256
+EXIT_BAD_IMAGE, EXIT_DEADLINE = 65, 124
 
 
 class Frame(IntEnum):
@@ -31,6 +32,7 @@ class Operation(IntEnum):
     STDIN = 4
     SIGNAL = 5
     SHUTDOWN = 6
+    LIFETIME = 7
     PUT = 32
     GET = 33
     STAT = 34

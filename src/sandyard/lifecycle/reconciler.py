@@ -2,22 +2,23 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from sandyard.backends.contract import BackendError, DataPlane, Driver, Ended
+from sandyard.backends.contract import Alive, BackendError, DataPlane, Driver, Ended
 from sandyard.backends.registry import Backend, Drivers
 from sandyard.concurrency import KeyedLock, Tasks
 from sandyard.lifecycle import transitions
+from sandyard.lifecycle.provisioning import Provisioner
 from sandyard.model.errors import SandyardError
 from sandyard.model.plane import Instance, PlaneLostError
 from sandyard.model.sandbox import Cleanup, Failure, FailureCategory, State
-from sandyard.model.units import format_duration
-from sandyard.store import sandboxes
+from sandyard.store import operations, sandboxes
 from sandyard.store.database import Database
-from sandyard.store.sandboxes import SandboxRecord
+from sandyard.store.sandboxes import Creation, SandboxRecord
 
 _log = logging.getLogger(__name__)
 
@@ -36,29 +37,38 @@ class Live:
 
 
 class Reconciler:
-    def __init__(self, database: Database, drivers: Drivers) -> None:
+    def __init__(self, database: Database, drivers: Drivers, provisioner: Provisioner) -> None:
         self._database = database
         self._drivers = drivers
+        self._provisioner = provisioner
+        self._began = time.time()
         self._tasks = Tasks()
         self._live: dict[str, Live] = {}
+        self._next_turns: dict[str, asyncio.Task[SandboxRecord]] = {}
         self._caught_up = asyncio.Event()
         self.locks = KeyedLock()
         self.on_reconnect: list[Callable[[Live], Awaitable[None]]] = []
 
     def driver(self, record: SandboxRecord) -> Driver:
-        placement = record.placement
-        return self._drivers.of(Backend(placement.backend, placement.driver, placement.options))
+        assert record.placement
+        return self._drivers.get(record.placement.driver, record.placement.options)
 
     def live(self, sandbox_id: str) -> Live | None:
         live = self._live.get(sandbox_id)
         return live if live and not live.plane.closed else None
 
     def advance(self, sandbox_id: str) -> asyncio.Task[SandboxRecord]:
-        """Does all that can be done for a sandbox now. The work goes on whether or not anyone waits for it."""
-        return self._tasks.spawn(self._advance(sandbox_id))
+        """Does all that can be done for a sandbox now. The work goes on whether or not anyone waits for it.
+
+        Callers share a turn that has not begun, so that polling a sandbox in the queue piles nothing up.
+        """
+        if sandbox_id not in self._next_turns:
+            self._next_turns[sandbox_id] = self._tasks.spawn(self._advance(sandbox_id))
+        return self._next_turns[sandbox_id]
 
     async def _advance(self, sandbox_id: str) -> SandboxRecord:
         async with self.locks(sandbox_id):
+            del self._next_turns[sandbox_id]
             record = await self._database.run(transitions.load, sandbox_id)
             if record.state.starting:
                 record = await self._provision(record)
@@ -74,28 +84,20 @@ class Reconciler:
         )
 
     async def _provision(self, record: SandboxRecord) -> SandboxRecord:
-        driver, patience = self.driver(record), record.request.startup_timeout
-        try:
-            async with asyncio.timeout(record.created_at + patience - time.time()):
-                instance = await driver.create(record.id, record.request)
-                plane = await driver.connect(record.id, instance)
-        except TimeoutError:
-            message = f"it was not ready within its startup_timeout of {format_duration(patience)}"
-            return await self._fail(record, Failure(category=FailureCategory.STARTUP_TIMEOUT, message=message))
-        except BackendError as error:
-            return await self._fail(record, error.failure)
-        except PlaneLostError as error:
-            message = f"its guest did not answer: {error}"
-            return await self._fail(record, Failure(category=FailureCategory.INFRASTRUCTURE_ERROR, message=message))
-        self._hold(Live(record, instance, plane))
-        return await self._database.run(transitions.become_ready, record.id, instance)
+        fresh = not record.placement or record.placement.at >= self._began
+        record, plane = await self._provisioner.run(record, fresh=fresh)
+        if plane and record.instance:
+            self._hold(Live(record, record.instance, plane))
+        elif plane:
+            plane.close()
+        return record
 
     def _hold(self, live: Live) -> None:
         async def watch() -> None:
             await live.plane.wait_closed()
             if self._live.get(live.record.id) is live:
                 del self._live[live.record.id]
-                await self._advance(live.record.id)
+                self.advance(live.record.id)
 
         if earlier := self._live.get(live.record.id):
             earlier.plane.close()
@@ -104,14 +106,15 @@ class Reconciler:
 
     async def _reconnect(self, record: SandboxRecord) -> SandboxRecord:
         """Finds out why there is no connection. A backend that cannot say leaves the record as it is."""
-        driver = self.driver(record)
+        driver, instance = self.driver(record), record.instance
+        assert instance
         for attempt in range(_CONNECT_TRIES):
             try:
                 found = await driver.find(record.id)
-                if not isinstance(found, Instance):
+                if not isinstance(found, Alive):
                     return await self._note_end(record, found)
                 async with asyncio.timeout(_CONNECT_TIMEOUT):
-                    live = Live(record, found, await driver.connect(record.id, found))
+                    live = Live(record, instance, await driver.connect(record.id, instance))
             except (BackendError, PlaneLostError, TimeoutError) as error:
                 _log.info("%s cannot be reached: %s", record.id, error)
                 await asyncio.sleep(0.01 * 10**attempt)
@@ -119,8 +122,18 @@ class Reconciler:
             self._hold(live)
             for listener in self.on_reconnect:
                 await listener(live)
-            return await self._database.run(transitions.extend, record.id, found.expires_at, None)
+            with suppress(BackendError):
+                return await self.enforce_extensions(record)
+            break
         return record
+
+    async def enforce_extensions(self, record: SandboxRecord) -> SandboxRecord:
+        """Gives the backend the latest deadline that is on record. The caller holds the sandbox's lock."""
+        asked = await self._database.run(operations.pending, record.id, "extend")
+        deadline = max((each.result for each in asked if isinstance(each.result, float)), default=0)
+        if deadline and record.instance:
+            await self.driver(record).extend(record.id, record.instance, deadline)
+        return await self._database.run(transitions.finish_extensions, record.id, deadline)
 
     async def _note_end(self, record: SandboxRecord, ended: Ended | None) -> SandboxRecord:
         if ended is None:
@@ -128,17 +141,28 @@ class Reconciler:
             return await self._fail(record, failure)
         if ended.failure:
             return await self._fail(record, ended.failure, ended.at)
-        return await self._database.run(transitions.end, record.id, State.EXPIRED, "its ttl ran out", at=ended.at)
+        at = ended.at or min(record.expires_at or math.inf, time.time())
+        return await self._database.run(transitions.end, record.id, State.EXPIRED, "its ttl ran out", at=at)
 
     async def _clean_up(self, record: SandboxRecord) -> SandboxRecord:
         if live := self._live.pop(record.id, None):
             live.plane.close()
         cleanup, message = Cleanup.CONFIRMED, "nothing is left"
         try:
-            await self.driver(record).delete(record.id)
+            if record.creation == Creation.NONE:
+                message = "nothing was made"
+            elif not await self.driver(record).delete(record.id) and self._may_yet_appear(record):
+                cleanup, message = Cleanup.UNKNOWN, "its backend never answered, and may yet make it; this is watched"
         except (BackendError, SandyardError) as error:
             cleanup, message = Cleanup.UNKNOWN, f"{error}; this will be tried again"
-        return await self._database.run(transitions.note_cleanup, record.id, cleanup, message)
+        record = await self._database.run(transitions.note_cleanup, record.id, cleanup, message)
+        self._provisioner.wake_queue()
+        return record
+
+    def _may_yet_appear(self, record: SandboxRecord) -> bool:
+        return (
+            record.creation == Creation.SENT and time.time() < (record.ended_at or 0) + self.driver(record).late_create
+        )
 
     async def reconcile(self) -> None:
         """One pass over whatever an open connection does not already watch."""
@@ -146,7 +170,8 @@ class Reconciler:
         watched = {
             sandbox_id for sandbox_id, state in unsettled.items() if state == State.READY and self.live(sandbox_id)
         }
-        if work := [self.advance(sandbox_id) for sandbox_id in unsettled.keys() - watched]:
+        turns = {sandbox_id: self.advance(sandbox_id) for sandbox_id in unsettled.keys() - watched}
+        if work := [turn for sandbox_id, turn in turns.items() if unsettled[sandbox_id] != State.REQUESTED]:
             await asyncio.wait(work, timeout=_CATCH_UP_TIMEOUT)
         self._caught_up.set()
 
@@ -156,7 +181,7 @@ class Reconciler:
             await asyncio.wait_for(self._caught_up.wait(), _CATCH_UP_TIMEOUT)
 
     async def sweep(self, backends: Iterable[Backend]) -> None:
-        """Removes what carries our mark, has no record that still wants it, and is past its own deadline."""
+        """Removes what carries our mark, has no record that wants it, and has ended, as all do at their deadline."""
         for driver in map(self._drivers.of, backends):
             with suppress(BackendError):
                 for sandbox_id in await driver.owned():
@@ -168,8 +193,7 @@ class Reconciler:
             record = await self._database.run(sandboxes.get, sandbox_id)
             if record and record.cleanup != Cleanup.CONFIRMED:
                 return
-            found = await driver.find(sandbox_id)
-            if isinstance(found, Ended) or (found and found.expires_at < time.time()):
+            if isinstance(await driver.find(sandbox_id), Ended):
                 _log.warning("removing %s, which no record accounts for", sandbox_id)
                 await driver.delete(sandbox_id)
 

@@ -61,7 +61,7 @@ class Intent:
     def record(
         self,
         db: Connection,
-        sandbox_id: str,
+        sandbox_id: str | None,
         status: Status,
         *,
         process_id: str | None = None,
@@ -86,7 +86,7 @@ class Requests:
     async def once(
         self,
         intent: Intent,
-        sandbox_id: str,
+        sandbox_id: str | None,
         effect: Callable[[], Awaitable[JsonValue]],
         *,
         process_id: str | None = None,
@@ -131,7 +131,7 @@ def _receipt(db: Connection, tenant: str, request_id: str) -> Receipt:
     if not operation:
         message = f"no request with the ID {request_id} has had any effect; it is safe to send it again"
         raise SandyardError(ErrorCode.NOT_FOUND, "request_not_found", message)
-    sandbox = sandboxes.get(db, operation.sandbox_id)
+    sandbox = sandboxes.get(db, operation.sandbox_id) if operation.sandbox_id else None
     process = processes.get(db, operation.process_id) if operation.process_id else None
     return Receipt(
         request_id=request_id,

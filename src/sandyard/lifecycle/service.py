@@ -7,80 +7,85 @@ from contextlib import asynccontextmanager, suppress
 
 from sqlalchemy import Connection
 
-from sandyard.admission.routing import route
 from sandyard.backends.contract import BackendError
-from sandyard.backends.registry import Backend, Drivers
 from sandyard.lifecycle import transitions
+from sandyard.lifecycle.provisioning import Provisioner
 from sandyard.lifecycle.reconciler import Live, Reconciler
 from sandyard.lifecycle.requests import Change, new_id
-from sandyard.model.capabilities import BackendInfo
+from sandyard.lifecycle.router import Fleet, Route, Router
+from sandyard.model.capabilities import DryRun
 from sandyard.model.errors import ErrorCode, SandyardError
 from sandyard.model.plane import PlaneLostError
 from sandyard.model.request import ID_PREFIX, Caller, SandboxRequest
 from sandyard.model.sandbox import Outcome, SandboxInfo, State
 from sandyard.store.database import Database
-from sandyard.store.sandboxes import Placement, SandboxRecord
+from sandyard.store.sandboxes import SandboxRecord
 
-Backends = Callable[[], list[Backend]]
+
+class _NoRoomError(Exception):
+    """Another request took the place between the routing and the record."""
 
 
 class Lifecycle:
-    def __init__(self, database: Database, drivers: Drivers, reconciler: Reconciler) -> None:
+    def __init__(self, database: Database, router: Router, provisioner: Provisioner, reconciler: Reconciler) -> None:
         self._database = database
-        self._drivers = drivers
+        self._router = router
+        self._provisioner = provisioner
         self._reconciler = reconciler
 
-    async def backends(self, configured: list[Backend], *, refresh: bool = False) -> list[BackendInfo]:
-        return [
-            BackendInfo(
-                name=backend.name,
-                driver=backend.driver,
-                capabilities=await self._drivers.of(backend).capabilities(refresh=refresh),
-            )
-            for backend in configured
-        ]
+    async def _admit(self, request: SandboxRequest, fleet: Fleet, *, thorough: bool = False) -> Route:
+        route = await self._router.route(request, fleet, thorough=thorough)
+        if not route.placement and not (request.queue_timeout and route.waiting_for):
+            raise route.refusal()
+        return route
 
-    async def _place(self, request: SandboxRequest, configured: list[Backend]) -> Placement:
-        capabilities = {info.name: info.capabilities for info in await self.backends(configured)}
-        name = route(request, capabilities)
-        backend = next(backend for backend in configured if backend.name == name)
-        return Placement(
-            backend=name,
-            driver=backend.driver,
-            options=backend.options,
-            isolation=capabilities[name].isolation,
-            cost_class=capabilities[name].cost_class,
-        )
+    async def dry_run(self, caller: Caller, request: SandboxRequest, fleet: Fleet) -> DryRun:
+        route = await self._admit(request, fleet, thorough=True)
+        await self._database.run(transitions.check_name, caller.tenant, request.name)
+        return route.dry_run()
 
-    async def create(self, change: Change, request: SandboxRequest, backends: Backends, wait: float) -> SandboxInfo:
+    async def create(
+        self, change: Change, request: SandboxRequest, fleet: Callable[[], Fleet], wait: float
+    ) -> SandboxInfo:
         intent, caller = change.intent("create", request), change.caller
-        placed: Placement | SandyardError
-        try:
-            placed = await self._place(request, backends())
-        except SandyardError as refusal:
-            placed = refusal  # a replay gets its sandbox, even where a new request would be refused
 
-        def record(db: Connection) -> tuple[str, bool]:
-            if earlier := intent.earlier(db):
+        def record(db: Connection, route: Route | SandyardError) -> tuple[str, bool]:
+            if (earlier := intent.earlier(db)) and earlier.sandbox_id:
                 return earlier.sandbox_id, True
-            if isinstance(placed, SandyardError):
-                raise placed
+            if isinstance(route, SandyardError):
+                raise route
             new = SandboxRecord(
                 id=new_id(ID_PREFIX),
                 tenant=caller.tenant,
                 owner=caller.owner,
                 request_id=change.request_id,
-                request=request,
-                placement=placed,
-                state=State.REQUESTED,
+                asked=request,
+                request=route.request,
                 created_at=time.time(),
             )
+            if route.placement and not route.still_has_room(db, new.created_at):
+                raise _NoRoomError
             transitions.request(db, new)
             intent.record(db, new.id, "done")
-            return transitions.provision(db, new).id, False
+            if route.placement:
+                transitions.place(db, new, route)
+            else:
+                transitions.enqueue(db, new.id, route)
+            return new.id, False
 
-        sandbox_id, replayed = await self._database.run(record)
-        return (await self._advance(sandbox_id, wait)).info(replayed=replayed)
+        while True:
+            route: Route | SandyardError
+            try:
+                route = await self._admit(request, fleet())
+            except SandyardError as refusal:
+                route = refusal  # a replay gets its sandbox, even where a new request would be refused
+            with suppress(_NoRoomError):
+                sandbox_id, replayed = await self._database.run(record, route)
+                return self._info(await self._advance(sandbox_id, wait), replayed=replayed)
+
+    def _info(self, record: SandboxRecord, *, replayed: bool = False) -> SandboxInfo:
+        info, progress = record.info(replayed=replayed), self._provisioner.progress(record.id)
+        return info.model_copy(update={"progress": progress}) if progress else info
 
     async def _advance(self, sandbox_id: str, wait: float) -> SandboxRecord:
         """The record once there is nothing more to do for it, or as it is after `wait` seconds."""
@@ -96,13 +101,13 @@ class Lifecycle:
         record = await self.resolve(caller, reference)
         if record.state == State.READY and not self._reconciler.live(record.id):
             wait = max(wait, 5)
-        return (await self._advance(record.id, wait) if wait else record).info()
+        return self._info(await self._advance(record.id, wait) if wait else record)
 
     async def delete(self, change: Change, reference: str, outcome: Outcome, wait: float) -> SandboxInfo:
         intent = change.intent("delete", reference, outcome)
 
         def record(db: Connection) -> tuple[str, bool]:
-            if earlier := intent.earlier(db):
+            if (earlier := intent.earlier(db)) and earlier.sandbox_id:
                 return earlier.sandbox_id, True
             found = transitions.resolve(db, change.caller.tenant, reference)
             state = State.CANCELLED if found.state.starting and outcome == "succeeded" else State(outcome)
@@ -118,7 +123,8 @@ class Lifecycle:
             if error.subtype != "database":
                 raise
             # The sandbox may be what fills the disk, so here alone the act comes before the record.
-            found = await self.resolve(change.caller, reference)
+            if (found := await self.resolve(change.caller, reference)).state != State.READY:
+                raise
             async with self._reconciler.locks(found.id):
                 with suppress(BackendError):
                     await self._reconciler.driver(found).delete(found.id)
@@ -127,37 +133,34 @@ class Lifecycle:
                 except SandyardError as again:
                     again.effect = "unknown"
                     raise
+        self._provisioner.interrupt(sandbox_id)
         return (await self._advance(sandbox_id, wait)).info(replayed=replayed)
 
     async def extend(self, change: Change, reference: str, ttl: float) -> SandboxInfo:
         intent = change.intent("extend", reference, ttl)
 
-        def begin(db: Connection) -> tuple[SandboxRecord, float | None, bool]:
-            if earlier := intent.earlier(db):
-                assert isinstance(earlier.result, float)
-                unfinished = earlier.result if earlier.status == "pending" else None
-                return transitions.load(db, earlier.sandbox_id), unfinished, True
-            found, deadline = transitions.resolve(db, change.caller.tenant, reference), time.time() + ttl
+        def begin(db: Connection) -> tuple[SandboxRecord, bool, bool]:
+            if (earlier := intent.earlier(db)) and earlier.sandbox_id:
+                return transitions.load(db, earlier.sandbox_id), earlier.status == "done", True
+            found = transitions.resolve(db, change.caller.tenant, reference)
             if found.state != State.READY:
                 raise found.info().unusable()
-            intent.record(db, found.id, "pending", result=deadline)
-            return found, deadline, False
+            intent.record(db, found.id, "pending", result=time.time() + ttl)
+            return found, False, False
 
-        def finish(db: Connection, deadline: float) -> SandboxRecord:
-            intent.settle(db, "done", deadline)
-            return transitions.extend(db, record.id, deadline, change.request_id)
-
-        record, deadline, replayed = await self._database.run(begin)
-        if deadline is None:
+        record, done, replayed = await self._database.run(begin)
+        if done:
             return record.info(replayed=True)
-        assert record.instance
         try:
             async with self._reconciler.locks(record.id):
-                deadline = await self._reconciler.driver(record).extend(record.id, record.instance, deadline)
-        except BackendError as error:
-            await self._database.run(intent.release)
-            raise await self.explain_loss(record.id, str(error)) from error
-        record = await self._database.run(finish, deadline)
+                record = await self._reconciler.enforce_extensions(record)
+        except BackendError as cause:
+            error = await self.explain_loss(record.id, str(cause))
+            if error.retryable:  # it stays on record, and holds once the sandbox can be reached
+                error.effect = "unknown"
+            else:
+                await self._database.run(intent.release)
+            raise error from cause
         if record.state.final:
             raise record.info().unusable()
         return record.info(replayed=replayed)

@@ -1,10 +1,14 @@
 """What a backend can enforce, as probed, and the checks that say what works."""
 
+from decimal import Decimal
 from typing import Literal
 
-from sandyard.model.base import Model
+from pydantic import Field, computed_field
+
+from sandyard.model.base import Input, Model
 from sandyard.model.request import Isolation, Network
 from sandyard.model.sandbox import Limits
+from sandyard.model.validation import Label
 
 
 class Check(Model):
@@ -17,15 +21,29 @@ class Check(Model):
     remedy: str | None = None
 
 
+CostClass = Literal["L0", "L1", "L2", "L3", "L4"]
+
+
 class Capabilities(Model):
+    """What is not declared is refused."""
+
     isolation: Isolation
     arch: str
     templates: list[str] = ["base"]
     images: bool = False
+    base_image: str | None = None  # where `base` is an image
     networks: list[Network] = [Network.NONE]
     max_limits: Limits = Limits()  # the most that it can give of each limit that it enforces
     max_gpus: int = 0
-    cost_class: Literal["L0", "L1", "L2", "L3", "L4"] = "L0"
+    users: bool = False  # commands can run as other users
+    snapshots: bool = False
+    pause: bool = False
+    terminals: bool = False
+    region: str | None = None
+    placement: Literal["private", "hosted"] = "private"
+    max_sandboxes: int | None = None
+    cost_class: CostClass = "L0"
+    maturity: Literal["supported", "preview"] = "preview"
     checks: list[Check] = []
 
     @property
@@ -33,11 +51,46 @@ class Capabilities(Model):
         """Why it can run nothing at all."""
         return next((check for check in self.checks if check.required and not check.ok), None)
 
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def health(self) -> Literal["ok", "degraded", "down"]:
+        return "down" if self.problem else "ok" if all(check.ok for check in self.checks) else "degraded"
+
+
+class Price(Input):
+    per_hour: Decimal = Field(ge=0, allow_inf_nan=False)
+    unit: Label
+
 
 class BackendInfo(Model):
     name: str
     driver: str
+    priority: int
+    billable: bool
+    price: Price | None
+    sandboxes: int = Field(description="How many it holds now")
     capabilities: Capabilities
+
+
+class Verdict(Model):
+    """What the router made of one backend."""
+
+    backend: str
+    outcome: Literal["chosen", "eligible", "unsuitable", "down", "full"]
+    reasons: list[str] = []
+    fallback: bool = Field(default=False, description="Whether this is about `fallback_class`")
+
+
+class DryRun(Model):
+    """Where a request would go now. With no `backend`, it would wait in the queue."""
+
+    backend: str | None
+    isolation: Isolation | None
+    environment_class: str | None
+    fallback: bool
+    cost_class: CostClass | None
+    price: Price | None
+    verdicts: list[Verdict]
 
 
 class Diagnosis(Model):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pydantic import JsonValue
 
 from sandyard.model.base import Model
+from sandyard.model.errors import ErrorCode, SandyardError
 from sandyard.model.process import ProcessStatus
 from sandyard.model.sandbox import Limits
 
@@ -18,6 +19,14 @@ class Instance(Model):
     env: dict[str, str]
     user: str
     workdir: str
+    image_digest: str | None = None
+    other_users: bool = True  # if not, a call that names a user is refused
+
+    def user_for(self, asked: str | None) -> str:
+        if asked and not self.other_users and asked != self.user:
+            message = f"this sandbox cannot act as {asked!r}: its backend has no other users"
+            raise SandyardError(ErrorCode.UNSUPPORTED, "user_unavailable", message)
+        return asked or self.user
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,23 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Annotated, Any, Literal, TypedDict
+from typing import Annotated, Any, Literal, Self, TypedDict
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from sandyard.model.base import Input
-from sandyard.model.units import MIB, Duration, DurationLike, Size, SizeLike, format_size
-from sandyard.model.validation import Environment, Label
+from sandyard.model.image import ImageName
+from sandyard.model.units import (
+    DURATION_SCHEMA,
+    MIB,
+    Duration,
+    DurationLike,
+    Size,
+    SizeLike,
+    format_size,
+    parse_duration,
+)
+from sandyard.model.validation import Arch, Environment, Label
 
 ID_PREFIX = "sbx_"
 MIN_MEMORY = 16 * MIB
@@ -41,10 +51,6 @@ class Caller:
     owner: str
 
 
-def normalize_arch(name: str) -> str:
-    return {"amd64": "x86_64", "x64": "x86_64", "arm64": "aarch64"}.get(name.lower(), name.lower())
-
-
 def _check_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", name) or name.startswith(ID_PREFIX):
         raise ValueError(
@@ -66,23 +72,39 @@ Memory = Annotated[Size, AfterValidator(_check_memory)]
 ProcessCount = Annotated[int, Field(ge=8, le=1_000_000)]
 
 
-class SandboxRequest(Input):
-    name: Name | None = None
+class Requirements(Input):
+    """What a request can state, and a class of environment can state for it."""
+
     template: Label | None = None
-    image: Label | None = None
-    isolation: Isolation = Isolation.CONTAINER
+    image: ImageName | None = None
+    isolation: Isolation | None = Field(default=None, description="A minimum; by default `container`")
     cpus: Cpus | None = None
     memory: Memory | None = None
     max_processes: ProcessCount | None = None
     disk: Size | None = None
-    gpus: int = Field(default=0, ge=0, le=1024)
+    gpus: int | None = Field(default=None, ge=0, le=1024)
+    arch: Arch | None = None
+    region: Label | None = None
+    placement: Literal["any", "private"] | None = None
+    network: Network | None = Field(default=None, description="By default `none`")
+
+    @model_validator(mode="after")
+    def _check_one_source(self) -> Self:
+        if self.template and self.image:
+            raise ValueError("give a template or an image, not both")
+        return self
+
+
+class SandboxRequest(Requirements):
+    name: Name | None = None
+    environment_class: Label | None = None
+    fallback_class: Label | None = None
     limits: Literal["required", "best_effort"] = "required"
-    arch: Annotated[Label, AfterValidator(normalize_arch)] | None = None
-    network: Network = Network.NONE
     env: Environment = {}
     labels: Annotated[dict[Label, Label], Field(max_length=64)] = {}
     task_id: Label | None = None
     ttl: Duration = Field(default=15 * 60.0, description="Also accepted as `timeout_seconds`")
+    queue_timeout: Annotated[float, BeforeValidator(parse_duration), DURATION_SCHEMA] = 0
     startup_timeout: Duration = 5 * 60.0
     backend: Label | None = None
 
@@ -105,12 +127,6 @@ class SandboxRequest(Input):
             raise ValueError("a label's key cannot be empty or hold '='")
         return labels
 
-    @model_validator(mode="after")
-    def _check_one_source(self) -> "SandboxRequest":
-        if self.template and self.image:
-            raise ValueError("give a template or an image, not both")
-        return self
-
 
 class RequestOptions(TypedDict, total=False):
     """`SandboxRequest` as keyword arguments, in every form that it accepts."""
@@ -118,6 +134,8 @@ class RequestOptions(TypedDict, total=False):
     name: str | None
     template: str | None
     image: str | None
+    environment_class: str | None
+    fallback_class: str | None
     isolation: str | None
     cpus: float | None
     memory: SizeLike | None
@@ -126,12 +144,15 @@ class RequestOptions(TypedDict, total=False):
     gpus: int | None
     limits: str | None
     arch: str | None
+    region: str | None
+    placement: str | None
     network: str | None
     env: Mapping[str, str] | None
     labels: Mapping[str, str] | None
     task_id: str | None
     ttl: DurationLike | None
     timeout_seconds: DurationLike | None
+    queue_timeout: DurationLike | None
     startup_timeout: DurationLike | None
     backend: str | None
 

@@ -4,10 +4,11 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Literal, overload
 
-from pydantic import JsonValue, computed_field
+from pydantic import Field, JsonValue, computed_field
 
 from sandyard.model.base import Model
 from sandyard.model.errors import ErrorCode, ErrorInfo, Hint, SandyardError
+from sandyard.model.image import Progress
 from sandyard.model.process import ProcessInfo
 from sandyard.model.request import Isolation, Network
 
@@ -39,7 +40,7 @@ _ABANDONED = frozenset({State.FAILED, State.CANCELLED, State.DELETED})
 
 TRANSITIONS: dict[State, frozenset[State]] = {
     State.REQUESTED: _ABANDONED | {State.PROVISIONING},
-    State.PROVISIONING: _ABANDONED | {State.READY},
+    State.PROVISIONING: _ABANDONED | {State.READY, State.REQUESTED},  # back, for another backend or the queue
     State.READY: FINAL_STATES,
 }
 
@@ -95,11 +96,16 @@ class SandboxInfo(Model):
     usable: bool
     cleanup: Cleanup
     failure: Failure | None
-    backend: str
-    isolation: Isolation
-    cost_class: str
+    backend: str | None = Field(description="Null while it waits in the queue")
+    isolation: Isolation | None
+    cost_class: str | None
+    region: str | None
+    environment_class: str | None
+    fallback: bool = Field(description="Whether it got `fallback_class`, in place of what was asked for")
     template: str | None
     image: str | None
+    image_digest: str | None
+    progress: Progress | None = Field(default=None, description="Of its image, while that is being pulled")
     network: Network
     limits: Limits | None
     workdir: str | None

@@ -99,5 +99,6 @@ def _schema(number: str, description: str) -> WithJsonSchema:
     return WithJsonSchema({"type": [number, "string"], "description": description}, mode="validation")
 
 
-Duration = Annotated[float, BeforeValidator(positive_duration), _schema("number", "Seconds, or 90s, 5m, 1h30m")]
+DURATION_SCHEMA = _schema("number", "Seconds, or 90s, 5m, 1h30m")
+Duration = Annotated[float, BeforeValidator(positive_duration), DURATION_SCHEMA]
 Size = Annotated[int, BeforeValidator(parse_size), _schema("integer", "Bytes, or 512M, 2GiB")]

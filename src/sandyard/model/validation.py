@@ -75,9 +75,15 @@ def check_request_id(request_id: str) -> str:
     return request_id
 
 
+def normalize_arch(name: str) -> str:
+    name = name.lower().removeprefix("linux/").removesuffix("/v8")
+    return {"amd64": "x86_64", "x64": "x86_64", "arm64": "aarch64"}.get(name, name)
+
+
 SandboxPath = Annotated[str, AfterValidator(check_path)]
 Environment = Annotated[dict[str, str], AfterValidator(_check_env)]
 Label = Annotated[str, AfterValidator(_check_label)]
+Arch = Annotated[Label, AfterValidator(normalize_arch)]
 User = Annotated[
     str, BeforeValidator(lambda user: str(user) if type(user) is int else user), AfterValidator(_check_user)
 ]

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from sandyard.model.errors import ErrorCode, SandyardError, invalid
 from sandyard.model.validation import describe_problem
 from sandyard.server.responses import error_response, internal_error
-from sandyard.server.routes import files, processes, sandboxes, system
+from sandyard.server.routes import files, images, processes, sandboxes, system
 from sandyard.server.services import Services
 from sandyard.version import __version__
 
@@ -52,7 +52,7 @@ def build_app(services: Services) -> ASGIApp:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     api.state.services = services
-    for module in (processes, sandboxes, files, system):
+    for module in (processes, sandboxes, files, images, system):
         api.router.routes += module.router.routes  # `include_router` would match every request twice
     for kind in (SandyardError, RequestValidationError, HTTPException, Exception):
         api.add_exception_handler(kind, _answer)

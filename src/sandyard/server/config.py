@@ -9,10 +9,13 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict, JsonValue, ValidationError
 
-from sandyard.backends.registry import DEFAULT_DRIVERS, Backend, driver_class
-from sandyard.model.base import Input
+from sandyard.backends.registry import DEFAULT_DRIVERS, Backend, Terms, driver_class
+from sandyard.home import followed_variables
+from sandyard.images.cache import ImageSettings
+from sandyard.lifecycle.router import Fleet
+from sandyard.model.base import Input, suggest
 from sandyard.model.errors import SandyardError, invalid
-from sandyard.model.request import Name
+from sandyard.model.request import Name, Requirements
 from sandyard.model.units import MIB, Duration
 from sandyard.model.validation import describe_problem
 
@@ -24,21 +27,23 @@ class ServerSettings(Input):
     heartbeat: Duration = 10.0
 
 
-class _BackendTable(Input):
+class _BackendTable(Terms):
     model_config = ConfigDict(extra="allow")  # the rest are the driver's
-
-    driver: str
 
 
 class _File(Input):
     server: ServerSettings = ServerSettings()
+    images: ImageSettings = ImageSettings()
     backends: dict[Name, _BackendTable] = {}
+    classes: dict[Name, Requirements] = {}
 
 
 @dataclass(frozen=True)
 class Config:
     server: ServerSettings
+    images: ImageSettings
     backends: list[Backend]
+    classes: dict[str, Requirements]
 
 
 def _decode(data: bytes) -> str:
@@ -83,9 +88,12 @@ class _Parser:
             kind = driver_class(table.driver)
         except SandyardError as error:
             raise self._error(["backends", name, "driver"], error.message) from None
+        for key in (table.model_extra or {}).keys() - kind.Options.model_fields.keys():
+            advice = suggest(key, [*Terms.model_fields, *kind.Options.model_fields])
+            raise self._error(["backends", name, key], f"backends.{name}: unknown key {key!r}; {advice}")
         checked = self._validate(kind.Options, table.model_extra or {}, "backends", name)
         options: dict[str, JsonValue] = checked.model_dump(mode="json", exclude_defaults=True)
-        return Backend(name, table.driver, options)
+        return Backend(name, Terms(**{key: getattr(table, key) for key in Terms.model_fields}), options)
 
     def _tables(self) -> object:
         try:
@@ -100,8 +108,10 @@ class _Parser:
 
     def parse(self) -> Config:
         file = self._validate(_File, self._tables())
-        tables = file.backends or {name: _BackendTable(driver=name) for name in DEFAULT_DRIVERS}
-        return Config(file.server, [self._backend(name, table) for name, table in tables.items()])
+        backends = [self._backend(name, table) for name, table in file.backends.items()] or [
+            Backend(name, Terms(driver=name), {}, implied=index > 0) for index, name in enumerate(DEFAULT_DRIVERS)
+        ]
+        return Config(file.server, file.images, backends, file.classes)
 
 
 def load(path: Path, *, required: bool) -> Config:
@@ -132,6 +142,11 @@ class ConfigFile:
         self._default_path = default_path
         self._stamp: object = None
         self.last_good = _Parser(path, "").parse()
+        self.environment = followed_variables()
+
+    def fleet(self) -> Fleet:
+        config = self.last_good
+        return Fleet([backend.pinned(self.environment) for backend in config.backends], config.classes)
 
     def current(self, path: Path | None = None) -> Config:
         """With `path`, switches to that file."""

@@ -99,7 +99,7 @@ async def _keep_reconciling(services: Services) -> None:
     while True:
         try:
             await services.reconciler.reconcile()
-            await services.reconciler.sweep(services.config.last_good.backends)
+            await services.reconciler.sweep(services.config.fleet().backends)
         except Exception:
             _log.exception("a pass of the reconciler failed")
         await asyncio.sleep(_RECONCILE_INTERVAL)

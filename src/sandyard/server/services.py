@@ -6,12 +6,17 @@ import os
 import time
 
 from sandyard.backends.registry import Drivers
+from sandyard.catalog.images import Images, keep_only
 from sandyard.execution.changes import Changes
 from sandyard.execution.files import Files
 from sandyard.execution.processes import Processes
 from sandyard.home import Home
+from sandyard.images.blobs import Blobs
+from sandyard.images.cache import ImageCache
+from sandyard.lifecycle.provisioning import Provisioner
 from sandyard.lifecycle.reconciler import Reconciler
 from sandyard.lifecycle.requests import Requests
+from sandyard.lifecycle.router import Router
 from sandyard.lifecycle.service import Lifecycle
 from sandyard.model.request import Caller
 from sandyard.server.config import ConfigFile
@@ -32,10 +37,21 @@ class Services:
         self.local_caller = Caller(tenant="default", owner=_own_name())
         self.config = ConfigFile(home.config, home.path / "config.toml")
         self.database = Database(home.database)
-        self.drivers = Drivers(self.database.mark, home.path)
-        self.reconciler = Reconciler(self.database, self.drivers)
+        blobs = Blobs(home.images / "blobs", home.images / "incoming")
+        self.drivers = Drivers(self.database.mark, home.path, blobs.folder)
+        self._cache = ImageCache(
+            self.database,
+            blobs,
+            settings=lambda: self.config.last_good.images,
+            environment=lambda: self.config.environment,
+            on_collect=lambda kept: keep_only(self.drivers, self.config.fleet(), kept),
+        )
+        self.images = Images(self.database, self.drivers, self._cache)
+        self.router = Router(self.database, self.drivers)
+        provisioner = Provisioner(self.database, self.drivers, self.router, self._cache, self.config.fleet)
+        self.reconciler = Reconciler(self.database, self.drivers, provisioner)
         self.requests = Requests(self.database)
-        self.lifecycle = Lifecycle(self.database, self.drivers, self.reconciler)
+        self.lifecycle = Lifecycle(self.database, self.router, provisioner, self.reconciler)
         changes = Changes(self.lifecycle, self.requests)
         self.processes = Processes(self.database, self.lifecycle, changes)
         self.files = Files(self.lifecycle, changes)
@@ -48,5 +64,6 @@ class Services:
     async def close(self, *, end_sandboxes: bool) -> None:
         await self.processes.close()
         await self.reconciler.close(end_sandboxes=end_sandboxes)
+        await self._cache.close()
         await self.drivers.close()
         self.database.close()

@@ -18,7 +18,7 @@ class Operation:
     request_id: str
     kind: str
     body_hash: str
-    sandbox_id: str
+    sandbox_id: str | None
     process_id: str | None
     status: Status
     result: JsonValue
@@ -37,6 +37,12 @@ def add(db: Connection, operation: Operation) -> None:
 def get(db: Connection, tenant: str, request_id: str) -> Operation | None:
     row = _SELECT.first(db, {"of_tenant": tenant, "of_request": request_id})
     return Operation(**row) if row else None
+
+
+def pending(db: Connection, sandbox_id: str, kind: str) -> list[Operation]:
+    of_kind = operations.c.sandbox_id == sandbox_id, operations.c.kind == kind
+    rows = db.execute(select(operations).where(*of_kind, operations.c.status == "pending"))
+    return [Operation(**row._mapping) for row in rows]
 
 
 def settle(db: Connection, tenant: str, request_id: str, status: Status, result: JsonValue) -> None:

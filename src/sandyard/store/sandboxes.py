@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,9 +11,10 @@ from pydantic import JsonValue
 from sqlalchemy import Connection, Row, bindparam, exists, func, insert, select, update
 
 from sandyard.model.base import Model, Page
+from sandyard.model.capabilities import CostClass, Price
 from sandyard.model.plane import Instance
 from sandyard.model.process import ProcessStatus
-from sandyard.model.request import ID_PREFIX, Isolation, SandboxRequest
+from sandyard.model.request import ID_PREFIX, Isolation, Network, SandboxRequest
 from sandyard.model.sandbox import FINAL_STATES, Cleanup, Event, Failure, SandboxInfo, State, moment
 from sandyard.store.prepared import Prepared
 from sandyard.store.tables import events, labels, processes, sandboxes
@@ -25,7 +27,21 @@ class Placement(Model):
     driver: str
     options: dict[str, JsonValue]
     isolation: Isolation
-    cost_class: str
+    arch: str
+    cost_class: CostClass
+    region: str | None
+    price: Price | None
+    fallback: bool
+    image: str | None  # the one that was asked for, or the backend's `base`
+    at: float
+
+
+class Creation(StrEnum):
+    """What is known of the call that makes a sandbox on its backend."""
+
+    NONE = "none"  # it was not made, or made nothing
+    SENT = "sent"  # it may yet take effect
+    ANSWERED = "answered"
 
 
 @dataclass(frozen=True)
@@ -34,10 +50,13 @@ class SandboxRecord:
     tenant: str
     owner: str
     request_id: str
-    request: SandboxRequest
-    placement: Placement
-    state: State
+    asked: SandboxRequest
+    request: SandboxRequest  # with its class filled in
     created_at: float
+    state: State = State.REQUESTED
+    placement: Placement | None = None  # the latest
+    waiting_for: tuple[str, ...] = ()  # the backends in whose queues it stands
+    creation: Creation = Creation.NONE
     cleanup: Cleanup = Cleanup.NOT_STARTED
     failure: Failure | None = None
     instance: Instance | None = None
@@ -47,7 +66,7 @@ class SandboxRecord:
     busy: bool = False  # it has a live process
 
     def info(self, *, replayed: bool = False) -> SandboxInfo:
-        request = self.request
+        request, placement = self.request, None if self.state == State.REQUESTED else self.placement
         until = self.ended_at or min(time.time(), self.expires_at or 0)
         return SandboxInfo(
             sandbox_id=self.id,
@@ -56,12 +75,16 @@ class SandboxRecord:
             usable=self.state == State.READY,
             cleanup=self.cleanup,
             failure=self.failure,
-            backend=self.placement.backend,
-            isolation=self.placement.isolation,
-            cost_class=self.placement.cost_class,
+            backend=placement.backend if placement else None,
+            isolation=placement.isolation if placement else None,
+            cost_class=placement.cost_class if placement else None,
+            region=placement.region if placement else None,
+            environment_class=request.environment_class,
+            fallback=bool(placement and placement.fallback),
             template=None if request.image else request.template or "base",
-            image=request.image,
-            network=request.network,
+            image=placement.image if placement else request.image,
+            image_digest=self.instance.image_digest if self.instance else None,
+            network=request.network or Network.NONE,
             limits=self.instance.limits if self.instance else None,
             workdir=self.instance.workdir if self.instance else None,
             labels=request.labels,
@@ -94,7 +117,10 @@ def _record(row: Row[Any] | SimpleNamespace) -> SandboxRecord:
         owner=row.owner,
         request_id=row.request_id,
         request=SandboxRequest.model_validate(row.request),
-        placement=Placement.model_validate(row.placement),
+        asked=SandboxRequest.model_validate(row.asked),
+        placement=row.placement and Placement.model_validate(row.placement),
+        waiting_for=tuple(row.waiting_for),
+        creation=Creation(row.creation),
         state=State(row.state),
         cleanup=Cleanup(row.cleanup),
         failure=row.failure and Failure.model_validate(row.failure),
@@ -108,9 +134,15 @@ def _record(row: Row[Any] | SimpleNamespace) -> SandboxRecord:
 
 
 def _changing(record: SandboxRecord) -> dict[str, object]:
+    takes_place = record.creation != Creation.NONE and record.cleanup != Cleanup.CONFIRMED
     return {
         "live_name": None if record.state.final else record.request.name,
-        "placement": record.placement.model_dump(mode="json"),
+        "request": record.request.model_dump(mode="json", exclude_none=True),
+        "placement": record.placement and record.placement.model_dump(mode="json"),
+        "backend": record.placement.backend if record.placement and takes_place else None,
+        "waiting_for": record.waiting_for,
+        "creation": record.creation.value,
+        "image_digest": record.instance and record.instance.image_digest,
         "state": record.state.value,
         "cleanup": record.cleanup.value,
         "failure": record.failure and record.failure.model_dump(mode="json"),
@@ -130,7 +162,7 @@ def add(db: Connection, record: SandboxRecord) -> None:
         "name": request.name,
         "task_id": request.task_id,
         "request_id": record.request_id,
-        "request": request.model_dump(mode="json", exclude_none=True),
+        "asked": record.asked.model_dump(mode="json", exclude_none=True),
         "created_at": record.created_at,
     }
     _INSERT.change(db, fixed | _changing(record))
@@ -166,6 +198,17 @@ def unsettled(db: Connection) -> dict[str, State]:
     open_cleanups = [cleanup.value for cleanup in Cleanup if cleanup != Cleanup.CONFIRMED]
     rows = db.execute(select(sandboxes.c.id, sandboxes.c.state).where(sandboxes.c.cleanup.in_(open_cleanups)))
     return {row.id: State(row.state) for row in rows}
+
+
+def count_on(db: Connection, backend: str) -> int:
+    """A sandbox keeps its place until its cleanup is confirmed."""
+    return db.execute(select(func.count()).where(sandboxes.c.backend == backend)).scalar_one()
+
+
+def count_waiting(db: Connection, backend: str, before: float) -> int:
+    queued = sandboxes.c.cleanup == Cleanup.NOT_STARTED.value, sandboxes.c.state == State.REQUESTED.value
+    rows = db.execute(select(sandboxes.c.waiting_for).where(*queued, sandboxes.c.created_at < before))
+    return sum(backend in row.waiting_for for row in rows)
 
 
 def count_live(db: Connection) -> int:

@@ -24,8 +24,13 @@ sandboxes = Table(
     Column("live_name", String),  # the name until the sandbox ends, so that only live ones must differ
     Column("task_id", String),
     Column("request_id", String, nullable=False),
-    Column("request", JSON, nullable=False),
-    Column("placement", JSON, nullable=False),
+    Column("asked", JSON, nullable=False),
+    Column("request", JSON, nullable=False),  # with its class filled in
+    Column("placement", JSON),
+    Column("backend", String),  # only while it takes one of that backend's places
+    Column("waiting_for", JSON, nullable=False),
+    Column("creation", String, nullable=False),
+    Column("image_digest", String),
     Column("state", String, nullable=False),
     Column("cleanup", String, nullable=False),
     Column("failure", JSON),
@@ -38,6 +43,7 @@ sandboxes = Table(
     Index("sandboxes_by_name", "tenant", "name"),
     Index("sandboxes_by_state", "tenant", "state"),
     Index("sandboxes_by_cleanup", "cleanup"),
+    Index("sandboxes_by_backend", "backend"),
 )
 
 labels = Table(
@@ -97,4 +103,17 @@ operations = Table(
     Column("created_at", Double, nullable=False),
     Index("operations_by_sandbox", "sandbox_id"),
     sqlite_with_rowid=False,
+)
+
+images = Table(
+    "images",
+    metadata,
+    Column("tenant", String, primary_key=True),
+    Column("name", String, primary_key=True),
+    Column("arch", String, primary_key=True),
+    Column("digest", String, nullable=False),
+    Column("source", String, nullable=False),
+    Column("image", JSON, nullable=False),
+    Column("added_at", Double, nullable=False),
+    Column("used_at", Double, nullable=False),
 )

@@ -194,4 +194,4 @@ def prepare(folder: Path, guest: Path, owner: int | None, *, privileged: bool) -
             shutil.rmtree(partial, ignore_errors=True)
             raise
     hidden = [path for path in hidden if not _hides(_twin(store, trees, path))]
-    return RootFs(store, ["root"], {"PATH": _PATH, "LANG": "C.UTF-8"}, host_trees=trees, hidden=hidden)
+    return RootFs(store, ["root"], {"PATH": _PATH, "LANG": "C.UTF-8"}, host_trees=trees, hidden=hidden, uses=[store])

@@ -45,16 +45,23 @@ def _cgroups_are_mounted_writable() -> bool:
     return any(not os.statvfs(point).f_flag & os.ST_RDONLY for point in points if point.exists())
 
 
-def unfit_host(folder: Path) -> Check | None:
-    """What rules this driver out before anything is tried."""
+def unfit_platform() -> Check | None:
+    """What rules the launcher out."""
     if (system := platform.system()) != "Linux":
         name = "macOS" if system == "Darwin" else system
-        remedy = "brew install lima && limactl start --tty=false && lima  # then install Sandyard in that Linux"
+        remedy = "brew install colima && colima start  # or start any other Docker engine, which Sandyard then uses"
         return _failed("platform", f"local sandboxes need Linux, and this is {name}", remedy)
     if host_arch() not in AUDIT_ARCH or not os.access(binary("launcher"), os.X_OK):
         detail = f"this installation has no launcher that runs on {host_arch()} (x86_64 and aarch64 are supported)"
         remedy = f"{shlex.quote(sys.executable)} -m pip install --force-reinstall .  # in a checkout of Sandyard"
         return _failed("platform", detail, remedy)
+    return None
+
+
+def unfit_host(folder: Path) -> Check | None:
+    """What rules this driver out before anything is tried."""
+    if problem := unfit_platform():
+        return problem
     if tuple(map(int, re.findall(r"\d+", platform.release())[:2])) < (5, 12):
         detail = f"local sandboxes need Linux 5.12 or later, and this is {platform.release()}"
         return _failed("platform", detail, "sudo apt install linux-generic-hwe-$(lsb_release -rs) && sudo reboot")

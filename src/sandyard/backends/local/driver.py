@@ -1,107 +1,78 @@
 """The `local` driver."""
 
-import asyncio
-import errno
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from dataclasses import replace
-from typing import TypeVar
 
-from sandyard.backends.contract import BackendError, DataPlane, Driver, Ended, Installation
-from sandyard.backends.local.launcher import LaunchError
-from sandyard.backends.local.probe import machine_at
+from sandyard.backends.contract import BackendError, Installation
+from sandyard.backends.limits import DefaultLimits
+from sandyard.backends.local.launched import LaunchedDriver, translated
+from sandyard.backends.local.probe import Host, machine_at
 from sandyard.model.base import Input
 from sandyard.model.capabilities import Capabilities
+from sandyard.model.image import Image
 from sandyard.model.plane import Instance
-from sandyard.model.request import Cpus, Memory, ProcessCount, SandboxRequest
-from sandyard.model.sandbox import FailureCategory, Limits
-from sandyard.model.units import GIB
-
-_N = TypeVar("_N", int, float)
-_SHORTAGES = {errno.ENOSPC, errno.ENOMEM, errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.EUSERS, errno.EDQUOT}
-_PATIENCE = 120  # seconds; removing millions of files takes a while
+from sandyard.model.request import SandboxRequest
+from sandyard.model.sandbox import FailureCategory
 
 
-class LocalOptions(Input):
-    default_cpus: Cpus = 2.0
-    default_memory: Memory = 2 * GIB
-    default_max_processes: ProcessCount = 1024
-
-
-def _within(wanted: _N, most: _N | None) -> _N | None:
-    return None if most is None else min(wanted, most)
-
-
-@asynccontextmanager
-async def _translated(doing: str) -> AsyncIterator[None]:
-    try:
-        async with asyncio.timeout(_PATIENCE):
-            yield
-    except TimeoutError:
-        raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, f"{doing}: the launcher does not answer") from None
-    except (LaunchError, OSError) as error:
-        short = error.errno in _SHORTAGES
-        category = FailureCategory.CAPACITY_UNAVAILABLE if short else FailureCategory.INFRASTRUCTURE_ERROR
-        native = errno.errorcode.get(error.errno or 0)
-        raise BackendError(category, f"{doing}: {error}", {"errno": native, "error": str(error)}) from error
-
-
-class LocalDriver(Driver):
-    Options = LocalOptions
+class LocalDriver(LaunchedDriver):
+    Options = DefaultLimits
 
     def __init__(self, installation: Installation, options: Input) -> None:
-        assert isinstance(options, LocalOptions)
-        self._options = options
-        self._machine = machine_at(installation.folder)
-        self._sandboxes = self._machine.sandboxes
+        assert isinstance(options, DefaultLimits)
+        self._defaults = options
+        self._machine = machine_at(installation.folder, installation.blobs)
+        self.sandboxes = self._machine.sandboxes
 
     async def capabilities(self, *, refresh: bool = False) -> Capabilities:
         return await self._machine.capabilities(refresh=refresh)
 
-    async def create(self, sandbox_id: str, request: SandboxRequest) -> Instance:
+    async def _host(self) -> Host:
         problem = (await self.capabilities()).problem
-        if (host := self._machine.host) is None:
-            raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, problem.detail if problem else "not probed")
-        if isinstance(found := await self.find(sandbox_id), Instance):
-            return found
-        if found:
-            await self.delete(sandbox_id)
-        processes = request.max_processes or self._options.default_max_processes
-        limits = Limits(
-            cpus=_within(request.cpus or self._options.default_cpus, host.most.cpus),
-            memory=_within(request.memory or self._options.default_memory, host.most.memory),
-            max_processes=_within(processes, host.most.max_processes),
+        if self._machine.host is None:
+            why = problem.detail if problem else "not probed"
+            raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, why, effect="none")
+        return self._machine.host
+
+    async def create(self, sandbox_id: str, request: SandboxRequest, image: Image | str | None) -> Instance:
+        assert not isinstance(image, str)
+        host = await self._host()
+        limits = self._defaults.granted(request, host.most)
+        if image:
+            await self.prepare_image(image)
+        async with translated("it did not start"):
+            root = self._machine.layers.root_of(image, host.setup.ids) if image else host.base
+            blueprint = replace(
+                host.blueprint(sandbox_id, self.sandboxes, limits),
+                root=root,
+                process_rlimit=None
+                if limits.max_processes
+                else request.max_processes or self._defaults.default_max_processes,
+                startup_timeout=request.startup_timeout,
+                ttl=request.ttl,
+            )
+            deadline = await host.start(blueprint, self.sandboxes)
+        return Instance(
+            handle={"version": 1},
+            expires_at=deadline,
+            limits=limits,
+            env=root.env,
+            user=root.user,
+            workdir=root.workdir,
+            image_digest=image.digest if image else None,
         )
-        blueprint = replace(
-            host.blueprint(sandbox_id, self._sandboxes, limits),
-            process_rlimit=None if limits.max_processes else processes,
-            startup_timeout=request.startup_timeout,
-            ttl=request.ttl,
-        )
-        async with _translated("it did not start"):
-            return await self._sandboxes.start(blueprint)
-
-    async def find(self, sandbox_id: str) -> Instance | Ended | None:
-        async with _translated("it could not be looked up"):
-            return await self._sandboxes.find(sandbox_id)
-
-    async def connect(self, sandbox_id: str, instance: Instance) -> DataPlane:
-        async with _translated("it could not be reached"):
-            return await self._sandboxes.connect(sandbox_id)
-
-    async def extend(self, sandbox_id: str, instance: Instance, deadline: float) -> float:
-        async with _translated("it could not be extended"):
-            if (extended := await self._sandboxes.extend(sandbox_id, deadline)) is None:
-                raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, "it has already ended")
-        return extended
-
-    async def delete(self, sandbox_id: str) -> None:
-        async with _translated("it could not be removed"):
-            await self._sandboxes.remove(sandbox_id)
 
     async def owned(self) -> list[str]:
         async with self._machine.probing:  # a trial sandbox is its prober's to remove
-            return self._sandboxes.names()
+            return await super().owned()
 
-    async def close(self) -> None:
-        await self._sandboxes.tasks.close()
+    async def holds_image(self, name: str) -> bool:
+        return False
+
+    async def prepare_image(self, image: Image) -> None:
+        host = await self._host()
+        async with translated("its image could not be unpacked", patience=None):
+            await self._machine.layers.unpack(image, host.setup.ids)
+
+    async def keep_only_images(self, images: list[Image]) -> None:
+        async with translated("old layers could not be removed"):
+            await self._machine.layers.keep_only(images, self.sandboxes.in_use())

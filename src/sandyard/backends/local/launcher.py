@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from sandyard.backends.local.plan import CONTROL_SOCKET, Plan
 from sandyard.binaries import binary
@@ -31,12 +32,32 @@ async def _reap(process: subprocess.Popen[bytes]) -> None:
         os.close(descriptor)
 
 
+def _as_file(plan: Plan) -> IO[bytes]:
+    source = open(os.memfd_create("plan"), "w+b", buffering=0)  # noqa: SIM115
+    source.write(plan.encode())
+    source.seek(0)
+    return source
+
+
+async def run_program(plan: Plan) -> bytes:
+    """For a plan that turns into a program. Returns nothing if that succeeds, and otherwise what it printed."""
+    with _as_file(plan) as source:
+        process = await asyncio.create_subprocess_exec(
+            binary("launcher"), stdin=source, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        )
+    try:
+        output, _ = await process.communicate()
+    finally:
+        if process.returncode is None:
+            process.kill()
+            await process.wait()
+    return (output or b"status %d" % process.returncode) if process.returncode else b""
+
+
 async def run(plan: Plan, folder: Path, held: Sequence[int], tasks: Tasks) -> float | None:
     """Returns the sandbox's deadline once it has started, or None for a plan that starts none.
     The launcher keeps the descriptors in `held` open until it exits."""
-    with open(os.memfd_create("plan"), "w+b", buffering=0) as source:  # noqa: ASYNC230 - it is memory
-        source.write(plan.encode())
-        source.seek(0)
+    with _as_file(plan) as source:
         process = subprocess.Popen(  # noqa: ASYNC220 - asyncio's own would kill it when the server exits
             [binary("launcher")],
             stdin=source,

@@ -2,6 +2,7 @@
 
 import os
 import resource
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -35,7 +36,7 @@ _DEVICE_LINKS = {
 _READ_ONLY_PROC = ("sys", "sysrq-trigger", "irq", "bus", "fs", "1")
 _BLANKED_PROC = ("cmdline", "kcore", "keys", "key-users", "timer_list", "sched_debug")
 
-GUEST_SOCKET, CONTROL_SOCKET, FILES = "guest.sock", "control.sock", "fs"
+GUEST_SOCKET, CONTROL_SOCKET, GUEST_LOG, FILES = "guest.sock", "control.sock", "guest.log", "fs"
 
 
 @dataclass(frozen=True)
@@ -78,25 +79,26 @@ class Plan:
         return b"\0".join([*self._words, b"0", b""])
 
 
-def _map_ids(plan: Plan, mode: IdMode, base: int) -> None:
+def _map_ids(plan: Plan, mode: IdMode, base: int = 0, only_user: tuple[int, int] = (0, 0)) -> None:
     if mode == IdMode.SUBORDINATE:
         for kind in ids.subordinates():
             plan.outside("map-with", kind.helper, "PID", 0, kind.own, 1, 1, kind.first, ids.RANGE - 1)
     elif mode == IdMode.SINGLE:
         plan.outside("map", "setgroups", "deny")
-        plan.outside("map", "uid_map", f"0 {os.geteuid()} 1")
-        plan.outside("map", "gid_map", f"0 {os.getegid()} 1")
+        plan.outside("map", "uid_map", f"{only_user[0]} {os.geteuid()} 1")
+        plan.outside("map", "gid_map", f"{only_user[1]} {os.getegid()} 1")
     else:
         for file in ("uid_map", "gid_map"):
             plan.outside("map", file, f"0 {base} {ids.RANGE}")
 
 
-def _clean_up(plan: Plan, mode: IdMode, cgroups: list[Path]) -> None:
+def _clean_up(plan: Plan, mode: IdMode, cgroups: list[Path], paths: Sequence[str] = (FILES,)) -> None:
     for folder in cgroups:
         plan.after("remove-cgroup", folder)
     if mode == IdMode.SUBORDINATE:
         plan.after("?join-user-namespace")
-    plan.after("remove", FILES)
+    for path in paths:
+        plan.after("remove", path)
 
 
 def _limit(plan: Plan, blueprint: Blueprint) -> None:
@@ -167,7 +169,9 @@ def _build_root(plan: Plan, blueprint: Blueprint) -> None:
         plan.inside("attach", "own", "own")
     plan.inside("mkdir", "own/logs", "700")
     plan.inside("open", "logs", "own/logs")
-    _overlay(plan, "root", [f"store/{layer}" for layer in root.layers])
+    for index, layer in enumerate(root.layers):  # short names, since a mount's option holds only 255 bytes
+        plan.inside("symlink", f"store/{layer}", index)
+    _overlay(plan, "root", [str(index) for index in range(len(root.layers))])
     for index, tree in enumerate(root.host_trees):
         if tree.layer:
             plan.inside("attach", f"host{index}", f"host{index}")
@@ -178,6 +182,8 @@ def _build_root(plan: Plan, blueprint: Blueprint) -> None:
     plan.inside("attach", "root", "root")
     plan.inside("pivot", "root")
     plan.inside("writable", "/")
+    for path, text in root.files.items():
+        plan.inside("?replace", path, text)
 
 
 @cache
@@ -228,7 +234,6 @@ def _furnish(plan: Plan, blueprint: Blueprint) -> None:
             _mount(plan, "/sys/fs/cgroup", "tmpfs", _INERT, "mode=755", "size=4k", "nr_inodes=16")
         name = hierarchy.controllers[0] if hierarchy.version == 1 else "" if index == 0 else "unified"
         plan.inside("?attach", f"cgroup{index}", f"/sys/fs/cgroup/{name}")
-    plan.inside("mkdir", root.workdir)
     plan.inside("hostname", "sandbox")
     plan.inside("loopback")
 
@@ -237,8 +242,6 @@ def _confine(plan: Plan, blueprint: Blueprint) -> None:
     limits = {
         resource.RLIMIT_NOFILE: (65536, 65536),
         resource.RLIMIT_STACK: (8 * MIB, -1),
-        # Exactly 1 also keeps the kernel from piping a dump to the host's crash handler.
-        resource.RLIMIT_CORE: (1, 1),
         resource.RLIMIT_NPROC: (blueprint.process_rlimit or -1,) * 2,
         **dict.fromkeys(
             (resource.RLIMIT_CPU, resource.RLIMIT_FSIZE, resource.RLIMIT_DATA, resource.RLIMIT_AS), (-1, -1)
@@ -251,33 +254,70 @@ def _confine(plan: Plan, blueprint: Blueprint) -> None:
     plan.inside("capabilities", _CAPABILITIES)
 
 
-def launch_plan(blueprint: Blueprint) -> Plan:
-    """The launcher runs it in the sandbox's folder."""
-    plan, setup = Plan(), blueprint.setup
-    milliseconds = (max(round(seconds * 1000), 1) for seconds in (blueprint.startup_timeout, blueprint.ttl))
-    plan.before("sandbox", _NEW_USER | _NEW_OTHERS, *milliseconds)
+def _begin(namespaces: int, startup_timeout: float, ttl: float) -> Plan:
+    plan = Plan()
+    plan.before("sandbox", namespaces, *(max(round(seconds * 1000), 1) for seconds in (startup_timeout, ttl)))
+    plan.before("create", "stderr", GUEST_LOG)
     plan.before("listen", "control", CONTROL_SOCKET)
     plan.before("listen", "guest", GUEST_SOCKET)
-    _map_ids(plan, setup.ids, blueprint.base_id)
+    return plan
+
+
+def _run_guest(plan: Plan, *arguments: str | int) -> None:
+    descriptors = "null", "null", "stderr", "guest", "logs", "oom"
+    plan.inside(
+        "exec", "program", len(descriptors), *descriptors, "sandyard-guest", "--listen", 3, "--logs", 4, *arguments
+    )
+
+
+def launch_plan(blueprint: Blueprint) -> Plan:
+    """The launcher runs it in the sandbox's folder."""
+    setup, root = blueprint.setup, blueprint.root
+    plan = _begin(_NEW_USER | _NEW_OTHERS, blueprint.startup_timeout, blueprint.ttl)
+    _map_ids(plan, setup.ids, blueprint.base_id, root.only_user)
     _limit(plan, blueprint)
     _take_from_host(plan, blueprint)
-    plan.inside("become-root")
+    if root.only_user == (0, 0):
+        plan.inside("become-root")
     _build_root(plan, blueprint)
     _furnish(plan, blueprint)
     plan.inside("open", "null", "/dev/null")
     _confine(plan, blueprint)
-    descriptors = "null", "null", "null", "guest", "logs", "oom"
-    arguments = "--listen", 3, "--logs", 4, "--oom-counter", 5 if blueprint.limits.memory else -1
-    plan.inside("exec", "program", len(descriptors), *descriptors, "sandyard-guest", *arguments)
+    _run_guest(
+        plan, "--oom-counter", 5 if blueprint.limits.memory else -1, "--workdir", root.workdir, "--owner", root.user
+    )
     _clean_up(plan, setup.ids, [hierarchy.folder(blueprint.sandbox_id) for hierarchy in setup.cgroups])
     return plan
 
 
-def cleanup_plan(mode: IdMode, cgroups: list[Path]) -> Plan:
-    """The last phase alone, for a sandbox whose launcher did not live to run it."""
+def bare_plan(guest: Path, folders: Sequence[Path], startup_timeout: float, ttl: float) -> Plan:
+    """A guest with a deadline, and no isolation at all."""
+    plan = _begin(0, startup_timeout, ttl)
+    for folder in (Path(FILES, "logs"), *folders):
+        plan.before("mkdir", folder)
+    for slot, path in (("logs", f"{FILES}/logs"), ("null", "/dev/null"), ("program", str(guest))):
+        plan.inside("open", slot, path)
+    _run_guest(plan)
+    _clean_up(plan, IdMode.SINGLE, [])
+    return plan
+
+
+def cleanup_plan(mode: IdMode, cgroups: list[Path], paths: Sequence[str] = (FILES,)) -> Plan:
+    """The last phase alone: for a sandbox whose launcher did not live to run it, or for other files of its users."""
     plan = Plan()
     if mode == IdMode.SUBORDINATE:
         plan.before("sandbox", _NEW_USER, 10_000, 0)
-        _map_ids(plan, mode, 0)
-    _clean_up(plan, mode, cgroups)
+        _map_ids(plan, mode)
+    _clean_up(plan, mode, cgroups, paths)
+    return plan
+
+
+def program_plan(mode: IdMode, *program: str) -> Plan:
+    """Runs a program with power over the files of a sandbox's users."""
+    plan = Plan()
+    if mode in (IdMode.SUBORDINATE, IdMode.SINGLE):
+        plan.before("sandbox", _NEW_USER, 10_000, 0)
+        _map_ids(plan, mode)
+        plan.after("join-user-namespace")
+    plan.after("become", *program)
     return plan

@@ -5,6 +5,7 @@ import errno
 import logging
 import secrets
 import shutil
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -12,9 +13,10 @@ from pathlib import Path
 from sandyard.backends.local import base_template, cgroups, checks, ids
 from sandyard.backends.local.ids import IdMode
 from sandyard.backends.local.launcher import LaunchError
-from sandyard.backends.local.plan import Blueprint, Setup
+from sandyard.backends.local.layers import Layers
+from sandyard.backends.local.plan import Blueprint, Setup, launch_plan
 from sandyard.backends.local.rootfs import RootFs
-from sandyard.backends.local.sandboxes import Sandboxes
+from sandyard.backends.local.sandboxes import Footprint, Sandboxes
 from sandyard.binaries import binary, host_arch
 from sandyard.model.capabilities import Capabilities, Check
 from sandyard.model.plane import PlaneLostError
@@ -41,11 +43,25 @@ class Host:
             limits=limits,
         )
 
+    async def start(self, blueprint: Blueprint, sandboxes: Sandboxes) -> float:
+        footprint = Footprint(
+            ids=self.setup.ids,
+            cgroups=[str(hierarchy.folder(blueprint.sandbox_id)) for hierarchy in self.setup.cgroups],
+            uses=[str(path) for path in {self.base.store, *blueprint.root.uses}],
+        )
+        with ExitStack() as ours:
+            held = []
+            if self.setup.ids == IdMode.PRIVATE:
+                base_id, claim = ids.claim_range()
+                held.append(ours.enter_context(claim).fileno())
+                blueprint = replace(blueprint, base_id=base_id)
+            return await sandboxes.start(blueprint.sandbox_id, footprint, launch_plan(blueprint), held)
+
 
 async def _try(host: Host, sandboxes: Sandboxes) -> None:
     name = f"trial-{secrets.token_hex(8)}"
     try:
-        await sandboxes.start(host.blueprint(name, sandboxes, host.most))
+        await host.start(host.blueprint(name, sandboxes, host.most), sandboxes)
         (await sandboxes.connect(name)).close()
     except (PlaneLostError, ConnectionError) as error:
         raise LaunchError(errno.ECHILD, "the guest did not answer") from error
@@ -96,11 +112,14 @@ def _remove_templates(folder: Path, in_use: set[Path]) -> None:
 class Machine:
     """What is known of this host. `host` is None while it does not work."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, blobs: Path) -> None:
         self._folder = folder
-        self._capabilities = Capabilities(isolation=Isolation.CONTAINER, arch=host_arch())
+        self._capabilities = Capabilities(
+            isolation=Isolation.CONTAINER, arch=host_arch(), images=True, maturity="supported"
+        )
         self._tidied = False
         self.sandboxes = Sandboxes(folder / "sandboxes")
+        self.layers = Layers(folder / "layers", blobs, self.sandboxes.tasks)
         self.probing = asyncio.Lock()
         self.host: Host | None = None
 
@@ -110,7 +129,10 @@ class Machine:
             if refresh or not (self.host and self.host.base.store.exists()):
                 self.host, found = await self._examine()
                 most = self.host.most if self.host else Limits()
-                self._capabilities = self._capabilities.model_copy(update={"checks": found, "max_limits": most})
+                users = bool(self.host and self.host.setup.ids != IdMode.SINGLE)
+                self._capabilities = self._capabilities.model_copy(
+                    update={"checks": found, "max_limits": most, "users": users}
+                )
             return self._capabilities
 
     async def _examine(self) -> tuple[Host | None, list[Check]]:
@@ -122,7 +144,7 @@ class Machine:
             return None, [checks.launch_failed(error)]
         if not self._tidied:  # later on, a sandbox may be about to start from the one before
             self._tidied = True
-            await asyncio.to_thread(_remove_templates, self._folder, self.sandboxes.stores_in_use() | {host.base.store})
+            await asyncio.to_thread(_remove_templates, self._folder, self.sandboxes.in_use() | {host.base.store})
         return host, checks.working(host.setup)
 
 

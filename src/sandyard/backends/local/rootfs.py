@@ -26,3 +26,6 @@ class RootFs:
     workdir: str = "/workspace"
     host_trees: list[HostTree] = field(default_factory=list)
     hidden: list[Path] = field(default_factory=list)  # in the host's trees, to be covered by empty mounts
+    files: dict[str, str] = field(default_factory=dict)  # written over the layers' own
+    only_user: tuple[int, int] = (0, 0)  # the IDs inside, where there can be only one user
+    uses: list[Path] = field(default_factory=list)  # what must stay while a sandbox has this root

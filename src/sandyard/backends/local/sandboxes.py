@@ -1,49 +1,52 @@
-"""The folders of local sandboxes: starting one, finding it again, and removing it."""
+"""The folders of launched sandboxes: starting one, finding it again, and removing it."""
 
 import asyncio
 import json
 import math
 import os
 import shutil
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from pathlib import Path
 
-from sandyard.backends.contract import Ended
-from sandyard.backends.local import ids, launcher
+from sandyard.backends.contract import Alive, Ended
+from sandyard.backends.local import launcher
 from sandyard.backends.local.ids import IdMode
-from sandyard.backends.local.plan import FILES, GUEST_SOCKET, Blueprint, cleanup_plan, launch_plan
+from sandyard.backends.local.plan import FILES, GUEST_LOG, GUEST_SOCKET, Plan, cleanup_plan
 from sandyard.concurrency import Tasks
 from sandyard.guest.client import GuestPlane
+from sandyard.guest.protocol import EXIT_BAD_IMAGE
 from sandyard.model.base import Model, to_json
-from sandyard.model.plane import Instance
 from sandyard.model.sandbox import Failure, FailureCategory
 
 _RECORD = "record.json"
 
 
-class _Record(Model):
-    """Written before anything is made, so that the folder alone tells what there is to find or remove."""
+class Footprint(Model):
+    """Written before anything is made, so that the folder alone tells what there is to keep or remove."""
 
-    instance: Instance
-    ids: IdMode
-    cgroups: list[str]
-    store: str
+    ids: IdMode = IdMode.SINGLE
+    cgroups: list[str] = []
+    uses: list[str] = []  # templates and layers
 
 
-def _read_record(folder: Path) -> _Record | None:
+def _read_footprint(folder: Path) -> Footprint:
     try:
-        return _Record.model_validate(json.loads((folder / _RECORD).read_text()))
+        return Footprint.model_validate(json.loads((folder / _RECORD).read_text()))
     except (OSError, ValueError):
-        return None
+        return Footprint()
 
 
 def _read_ending(folder: Path) -> Ended:
+    category = FailureCategory.INFRASTRUCTURE_ERROR
     try:
         reason, at, status = (folder / "ended").read_text().split()
+        with (folder / GUEST_LOG).open(errors="replace") as log:
+            last_words = log.read(500).strip()
     except (OSError, ValueError):
-        message = "its launcher is gone: it was killed, or the machine restarted"
-        return Ended(None, Failure(category=FailureCategory.INFRASTRUCTURE_ERROR, message=message))
+        return Ended(
+            None, Failure(category=category, message="its launcher is gone: it was killed, or the machine restarted")
+        )
     if reason == "deadline":
         return Ended(int(at) / 1000, None)
     code = os.waitstatus_to_exitcode(int(status))
@@ -51,10 +54,10 @@ def _read_ending(folder: Path) -> Ended:
         "guest": f"its first process was killed by signal {-code}" if code < 0 else f"its first process exited {code}",
         "stopped": "its launcher was told to stop, from outside Sandyard",
     }.get(reason, "its launcher failed")
-    native = {"reason": reason, "wait_status": status}
-    return Ended(
-        int(at) / 1000, Failure(category=FailureCategory.INFRASTRUCTURE_ERROR, message=message, native={**native})
-    )
+    if code == EXIT_BAD_IMAGE:
+        category, message = FailureCategory.IMAGE_FAILURE, last_words
+    native = {"reason": reason, "wait_status": status, "stderr": last_words}
+    return Ended(int(at) / 1000, Failure(category=category, message=message, native={**native}))
 
 
 class Sandboxes:
@@ -65,61 +68,49 @@ class Sandboxes:
     def names(self) -> list[str]:
         return os.listdir(self.folder) if self.folder.is_dir() else []
 
-    def stores_in_use(self) -> set[Path]:
-        return {Path(record.store) for name in self.names() if (record := _read_record(self.folder / name))}
+    def in_use(self) -> set[Path]:
+        return {Path(path) for name in self.names() for path in _read_footprint(self.folder / name).uses}
 
-    async def start(self, blueprint: Blueprint) -> Instance:
-        folder, setup, root = blueprint.folder, blueprint.setup, blueprint.root
-        instance = Instance(
-            handle={"version": 1},
-            expires_at=0,
-            limits=blueprint.limits,
-            env=root.env,
-            user=root.user,
-            workdir=root.workdir,
-        )
-        cgroups = [str(hierarchy.folder(blueprint.sandbox_id)) for hierarchy in setup.cgroups]
+    async def start(self, sandbox_id: str, footprint: Footprint, plan: Plan, held: Sequence[int] = ()) -> float:
+        """Returns its deadline. The descriptors in `held` stay open for as long as it lives."""
+        await self.remove(sandbox_id)
+        folder = self.folder / sandbox_id
         with ExitStack() as ours:
-            folder.mkdir(mode=0o700)
+            folder.mkdir(mode=0o700, parents=True)
             lock = launcher.try_lock(folder)
             assert lock is not None
             ours.callback(os.close, lock)
-            held = [lock]
-            record = _Record(instance=instance, ids=setup.ids, cgroups=cgroups, store=str(root.store))
-            (folder / _RECORD).write_text(to_json(record))
-            if setup.ids == IdMode.PRIVATE:
-                base_id, claim = ids.claim_range()
-                held.append(ours.enter_context(claim).fileno())
-                blueprint = replace(blueprint, base_id=base_id)
-            deadline = await launcher.run(launch_plan(blueprint), folder, held, self.tasks)
-        return instance.model_copy(update={"expires_at": deadline})
+            (folder / _RECORD).write_text(to_json(footprint))
+            deadline = await launcher.run(plan, folder, [lock, *held], self.tasks)
+        assert deadline
+        return deadline
 
     async def connect(self, sandbox_id: str) -> GuestPlane:
         return await GuestPlane.open(*await launcher.open_socket(self.folder / sandbox_id / GUEST_SOCKET))
 
-    async def extend(self, sandbox_id: str, deadline: float) -> float | None:
-        return await launcher.tell(self.folder / sandbox_id, f"extend {math.ceil(deadline * 1000)}")
+    async def extend(self, sandbox_id: str, deadline: float) -> bool:
+        """Says whether it was alive."""
+        return await launcher.tell(self.folder / sandbox_id, f"extend {math.ceil(deadline * 1000)}") is not None
 
-    async def find(self, sandbox_id: str) -> Instance | Ended | None:
+    async def find(self, sandbox_id: str) -> Alive | Ended | None:
         folder = self.folder / sandbox_id
         if not folder.exists():
             return None
         while launcher.is_running(folder):
-            if (deadline := await self.extend(sandbox_id, 0)) and (record := _read_record(folder)):
-                return record.instance.model_copy(update={"expires_at": deadline})
+            if await self.extend(sandbox_id, 0):
+                return Alive()
             await asyncio.sleep(0.005)  # it is about to answer, or to exit
         return _read_ending(folder)
 
-    async def remove(self, sandbox_id: str) -> None:
+    async def remove(self, sandbox_id: str) -> bool:
         folder = self.folder / sandbox_id
         if not folder.exists():
-            return
+            return False
         async with launcher.stopped(folder) as lock:
-            record = _read_record(folder)
-            cgroups = [Path(path) for path in record.cgroups] if record else []
+            footprint = _read_footprint(folder)
+            cgroups = [Path(path) for path in footprint.cgroups]
             if any(map(os.path.lexists, [folder / FILES, *cgroups])):
-                await launcher.run(
-                    cleanup_plan(record.ids if record else IdMode.SINGLE, cgroups), folder, [lock], self.tasks
-                )
+                await launcher.run(cleanup_plan(footprint.ids, cgroups), folder, [lock], self.tasks)
             with suppress(FileNotFoundError):
                 shutil.rmtree(folder)
+        return True

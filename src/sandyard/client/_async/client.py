@@ -3,13 +3,13 @@
 import builtins
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Self, Unpack
 
 from sandyard.client import private_server
 from sandyard.client.endpoint import Endpoint, request_id_or_new, segment
-from sandyard.model.capabilities import BackendInfo, Diagnosis, ServerStatus
+from sandyard.model.capabilities import BackendInfo, Diagnosis, DryRun, ServerStatus
 from sandyard.model.errors import SandyardError
 from sandyard.model.request import RequestOptions, SandboxRequest
 from sandyard.model.sandbox import Event, Receipt, SandboxInfo
@@ -18,7 +18,8 @@ from sandyard.model.validation import duration_of, parse
 
 from . import runtime
 from .doctor import diagnose
-from .sandbox import AsyncSandbox
+from .images import AsyncImages
+from .sandbox import GLANCE, AsyncSandbox
 from .transport import AsyncTransport
 
 
@@ -38,6 +39,7 @@ class AsyncClient:
         timeout: DurationLike = 60,
     ) -> None:
         self._transport = AsyncTransport(Endpoint(url, api_key, home), duration_of(timeout, "timeout"))
+        self.images = AsyncImages(self._transport)
 
     async def __aenter__(self) -> Self:
         return self
@@ -56,15 +58,25 @@ class AsyncClient:
 
     @runtime.opener
     async def create(
-        self, *, wait: bool = True, request_id: str | None = None, **request: Unpack[RequestOptions]
+        self,
+        *,
+        wait: bool = True,
+        on_wait: Callable[[SandboxInfo], object] | None = None,
+        request_id: str | None = None,
+        **request: Unpack[RequestOptions],
     ) -> AsyncSandbox:
-        """Makes a sandbox, ready on return unless `wait` is false. Interrupting or cancelling this deletes it."""
+        """Makes a sandbox, ready on return unless `wait` is false. Interrupting or cancelling this deletes it.
+
+        `on_wait` gets its state several times a second, for as long as it is queued or starting.
+        """
         checked, named, began = parse(SandboxRequest, request), request_id is not None, time.time()
         request_id, box = request_id_or_new(request_id), None
         try:
-            box = await self._post(checked, request_id, self._transport.long_poll if wait else 0)
+            box = await self._post(
+                checked, request_id, (GLANCE if on_wait else self._transport.long_poll) if wait else 0
+            )
             if wait and box.latest.state.starting:
-                await box.wait_ready()
+                await box.wait_ready(on_wait=on_wait)
         except SandyardError as error:
             raise (error.after_acting().about(request_id=request_id, sandbox_id=box.id) if box else error) from None
         except BaseException:
@@ -75,6 +87,11 @@ class AsyncClient:
                     await box.delete(outcome="cancelled")
             raise
         return box
+
+    async def dry_run(self, **request: Unpack[RequestOptions]) -> DryRun:
+        """Where `create` would go, and why. Raises what `create` would, and changes nothing."""
+        body = parse(SandboxRequest, request).model_dump(exclude_defaults=True)
+        return await self._transport.call(DryRun, "POST", "/dry-run", body=body)
 
     @runtime.opener
     async def connect(self, sandbox: str) -> AsyncSandbox:

@@ -2,7 +2,7 @@
 
 import builtins
 import warnings
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Self, Unpack
 
@@ -23,6 +23,8 @@ from .transport import AsyncTransport
 
 if TYPE_CHECKING:
     from .client import AsyncClient
+
+GLANCE = 0.2  # seconds between looks at a sandbox whose start someone is watching
 
 
 def _own_client() -> "AsyncClient":
@@ -115,10 +117,11 @@ class AsyncSandbox:
     async def info(self) -> SandboxInfo:
         return await self._describe(0)
 
-    async def wait_ready(self) -> SandboxInfo:
-        """Raises if the sandbox ends instead."""
-        while (await self._describe(self._transport.long_poll)).state.starting:
-            pass
+    async def wait_ready(self, *, on_wait: Callable[[SandboxInfo], object] | None = None) -> SandboxInfo:
+        """Raises if the sandbox ends instead. `on_wait` gets its state several times a second until then."""
+        while (await self._describe(GLANCE if on_wait else self._transport.long_poll)).state.starting:
+            if on_wait:
+                on_wait(self.latest)
         if not self.latest.usable:
             raise self.latest.unusable()
         return self.latest

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from sandyard.model.capabilities import Check, Diagnosis
 from sandyard.model.errors import SandyardError
+from sandyard.model.request import Isolation
 from sandyard.model.sandbox import Cleanup
 
 from .sandbox import Sandbox
@@ -44,9 +45,9 @@ def _command_canary(box: Sandbox, name: str, command: list[str], remedy: str, *,
     return Check(name=name, ok=False, required=required, detail=detail, remedy=remedy)
 
 
-def _canaries(client: "Client") -> list[Check]:
+def _canaries(client: "Client", isolation: Isolation | None) -> list[Check]:
     try:
-        box = client.create(ttl=180, labels={"sandyard": "doctor"})
+        box = client.create(isolation=isolation, ttl=180, labels={"sandyard": "doctor"})
     except SandyardError as error:
         return [_failed("sandbox", error, _RESTART)]
     python = ["python3", "-c", "import pip, sys; print(sys.argv[1])"]
@@ -83,14 +84,15 @@ def diagnose(client: "Client") -> Diagnosis:
         edit = '"${EDITOR:-vi}" ' + shlex.quote(str(error.details.get("file", "config.toml")))
         return Diagnosis(ready=False, checks=[*checks, _failed("config", error, edit)])
 
-    usable = any(not backend.capabilities.problem for backend in backends)
+    usable = [backend.capabilities.isolation for backend in backends if not backend.capabilities.problem]
     for backend in backends:
         for check in backend.capabilities.checks:
             # One backend that works is enough.
             changes = {"name": f"{backend.name}: {check.name}", "required": check.required and (check.ok or not usable)}
             checks.append(check.model_copy(update=changes))
     if usable:
-        checks += _canaries(client)
+        isolated = any(isolation.satisfies(Isolation.CONTAINER) for isolation in usable)
+        checks += _canaries(client, None if isolated else usable[0])
     return Diagnosis(ready=all(check.ok for check in checks if check.required), checks=checks)
 
 

@@ -3,7 +3,7 @@
 
 import builtins
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Self, Unpack
 
@@ -24,6 +24,8 @@ from .transport import Transport
 
 if TYPE_CHECKING:
     from .client import Client
+
+GLANCE = 0.2  # seconds between looks at a sandbox whose start someone is watching
 
 
 def _own_client() -> "Client":
@@ -114,10 +116,11 @@ class Sandbox:
     def info(self) -> SandboxInfo:
         return self._describe(0)
 
-    def wait_ready(self) -> SandboxInfo:
-        """Raises if the sandbox ends instead."""
-        while (self._describe(self._transport.long_poll)).state.starting:
-            pass
+    def wait_ready(self, *, on_wait: Callable[[SandboxInfo], object] | None = None) -> SandboxInfo:
+        """Raises if the sandbox ends instead. `on_wait` gets its state several times a second until then."""
+        while (self._describe(GLANCE if on_wait else self._transport.long_poll)).state.starting:
+            if on_wait:
+                on_wait(self.latest)
         if not self.latest.usable:
             raise self.latest.unusable()
         return self.latest

@@ -11,12 +11,12 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
 
-from sandyard.home import CONFIG_HEADER
+from sandyard.home import CONFIG_HEADER, ENVIRONMENT_HEADER
 from sandyard.lifecycle.requests import Change, new_id
+from sandyard.lifecycle.router import Fleet
 from sandyard.model.errors import invalid
 from sandyard.model.units import MIB, format_size
 from sandyard.model.validation import check_request_id
-from sandyard.server.config import Config
 from sandyard.server.responses import JSON_LINES, ErrorBody, Stream, error_line, json_line
 from sandyard.server.services import Services
 
@@ -41,9 +41,14 @@ class Call(Request):
         self.services: Services = request.app.state.services
         self.caller = self.services.local_caller
 
-    def config(self) -> Config:
+    def fleet(self) -> Fleet:
+        """Reads the config again if it has changed. A private server takes it, and some variables, from its caller."""
+        config = self.services.config
         named = self.headers.get(CONFIG_HEADER) if self.services.private else None
-        return self.services.config.current(Path(os.fsdecode(unquote_to_bytes(named))) if named else None)
+        config.current(Path(os.fsdecode(unquote_to_bytes(named))) if named else None)
+        if named:
+            config.environment = dict(parse_qsl(self.headers.get(ENVIRONMENT_HEADER, ""), errors="surrogateescape"))
+        return config.fleet()
 
     def exact(self, parameter: str) -> str | None:
         """A query parameter with bytes that are not UTF-8 kept, as file names need."""

@@ -3,6 +3,7 @@ from typing import Annotated
 from fastapi import Query, Response
 
 from sandyard.model.base import Page
+from sandyard.model.capabilities import DryRun
 from sandyard.model.errors import invalid
 from sandyard.model.request import Extension, SandboxRequest
 from sandyard.model.sandbox import Event, Outcome, Receipt, SandboxInfo, State
@@ -15,14 +16,20 @@ router = new_router("sandboxes")
 
 @router.post("/sandboxes", response_model=SandboxInfo, status_code=201)
 async def create_sandbox(call: ChangeCall, request: SandboxRequest | None = None, wait: Wait = 30) -> Response:
-    """Answers once the sandbox is ready, or after `wait` seconds with it still `provisioning`."""
+    """Answers once the sandbox is ready, or after `wait` seconds with it still on its way."""
     lifecycle = call.services.lifecycle
-    info = await lifecycle.create(call.change, request or SandboxRequest(), lambda: call.config().backends, wait)
+    info = await lifecycle.create(call.change, request or SandboxRequest(), call.fleet, wait)
     if info.failure and not info.ready_at:
         error = info.unusable()
         error.effect = "applied"
         raise error
     return json_response(info, 201)
+
+
+@router.post("/dry-run", response_model=DryRun)
+async def dry_run(call: Call, request: SandboxRequest | None = None) -> Response:
+    """Where a create would go, and why, or the error that it would get. Changes nothing."""
+    return json_response(await call.services.lifecycle.dry_run(call.caller, request or SandboxRequest(), call.fleet()))
 
 
 @router.get("/sandboxes", response_model=Page[SandboxInfo])

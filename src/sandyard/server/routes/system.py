@@ -15,7 +15,7 @@ router = new_router("system")
 @router.get("/backends", response_model=Page[BackendInfo])
 async def list_backends(call: Call, refresh: bool = False) -> Response:
     """What each backend can enforce. `refresh` probes them again."""
-    backends = await call.services.lifecycle.backends(call.config().backends, refresh=refresh)
+    backends = await call.services.router.backends(call.fleet(), refresh=refresh)
     return json_response(Page[BackendInfo](items=backends))
 
 

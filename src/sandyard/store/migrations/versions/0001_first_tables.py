@@ -9,6 +9,18 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "images",
+        sa.Column("tenant", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("arch", sa.String(), nullable=False),
+        sa.Column("digest", sa.String(), nullable=False),
+        sa.Column("source", sa.String(), nullable=False),
+        sa.Column("image", sa.JSON(), nullable=False),
+        sa.Column("added_at", sa.Double(), nullable=False),
+        sa.Column("used_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("tenant", "name", "arch"),
+    )
+    op.create_table(
         "sandboxes",
         sa.Column("serial", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("id", sa.String(), nullable=False),
@@ -18,8 +30,13 @@ def upgrade() -> None:
         sa.Column("live_name", sa.String(), nullable=True),
         sa.Column("task_id", sa.String(), nullable=True),
         sa.Column("request_id", sa.String(), nullable=False),
+        sa.Column("asked", sa.JSON(), nullable=False),
         sa.Column("request", sa.JSON(), nullable=False),
-        sa.Column("placement", sa.JSON(), nullable=False),
+        sa.Column("placement", sa.JSON(), nullable=True),
+        sa.Column("backend", sa.String(), nullable=True),
+        sa.Column("waiting_for", sa.JSON(), nullable=False),
+        sa.Column("creation", sa.String(), nullable=False),
+        sa.Column("image_digest", sa.String(), nullable=True),
         sa.Column("state", sa.String(), nullable=False),
         sa.Column("cleanup", sa.String(), nullable=False),
         sa.Column("failure", sa.JSON(), nullable=True),
@@ -31,6 +48,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("serial"),
         sa.UniqueConstraint("id"),
     )
+    op.create_index("sandboxes_by_backend", "sandboxes", ["backend"], unique=False)
     op.create_index("sandboxes_by_cleanup", "sandboxes", ["cleanup"], unique=False)
     op.create_index("sandboxes_by_live_name", "sandboxes", ["tenant", "live_name"], unique=True)
     op.create_index("sandboxes_by_name", "sandboxes", ["tenant", "name"], unique=False)

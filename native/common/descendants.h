@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <sys/types.h>
 
-/* The processes below `keeper` or, if the keeper was killed and is 0, in or below `session`. */
+/* The processes below `keeper`, and those in or below `session`. Either may be 0. */
 struct family {
     pid_t keeper, session;
 };

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../common/system.h"
+#include "system.h"
 
 enum { MOST_STOP_ROUNDS = 4 };
 
@@ -51,8 +51,8 @@ size_t family_signal(struct family family, int number) {
         for (struct task *task = tasks; count > 0 && task < tasks + count; task++) {
             if (task->member) continue;
             struct task *parent = bsearch(&(struct task){.pid = task->parent}, tasks, count, sizeof *tasks, by_pid);
-            task->member = (parent && parent->member) ||
-                           (family.keeper > 0 ? task->parent == family.keeper : task->session == family.session);
+            task->member = (parent && parent->member) || (family.keeper > 0 && task->parent == family.keeper) ||
+                           (family.session > 0 && task->session == family.session);
             grew |= task->member;
             if (task->member && kill(task->pid, number) == 0) found++;
         }

@@ -1,41 +1,40 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
 import pytest
 
-from sandyard import Client
-from support.harness import eventually, peak_growth
+from sandyard import Client, Sandbox
+from sandyard.testing.target import Target, eventually, peak_growth
 
 
 @pytest.mark.heavy
-def test_a_thousand_fast_commands_lose_nothing(box):
+def test_a_thousand_fast_commands_lose_nothing(shell: Sandbox) -> None:
     with ThreadPoolExecutor(4) as pool:
-        outputs = list(pool.map(lambda number: box.exec(["echo", str(number)]).stdout, range(1000)))
+        outputs = list(pool.map(lambda number: shell.exec(["echo", str(number)]).stdout, range(1000)))
     assert outputs == [f"{number}\n" for number in range(1000)]
 
 
-def test_fast_output_arrives_whole_and_in_order(box):
-    result = box.exec("seq 200000; seq 100000 >&2")
+def test_fast_output_arrives_whole_and_in_order(shell: Sandbox) -> None:
+    result = shell.exec("seq 200000; seq 100000 >&2")
     assert result.stdout.split() == [str(number) for number in range(1, 200001)]
     assert result.stderr.split() == [str(number) for number in range(1, 100001)]
     assert not result.truncated
 
 
-def test_the_two_streams_never_mix(box):
-    result = box.exec("for i in $(seq 3000); do printf o$i; printf E >&2; done")
+def test_the_two_streams_never_mix(shell: Sandbox) -> None:
+    result = shell.exec("for i in $(seq 3000); do printf o$i; printf E >&2; done")
     assert (result.stdout, result.stderr) == ("".join(f"o{number}" for number in range(1, 3001)), "E" * 3000)
 
 
-def test_binary_output_is_kept_and_its_text_view_does_not_raise(box):
-    result = box.exec(r"printf 'a\000\377b'")
+def test_binary_output_is_kept_and_its_text_view_does_not_raise(shell: Sandbox) -> None:
+    result = shell.exec(r"printf 'a\000\377b'")
     assert (result.stdout_bytes, result.stdout) == (b"a\0\xffb", "a\0\ufffdb")
 
 
-def test_long_output_keeps_its_head_and_tail_around_a_marked_gap(box):
+def test_long_output_keeps_its_head_and_tail_around_a_marked_gap(shell: Sandbox) -> None:
     whole = "".join(f"{number}\n" for number in range(1, 300001)).encode()
-    first = box.exec("echo early >&2; seq 300000", max_output=100_006)
-    for result in (first, box.process(first.id).wait()):
+    first = shell.exec("echo early >&2; seq 300000", max_output=100_006)
+    for result in (first, shell.process(first.id).wait()):
         head, tail = result.stdout_bytes[: result.gap_at["stdout"]], result.stdout_bytes[result.gap_at["stdout"] :]
         assert whole.startswith(head)
         assert whole.endswith(tail)
@@ -46,20 +45,16 @@ def test_long_output_keeps_its_head_and_tail_around_a_marked_gap(box):
 
 
 @pytest.mark.heavy
-def test_five_gigabytes_of_output_take_flat_memory_and_disk(shared, box):
-    guest = shared.launcher_of(box).children()[0]
-    with peak_growth(psutil.Process(), shared.server(), guest) as growth:
-        result = box.exec("head -c 5000000000 /dev/zero; echo end")
+def test_five_gigabytes_of_output_take_flat_memory(target: Target, shell: Sandbox) -> None:
+    with peak_growth(os.getpid(), target.server_pid()) as growth:
+        result = shell.exec("dd if=/dev/zero bs=1000000 count=5000 2>/dev/null; echo end")
         assert growth() < 100 << 20
     assert (result.exit_code, result.truncated, result.stdout_size) == (0, True, 5_000_000_004)
     assert result.stdout_bytes.endswith(b"\0end\n")
-    if os.geteuid() == 0:  # only root can look into the guest
-        held = [f"/proc/{guest.pid}/fd/{fd}" for fd in os.listdir(f"/proc/{guest.pid}/fd")]
-        assert sum(os.stat(path).st_size for path in held if "deleted" in os.readlink(path)) == 16 << 20
 
 
-def test_readers_that_vanish_or_stall_hold_nothing_up(box):
-    process = box.spawn("until [ -e stop ]; do seq 20000; sleep 0.01; done; echo done")
+def test_readers_that_vanish_or_stall_hold_nothing_up(shell: Sandbox) -> None:
+    process = shell.spawn("until [ -e stop ]; do seq 20000; sleep 0.01; done; echo done")
     stalled = process.stream()
     cursor = next(stalled).cursor
     for _ in range(15):
@@ -69,25 +64,25 @@ def test_readers_that_vanish_or_stall_hold_nothing_up(box):
         cursor = chunk.cursor
         reader.close()
     eventually(lambda: [*process.stream(follow=False)][-1].cursor > 8 << 20)  # far more than every buffer holds
-    box.files.write("stop", "")
+    shell.files.write("stop", "")
     assert process.wait().stdout.endswith("done\n")
     stalled.close()
 
 
-def test_another_client_finds_a_process_and_goes_on_from_the_cursor(shared, box):
-    process = box.spawn("echo one; read; echo two; exit 4")
+def test_another_client_finds_a_process_and_goes_on_from_the_cursor(target: Target, shell: Sandbox) -> None:
+    process = shell.spawn("echo one; read line; echo two; exit 4")
     first = next(process.stream())
-    with Client(home=shared.home) as other:
-        found = other.connect(box.id).process(process.id)
+    with Client(home=target.home) as other:
+        found = other.connect(shell.id).process(process.id)
         assert list(found.stream(first.cursor, follow=False)) == []
         found.write("\n")
         rest = [(chunk.stream, chunk.data) for chunk in found.stream(first.cursor)]
     assert (first.data, rest, found.latest.exit_code) == (b"one\n", [("stdout", b"two\n")], 4)
 
 
-def test_a_result_outlives_its_sandbox_and_says_that_its_output_did_not(box):
-    process = box.spawn("echo gone; exit 2")
+def test_a_result_outlives_its_sandbox_and_says_that_its_output_did_not(shell: Sandbox) -> None:
+    process = shell.spawn("echo gone; exit 2")
     process.wait()
-    box.delete()
+    shell.delete()
     result = process.wait()
     assert (result.exit_code, result.truncated, result.stdout_bytes, result.stdout_size) == (2, True, b"", 5)

@@ -1,0 +1,47 @@
+#include "lifetime.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/timerfd.h>
+
+#include "../common/system.h"
+#include "loop.h"
+
+/* Wall-clock time, as in the launcher: it goes on while the engine's machine is suspended. */
+static int64_t deadline;
+static bool stated;
+static int timer = -1;
+
+static int64_t from_now(uint64_t milliseconds) {
+    return clock_ms(CLOCK_REALTIME) + (int64_t)LESSER(milliseconds, 1ULL << 48);
+}
+
+static bool set_deadline(int64_t when) {
+    deadline = when;
+    struct itimerspec alarm = {.it_value = {when / 1000, when % 1000 * 1000000}};
+    return timerfd_settime(timer, TFD_TIMER_ABSTIME, &alarm, NULL) == 0;
+}
+
+static void end_if_due(void) {
+    if (deadline && clock_ms(CLOCK_REALTIME) >= deadline) exit(EXIT_DEADLINE);
+}
+
+bool lifetime_setup(uint64_t milliseconds) {
+    return (timer = timerfd_create(CLOCK_REALTIME, TFD_CLOEXEC)) >= 0 && set_deadline(from_now(milliseconds));
+}
+
+void lifetime_turn(void) {
+    end_if_due();
+    loop_watch(timer, POLLIN, NULL, NULL);
+}
+
+void open_lifetime(struct channel *channel, struct reader *request) {
+    int64_t wanted = from_now(take_u64(request));
+    end_if_due();
+    if (request->bad || !deadline || !set_deadline(stated ? GREATER(deadline, wanted) : wanted)) {
+        channel_fail(channel, ABOUT_REQUEST, EINVAL, "");
+        return;
+    }
+    stated = true;
+    channel_send(channel, FRAME_DONE, NULL, 0);
+}

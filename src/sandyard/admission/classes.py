@@ -1,0 +1,53 @@
+"""What a request needs, once its class of environment is filled in."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from sandyard.model.base import suggest
+from sandyard.model.errors import ErrorCode, SandyardError, invalid
+from sandyard.model.request import Isolation, Requirements, SandboxRequest
+
+_BUILT_IN = {isolation.value: Requirements(isolation=isolation) for isolation in Isolation}
+
+# A request may pick its own image and sizes, but not go against these.
+_BINDING = ("arch", "region", "network")
+
+
+@dataclass(frozen=True)
+class Need:
+    """`request` states its isolation."""
+
+    request: SandboxRequest
+    fallback: bool = False
+
+
+def _filled(asked: SandboxRequest, name: str | None, classes: Mapping[str, Requirements]) -> SandboxRequest:
+    if name is None:
+        return asked.model_copy(update={"isolation": asked.isolation or Isolation.CONTAINER})
+    known = {**_BUILT_IN, **classes}
+    if name not in known:
+        raise SandyardError(
+            ErrorCode.NOT_FOUND, "class_not_found", f"there is no class {name!r}; {suggest(name, known)}"
+        )
+    given = known[name]
+    for key in _BINDING:
+        if (ours := getattr(asked, key)) and (theirs := getattr(given, key)) and ours != theirs:
+            raise invalid(f"class {name!r} has {key} {theirs}, and the request {ours}; leave one of them out")
+    values = {key: value for key, value in given if getattr(asked, key) is None}
+    if asked.image or asked.template:
+        values |= {"image": asked.image, "template": asked.template}
+    if given.placement == "private":
+        values["placement"] = "private"
+    isolation = given.isolation or asked.isolation or Isolation.CONTAINER
+    if asked.isolation and not isolation.satisfies(asked.isolation):
+        isolation = asked.isolation
+    return asked.model_copy(update=values | {"isolation": isolation, "environment_class": name})
+
+
+def needs(asked: SandboxRequest, classes: Mapping[str, Requirements]) -> list[Need]:
+    """What was asked for, and then what the caller would accept in its place."""
+    found = [Need(_filled(asked, asked.environment_class, classes))]
+    if asked.fallback_class:
+        relaxed = asked.model_copy(update={"isolation": None})
+        found.append(Need(_filled(relaxed, asked.fallback_class, classes), fallback=True))
+    return found

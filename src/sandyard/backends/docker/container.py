@@ -1,0 +1,123 @@
+"""A sandbox as a container: what is asked of the engine, and what its answers mean. No I/O but reading the guest."""
+
+import io
+import tarfile
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from sandyard.backends.contract import Alive, Ended
+from sandyard.binaries import binary
+from sandyard.guest.protocol import EXIT_BAD_IMAGE, EXIT_DEADLINE
+from sandyard.model.request import Network, SandboxRequest
+from sandyard.model.sandbox import Failure, FailureCategory, Limits
+from sandyard.model.units import MIB, format_size
+
+MARK_LABEL, ID_LABEL = "sandyard.installation", "sandyard.sandbox"
+_FOLDER = "/.sandyard"
+GUEST = f"{_FOLDER}/guest"
+
+# Not the owner of the guest's file, which it may run but not read: so nothing can look into the helper, even before
+# its first instruction.
+HELPER_USER = "65533:65533"
+
+_CAPABILITIES = "CHOWN DAC_OVERRIDE FOWNER FSETID KILL SETGID SETUID NET_BIND_SERVICE SYS_CHROOT"
+_READ_ONLY = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger", _FOLDER]
+_OOM_COUNTERS = ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"]
+_UNTIL_TOLD = 60  # seconds that the guest gets beyond its ttl, until it is told when that began
+
+
+def name_of(sandbox_id: str) -> str:
+    return f"sandyard-{sandbox_id}"
+
+
+@cache
+def guest_archive(arch: str) -> bytes:
+    program, data = binary("guest", arch).read_bytes(), io.BytesIO()
+    folder, file = tarfile.TarInfo(_FOLDER[1:]), tarfile.TarInfo(GUEST[1:])
+    folder.type, folder.mode, file.mode, file.size = tarfile.DIRTYPE, 0o711, 0o711, len(program)
+    with tarfile.open(fileobj=data, mode="w") as archive:
+        archive.addfile(folder)
+        archive.addfile(file, io.BytesIO(program))
+    return data.getvalue()
+
+
+def limit_settings(limits: Limits) -> dict[str, int]:
+    settings = {
+        "NanoCpus": limits.cpus and round(limits.cpus * 1e9),
+        "Memory": limits.memory,
+        "PidsLimit": limits.max_processes,
+    }
+    return {name: int(value) for name, value in settings.items() if value}
+
+
+def specification(
+    request: SandboxRequest, limits: Limits, *, image: str, user: str, workdir: str, runtime: str | None, key: str
+) -> dict[str, Any]:
+    arguments = ["--workdir", workdir, "--owner", user, "--logs", "/"]
+    arguments += ["--lifetime", str(round((request.ttl + _UNTIL_TOLD) * 1000))]
+    arguments += [word for path in _OOM_COUNTERS for word in ("--oom-counter", path)]
+    gpus = [{"Count": request.gpus, "Capabilities": [["gpu"]]}] if request.gpus else []
+    return {
+        "Image": image,
+        "Entrypoint": [GUEST],
+        "Cmd": arguments,
+        "Env": [f"SANDYARD_GUEST_KEY={key}"],
+        "User": "0:0",
+        "WorkingDir": "/",
+        "Hostname": "sandbox",
+        "OpenStdin": True,
+        "StdinOnce": True,
+        "Tty": False,
+        "StopSignal": "SIGKILL",
+        "Healthcheck": {"Test": ["NONE"]},
+        "HostConfig": {
+            "NetworkMode": "bridge" if request.network == Network.OPEN else "none",
+            "ExtraHosts": ["sandbox:127.0.0.1"],
+            "CapDrop": ["ALL"],
+            "CapAdd": _CAPABILITIES.split(),
+            "SecurityOpt": ["no-new-privileges"],
+            "ReadonlyPaths": _READ_ONLY,
+            "IpcMode": "private",
+            "Init": False,
+            "LogConfig": {"Type": "none"},
+            "ShmSize": limits.memory // 2 if limits.memory else 512 * MIB,
+            "DeviceRequests": gpus,
+            **limit_settings(limits),
+            **({"MemorySwap": limits.memory} if limits.memory else {}),
+            **({"Runtime": runtime} if runtime else {}),
+        },
+    }
+
+
+def not_applied(wanted: Mapping[str, Any], inspected: Mapping[str, Any]) -> list[str]:
+    """An engine drops a setting that it cannot honour, with at most a warning."""
+    asked, applied = wanted["HostConfig"], inspected["HostConfig"]
+    dropped = [
+        name for name in ("NanoCpus", "Memory", "PidsLimit") if name in asked and asked[name] != applied.get(name)
+    ]
+    if asked["DeviceRequests"] and not applied.get("DeviceRequests") and not applied.get("Devices"):
+        dropped.append("DeviceRequests")
+    if asked["NetworkMode"] == "none" and applied.get("NetworkMode") != "none":
+        dropped.append("NetworkMode")
+    return dropped
+
+
+def state_of(inspected: Mapping[str, Any], stderr: str = "") -> Alive | Ended:
+    state, category = inspected["State"], FailureCategory.INFRASTRUCTURE_ERROR
+    code = state.get("ExitCode")
+    if state.get("Running") or state.get("Paused"):
+        return Alive()
+    if code == EXIT_DEADLINE:
+        return Ended(None, None)
+    if state.get("Status") in ("created", "configured", "initialized"):
+        message = "its container was never started"
+    elif code == EXIT_BAD_IMAGE:
+        category, message = FailureCategory.IMAGE_FAILURE, stderr or "the image's USER or WORKDIR cannot be used"
+    elif code == 137 and state.get("OOMKilled"):
+        limit = format_size(inspected["HostConfig"].get("Memory") or 0)
+        message = f"its container was killed, after reaching its memory limit of {limit}"
+    else:
+        message = f"its container ended with code {code}: {stderr or state.get('Error') or 'it was stopped or killed'}"
+    native = {name: state.get(name) for name in ("Status", "ExitCode", "OOMKilled", "Error", "FinishedAt")}
+    return Ended(None, Failure(category=category, message=message, native=native))

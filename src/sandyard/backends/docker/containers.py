@@ -1,0 +1,129 @@
+"""The containers of an engine: starting one with the guest in it, reaching that guest, and removing it."""
+
+import asyncio
+import json
+import secrets
+import time
+from typing import Any
+
+import aiodocker
+from aiodocker.containers import DockerContainer
+
+from sandyard.backends.contract import Alive, BackendError, Ended
+from sandyard.backends.docker import container
+from sandyard.backends.docker.engine import Attachment, EngineError, translated
+from sandyard.guest.client import GuestPlane
+from sandyard.model.plane import PlaneLostError
+from sandyard.model.sandbox import FailureCategory
+
+_GONE, _CONFLICT = 404, 409
+
+
+class Containers:
+    def __init__(self, client: aiodocker.Docker, mark: str) -> None:
+        self._client = client
+        self._mark = mark
+        self._planes: dict[str, GuestPlane] = {}
+
+    def _of(self, sandbox_id: str) -> DockerContainer:
+        return self._client.containers.container(container.name_of(sandbox_id))
+
+    async def _create(self, sandbox_id: str, specification: dict[str, Any]) -> None:
+        labels = {container.MARK_LABEL: self._mark, container.ID_LABEL: sandbox_id}
+        async with translated("its container could not be made"):
+            await self._client.containers.create(specification | {"Labels": labels}, name=container.name_of(sandbox_id))
+
+    async def start(self, sandbox_id: str, specification: dict[str, Any], arch: str, ttl: float) -> float:
+        """Returns its deadline."""
+        try:
+            await self._create(sandbox_id, specification)
+        except EngineError as error:
+            if not error.status or not await self.remove(sandbox_id):
+                raise
+            await self._create(sandbox_id, specification)  # its name was taken, by an earlier try
+        try:
+            self._planes[sandbox_id] = await self._boot(sandbox_id, specification, arch)
+            deadline = time.time() + ttl
+            await self.extend(sandbox_id, deadline)
+        except BackendError as error:
+            error.effect = "applied"
+            raise
+        return deadline
+
+    async def _boot(self, sandbox_id: str, specification: dict[str, Any], arch: str) -> GuestPlane:
+        made = self._of(sandbox_id)
+        async with translated("its container did not start"):
+            if dropped := container.not_applied(specification, await made.show()):
+                message = f"the engine did not apply {', '.join(dropped)}"
+                raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, message, {"dropped": [*dropped]})
+            await made.put_archive("/", container.guest_archive(arch))  # type: ignore[no-untyped-call]
+            streams = await Attachment.open(made.attach(stdin=True, stdout=True, stderr=True))
+            try:
+                await made.start()
+                return await GuestPlane.open(streams, streams)
+            except PlaneLostError as loss:
+                await made.wait()
+                ended = container.state_of(await made.show(), streams.stderr.decode(errors="replace").strip())
+                if isinstance(ended, Ended) and (cause := ended.failure):
+                    raise BackendError(cause.category, cause.message, cause.native) from loss
+                raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, f"its guest did not answer: {loss}") from loss
+            except BaseException:
+                streams.close()
+                raise
+
+    async def connect(self, sandbox_id: str) -> GuestPlane:
+        """A container's own stdin serves once. After that, a helper brings a new one."""
+        if (plane := self._planes.get(sandbox_id)) and not plane.closed:
+            return plane
+        async with translated("it could not be reached"):
+            helper = await self._of(sandbox_id).exec(
+                [container.GUEST, "--join"],
+                stdin=True,
+                user=container.HELPER_USER,
+                # Podman watches even binary input for the keys that detach, and has no way to say "none".
+                detach_keys=",".join(secrets.token_hex(16)),
+            )
+            streams = await Attachment.open(helper.start(detach=False))
+            plane = self._planes[sandbox_id] = await GuestPlane.open(streams, streams)
+        return plane
+
+    async def extend(self, sandbox_id: str, deadline: float) -> None:
+        """As a span of time, since the engine's clock may differ from ours."""
+        try:
+            async with translated("it could not be extended"):
+                await (await self.connect(sandbox_id)).live_for(deadline - time.time())
+        except PlaneLostError as loss:
+            raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, f"its guest did not answer: {loss}") from loss
+
+    async def find(self, sandbox_id: str) -> Alive | Ended | None:
+        try:
+            async with translated("it could not be looked up"):
+                return container.state_of(await self._of(sandbox_id).show())
+        except EngineError as error:
+            if error.status == _GONE:
+                return None
+            raise
+
+    async def remove(self, sandbox_id: str) -> bool:
+        if plane := self._planes.pop(sandbox_id, None):
+            plane.close()
+        found = False
+        async with translated("it could not be removed", patience=120):
+            while True:
+                try:
+                    async with translated("it could not be removed", patience=None):
+                        await self._of(sandbox_id).delete(force=True, v=True)
+                    return True
+                except EngineError as error:
+                    if error.status == _GONE:
+                        return found
+                    if error.status != _CONFLICT:  # that is a removal under way
+                        raise
+                found = True
+                await asyncio.sleep(0.1)
+
+    async def ids(self) -> list[str]:
+        ours = json.dumps({"label": [f"{container.MARK_LABEL}={self._mark}"]})
+        async with translated("its containers could not be listed"):
+            listed = await self._client.containers.list(all=True, filters=ours)
+        return [name for entry in listed if (name := entry["Labels"].get(container.ID_LABEL))]

@@ -1,0 +1,163 @@
+"""The `docker` driver."""
+
+import os
+import secrets
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from pydantic import JsonValue
+
+from sandyard.backends.contract import Alive, BackendError, DataPlane, Driver, Ended, Installation
+from sandyard.backends.docker import address, container, probe
+from sandyard.backends.docker.options import DockerOptions
+from sandyard.model.base import Input
+from sandyard.model.capabilities import Capabilities
+from sandyard.model.image import Image
+from sandyard.model.plane import Instance
+from sandyard.model.request import SandboxRequest
+from sandyard.model.sandbox import FailureCategory
+
+if TYPE_CHECKING:
+    import aiodocker
+
+    from sandyard.backends.docker.containers import Containers
+    from sandyard.backends.docker.images import EngineImages
+
+_PROBE_PATIENCE = 10
+_PROBE_LASTS = 60
+
+
+@dataclass(frozen=True)
+class _Engine:
+    client: "aiodocker.Docker"
+    containers: "Containers"
+    images: "EngineImages"
+
+
+class DockerDriver(Driver):
+    Options = DockerOptions
+    late_create = 120
+
+    def __init__(self, installation: Installation, options: Input) -> None:
+        assert isinstance(options, DockerOptions)
+        self._installation = installation
+        self._options = options
+        self._opened: _Engine | None = None
+        self._probed: tuple[float, Capabilities] | None = None
+
+    @classmethod
+    def pin(cls, options: dict[str, JsonValue], environment: Mapping[str, str]) -> dict[str, JsonValue]:
+        if options.get("host"):
+            return options
+        return address.locate(str(options.get("context") or ""), environment) | options
+
+    @property
+    def _engine(self) -> _Engine:
+        if self._opened:
+            return self._opened
+        host = self._options.host or ""
+        try:
+            if not host or (host.startswith("unix://") and not os.path.exists(host.removeprefix("unix://"))):
+                raise ValueError("there is no such socket")
+            from sandyard.backends.docker import containers, engine, images
+
+            client = engine.open_client(self._options)
+        except ImportError as error:
+            message = "an ssh:// address needs the extra `docker`: pip install '.[docker]'"
+            raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, message, str(error), effect="none") from error
+        except (ValueError, OSError) as error:
+            raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, str(error), effect="none") from error
+        mine = self._installation
+        self._opened = _Engine(client, containers.Containers(client, mine.mark), images.EngineImages(client, mine))
+        return self._opened
+
+    async def capabilities(self, *, refresh: bool = False) -> Capabilities:
+        if refresh or not self._probed or time.monotonic() > self._probed[0]:
+            began = time.monotonic()
+            found = await self._probe()
+            # One that is down is asked again at once, unless the asking itself is slow.
+            lasts = min(3 * (time.monotonic() - began), _PROBE_LASTS) if found.problem else _PROBE_LASTS
+            self._probed = time.monotonic() + lasts, found
+        return self._probed[1]
+
+    async def _probe(self) -> Capabilities:
+        try:
+            client = self._engine.client
+            from sandyard.backends.docker.engine import translated
+
+            async with translated("asked what it is", _PROBE_PATIENCE):
+                return probe.capabilities_of(self._options, await client.system.info())
+        except BackendError as error:
+            return probe.unreachable(self._options, getattr(error, "words", str(error)))
+
+    async def _image(self, image: Image | str, arch: str) -> tuple[Image, str]:
+        """With the name that the engine knows it by."""
+        if isinstance(image, Image):
+            return image, await self._engine.images.load(image)
+        own = await self._engine.images.find(image)
+        if own and own.arch in (arch, ""):
+            return own, own.config_digest
+        why = f"it is built for {own.arch}, and the engine runs {arch}" if own else "the engine no longer has it"
+        raise BackendError(FailureCategory.IMAGE_FAILURE, f"image {image}: {why}", effect="none")
+
+    async def create(self, sandbox_id: str, request: SandboxRequest, image: Image | str | None) -> Instance:
+        assert image
+        capabilities = await self.capabilities()
+        if problem := capabilities.problem:
+            raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, problem.detail, effect="none")
+        limits = self._options.granted(request, capabilities.max_limits)
+        try:
+            image, name = await self._image(image, capabilities.arch)
+            specification = container.specification(
+                request,
+                limits,
+                image=name,
+                user=image.user,
+                workdir=image.workdir,
+                runtime=self._options.runtime,
+                key=secrets.token_hex(16),
+            )
+            deadline = await self._engine.containers.start(sandbox_id, specification, capabilities.arch, request.ttl)
+        except BackendError:
+            self._probed = None
+            raise
+        return Instance(
+            handle={"version": 1, "container": container.name_of(sandbox_id)},
+            expires_at=deadline,
+            limits=limits,
+            env=image.env,
+            user=image.user,
+            workdir=image.workdir,
+            image_digest=image.digest,
+        )
+
+    async def find(self, sandbox_id: str) -> Alive | Ended | None:
+        return await self._engine.containers.find(sandbox_id)
+
+    async def connect(self, sandbox_id: str, instance: Instance) -> DataPlane:
+        return await self._engine.containers.connect(sandbox_id)
+
+    async def extend(self, sandbox_id: str, instance: Instance, deadline: float) -> None:
+        await self._engine.containers.extend(sandbox_id, deadline)
+
+    async def delete(self, sandbox_id: str) -> bool:
+        return await self._engine.containers.remove(sandbox_id)
+
+    async def owned(self) -> list[str]:
+        return await self._engine.containers.ids()
+
+    async def holds_image(self, name: str) -> bool:
+        return await self._engine.images.find(name) is not None
+
+    async def prepare_image(self, image: Image) -> None:
+        await self._engine.images.load(image)
+
+    async def keep_only_images(self, images: list[Image]) -> None:
+        await self._engine.images.keep_only(images)
+
+    async def close(self) -> None:
+        if self._opened:
+            await self._opened.client.close()
+            await self._opened.client.connector.close()

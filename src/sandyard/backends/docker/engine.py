@@ -1,0 +1,139 @@
+"""The connection to an engine, and its failures in Sandyard's terms. Loading aiodocker takes a quarter of a second,
+so this module is imported only once there is an engine to talk to."""
+
+import asyncio
+import re
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import aiodocker
+import aiohttp
+from aiodocker.stream import Stream
+
+from sandyard.backends.contract import BackendError
+from sandyard.backends.docker.options import DockerOptions
+from sandyard.model.errors import Effect
+from sandyard.model.sandbox import FailureCategory
+
+_NO_CONNECTION = 900  # aiodocker's status for it
+_STDERR = 2
+
+# The Engine API has no error codes, and answers 500 for all of these.
+_SHORTAGE = re.compile(
+    "no space left|cannot allocate memory|too many open files|resource temporarily unavailable"
+    "|could not select device driver|no available .*address|nvidia-container-cli|exceeded num_locks",
+    re.IGNORECASE,
+)
+
+
+def _tls(options: DockerOptions) -> ssl.SSLContext | None:
+    if not options.tls_folder:
+        return None
+    authority, certificate, key = (
+        Path(options.tls_folder, f"{name}.pem").expanduser() for name in ("ca", "cert", "key")
+    )
+    context = ssl.create_default_context(cafile=authority if authority.exists() else None)
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # certificates made by Docker's own guide would fail it
+    if certificate.exists():
+        context.load_cert_chain(certificate, key)
+    if not options.tls_verify:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
+def open_client(options: DockerOptions) -> aiodocker.Docker:
+    """Every sandbox holds a connection, so the pool has no limit."""
+    host = options.host or ""
+    connector: aiohttp.BaseConnector
+    if host.startswith("unix://"):
+        connector, host = aiohttp.UnixConnector(host.removeprefix("unix://"), limit=0), "unix://localhost"
+    elif host.startswith("ssh://"):
+        from aiodocker.ssh import SSHConnector
+
+        connector, host = SSHConnector(host), "unix://localhost"
+        connector._limit = 0
+    elif scheme := re.match("(tcp|https?)://", host):
+        tls = _tls(options)
+        connector = aiohttp.TCPConnector(ssl=tls or True, limit=0)
+        host = ("https://" if tls or scheme[1] == "https" else "http://") + host[scheme.end() :].rstrip("/")
+    else:
+        raise ValueError("write unix://PATH, tcp://HOST:PORT or ssh://USER@HOST")
+    return aiodocker.Docker(host, connector=connector)
+
+
+class EngineError(BackendError):
+    """`status` is None where the engine did not answer."""
+
+    def __init__(self, doing: str, status: int | None, words: str, effect: Effect) -> None:
+        short = status and _SHORTAGE.search(words)
+        category = FailureCategory.CAPACITY_UNAVAILABLE if short else FailureCategory.INFRASTRUCTURE_ERROR
+        said = "the engine said" if status else "the engine did not answer"
+        native = {"status": status, "message": words[:4000]}
+        super().__init__(category, f"{doing}: {said}: {words[:300]}", {**native}, effect=effect)
+        self.status = status
+        self.words = words
+
+
+@asynccontextmanager
+async def translated(doing: str, patience: float | None = 60) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(patience):
+            yield
+    except aiodocker.DockerError as error:
+        if error.status != _NO_CONNECTION:
+            raise EngineError(doing, error.status or 500, error.message.strip(), "applied") from error
+        cause = error.__context__
+        if isinstance(cause, aiohttp.ClientConnectorError):
+            raise EngineError(doing, None, str(cause.os_error.strerror or cause.os_error), "none") from error
+        raise EngineError(doing, None, str(cause), "unknown") from error
+    except (aiohttp.ClientError, OSError, ValueError) as error:
+        raise EngineError(doing, None, str(error) or type(error).__name__, "unknown") from error
+
+
+class Attachment:
+    """A process's stdin and stdout, as the byte stream that a guest's connection needs."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self._unread = bytearray()
+        self._unsent: asyncio.Queue[bytes | None] = asyncio.Queue()
+        self._writer = asyncio.create_task(self._write())
+        self.stderr = b""
+
+    @classmethod
+    async def open(cls, stream: Stream) -> "Attachment":
+        return cls(await stream.__aenter__())
+
+    async def readexactly(self, size: int, /) -> bytes:
+        while len(self._unread) < size:
+            try:
+                message = await self._stream.read_out()
+            except aiohttp.ClientError as error:
+                raise EOFError from error
+            if message is None:
+                raise EOFError
+            if message.stream == _STDERR:
+                self.stderr = (self.stderr + message.data)[:1000]
+            else:
+                self._unread += message.data
+        data = bytes(self._unread[:size])
+        del self._unread[:size]
+        return data
+
+    async def _write(self) -> None:
+        """What waits here is bounded by the channels' windows."""
+        with suppress(OSError, RuntimeError, AssertionError, aiohttp.ClientError):  # the reader reports a break
+            try:
+                while (data := await self._unsent.get()) is not None:
+                    await self._stream.write_in(data)
+            finally:
+                await self._stream.close()
+
+    def write(self, data: bytes, /) -> None:
+        self._unsent.put_nowait(data)
+
+    def close(self) -> None:
+        self._unsent.put_nowait(None)
+        asyncio.get_running_loop().call_later(1, self._writer.cancel)

@@ -1,0 +1,96 @@
+"""What an engine can enforce, from its own account of itself."""
+
+import posixpath
+import shlex
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from sandyard.backends.docker.options import DockerOptions
+from sandyard.binaries import binary, host_arch
+from sandyard.model.capabilities import Capabilities, Check
+from sandyard.model.request import Isolation, Network
+from sandyard.model.sandbox import Limits
+from sandyard.model.validation import normalize_arch
+
+_MOST_PROCESSES = 1_000_000
+_START = "open -a Docker  # or: colima start" if sys.platform == "darwin" else "sudo systemctl start docker"
+
+
+def _isolation(program: str) -> Isolation:
+    name = posixpath.basename(program).lower()
+    if "runsc" in name or "gvisor" in name:
+        return Isolation.USER_KERNEL
+    return Isolation.VM if "kata" in name else Isolation.CONTAINER
+
+
+def down(options: DockerOptions, detail: str, remedy: str = _START) -> Capabilities:
+    return Capabilities(
+        isolation=_isolation(options.runtime or ""),
+        arch=host_arch(),
+        images=True,
+        base_image=options.base_image,
+        maturity="supported",
+        checks=[Check(name="engine", ok=False, detail=detail, remedy=remedy)],
+    )
+
+
+def unreachable(options: DockerOptions, why: str) -> Capabilities:
+    if not options.host:
+        return down(options, f"no engine was found; tried {options.found_by}")
+    remedy = 'sudo usermod -aG docker "$USER"  # then log in again' if "Permission denied" in why else _START
+    return down(options, f"no engine answers at {options.host}, found by {options.found_by} ({why})", remedy)
+
+
+def _gpus(info: Mapping[str, Any]) -> int:
+    devices = [str(device.get("ID")) for device in info.get("DiscoveredDevices") or []]
+    numbered = [name for name in devices if name.startswith("nvidia.com/gpu=") and name.partition("=")[2].isdigit()]
+    is_podman = "BuildahVersion" in info  # it lists every runtime that it has heard of
+    return len(numbered) or int("nvidia" in (info.get("Runtimes") or {}) and not is_podman)
+
+
+def _limits(info: Mapping[str, Any]) -> tuple[Limits, Check]:
+    most = Limits(
+        cpus=float(info["NCPU"]) if info.get("CpuCfsQuota") else None,
+        memory=info["MemTotal"] if info.get("MemoryLimit") else None,
+        max_processes=_MOST_PROCESSES if info.get("PidsLimit") else None,
+    )
+    missing = [name for name in most.not_enforced if name != "disk"]
+    detail = (
+        f"the engine cannot limit {', '.join(missing)}" if missing else "memory, process and CPU limits are enforced"
+    )
+    remedy = "docker info 2>&1 | grep WARNING  # a rootless engine needs cgroup v2 and systemd" if missing else None
+    return most, Check(name="limits", ok=not missing, required=False, detail=detail, remedy=remedy)
+
+
+def capabilities_of(options: DockerOptions, info: Mapping[str, Any]) -> Capabilities:
+    arch, is_podman = normalize_arch(info.get("Architecture") or ""), "BuildahVersion" in info
+    runtimes, runtime = info.get("Runtimes") or {}, options.runtime or info.get("DefaultRuntime") or ""
+    if info.get("OSType") != "linux":
+        return down(options, "the engine does not run Linux containers", "docker desktop engine use linux")
+    if not binary("guest", arch).exists():
+        remedy = f"SANDYARD_ARCHES={shlex.quote(arch)} {shlex.quote(sys.executable)} -m pip install --force-reinstall ."
+        return down(options, f"the engine runs {arch}, and this installation has no guest for that", remedy)
+    if options.runtime and is_podman and runtime != info.get("DefaultRuntime"):
+        detail = f"Podman's API cannot choose a runtime; start the service with --runtime {runtime}"
+        return down(options, detail, f"podman --runtime {shlex.quote(runtime)} system service --time 0")
+    if options.runtime and runtime not in runtimes:
+        detail = f"the engine has no runtime {runtime!r}, only {', '.join(sorted(runtimes))}"
+        return down(options, detail, "sudoedit /etc/docker/daemon.json && sudo systemctl restart docker")
+    setup = runtimes.get(runtime) or {}
+    most, limits = _limits(info)
+    networked = "bridge" in ((info.get("Plugins") or {}).get("Network") or [])
+    networked &= "--network=none" not in (setup.get("runtimeArgs") or [])
+    engine = f"{'Podman' if is_podman else 'Docker'} {info.get('ServerVersion')} answers at {options.host}"
+    return Capabilities(
+        isolation=_isolation(setup.get("runtimeType") or setup.get("path") or runtime),  # not by a name alone
+        arch=arch,
+        images=True,
+        base_image=options.base_image,
+        networks=[Network.NONE, Network.OPEN] if networked else [Network.NONE],
+        max_limits=most,
+        max_gpus=_gpus(info) if options.gpus is None else options.gpus,
+        users=True,
+        maturity="supported",
+        checks=[Check(name="engine", ok=True, detail=f"{engine}, with the runtime {runtime}"), limits],
+    )

@@ -1,0 +1,121 @@
+"""Images' unpacked layers. Their files' owners depend on how IDs are mapped, so each mode has a folder."""
+
+import asyncio
+import errno
+import json
+import os
+import secrets
+import shutil
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from sandyard.backends.contract import BackendError
+from sandyard.backends.local import ids, launcher
+from sandyard.backends.local.ids import IdMode
+from sandyard.backends.local.plan import cleanup_plan, program_plan
+from sandyard.backends.local.rootfs import RootFs
+from sandyard.concurrency import KeyedLock, Tasks
+from sandyard.images import unpack
+from sandyard.images.blobs import blob_path
+from sandyard.model.image import Image
+from sandyard.model.sandbox import FailureCategory
+
+# Above every image: whatever it has at these paths, the mounts on them land on plain folders.
+_MOUNT_POINTS = "mount-points"
+_TRASH = "trash-"
+_FIRST_IDS = {IdMode.PRIVATE: 0, IdMode.SHARED: ids.SHARED_BASE, IdMode.SUBORDINATE: 0, IdMode.SINGLE: None}
+_FILES = {"/etc/hostname": "sandbox\n", "/etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n"}
+
+
+def _failure(report: bytes, image: Image) -> Exception:
+    try:
+        found = json.loads(report)
+    except ValueError:
+        return OSError(errno.ECHILD, f"the unpacker failed ({report[-300:].decode(errors='replace').strip()})")
+    if found["errno"]:
+        return OSError(found["errno"], os.strerror(found["errno"]))
+    message = f"layer {image.layers[found['layer']].digest} cannot be unpacked: {found['message']}"
+    return BackendError(FailureCategory.IMAGE_FAILURE, message, found, effect="none")
+
+
+def _lookup(view: unpack.View, table: str, name: str) -> list[str]:
+    found = view.find(("etc", table))
+    if found and not os.path.islink(found.path) and os.path.isfile(found.path):
+        with suppress(OSError), open(found.path, errors="replace") as file:
+            rows = [line.split(":") for line in file.read(1 << 20).splitlines()]
+            return next((row for row in rows if len(row) > 3 and name in (row[0], row[2])), [])
+    return []
+
+
+def _numbers_of(user: str, view: unpack.View) -> tuple[int, int]:
+    """A name that is not there is left for the guest to report."""
+    name, _, group = user.partition(":")
+    account = _lookup(view, "passwd", name) or ["", "", name, "0"]
+    gid = (_lookup(view, "group", group) or ["", "", group])[2] if group else account[3]
+    uid, gid = (text if text.isascii() and text.isdigit() and len(text) < 10 else "0" for text in (account[2], gid))
+    return int(uid), int(gid)
+
+
+class Layers:
+    def __init__(self, folder: Path, blobs: Path, tasks: Tasks) -> None:
+        self._folder = folder
+        self._blobs = blobs
+        self._tasks = tasks
+        self._locks = KeyedLock()
+
+    def _furnish(self, mode: IdMode) -> Path:
+        store = self._folder / mode
+        if not (points := store / _MOUNT_POINTS).exists():
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            partial = store / f"{_TRASH}{secrets.token_hex(8)}"
+            for path in (store, partial, *(partial / name for name in ("dev", "proc", "sys"))):
+                path.mkdir(exist_ok=True)
+                path.chmod(0o755)
+            partial.rename(points)
+        return store
+
+    async def unpack(self, image: Image, mode: IdMode) -> None:
+        store, chain = self._furnish(mode), image.chain()
+        if not chain or (store / chain[-1]).exists():
+            return
+        job = {
+            "folder": str(store),
+            "chain": chain,
+            "store": str(self._blobs),
+            "blobs": [blob_path(self._blobs, layer.digest).name for layer in image.layers],
+            "first_id": _FIRST_IDS[mode],
+            "most_bytes": shutil.disk_usage(store).free,
+        }
+        async with self._locks(chain[0]):  # images that share any layer share their first
+            if not (store / chain[-1]).exists():
+                program = sys.executable, "-P", "-m", unpack.__name__, json.dumps(job)
+                if report := await launcher.run_program(program_plan(mode, *program)):
+                    raise _failure(report, image)
+
+    def root_of(self, image: Image, mode: IdMode) -> RootFs:
+        store = self._folder / mode
+        layers = [f"{name}/{unpack.FILES}" for name in unpack.stack(store, image.chain())]
+        view = unpack.View([str(store / layer) for layer in layers])
+        return RootFs(
+            store,
+            [_MOUNT_POINTS, *layers] if layers else [_MOUNT_POINTS],
+            image.env,
+            user=image.user,
+            workdir=image.workdir,
+            files=_FILES,
+            only_user=_numbers_of(image.user, view) if mode == IdMode.SINGLE else (0, 0),
+            uses=[store / name for name in image.chain()],
+        )
+
+    async def keep_only(self, images: list[Image], in_use: set[Path]) -> None:
+        wanted = {_MOUNT_POINTS, *(name for image in images for name in image.chain())}
+        for mode in IdMode:
+            store, unwanted = self._folder / mode, []
+            for path in store.glob("*"):
+                if path.name.removesuffix(unpack.PARTIAL) not in wanted and path not in in_use:
+                    # Out of sight first, so that half of a layer is never taken for a whole one.
+                    unwanted.append(path.rename(store / f"{_TRASH}{secrets.token_hex(8)}").name)
+            if unwanted:
+                removal = launcher.run(cleanup_plan(mode, [], unwanted), store, [], self._tasks)
+                await asyncio.shield(self._tasks.spawn(removal, expected=launcher.LaunchError))

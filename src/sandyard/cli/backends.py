@@ -1,0 +1,60 @@
+"""`backends`: what each can enforce."""
+
+from typing import Annotated
+
+import typer
+
+from sandyard.cli.options import Group, client
+from sandyard.cli.output import out, plain, table
+from sandyard.model.capabilities import BackendInfo
+from sandyard.model.units import format_size
+
+group = Group("")
+
+
+def _document(backend: BackendInfo) -> dict[str, object]:
+    can, most, price = backend.capabilities, backend.capabilities.max_limits, backend.price
+    return {
+        "driver": backend.driver,
+        "health": can.health,
+        "maturity": can.maturity,
+        "isolation": can.isolation,
+        "architecture": can.arch,
+        "images": can.images,
+        "most CPUs": most.cpus and f"{most.cpus:g}",
+        "most memory": most.memory and format_size(most.memory),
+        "most processes": most.max_processes and f"{most.max_processes:,}",
+        "most disk": most.disk and format_size(most.disk),
+        "GPUs": can.max_gpus,
+        "networks": ", ".join(can.networks),
+        "other users": can.users,
+        "snapshots": can.snapshots,
+        "pause": can.pause,
+        "terminals": can.terminals,
+        "region": can.region,
+        "placement": can.placement,
+        "sandboxes": f"{backend.sandboxes}" + (f" of {can.max_sandboxes}" if can.max_sandboxes is not None else ""),
+        "priority": backend.priority,
+        "cost class": can.cost_class,
+        "price": f"{price.per_hour} {price.unit}/h" if price else "unknown" if backend.billable else "free",
+    }
+
+
+def _show(backends: list[BackendInfo]) -> None:
+    columns = [_document(backend) for backend in backends]
+    rows = [
+        (name, *(("no", "yes")[value] if isinstance(value := column[name], bool) else value for column in columns))
+        for name in columns[0]
+    ]
+    table(("BACKEND", *(backend.name for backend in backends)), rows)
+    for backend in backends:
+        for check in backend.capabilities.checks:
+            if not check.ok:
+                print(f"\n{backend.name}: {plain(check.detail)}")
+
+
+@group.action("backends", "sandyard backends", "sandyard backends -o json")
+def backends(refresh: Annotated[bool, typer.Option("--refresh", help="Probe each again.")] = False) -> None:
+    """Show what each backend can enforce, best first. A dash is a limit that it cannot."""
+    items = client().backends(refresh=refresh)
+    out.done({"items": items}, lambda: _show(items))

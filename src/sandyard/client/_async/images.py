@@ -1,0 +1,94 @@
+"""The server's store of images."""
+
+import builtins
+import os
+from collections.abc import AsyncIterator, Callable
+from typing import BinaryIO
+
+from sandyard.client import archiving, sending
+from sandyard.client.endpoint import RETRY_DELAYS, request_id_or_new
+from sandyard.client.wire import BrokenStreamError
+from sandyard.model.base import Page
+from sandyard.model.image import ImageInfo, ImageRequest, Progress
+from sandyard.model.validation import parse
+
+from . import runtime
+from .transport import AsyncTransport, json_lines
+
+
+class AsyncImages:
+    """`arch` is by default that of the first backend that runs images."""
+
+    def __init__(self, transport: AsyncTransport) -> None:
+        self._transport = transport
+
+    async def pull(
+        self,
+        name: str,
+        *,
+        arch: str | None = None,
+        on_progress: Callable[[Progress], object] | None = None,
+        request_id: str | None = None,
+    ) -> ImageInfo:
+        """Fetches what the name stands for now. `create(image=)` pulls by itself, but only what is missing."""
+        options = {
+            "body": parse(ImageRequest, {"name": name, "arch": arch}),
+            "request_id": request_id_or_new(request_id),
+        }
+        cause: object = "the server closed the connection"
+        for delay in RETRY_DELAYS:
+            await runtime.sleep(delay)
+            try:
+                async with self._transport.open("POST", "/images/pull", **options) as answer:
+                    async for line in json_lines(answer):
+                        if line["type"] == "end":
+                            return ImageInfo.model_validate(line["image"])
+                        if line["type"] == "progress" and on_progress:
+                            on_progress(Progress.model_validate(line["progress"]))
+            except BrokenStreamError as error:
+                cause = error
+        raise self._transport.endpoint.unreachable(str(cause), str(options["request_id"]), sent=True)
+
+    async def import_(
+        self,
+        source: sending.LocalPath | BinaryIO,
+        name: str | None = None,
+        *,
+        arch: str | None = None,
+        on_progress: sending.Progress | None = None,
+        request_id: str | None = None,
+    ) -> ImageInfo:
+        """Adds a `docker save` archive, an OCI layout (an archive or a folder) or a tar archive of a root file system.
+
+        `name` is by default the one in the archive. `on_progress` gets the bytes sent so far.
+        """
+
+        def content() -> AsyncIterator[bytes]:
+            pieces = (
+                archiving.archive_of(source) if isinstance(source, str | os.PathLike) else sending.pieces_of(source)
+            )
+            return runtime.iterate(archiving.counted(pieces, on_progress))
+
+        if name is not None:
+            parse(ImageRequest, {"name": name})
+        return await self._transport.call(
+            ImageInfo,
+            "POST",
+            "/images/import",
+            query={"name": name, "arch": arch},
+            content=content,
+            request_id=request_id_or_new(request_id),
+            repeatable=isinstance(source, str | os.PathLike) and archiving.is_repeatable(source),
+            patient=True,
+        )
+
+    async def list(self) -> builtins.list[ImageInfo]:
+        """By name. A backend's own images are not among them."""
+        return await self._transport.pages(ImageInfo, "/images", {})
+
+    async def delete(self, name: str, *, request_id: str | None = None) -> builtins.list[ImageInfo]:
+        """In every architecture. Refused while a sandbox uses it."""
+        query, request_id = {"name": parse(ImageRequest, {"name": name}).name}, request_id_or_new(request_id)
+        return (
+            await self._transport.call(Page[ImageInfo], "DELETE", "/images", query=query, request_id=request_id)
+        ).items

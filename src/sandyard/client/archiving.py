@@ -1,0 +1,51 @@
+"""A local file or folder, as the tar archive that an image is imported from."""
+
+import errno
+import os
+import stat
+import tarfile
+from collections.abc import Iterator
+
+from sandyard.client.sending import LocalPath, Progress, local_errors, pieces_of
+from sandyard.model.errors import invalid
+
+
+def _layout(folder: str) -> Iterator[bytes]:
+    if not os.path.isfile(os.path.join(folder, "oci-layout")):
+        raise invalid(f"{folder!r} is a folder, but no OCI layout; to import its files, make a tar archive of them")
+    for parent, _, names in os.walk(folder):
+        for path in sorted(os.path.join(parent, name) for name in names):
+            with open(path, "rb", buffering=0) as file:
+                entry = tarfile.TarInfo(os.path.relpath(path, folder))
+                entry.size = os.fstat(file.fileno()).st_size
+                yield entry.tobuf()
+                yield from pieces_of(file)
+                yield bytes(-entry.size % tarfile.BLOCKSIZE)
+    yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+def is_repeatable(source: LocalPath) -> bool:
+    """Raises if it cannot be read at all."""
+    with local_errors(source):
+        mode = os.stat(os.path.expanduser(source)).st_mode
+        if not os.access(os.path.expanduser(source), os.R_OK):
+            raise OSError(errno.EACCES, "")
+    return stat.S_ISREG(mode) or stat.S_ISDIR(mode)
+
+
+def archive_of(source: LocalPath) -> Iterator[bytes]:
+    path = os.path.expanduser(source)
+    with local_errors(source):
+        if os.path.isdir(path):
+            yield from _layout(path)
+        else:
+            with open(path, "rb", buffering=0) as file:
+                yield from pieces_of(file)
+
+
+def counted(pieces: Iterator[bytes], on_progress: Progress | None) -> Iterator[bytes]:
+    size = 0
+    for piece in pieces:
+        yield piece
+        if on_progress:
+            on_progress(size := size + len(piece))

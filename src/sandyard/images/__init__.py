@@ -1,0 +1,1 @@
+"""OCI images: fetching, verifying, keeping and unpacking them."""

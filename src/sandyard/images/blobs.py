@@ -1,0 +1,117 @@
+"""The folder of verified blobs, and the way into it."""
+
+import asyncio
+import hashlib
+import os
+import secrets
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Protocol
+
+from sandyard.concurrency import KeyedLock
+from sandyard.images.archives import DAMAGE, decompressed
+from sandyard.images.manifests import Descriptor
+from sandyard.model.image import ImageError
+from sandyard.model.units import MIB, format_size
+
+
+class Source(Protocol):
+    """Where an image comes from. Nothing that it gives is trusted."""
+
+    async def manifest(self, digest: str | None) -> bytes:
+        """With None, the one that was asked for."""
+
+    async def fetch(self, blob: Descriptor, path: Path, on_size: Callable[[int], None]) -> None:
+        """Completes the file at `path`, which may hold the blob's start."""
+
+
+async def measure(stream: IO[bytes], most: int, copy: IO[bytes] | None = None) -> tuple[str, int]:
+    """The digest and size of a stream, read in steps so that this can be cancelled."""
+    digest, size = hashlib.sha256(), 0
+
+    def step() -> int:
+        data = stream.read(MIB)
+        digest.update(data)
+        if copy:
+            copy.write(data)
+        return len(data)
+
+    try:
+        while count := await asyncio.to_thread(step):
+            if (size := size + count) > most:
+                message = f"it unpacks to more than the cache's {format_size(most)}; raise [images] max_size"
+                raise ImageError("no_room", message)
+    except (*DAMAGE, OSError) as error:
+        if getattr(error, "errno", None):
+            raise
+        raise ImageError("corrupt", f"it is damaged or cut short ({error})") from None
+    return f"sha256:{digest.hexdigest()}", size
+
+
+async def measure_unpacked(path: Path, most: int) -> tuple[str, int]:
+    with decompressed(path) as stream:
+        return await measure(stream, most)
+
+
+def blob_path(folder: Path, digest: str) -> Path:
+    return folder / digest.removeprefix("sha256:")
+
+
+class Blobs:
+    def __init__(self, folder: Path, incoming: Path) -> None:
+        self.folder = folder
+        self._incoming = incoming
+        self._locks = KeyedLock()
+        self._held: Counter[str] = Counter()
+
+    def path(self, digest: str) -> Path:
+        return blob_path(self.folder, digest)
+
+    @contextmanager
+    def holding(self, digests: Iterable[str]) -> Iterator[None]:
+        """Keeps them from being removed."""
+        names = Counter(self.path(digest).name for digest in digests)
+        self._held += names
+        try:
+            yield
+        finally:
+            self._held -= names
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        self._incoming.mkdir(parents=True, exist_ok=True)
+        path = self._incoming / f"upload-{secrets.token_hex(8)}"
+        try:
+            with self.holding([path.name]):
+                yield path
+        finally:
+            path.unlink(missing_ok=True)
+
+    async def add(self, source: Source, blob: Descriptor, on_size: Callable[[int], None]) -> Path:
+        """What an earlier try left is used if it turns out right, and fetched anew if not."""
+        path, partial = self.path(blob.digest), blob_path(self._incoming, blob.digest)
+        async with self._locks(blob.digest):
+            for folder in (self.folder, self._incoming):
+                folder.mkdir(parents=True, exist_ok=True)
+            while not path.exists():
+                resumed = partial.exists()
+                await source.fetch(blob, partial, on_size)
+                with partial.open("rb") as file:
+                    found, _ = await measure(file, partial.stat().st_size)
+                    await asyncio.to_thread(os.fsync, file.fileno())
+                if found == blob.digest:
+                    partial.rename(path)
+                    break
+                partial.unlink()
+                if not resumed:
+                    raise ImageError("corrupt", f"blob {blob.digest} does not match its digest", f"got {found}")
+        on_size(blob.size)
+        return path
+
+    def remove_all_but(self, digests: Iterable[str]) -> None:
+        wanted = {self.path(digest).name for digest in digests} | set(self._held)
+        for path in (*self.folder.glob("*"), *self._incoming.glob("*")):
+            if path.name not in wanted:
+                path.unlink(missing_ok=True)

@@ -1,0 +1,203 @@
+"""The images that this installation has: pulled once however many ask, and kept within a size."""
+
+import asyncio
+import errno
+import time
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import ExitStack, aclosing, asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from sqlalchemy import Connection
+
+from sandyard.concurrency import Tasks
+from sandyard.images.archives import compression_of, decompressed
+from sandyard.images.blobs import Blobs, Source, measure
+from sandyard.images.fetching import Fetching
+from sandyard.images.importing import Archive
+from sandyard.model.base import Input
+from sandyard.model.errors import SandyardError, invalid
+from sandyard.model.image import Image, ImageError, Progress, Reference
+from sandyard.model.units import GIB, Size, format_size
+from sandyard.store import images
+from sandyard.store.database import Database
+from sandyard.store.images import ImageRecord
+
+# Gets an image ready on a backend, and so proves that it can be unpacked.
+Prepare = Callable[[Image], Awaitable[None]]
+
+
+class ImageSettings(Input):
+    max_size: Size = 20 * GIB
+    insecure_registries: list[str] = []
+
+
+@dataclass
+class Pull:
+    task: asyncio.Task[ImageRecord] = field(init=False)
+    progress: Progress = field(default_factory=lambda: Progress(phase="resolving"))
+    waiting: int = 0
+
+
+def _make_room(db: Connection, new: ImageRecord, most: int, held: set[str]) -> None:
+    """Drops pulled images, least lately used first. An imported one cannot be had again, so it stays."""
+    images.remove(db, new)
+    kept, busy = [*images.everything(db), new], held | images.in_use(db) | {new.image.digest}
+    for old in sorted(kept, key=lambda record: record.used_at):
+        if images.size_of(record.image for record in kept) <= most:
+            break
+        if old.source == "pulled" and old.image.digest not in busy:
+            images.remove(db, old)
+            kept.remove(old)
+    if (size := images.size_of(record.image for record in kept)) > most:
+        sizes = f"{format_size(size)} with those that are imported or in use, and its limit is {format_size(most)}"
+        raise ImageError("no_room", f"the cache would hold {sizes}; delete an image, or raise [images] max_size")
+    images.add(db, new)
+
+
+@contextmanager
+def _about(name: object) -> Iterator[None]:
+    try:
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            raise ImageError("no_room", "the state folder's disk is full; free some room") from error
+    except ImageError as error:
+        error.message = f"image {name}: {error.message}" if name else f"the image: {error.message}"
+        raise
+
+
+class ImageCache:
+    def __init__(
+        self,
+        database: Database,
+        blobs: Blobs,
+        settings: Callable[[], ImageSettings],
+        environment: Callable[[], Mapping[str, str]],
+        on_collect: Callable[[list[Image]], Awaitable[None]],
+    ) -> None:
+        self._database = database
+        self._blobs = blobs
+        self._settings = settings
+        self._environment = environment
+        self._on_collect = on_collect
+        self._tasks = Tasks()
+        self._pulls: dict[tuple[str, Reference, str], Pull] = {}
+        self._held: list[Image] = []
+        self._changing = asyncio.Lock()  # so that nothing is collected between being found and being held
+
+    def _hold(self, image: Image, holds: ExitStack) -> None:
+        self._held.append(image)
+        holds.callback(self._held.remove, image)
+
+    async def take(self, tenant: str, name: Reference, arch: str, holds: ExitStack) -> Image | None:
+        """An image that is here, and stays until `holds` is closed."""
+        async with self._changing:
+            records = await self._database.run(images.named, tenant, name)
+            for record in records:
+                if record.image.arch == arch:
+                    self._hold(record.image, holds)
+                    return record.image
+        if other := next((record for record in records if record.source == "imported"), None):
+            message = f"image {name}: it was imported for {other.image.arch}, and {arch} is needed"
+            raise ImageError("wrong_architecture", message)
+        return None
+
+    async def collect(self) -> None:
+        """Removes the blobs and layers that no image needs."""
+        async with self._changing:
+            kept = [record.image for record in await self._database.run(images.everything)] + self._held
+            layers = [layer.digest for image in kept for layer in image.layers]
+            self._blobs.remove_all_but([*layers, *(image.config_digest for image in kept)])
+            await self._on_collect(kept)
+
+    async def _add(
+        self,
+        source: Source,
+        key: tuple[str, Reference, str],
+        origin: Literal["pulled", "imported"],
+        prepare: Prepare,
+        on_progress: Callable[[Progress], None],
+    ) -> ImageRecord:
+        (tenant, name, arch), most = key, self._settings().max_size
+        try:
+            with _about(name), ExitStack() as holds:
+                stored = await self._database.run(images.everything)
+                known = {layer.digest: layer for record in stored for layer in record.image.layers}
+                image = await Fetching(source, self._blobs, holds, known, most, on_progress).image(name.digest, arch)
+                if (size := images.size_of([image])) > most:
+                    sizes = f"{format_size(size)} once unpacked, and the cache holds {format_size(most)}"
+                    raise ImageError("no_room", f"it takes {sizes}; raise [images] max_size")
+                async with self._changing:
+                    self._hold(image, holds)
+                on_progress(Progress(phase="unpacking", done=size, total=size))
+                await prepare(image)
+                record = ImageRecord(tenant, str(name), origin, image, time.time(), time.time())
+                async with self._changing:
+                    await self._database.run(_make_room, record, most, {held.digest for held in self._held})
+        except SandyardError as error:
+            if not error.retryable:  # otherwise what has arrived serves the next try
+                await self.collect()
+            raise
+        await self.collect()
+        return record
+
+    async def _pull(self, key: tuple[str, Reference, str], prepare: Prepare, pull: Pull) -> ImageRecord:
+        from sandyard.images.registry import Registry
+
+        name = key[1]
+        listed = {entry.split("://")[-1].rstrip("/").lower() for entry in self._settings().insecure_registries}
+        async with aclosing(Registry(name, self._environment(), insecure=name.registry in listed)) as registry:
+            return await self._add(registry, key, "pulled", prepare, lambda now: setattr(pull, "progress", now))
+
+    @contextmanager
+    def pulling(self, tenant: str, name: Reference, arch: str, prepare: Prepare) -> Iterator[Pull]:
+        """Starts a pull, or joins it. It stops when the last one who waits for it leaves."""
+        key = tenant, name, arch
+        if not (pull := self._pulls.get(key)) or pull.task.done():
+            pull = self._pulls[key] = Pull()
+            pull.task = self._tasks.spawn(self._pull(key, prepare, pull), expected=SandyardError)
+        pull.waiting += 1
+        try:
+            yield pull
+        finally:
+            pull.waiting -= 1
+            if not pull.waiting:
+                pull.task.cancel()
+                if self._pulls.get(key) is pull:
+                    del self._pulls[key]
+
+    @asynccontextmanager
+    async def received(self, pieces: AsyncIterable[bytes], name: Reference | None) -> AsyncIterator[Path]:
+        """An upload as a file, with any compression taken off."""
+        most = self._settings().max_size
+        with self._blobs.scratch() as sent, self._blobs.scratch() as plain:
+            with _about(name):
+                with sent.open("wb") as file:
+                    async for piece in pieces:
+                        if file.tell() + len(piece) > most:
+                            message = f"it is larger than the cache's {format_size(most)}; raise [images] max_size"
+                            raise ImageError("no_room", message)
+                        await asyncio.to_thread(file.write, piece)
+                if compression_of(sent):
+                    with decompressed(sent) as stream, plain.open("wb") as copy:
+                        await measure(stream, most, copy)
+                    plain.replace(sent)
+            yield sent
+
+    async def add_archive(
+        self, tenant: str, path: Path, name: Reference | None, arch: str, prepare: Prepare
+    ) -> ImageRecord:
+        if name and name.digest:
+            raise invalid(f"{name} has a digest; an imported image is named NAME or NAME:TAG")
+        with ExitStack() as closing:
+            archive = Archive(path, closing)
+            with _about(name):
+                name = await archive.open(name, arch)
+            return await self._add(archive, (tenant, name, arch), "imported", prepare, lambda _: None)
+
+    async def close(self) -> None:
+        await self._tasks.close()

@@ -1,0 +1,322 @@
+"""Unpacks layers into folders that an overlay can stack. A program: `python -m sandyard.images.unpack JOB`.
+
+It runs apart from the server so that it can be root in a user namespace, and be killed. The kernel is never given a
+path with a link in it: links are followed here, as the sandbox would follow them, so nothing can lead outside.
+"""
+
+import ctypes
+import errno
+import json
+import os
+import resource
+import shutil
+import signal
+import stat
+import sys
+import tarfile
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from sandyard.images.archives import DAMAGE, decompressed, members, open_tar
+
+# A layer's folder holds FILES, and WHOLE if those stand in for all the layers below it too.
+FILES, WHOLE, PARTIAL = "fs", "whole", ".partial"
+MOST_STACKED = 64
+MOST_ENTRIES = 2_000_000
+_MOST_LINKS, _MOST_DEPTH = 40, 255
+_IDS, _NOBODY = 65536, 65534
+_WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
+_XATTR = "SCHILY.xattr."
+
+Parts = tuple[str, ...]
+
+
+class BadLayerError(Exception):
+    pass
+
+
+class _NoWhiteoutsError(Exception):
+    """The file system cannot hold them, as when it is an overlay itself."""
+
+
+def stack(folder: Path, chain: list[str]) -> list[str]:
+    """The layers to mount, top first."""
+    layers = []
+    for name in reversed(chain):
+        layers.append(name)
+        if (folder / name / WHOLE).exists():
+            break
+    return layers
+
+
+def _lstat(path: str) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def _is_folder(status: os.stat_result | None) -> bool:
+    return status is not None and stat.S_ISDIR(status.st_mode)
+
+
+@dataclass(frozen=True)
+class Found:
+    path: str
+    status: os.stat_result
+
+
+class View:
+    """Folders, top first, as an overlay merges them. Every character device in them is a whiteout."""
+
+    def __init__(self, roots: list[str]) -> None:
+        self._sources: dict[Parts, list[str]] = {(): roots}
+
+    def sources(self, folder: Parts) -> list[str]:
+        if folder not in self._sources:
+            found = []
+            for parent in self.sources(folder[:-1]):
+                if _is_folder(status := _lstat(path := f"{parent}/{folder[-1]}")):
+                    found.append(path)
+                elif status:
+                    break
+            self._sources[folder] = found
+        return self._sources[folder]
+
+    def find(self, parts: Parts) -> Found | None:
+        for parent in self.sources(parts[:-1]):
+            if status := _lstat(path := f"{parent}/{parts[-1]}"):
+                return None if stat.S_ISCHR(status.st_mode) else Found(path, status)
+        return None
+
+    def children(self, folder: Parts) -> Iterator[tuple[Parts, Found]]:
+        for name in {name for source in self.sources(folder) for name in os.listdir(source)}:
+            if found := self.find((*folder, name)):
+                yield (*folder, name), found
+
+
+def _split(name: str) -> Parts:
+    return tuple(part for part in os.path.normpath("/" + name).split("/") if part)
+
+
+class Layer:
+    """The folder that is being written, above those that are done. `first_id` is None where there is one owner."""
+
+    def __init__(self, root: str, lower: list[str], first_id: int | None) -> None:
+        self._root = root
+        self._below = View(lower)
+        self._first_id = first_id
+        self._folders: dict[Parts, float] = {(): 0}  # those that are there, and their times
+        self._written: set[Parts] = set()
+        os.mkdir(root)
+        self._own(root, 0, 0)
+        os.chmod(root, 0o755)
+
+    def _path(self, parts: Parts) -> str:
+        return "/".join([self._root, *parts])
+
+    def _own(self, path: str, uid: int, gid: int) -> None:
+        if self._first_id is not None:
+            os.lchown(path, *(self._first_id + (number if 0 <= number < _IDS else _NOBODY) for number in (uid, gid)))
+
+    def _find(self, parts: Parts) -> Found | None:
+        """Its parents must be folders, in this layer or below."""
+        if status := _lstat(path := self._path(parts)):
+            return None if stat.S_ISCHR(status.st_mode) else Found(path, status)
+        return self._below.find(parts)
+
+    def _resolve(self, parts: Parts) -> Parts:
+        """Follows the links in a folder's path, and makes every folder on the way in this layer."""
+        if parts in self._folders:
+            return parts
+        done: Parts = ()
+        left, links = list(reversed(parts)), 0
+        while left:
+            if (name := left.pop()) in ("", ".", ".."):
+                done = done[:-1] if name == ".." else done
+                continue
+            found = None if (here := (*done, name)) in self._folders else self._find(here)
+            if found and stat.S_ISLNK(found.status.st_mode):
+                if (links := links + 1) > _MOST_LINKS:
+                    raise BadLayerError("its links go round in a circle")
+                target = os.readlink(found.path)
+                done = () if target.startswith("/") else done
+                left += reversed(target.split("/"))
+            elif found and not _is_folder(found.status):
+                raise BadLayerError(f"/{'/'.join(here)} is a file, where a folder is needed")
+            else:
+                done = here
+                self._make_folder(here, found)
+        return done
+
+    def _make_folder(self, parts: Parts, like: Found | None) -> None:
+        if parts in self._folders:
+            return
+        if len(parts) > _MOST_DEPTH:
+            raise BadLayerError(f"folders are nested more than {_MOST_DEPTH} deep")
+        replaces = self._remove(parts)
+        os.mkdir(path := self._path(parts))
+        if like and _is_folder(like.status):
+            os.lchown(path, like.status.st_uid, like.status.st_gid)
+            os.chmod(path, stat.S_IMODE(like.status.st_mode))
+            self._folders[parts] = like.status.st_mtime
+        else:
+            self._own(path, 0, 0)
+            os.chmod(path, 0o755)
+            self._folders[parts] = 0
+        if replaces:
+            self._empty(parts)
+
+    def _remove(self, parts: Parts) -> bool:
+        if not (status := _lstat(path := self._path(parts))):
+            return False
+        if _is_folder(status):
+            shutil.rmtree(path)
+            self._folders = {key: time for key, time in self._folders.items() if key[: len(parts)] != parts}
+        else:
+            os.unlink(path)
+        return True
+
+    def _hide(self, parts: Parts) -> None:
+        """Hides what the layers below have there. What this layer has written stays."""
+        if parts in self._written and parts in self._folders:
+            self._empty(parts)
+        elif parts not in self._written:
+            self._remove(parts)
+            if self._below.find(parts):
+                try:
+                    os.mknod(self._path(parts), stat.S_IFCHR, 0)
+                except OSError as error:
+                    raise _NoWhiteoutsError if error.errno in (errno.EPERM, errno.ENOTSUP) else error from None
+
+    def _empty(self, folder: Parts) -> None:
+        """A whiteout for each name, since not every file system has the attribute that makes a folder opaque."""
+        names = {parts[-1] for parts, _ in self._below.children(folder)} | set(os.listdir(self._path(folder)))
+        for name in names:
+            self._hide((*folder, name))
+
+    def take_over(self, lower: View, folder: Parts = ()) -> None:
+        """Starts from hard links to all that `lower` shows."""
+        for parts, found in lower.children(folder):
+            if _is_folder(found.status):
+                self._make_folder(parts, found)
+                self.take_over(lower, parts)
+            else:
+                os.link(found.path, self._path(parts), follow_symlinks=False)
+
+    def add(self, member: tarfile.TarInfo, archive: tarfile.TarFile) -> None:
+        given = _split(member.name)
+        if not given or any(part.startswith(_WHITEOUT) for part in given[:-1]):
+            return
+        folder, name = self._resolve(given[:-1]), given[-1]
+        self._written.update(folder[: depth + 1] for depth in range(len(folder)))
+        if name == _OPAQUE:
+            self._empty(folder)
+        elif name.startswith(_WHITEOUT):
+            if (hidden := name.removeprefix(_WHITEOUT)) in ("", ".", ".."):
+                raise BadLayerError("it is a whiteout of nothing")
+            self._hide((*folder, hidden))
+        elif not (member.ischr() or member.isblk()):  # a sandbox has its own /dev, and devices work nowhere else
+            self._written.add((*folder, name))
+            self._write((*folder, name), member, archive)
+
+    def _write(self, parts: Parts, member: tarfile.TarInfo, archive: tarfile.TarFile) -> None:
+        path = self._path(parts)
+        if member.isdir():
+            self._make_folder(parts, None)
+            self._folders[parts] = member.mtime
+        elif member.islnk():
+            self._link(parts, member.linkname)
+            return
+        else:
+            self._remove(parts)
+            if member.issym():
+                os.symlink(member.linkname, path)
+            elif member.isfifo():
+                os.mkfifo(path)
+            else:
+                contents = archive.extractfile(member)
+                assert contents
+                with open(path, "xb") as file:
+                    shutil.copyfileobj(contents, file, 1 << 20)
+        self._own(path, member.uid, member.gid)
+        if not member.issym():
+            os.chmod(path, member.mode & 0o7777)
+            for key, value in member.pax_headers.items():
+                if key.startswith(f"{_XATTR}user.") and not key.startswith(f"{_XATTR}user.overlay."):
+                    with suppress(OSError):
+                        os.setxattr(path, key.removeprefix(_XATTR), os.fsencode(value))
+        os.utime(path, (member.mtime, member.mtime), follow_symlinks=False)
+
+    def _link(self, parts: Parts, target: str) -> None:
+        named = _split(target)
+        source = (*self._resolve(named[:-1]), *named[-1:])
+        found = self._find(source) if named else None
+        if not found or _is_folder(found.status) or source[: len(parts)] == parts != source:
+            raise BadLayerError(f"it is a hard link to {target!r}, which is not a file in the image")
+        if source != parts:
+            self._remove(parts)
+            os.link(found.path, self._path(parts), follow_symlinks=False)
+
+    def finish(self) -> None:
+        for parts, time in self._folders.items():
+            os.utime(self._path(parts), (time, time))
+
+
+def _fill(layer: Layer, blob: Path, most_bytes: int) -> None:
+    with decompressed(blob) as stream, open_tar(stream) as archive:
+        for count, member in enumerate(members(archive)):
+            if count == MOST_ENTRIES or (most_bytes := most_bytes - member.size) < 0:
+                raise BadLayerError(f"it has more than {MOST_ENTRIES:,} entries, or is larger than the cache")
+            try:
+                layer.add(member, archive)
+            except (BadLayerError, OSError) as error:
+                if isinstance(error, OSError) and error.errno not in (errno.ENAMETOOLONG, errno.ENOENT, errno.EMLINK):
+                    raise
+                raise BadLayerError(f"{member.name[:200]!r}: {getattr(error, 'strerror', error)}") from None
+    layer.finish()
+
+
+def unpack(folder: Path, chain: list[str], blob: Path, first_id: int | None, most_bytes: int) -> None:
+    """Makes the last layer of `chain`, which appears only when it is whole and on disk."""
+    lower = [str(folder / name / FILES) for name in stack(folder, chain[:-1])]
+    partial = folder / (chain[-1] + PARTIAL)
+    try:
+        for whole in (False, True) if len(lower) < MOST_STACKED else (True,):
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir()
+            partial.chmod(0o755)
+            layer = Layer(str(partial / FILES), [] if whole else lower, first_id)
+            if whole:
+                layer.take_over(View(lower))
+                (partial / WHOLE).touch()
+            with suppress(_NoWhiteoutsError):
+                _fill(layer, blob, most_bytes)
+                break
+        descriptor = os.open(partial, os.O_RDONLY)
+        ctypes.CDLL(None).syncfs(descriptor)
+        os.close(descriptor)
+        partial.rename(folder / chain[-1])
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def main(job: str) -> None:
+    """A failure is one line of JSON on stdout."""
+    ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # ends with the server, whose successor starts over
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    order = json.loads(job)
+    folder, chain = Path(order["folder"]), order["chain"]
+    for index, blob in enumerate(order["blobs"]):
+        try:
+            if not (folder / chain[index]).exists():
+                unpack(folder, chain[: index + 1], Path(order["store"], blob), order["first_id"], order["most_bytes"])
+        except (BadLayerError, OSError, *DAMAGE) as error:
+            print(json.dumps({"layer": index, "errno": getattr(error, "errno", None), "message": str(error)}))
+            sys.exit(1)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

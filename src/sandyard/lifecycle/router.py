@@ -1,0 +1,166 @@
+"""Finds the backend for a request: asks each what it can do and how full it is, and lets admission judge."""
+
+import asyncio
+import itertools
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from sqlalchemy import Connection
+
+from sandyard.admission import routing
+from sandyard.admission.classes import Need, needs
+from sandyard.backends.registry import Backend, Drivers
+from sandyard.model.capabilities import BackendInfo, Capabilities, DryRun, Verdict
+from sandyard.model.errors import SandyardError
+from sandyard.model.request import Isolation, Requirements, SandboxRequest
+from sandyard.store import sandboxes
+from sandyard.store.database import Database
+from sandyard.store.sandboxes import Placement
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """What the config offers."""
+
+    backends: list[Backend]
+    classes: Mapping[str, Requirements]
+
+
+@dataclass
+class Route:
+    """`request` has its class filled in. With no `placement`, no backend can take it now."""
+
+    request: SandboxRequest
+    placement: Placement | None = None
+    verdicts: list[Verdict] = field(default_factory=list)
+    probed: dict[str, Capabilities] = field(default_factory=dict)
+
+    @property
+    def waiting_for(self) -> tuple[str, ...]:
+        """The backends that could take it later."""
+        return tuple(sorted({verdict.backend for verdict in self.verdicts if verdict.outcome in ("full", "down")}))
+
+    def refusal(self) -> SandyardError:
+        return routing.refusal(self.request, self.verdicts, self.probed)
+
+    def still_has_room(self, db: Connection, asked_at: float) -> bool:
+        """For the transaction that takes the place."""
+        assert self.placement
+        name = self.placement.backend
+        return not _why_full(db, name, self.probed[name].max_sandboxes, asked_at)
+
+    def dry_run(self) -> DryRun:
+        placement = self.placement
+        return DryRun(
+            backend=placement.backend if placement else None,
+            isolation=placement.isolation if placement else None,
+            environment_class=self.request.environment_class,
+            fallback=bool(placement and placement.fallback),
+            cost_class=placement.cost_class if placement else None,
+            price=placement.price if placement else None,
+            verdicts=self.verdicts,
+        )
+
+
+def _why_full(db: Connection, backend: str, most: int | None, asked_at: float) -> str | None:
+    """Those who have waited longer come first, so a place that has just become free may be spoken for."""
+    if most is None:
+        return None
+    held, ahead = sandboxes.count_on(db, backend), sandboxes.count_waiting(db, backend, asked_at)
+    if held + ahead < most:
+        return None
+    return f"is full, with {held} of {most} sandboxes" + (f" and {ahead} waiting" if ahead else "")
+
+
+def _place(route: Route, need: Need, backend: Backend) -> None:
+    capabilities = route.probed[backend.name]
+    route.request = need.request.model_copy(update={"network": routing.network_on(need.request, capabilities)})
+    route.placement = Placement(
+        backend=backend.name,
+        driver=backend.terms.driver,
+        options=backend.options,
+        isolation=capabilities.isolation,
+        arch=capabilities.arch,
+        cost_class=capabilities.cost_class,
+        region=capabilities.region,
+        price=backend.terms.price,
+        fallback=need.fallback,
+        image=need.request.image or capabilities.base_image,
+        at=time.time(),
+    )
+
+
+class Router:
+    def __init__(self, database: Database, drivers: Drivers) -> None:
+        self._database = database
+        self._drivers = drivers
+
+    async def backends(self, fleet: Fleet, *, refresh: bool = False) -> list[BackendInfo]:
+        """In the order in which they are preferred."""
+        ranked = [backend for _, backend in routing.ranked(fleet.backends, None)]
+        probed = await asyncio.gather(*(self._drivers.capabilities(backend, refresh=refresh) for backend in ranked))
+        return [
+            BackendInfo(
+                name=backend.name,
+                driver=backend.terms.driver,
+                priority=backend.terms.priority,
+                billable=backend.billable,
+                price=backend.terms.price,
+                sandboxes=await self._database.run(sandboxes.count_on, backend.name),
+                capabilities=capabilities,
+            )
+            for backend, capabilities in zip(ranked, probed, strict=True)
+            if not (backend.implied and capabilities.problem and not all(other.problem for other in probed))
+        ]
+
+    async def _capabilities(self, route: Route, backend: Backend) -> Capabilities:
+        if backend.name not in route.probed:
+            route.probed[backend.name] = await self._drivers.capabilities(backend)
+        return route.probed[backend.name]
+
+    async def _candidates(self, route: Route, need: Need, fleet: Fleet) -> list[Backend]:
+        """Among equals, a backend with no isolation goes first for a request that names that."""
+        ranked = routing.ranked(fleet.backends, need.request.backend)
+        if need.request.isolation != Isolation.NONE:
+            return [backend for _, backend in ranked]
+        isolated = {b.name: (await self._capabilities(route, b)).isolation != Isolation.NONE for _, b in ranked}
+        equals = ([backend for _, backend in group] for _, group in itertools.groupby(ranked, lambda pair: pair[0]))
+        return [backend for group in equals for backend in sorted(group, key=lambda backend: isolated[backend.name])]
+
+    async def route(
+        self,
+        asked: SandboxRequest,
+        fleet: Fleet,
+        *,
+        asked_at: float = math.inf,
+        passed_over: Mapping[str, Verdict] = {},
+        thorough: bool = False,
+    ) -> Route:
+        """Looks no further than the first backend that can take it, unless `thorough` is set."""
+        wanted = needs(asked, fleet.classes)
+        route = Route(wanted[0].request)
+        for need in wanted:
+            for backend in await self._candidates(route, need, fleet):
+                capabilities = await self._capabilities(route, backend)
+                another_works = any(not other.problem for other in route.probed.values())
+                if backend.implied and capabilities.problem and another_works and not asked.backend:
+                    continue
+                verdict = routing.judge(need.request, backend.name, capabilities)
+                if verdict.outcome == "eligible":
+                    verdict = passed_over.get(backend.name) or await self._with_room(verdict, capabilities, asked_at)
+                if verdict.outcome == "eligible" and not route.placement:
+                    verdict = Verdict(backend=backend.name, outcome="chosen")
+                    _place(route, need, backend)
+                route.verdicts.append(verdict.model_copy(update={"fallback": need.fallback}))
+                if route.placement and not thorough:
+                    break
+            if route.placement:
+                break
+        return route
+
+    async def _with_room(self, verdict: Verdict, capabilities: Capabilities, asked_at: float) -> Verdict:
+        most = capabilities.max_sandboxes
+        why = None if most is None else await self._database.run(_why_full, verdict.backend, most, asked_at)
+        return Verdict(backend=verdict.backend, outcome="full", reasons=[why]) if why else verdict

@@ -1,0 +1,90 @@
+"""Images' records. Their blobs are files."""
+
+import re
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sqlalchemy import Connection, Row, delete, insert, select, update
+
+from sandyard.model.image import DIGEST, Image, ImageInfo, Reference
+from sandyard.model.sandbox import Cleanup, moment
+from sandyard.store.tables import images, sandboxes
+
+
+def size_of(some: Iterable[Image]) -> int:
+    """Blobs and unpacked layers, each counted once."""
+    sizes = {}
+    for image in some:
+        for layer, chain in zip(image.layers, image.chain(), strict=True):
+            sizes.update({layer.digest: layer.size, chain: layer.unpacked_size})
+    return sum(sizes.values())
+
+
+@dataclass(frozen=True)
+class ImageRecord:
+    tenant: str
+    name: str
+    source: Literal["pulled", "imported"]
+    image: Image
+    added_at: float
+    used_at: float
+
+    def info(self) -> ImageInfo:
+        image = self.image
+        return ImageInfo(
+            name=self.name,
+            digest=image.digest,
+            arch=image.arch,
+            source=self.source,
+            size=size_of([image]),
+            layers=len(image.layers),
+            env=image.env,
+            user=image.user,
+            workdir=image.workdir,
+            added_at=moment(self.added_at),
+            used_at=moment(self.used_at),
+        )
+
+
+def _record(row: Row[Any]) -> ImageRecord:
+    return ImageRecord(row.tenant, row.name, row.source, Image.model_validate(row.image), row.added_at, row.used_at)
+
+
+def add(db: Connection, record: ImageRecord) -> None:
+    image = record.image
+    db.execute(insert(images), vars(record) | {"image": image.model_dump(), "arch": image.arch, "digest": image.digest})
+
+
+def remove(db: Connection, record: ImageRecord) -> None:
+    key = images.c.tenant == record.tenant, images.c.name == record.name, images.c.arch == record.image.arch
+    db.execute(delete(images).where(*key))
+
+
+def everything(db: Connection, tenant: str | None = None) -> list[ImageRecord]:
+    query = select(images).order_by(images.c.name, images.c.arch)
+    return [_record(row) for row in db.execute(query.where(images.c.tenant == tenant) if tenant else query)]
+
+
+def named(db: Connection, tenant: str, name: Reference) -> list[ImageRecord]:
+    """In every architecture. A digest, alone or after a name, finds an image under any tag."""
+    digest = name.digest or (str(name) if re.fullmatch(DIGEST, str(name)) else None)
+    match = images.c.digest == digest if digest else images.c.name == str(name)
+    records = map(_record, db.execute(select(images).where(images.c.tenant == tenant, match)))
+    return [record for record in records if not name.digest or Reference.parse(record.name).name == name.name]
+
+
+def note_use(db: Connection, tenant: str, digest: str) -> None:
+    db.execute(update(images).where(images.c.tenant == tenant, images.c.digest == digest), {"used_at": time.time()})
+
+
+def users(db: Connection) -> list[Row[str, str, str]]:
+    """The ID, tenant and image digest of each sandbox that may still be using an image."""
+    unsettled = sandboxes.c.cleanup.in_([cleanup.value for cleanup in Cleanup if cleanup != Cleanup.CONFIRMED])
+    query = select(sandboxes.c.id, sandboxes.c.tenant, sandboxes.c.image_digest)
+    return list(db.execute(query.where(unsettled, sandboxes.c.image_digest.is_not(None))))
+
+
+def in_use(db: Connection) -> set[str]:
+    return {row.image_digest for row in users(db)}

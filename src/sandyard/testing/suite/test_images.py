@@ -1,0 +1,123 @@
+"""For a backend that declares `images`. Those that run a program need a static BusyBox to build images from."""
+
+import secrets
+import shutil
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from sandyard import SandyardError
+from sandyard.testing.images import Member, image_of, tar_of
+from sandyard.testing.target import Target
+
+Build = Callable[..., str]
+_ACCOUNTS = Member("etc/passwd", b"root:x:0:0::/root:/bin/sh\napp:x:1234:1234::/home/app:/bin/sh\n")
+
+
+@pytest.fixture
+def build(target: Target) -> Build:
+    target.need(target.can.images, "images")
+
+    def imported(*layers: bytes, arch: str = target.can.arch, **settings: Any) -> str:
+        name = f"conformance:{secrets.token_hex(4)}"
+        return target.client.images.import_(image_of(layers, arch, **settings), name, arch=arch).name
+
+    return imported
+
+
+@pytest.fixture(scope="session")
+def busybox(pytestconfig: pytest.Config) -> bytes:
+    path = pytestconfig.getoption("busybox") or shutil.which("busybox")
+    if not path or (
+        not pytestconfig.getoption("busybox")
+        and b"=>" in subprocess.run(["ldd", path], capture_output=True, check=False).stdout
+    ):
+        pytest.skip("there is no static BusyBox; give one with --busybox")
+    return Path(path).read_bytes()
+
+
+@pytest.fixture
+def tools(busybox: bytes) -> bytes:
+    links = (Member(f"opt/tools/{name}", link="busybox") for name in ("sh", "id", "rm", "stat", "touch"))
+    return tar_of(Member("opt/tools/busybox", busybox, 0o755), *links, _ACCOUNTS)
+
+
+def test_an_images_settings_hold_and_its_entrypoint_does_not_run(target: Target, build: Build, tools: bytes) -> None:
+    settings = {"Env": ["PATH=/opt/tools", "A=b=c"], "WorkingDir": "/srv/app", "Entrypoint": ["touch", "/ran"]}
+    with target.create(image=(name := build(tools, **settings)), env={"D": "e"}) as box:
+        assert box.exec("echo $PWD $A $D $PATH; id -u").stdout == "/srv/app b=c e /opt/tools\n0\n"
+        box.files.write("relative", "x")
+        assert box.files.read("/srv/app/relative") == b"x"
+        assert "ran" not in [entry.name for entry in box.files.list("/")]
+        assert box.latest.image_digest == next(i.digest for i in target.client.images.list() if i.name == name)
+
+
+def test_a_user_with_no_workdir_owns_the_workspace_and_all_that_is_written(
+    target: Target, build: Build, tools: bytes
+) -> None:
+    with target.create(image=build(tools, User="app", Env=["PATH=/opt/tools"])) as box:
+        box.files.write("/tmp/p/q/f", "x")
+        script = "id -un; echo $HOME; touch mine; stat -c %U /workspace /tmp/p /tmp/p/q /tmp/p/q/f; rm -r /tmp/p"
+        assert box.exec(script, check=True).stdout.split() == ["app", "/home/app", "app", "app", "app", "app"]
+
+
+def test_a_single_static_binary_runs_and_the_missing_shell_is_named(
+    target: Target, build: Build, busybox: bytes
+) -> None:
+    with target.create(image=build(tar_of(Member("busybox", busybox, 0o755)))) as box:
+        box.files.write("a/f", "text")
+        assert box.exec(["/busybox", "cat", "a/f"]).stdout == "text"
+        result = box.exec("echo hi")
+        assert (result.exit_code, "has no shell" in result.stderr) == (127, True)
+
+
+def test_layers_stack_with_their_whiteouts_links_and_owners(target: Target, build: Build) -> None:
+    lower = tar_of(
+        *(Member(name, b"old") for name in ("gone", "tree/deep/gone", "emptied/gone", "changed", "becomes-folder")),
+        Member("private/", mode=0o750, owner=1234),
+    )
+    upper = tar_of(
+        Member(".wh.gone"),
+        Member(".wh.tree"),
+        Member("emptied/"),
+        Member("emptied/.wh..wh..opq"),
+        Member("emptied/new"),
+        Member("changed", b"new", 0o4755, owner=1234),
+        Member("twin", hard_link="changed", mode=0o4755, owner=1234),
+        Member("link", link="changed"),
+        Member("becomes-folder/"),
+    )
+    with target.create(image=build(lower, upper)) as box:
+        top = {entry.name: entry for entry in box.files.list("/")}
+        assert not {"gone", "tree"} & top.keys()
+        assert [entry.name for entry in box.files.list("/emptied")] == ["new"]
+        assert [box.files.read(path) for path in ("/changed", "/twin", "/link")] == [b"new"] * 3
+        assert (top["link"].target, top["becomes-folder"].is_dir) == ("changed", True)
+        assert (top["changed"].mode, top["private"].mode) == (0o4755, 0o750)
+        assert (top["changed"].uid, top["private"].gid) == ((1234, 1234) if target.can.users else (0, 0))
+        box.files.write("/changed", "mine")
+        with target.create(image=box.latest.image) as other:
+            assert other.files.read("/changed") == b"new"
+
+
+@pytest.mark.parametrize(
+    ("image", "words"),
+    [
+        (lambda build: "127.0.0.1:1/missing", "cannot be reached"),
+        (lambda build: build(tar_of(_ACCOUNTS), arch="s390x"), "s390x"),
+        (lambda build: build(tar_of(_ACCOUNTS), User="nobody-else"), "nobody-else"),
+        (lambda build: build(tar_of(_ACCOUNTS), WorkingDir="/etc/passwd/x"), "/etc/passwd"),
+    ],
+    ids=["missing", "architecture", "user", "workdir"],
+)
+def test_an_image_that_cannot_run_is_an_image_failure_with_the_cause(
+    target: Target, build: Build, image: Callable[[Build], str], words: str
+) -> None:
+    with pytest.raises(SandyardError, match=words) as raised:
+        target.create(image=image(build))
+    info = target.client.connect(str(raised.value.sandbox_id)).latest
+    assert info.failure and info.failure.native
+    assert (raised.value.subtype, info.state.value, info.cleanup.value) == ("image_failure", "failed", "confirmed")

@@ -1,0 +1,80 @@
+import os
+import time
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from sandyard import Sandbox, SandyardError
+from sandyard.testing.target import Target, eventually
+
+
+def test_a_sandbox_is_ready_and_then_gone_with_its_cleanup_confirmed(target: Target) -> None:
+    with target.create() as box:
+        info = box.latest
+        assert (info.backend, info.isolation, info.usable) == (target.request["backend"], target.can.isolation, True)
+    assert [(event.state.value, event.cleanup.value) for event in box.events()][-3:] == [
+        ("ready", "not_started"),
+        ("deleted", "pending"),
+        ("deleted", "confirmed"),
+    ]
+    assert box.delete().ended_at == box.info().ended_at
+    with pytest.raises(SandyardError, match="has ended"):
+        box.files.list()
+
+
+def test_a_repeated_create_makes_one_sandbox_and_two_have_their_own_files(target: Target) -> None:
+    with target.create(request_id="twice") as box, target.create() as other:
+        assert target.create(request_id="twice").id == box.id != other.id
+        box.files.write("mine", "")
+        assert other.files.list() == []
+
+
+@pytest.mark.parametrize("delay", [0, 0.005, 0.1])
+def test_a_sandbox_can_be_deleted_while_it_starts(target: Target, delay: float) -> None:
+    box = target.create(wait=False)
+    time.sleep(delay)
+    ended = box.delete()
+    assert (ended.state.value, ended.cleanup.value) == ("deleted", "confirmed")
+
+
+def test_expiry_under_a_command_is_an_error_with_the_output_so_far(target: Target) -> None:
+    target.need_shell()
+    with target.create(ttl=2) as box:
+        with pytest.raises(SandyardError, match="end of its ttl") as raised:
+            box.exec("echo so far; sleep 600")
+        error, result = raised.value, raised.value.result
+        assert result
+        assert (error.subtype, error.sandbox_id, result.stdout) == ("sandbox_expired", box.id, "so far\n")
+        assert (result.status.value, result.exit_code) == ("lost", None)
+    assert (box.latest.state.value, box.latest.cleanup.value) == ("expired", "confirmed")
+
+
+def test_extend_outlasts_the_first_deadline_and_never_shortens(target: Target) -> None:
+    with target.create(ttl=2) as box:
+        first, extended = box.latest.expires_at, box.extend("10m").expires_at
+        assert first and extended and extended > first + timedelta(minutes=9)
+        assert box.extend(1).expires_at == extended
+        eventually(lambda: datetime.now(UTC) > first + timedelta(seconds=0.5))
+        assert box.files.list() == []
+
+
+def test_the_ttl_ends_a_sandbox_with_the_server_dead_and_spares_the_others(target: Target, box: Sandbox) -> None:
+    with target.create(ttl=2) as brief:
+        deadline = brief.latest.expires_at
+        target.kill_server()
+        eventually(lambda: deadline and datetime.now(UTC) > deadline + timedelta(seconds=1))
+        eventually(lambda: brief.info().cleanup == "confirmed")
+        assert (brief.latest.state.value, box.files.list()) == ("expired", [])
+
+
+def test_a_sandbox_and_its_processes_outlive_the_server(target: Target, shell: Sandbox) -> None:
+    process = shell.spawn("echo before; read line; echo after; exit 3")
+    chunks = process.stream()
+    assert next(chunks).data == b"before\n"
+    target.kill_server()
+    process.write("\n")
+    assert ([chunk.data for chunk in chunks], process.latest.exit_code) == ([b"after\n"], 3)
+    for data in (b"\x10\x11" * 100_000, os.urandom(3_000_000)):  # the first is what detaches a terminal
+        shell.files.write("f", data)
+        assert shell.files.read("f") == data
+    assert shell.extend("20m").usable
