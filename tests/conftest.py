@@ -5,7 +5,8 @@ from hypothesis import settings
 
 from sandyard import Client
 from sandyard.testing import plugin
-from support.harness import installation
+from support.engines import RIG, run, running_engine
+from support.harness import REPO, installation
 from support.relay import relay_to
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
@@ -15,6 +16,22 @@ for name in [name for name in os.environ if name.startswith(("SANDYARD_", "DOCKE
     del os.environ[name]
 # No test may find this machine's own engine or logins.
 os.environ.update(DOCKER_HOST="unix:///nonexistent/docker.sock", DOCKER_CONFIG="/nonexistent")
+os.environ["PYTHONPATH"] = str(REPO / "tests/support/drivers")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--engines", action="store_true", help="Also test with real Docker, Podman and registries.")
+
+
+def pytest_configure(config):
+    if config.getoption("engines") and not hasattr(config, "workerinput"):
+        run(RIG, "install")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("engines"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("engines")])
+        items[:] = [item for item in items if not item.get_closest_marker("engines")]
 
 
 scratch, session_scratch = plugin.scratch, plugin.session_scratch
@@ -71,3 +88,15 @@ def needs_limits(host):
 def needs_users(host):
     if not host["users"]:
         pytest.skip("this user has no subordinate IDs")
+
+
+@pytest.fixture(scope="session")
+def docker(session_scratch):
+    with running_engine("docker", session_scratch) as engine:
+        yield engine
+
+
+@pytest.fixture
+def podman(scratch):
+    with running_engine("podman", scratch) as engine:
+        yield engine

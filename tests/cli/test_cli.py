@@ -246,7 +246,7 @@ def test_every_command_has_examples_that_use_only_its_own_options():
         assert examples, path
         for example in examples:
             assert f"sandyard {' '.join(path)}" in example
-            assert {word for word in shlex.split(example) if word.startswith("-")} <= known, example
+            assert {word for word in shlex.split(example) if word.startswith("-")} - {"-"} <= known, example
 
 
 def test_the_shell_can_complete_commands_and_options(shared):

@@ -3,7 +3,6 @@
 import json
 import os
 import platform
-import re
 import shlex
 import shutil
 import subprocess
@@ -13,6 +12,7 @@ import pytest
 
 from sandyard.backends.local import checks
 from support.harness import REPO, SANDYARD
+from support.suite import QUICK, SUITE, passed
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can set up another kind of host")
 
@@ -35,25 +35,28 @@ def failed_checks(envelope):
     return {check["name"]: check for check in envelope["data"]["checks"] if not check["ok"]}
 
 
-@needs_root
-@pytest.mark.timeout(900)
-@pytest.mark.parametrize(
-    ("kind", "tests"),
-    [
-        ("ordinary", "tests/sandbox tests/server/test_lifecycle.py"),
-        ("subordinate", "tests/sandbox tests/server/test_lifecycle.py"),
-        ("no-idmap", "tests/sandbox"),
-        ("overlay-home", "tests/sandbox/test_isolation.py tests/sandbox/test_commands.py"),
-    ],
-)
-def test_the_sandbox_tests_pass_there_too(scratch, kind, tests):
-    if kind == "subordinate" and not shutil.which("newuidmap") and not os.environ.get("CI"):
-        pytest.skip("newuidmap is not installed")
-    pytest_there = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "-m", "not heavy"]
+def other_hosts(test):
+    def skipped_without(program):
+        return pytest.mark.skipif(not shutil.which(program) and not os.environ.get("CI"), reason=f"no {program}")
+
+    kinds = ["ordinary", pytest.param("subordinate", marks=skipped_without("newuidmap")), "no-idmap", "overlay-home"]
+    return needs_root(pytest.mark.timeout(900)(pytest.mark.parametrize("kind", kinds)(test)))
+
+
+@other_hosts
+def test_the_sandbox_tests_pass_there_too(scratch, kind):
+    tests = "tests/sandbox tests/server/test_lifecycle.py tests/images/test_import.py"
+    if kind == "overlay-home":  # where files count as memory
+        tests = "tests/sandbox/test_isolation.py tests/sandbox/test_commands.py tests/images/test_import.py"
+    pytest_there = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *QUICK]
     done = on_host(kind, scratch, *pytest_there, *tests.split())
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert int(re.search(r"(\d+) passed", done.stdout)[1]) > 40
+    assert passed(done) > 50
     assert ("no subordinate IDs" in done.stdout) == (kind == "ordinary")
+
+
+@other_hosts
+def test_the_conformance_suite_passes_there_too(scratch, kind):
+    assert passed(on_host(kind, scratch, *SUITE, *QUICK)) > 75
 
 
 @needs_root
@@ -104,9 +107,9 @@ def test_a_mac_is_told_what_to_do(monkeypatch, scratch):
 
 def test_doctor_runs_both_canaries_and_leaves_nothing(own):
     code, envelope = own.json("doctor")
-    passed = {check["name"] for check in envelope["data"]["checks"] if check["ok"]}
+    names = {check["name"] for check in envelope["data"]["checks"] if check["ok"]}
     assert (code, envelope["data"]["ready"], own.client.list()) == (0, True, [])
-    assert passed >= {"file canary", "command canary", "python", "cleanup"}
+    assert names >= {"file canary", "command canary", "python", "cleanup"}
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ def run(*command, **options):
 def from_wheel(source, scratch):
     run(sys.executable, "-m", "build", "--outdir", scratch / "dist", source)  # the wheel is built from the sdist
     [wheel] = (scratch / "dist").glob("*.whl")
-    assert "sandyard/py.typed" in zipfile.ZipFile(wheel).namelist()
+    assert {"sandyard/py.typed", "sandyard/testing/pytest.ini"} <= set(zipfile.ZipFile(wheel).namelist())
     return wheel
 
 

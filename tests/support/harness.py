@@ -12,6 +12,7 @@ import psutil
 
 from sandyard import Client
 from sandyard.testing.target import eventually
+from support.faults import FaultyBackend
 
 REPO = Path(__file__).resolve().parents[2]
 SANDYARD = [sys.executable, "-m", "sandyard"]
@@ -39,6 +40,13 @@ class Installation:
     def configure(self, text):
         self.home.mkdir(parents=True, exist_ok=True)
         (self.home / "config.toml").write_text(text)
+
+    def faulty(self, name, **keys):
+        return FaultyBackend(self.home, name, keys)
+
+    def fleet(self, *backends, more=""):
+        self.configure("".join(backend.table for backend in backends) + more)
+        return backends
 
     def cli(self, *arguments, env=None, **options):
         options = {"capture_output": True, "text": True, "timeout": 120} | options
@@ -73,7 +81,7 @@ class Installation:
 
     def close(self):
         with self.client:
-            if (self.home / "local").exists():
+            if (self.home / "store").exists():
                 for info in self.client.list():
                     self.client.connect(info.id).delete()
             self.client.stop_server()
@@ -87,4 +95,4 @@ def installation(home):
     finally:
         made.close()
     log = home / "server.log"
-    assert "Traceback" not in (log.read_text() if log.exists() else "")
+    assert "Traceback" not in (text := log.read_text() if log.exists() else ""), text[-6000:]

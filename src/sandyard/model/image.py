@@ -40,7 +40,7 @@ class Reference:
         problem = None
         if len(text) > 512:
             problem = "it is longer than 512 characters"
-        elif "://" in text.removeprefix("docker://"):
+        elif "://" in text.strip().removeprefix("docker://"):
             problem = "leave the scheme out"
         elif at and not re.fullmatch(DIGEST, digest):
             problem = "a digest is sha256: and 64 hex digits"

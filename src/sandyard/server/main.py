@@ -132,6 +132,8 @@ async def _run(home: Home, *, private: bool, on_ready: Callable[[], None]) -> No
             home.socket.unlink(missing_ok=True)
         # With its home gone, nobody could ever reach or delete these sandboxes again.
         await services.close(end_sandboxes=not has_home)
+        if closing := asyncio.all_tasks() - {asyncio.current_task()}:  # connections that libraries are winding up
+            await asyncio.wait(closing, timeout=_TICK)
 
 
 def serve(home: Home, *, private: bool, on_ready: Callable[[], None]) -> None:

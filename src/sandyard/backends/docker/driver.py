@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import ssl
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -32,6 +33,7 @@ _PROBE_LASTS = 60
 @dataclass(frozen=True)
 class _Engine:
     client: "aiodocker.Docker"
+    tls: ssl.SSLContext
     containers: "Containers"
     images: "EngineImages"
 
@@ -63,14 +65,14 @@ class DockerDriver(Driver):
                 raise ValueError("there is no such socket")
             from sandyard.backends.docker import containers, engine, images
 
-            client = engine.open_client(self._options)
+            client = engine.open_client(self._options, tls := engine.new_tls(self._options))
         except ImportError as error:
             message = "an ssh:// address needs the extra `docker`: pip install '.[docker]'"
             raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, message, str(error), effect="none") from error
         except (ValueError, OSError) as error:
             raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, str(error), effect="none") from error
         mine = self._installation
-        self._opened = _Engine(client, containers.Containers(client, mine.mark), images.EngineImages(client, mine))
+        self._opened = _Engine(client, tls, containers.Containers(client, mine.mark), images.EngineImages(client, mine))
         return self._opened
 
     async def capabilities(self, *, refresh: bool = False) -> Capabilities:
@@ -85,9 +87,10 @@ class DockerDriver(Driver):
     async def _probe(self) -> Capabilities:
         try:
             client = self._engine.client
-            from sandyard.backends.docker.engine import translated
+            from sandyard.backends.docker.engine import load_tls, translated
 
             async with translated("asked what it is", _PROBE_PATIENCE):
+                load_tls(self._engine.tls, self._options)
                 return probe.capabilities_of(self._options, await client.system.info())
         except BackendError as error:
             return probe.unreachable(self._options, getattr(error, "words", str(error)))

@@ -28,22 +28,31 @@ _SHORTAGE = re.compile(
 )
 
 
-def _tls(options: DockerOptions) -> ssl.SSLContext | None:
+def load_tls(context: ssl.SSLContext, options: DockerOptions) -> None:
+    """Again before each probe, since certificates are renewed."""
     if not options.tls_folder:
-        return None
+        return
     authority, certificate, key = (
         Path(options.tls_folder, f"{name}.pem").expanduser() for name in ("ca", "cert", "key")
     )
-    context = ssl.create_default_context(cafile=authority if authority.exists() else None)
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # certificates made by Docker's own guide would fail it
+    if authority.exists():
+        context.load_verify_locations(authority)
     if certificate.exists():
         context.load_cert_chain(certificate, key)
+
+
+def new_tls(options: DockerOptions) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    secure = options.tls_folder or (options.host or "").startswith("https://")
+    if secure and not (options.tls_folder and Path(options.tls_folder, "ca.pem").expanduser().exists()):
+        context.load_default_certs()
     if not options.tls_verify:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    load_tls(context, options)
     return context
 
 
-def open_client(options: DockerOptions) -> aiodocker.Docker:
+def open_client(options: DockerOptions, tls: ssl.SSLContext) -> aiodocker.Docker:
     """Every sandbox holds a connection, so the pool has no limit."""
     host = options.host or ""
     connector: aiohttp.BaseConnector
@@ -55,9 +64,10 @@ def open_client(options: DockerOptions) -> aiodocker.Docker:
         connector, host = SSHConnector(host), "unix://localhost"
         connector._limit = 0
     elif scheme := re.match("(tcp|https?)://", host):
-        tls = _tls(options)
-        connector = aiohttp.TCPConnector(ssl=tls or True, limit=0)
-        host = ("https://" if tls or scheme[1] == "https" else "http://") + host[scheme.end() :].rstrip("/")
+        connector = aiohttp.TCPConnector(ssl=tls, limit=0)
+        host = ("https://" if options.tls_folder or scheme[1] == "https" else "http://") + host[scheme.end() :].rstrip(
+            "/"
+        )
     else:
         raise ValueError("write unix://PATH, tcp://HOST:PORT or ssh://USER@HOST")
     return aiodocker.Docker(host, connector=connector)

@@ -1,0 +1,79 @@
+"""The `host` driver, claiming whatever its options say, and misbehaving as `support.faults` tells it to."""
+
+import asyncio
+import json
+import os
+import signal
+from dataclasses import replace
+from pathlib import Path
+
+from sandyard.backends.contract import BackendError
+from sandyard.backends.host import HostDriver, HostOptions
+from sandyard.model.capabilities import Capabilities, Check
+from sandyard.model.sandbox import FailureCategory
+
+BROKEN = FailureCategory.INFRASTRUCTURE_ERROR
+
+
+class FaultyOptions(HostOptions):
+    control: str
+    claims: dict = {}
+
+
+def _faulty(name):
+    async def call(self, sandbox_id, *arguments):
+        def act():
+            return getattr(HostDriver, name)(self, sandbox_id, *arguments)
+
+        async def after_release():
+            while not (self.control / "released").exists():
+                await asyncio.sleep(0.01)
+            return await act()
+
+        fault = self.take_fault(name, sandbox_id)
+        if fault == "full":
+            raise BackendError(FailureCategory.CAPACITY_UNAVAILABLE, "no room", {"said": "full"}, effect="none")
+        if fault == "down":
+            raise BackendError(BROKEN, "connection refused", {"said": "down"}, effect="none")
+        if fault == "late":
+            self.sandboxes.tasks.spawn(after_release())
+        if fault in ("late", "silent"):
+            raise BackendError(BROKEN, "no answer", effect="unknown")
+        result = await (after_release() if fault == "hang" else act())
+        if fault == "fail":
+            raise BackendError(BROKEN, "it broke", {"said": "broken"})
+        if fault == "lose":
+            raise BackendError(BROKEN, "no answer", effect="unknown")
+        if fault == "crash":
+            os.kill(os.getpid(), signal.SIGKILL)
+        return result
+
+    return call
+
+
+class FaultyDriver(HostDriver):
+    Options = FaultyOptions
+    late_create = 300
+
+    def __init__(self, installation, options):
+        self.control = Path(options.control)
+        super().__init__(replace(installation, folder=self.control), options)
+        self._claims = {"isolation": "container", "networks": ["none"]} | options.claims
+
+    def take_fault(self, name, sandbox_id):
+        """Each fault is a file, so that it is used once whichever server finds it."""
+        with (self.control / "calls").open("a") as calls:
+            calls.write(json.dumps([name, sandbox_id]) + "\n")
+        for path in sorted(self.control.glob(f"fault-{name}-*")):
+            fault = path.read_text()
+            path.unlink()
+            return fault
+        return None
+
+    async def capabilities(self, *, refresh=False):
+        claimed = (await super().capabilities()).model_dump() | self._claims
+        if (self.control / "unhealthy").exists():
+            claimed["checks"] = [Check(name="engine", ok=False, detail="it is off", remedy="turn it on")]
+        return Capabilities.model_validate(claimed)
+
+    create, find, connect, extend, delete = map(_faulty, ("create", "find", "connect", "extend", "delete"))

@@ -1,0 +1,47 @@
+"""Backends that misbehave on request. Their driver is in `drivers/`, and runs real processes."""
+
+import itertools
+import json
+
+_order = itertools.count()
+
+
+def toml_of(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {toml_of(item)}" for key, item in value.items()) + "}"
+    return json.dumps(value)
+
+
+class FaultyBackend:
+    """What `next` takes, and whether the call then has its effect:
+
+    full, down    no, and says so           fail    yes, and reports a failure
+    silent        no, and gives no answer   lose    yes, and gives no answer
+    hang          answers after `release`   late    gives no answer, and acts after `release`
+    crash         yes, and then the server is killed
+    """
+
+    def __init__(self, folder, name, keys):
+        self.name, self.folder = name, folder / f"backend-{name}"
+        self.folder.mkdir(parents=True, exist_ok=True)
+        keys = {"driver": "faulty", "control": str(self.folder), **keys}
+        self.table = f"[backends.{name}]\n" + "".join(f"{key} = {toml_of(value)}\n" for key, value in keys.items())
+
+    def next(self, call, *faults):
+        for fault in faults:
+            (self.folder / "new").write_text(fault)
+            (self.folder / "new").rename(self.folder / f"fault-{call}-{next(_order):09}")
+
+    def release(self):
+        (self.folder / "released").touch()
+
+    def set_healthy(self, healthy):
+        (self.folder / "unhealthy").unlink() if healthy else (self.folder / "unhealthy").touch()
+
+    def calls(self, name):
+        """The sandbox of each such call so far."""
+        lines = (self.folder / "calls").read_text().splitlines() if (self.folder / "calls").exists() else []
+        return [sandbox_id for call, sandbox_id in map(json.loads, lines) if call == name]
+
+    def sandboxes(self):
+        return sorted(path.name for path in self.folder.glob("sandboxes/*"))

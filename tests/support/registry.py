@@ -1,0 +1,176 @@
+"""Debian's `docker-registry` on loopback, a token service for it, and a proxy that injects faults."""
+
+import base64
+import http.client
+import json
+import socket
+import subprocess
+import threading
+import time
+from contextlib import closing, contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, urlsplit
+
+import httpx2
+
+from sandyard.testing.target import eventually
+from support.engines import run
+
+USER, PASSWORD = "ada", "s3cret:é"
+BASIC = base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def listens(port):
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+        return True
+    return False
+
+
+def certificate(folder, name="server"):
+    """Signed by itself, for 127.0.0.1."""
+    key, cert = folder / f"{name}.key", folder / f"{name}.crt"
+    subject = "-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1"
+    run("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", cert, *subject)
+    return key, cert
+
+
+@contextmanager
+def serving(handler, **state):
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        vars(server).update(state, address=f"127.0.0.1:{server.server_port}")
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def answer(self, status, body=b"", headers=(), length=None):
+        self.send_response(status)
+        for name, value in [*headers, ("Content-Length", len(body) if length is None else length)]:
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+
+class Registry:
+    def __init__(self, storage, port):
+        self.storage, self.address = storage, f"127.0.0.1:{port}"
+
+    def push(self, name, layout, top):
+        """Returns the image's full name."""
+        repository, tag = name.split(":")
+        with httpx2.Client(base_url=f"http://{self.address}", trust_env=False) as client:
+            for digest, data in layout.blobs.items():
+                if data.startswith(b'{"schemaVersion"'):
+                    kind = {"Content-Type": json.loads(data)["mediaType"]}
+                    url = f"/v2/{repository}/manifests/{tag if digest == top['digest'] else digest}"
+                    client.put(url, content=data, headers=kind).raise_for_status()
+                else:
+                    upload = client.post(f"/v2/{repository}/blobs/uploads/").headers["Location"]
+                    client.put(f"{upload}&digest={digest}", content=data).raise_for_status()
+        return f"{self.address}/{name}"
+
+    def file_of(self, digest):
+        digits = digest.removeprefix("sha256:")
+        return self.storage / "docker/registry/v2/blobs/sha256" / digits[:2] / digits / "data"
+
+
+@contextmanager
+def registry(storage, *, auth=None, tls=None):
+    port = free_port()
+    config = {
+        "version": "0.1",
+        "storage": {"filesystem": {"rootdirectory": str(storage)}},
+        "http": {"addr": f"127.0.0.1:{port}"} | ({"tls": tls} if tls else {}),
+    } | ({"auth": auth} if auth else {})
+    storage.mkdir(exist_ok=True)
+    (storage / f"{port}.yml").write_text(json.dumps(config))
+    command = ["docker-registry", "serve", storage / f"{port}.yml"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            eventually(lambda: listens(port))
+            yield Registry(storage, port)
+        finally:
+            process.kill()
+
+
+def _unpadded(data):
+    return base64.urlsafe_b64encode(data if isinstance(data, bytes) else json.dumps(data).encode()).rstrip(b"=")
+
+
+class _Tokens(_Handler):
+    """Gives repositories under `public/` to anyone."""
+
+    def do_GET(self):
+        given = self.headers["Authorization"]
+        self._issue(parse_qs(urlsplit(self.path).query), given and given == f"Basic {BASIC}")
+
+    def do_POST(self):
+        form = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())
+        self._issue(form, form["refresh_token"] == [PASSWORD])
+
+    def _issue(self, query, known):
+        if known is False:
+            return self.answer(401)
+        name, now = query["scope"][0].split(":")[1], int(time.time())
+        access = [{"type": "repository", "name": name, "actions": ["pull"]}] * bool(known or name.startswith("public/"))
+        chain = ["".join(self.server.cert.read_text().splitlines()[1:-1])]
+        claims = {"iss": "tests", "aud": "tests", "exp": now + 300, "nbf": now - 5, "access": access}
+        signed = _unpadded({"typ": "JWT", "alg": "RS256", "x5c": chain}) + b"." + _unpadded(claims)
+        signature = subprocess.check_output(["openssl", "dgst", "-sha256", "-sign", self.server.key], input=signed)
+        return self.answer(200, json.dumps({"token": (signed + b"." + _unpadded(signature)).decode()}).encode())
+
+
+@contextmanager
+def guarded(storage, kind, folder):
+    """Another registry on the same storage, which wants a login."""
+    if kind == "basic":
+        run("htpasswd", "-Bbc", folder / "passwords", USER, PASSWORD)
+        with registry(storage, auth={"htpasswd": {"realm": "tests", "path": str(folder / "passwords")}}) as made:
+            yield made
+        return
+    key, cert = certificate(folder)
+    with serving(_Tokens, key=key, cert=cert) as tokens:
+        names = {"service": "tests", "issuer": "tests", "rootcertbundle": str(cert)}
+        with registry(storage, auth={"token": {"realm": f"http://{tokens.address}/token", **names}}) as made:
+            yield made
+
+
+class _Proxy(_Handler):
+    def do_GET(self):
+        server, name = self.server, self.path.rpartition("/")[2]
+        server.requests.append((name, self.headers["Range"]))
+        fault = server.faults[name].pop(0) if server.faults.get(name) else None
+        if isinstance(fault, int):
+            return self.answer(fault)
+        headers = {key: value for key, value in self.headers.items() if (key, fault) != ("Range", "whole")}
+        with closing(http.client.HTTPConnection(server.target)) as upstream:
+            upstream.request("GET", self.path, headers=headers)
+            response = upstream.getresponse()
+            body = response.read()
+        kept = [pair for pair in response.getheaders() if pair[0] != "Content-Length"]
+        half = len(body) // 2 if fault in ("cut", "stall") else len(body)
+        with suppress(OSError):
+            self.answer(response.status, body[:half], kept, len(body))
+            if fault == "stall" and server.released.wait(120):
+                self.wfile.write(body[half:])
+        return None
+
+
+@contextmanager
+def proxy_to(real):
+    """`faults` has a list for a digest or a tag: an HTTP status, `cut` or `stall` halfway, or `whole` to ignore a
+    range. `requests` gets each digest or tag with its range."""
+    with serving(_Proxy, target=real.address, faults={}, requests=[], released=threading.Event()) as server:
+        try:
+            yield server
+        finally:
+            server.released.set()
