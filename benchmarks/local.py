@@ -1,39 +1,25 @@
 """The local backend through the SDK, side by side with llm-sandbox on bubblewrap. Run it with benchmarks/run."""
 
 import os
-import statistics
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 from llm_sandbox import SandboxBackend, SandboxSession
+from measuring import compare, timed
 
 from sandyard import Client, Sandbox
 
-ROUNDS = 200
 IDLE_SANDBOXES = 200
 MB = 1_000_000
 
 
 def peer_session() -> SandboxSession:
     return SandboxSession(backend=SandboxBackend.BUBBLEWRAP, lang="python", verbose=False, skip_environment_setup=True)
-
-
-def timed(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
-def compare(title: str, ours: Callable[[], float], peer: Callable[[], float], target: float) -> None:
-    """Takes turns, so that both meet the same machine. The first rounds warm both up."""
-    rounds = [(ours(), peer()) for _ in range(10 + ROUNDS)][10:]
-    mine, theirs = (statistics.median(times) * 1000 for times in zip(*rounds, strict=True))
-    print(f"{title}: {mine:.1f} ms against {theirs:.1f} ms, ratio {mine / theirs:.2f} (target: at most {target})")
 
 
 def our_start() -> float:

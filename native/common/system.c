@@ -1,5 +1,6 @@
 #include "system.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -60,6 +61,11 @@ void close_fd(int *fd) {
 
 static bool close_from(int first) {
     if (syscall(SYS_close_range, first, ~0U, 0) == 0) return true;
+    /* Under gVisor, trying every number takes half a second. */
+    DIR *open_ones = opendir("/proc/self/fd");
+    for (struct dirent *entry; open_ones && (entry = readdir(open_ones));)
+        if (atoi(entry->d_name) >= first && atoi(entry->d_name) != dirfd(open_ones)) close(atoi(entry->d_name));
+    if (open_ones) return closedir(open_ones) == 0;
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) < 0) return false;
     for (rlim_t fd = (rlim_t)first; fd < limit.rlim_cur; fd++) close((int)fd);

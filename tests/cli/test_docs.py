@@ -39,9 +39,10 @@ def test_a_shell_example_runs(own, code):
 
 
 @pytest.mark.parametrize("code", blocks("toml"))
-def test_the_config_example_holds_the_defaults(tmp_path, code):
+def test_a_config_example_loads_and_the_one_of_defaults_holds_them(tmp_path, code):
     (tmp_path / "example").write_text(code)
-    assert config.load(tmp_path / "example", required=True) == config.load(tmp_path / "none", required=False)
+    same = config.load(tmp_path / "example", required=True) == config.load(tmp_path / "none", required=False)
+    assert same == code.startswith("[server]")
 
 
 def test_links_between_pages_lead_somewhere():

@@ -2,6 +2,7 @@
 
 import secrets
 import socket
+import time
 from pathlib import Path
 from typing import Any
 
@@ -119,14 +120,26 @@ def test_processes_stop_at_their_limit_and_can_be_killed(target: Target) -> None
         assert small.exec("echo ok").stdout == "ok\n"
 
 
-def test_a_cpu_hog_gets_no_more_than_its_share(target: Target) -> None:
+def _spin(box: Sandbox) -> tuple[int, int]:
+    """For two seconds. Returns how often it went round, and its CPU time in hundredths of a second."""
+    loop = "trap 'read stat < /proc/$$/stat; echo $n ${stat##*)}; exit' TERM; echo; n=0; while :; do n=$((n+1)); done"
+    process = box.spawn(loop)
+    next(process.stream())
+    time.sleep(2)
+    process.kill("TERM")
+    rounds, *fields = process.wait().stdout.split()
+    return int(rounds), int(fields[11]) + int(fields[12])
+
+
+def test_a_cpu_hog_gets_no_more_than_its_share(target: Target, shell: Sandbox) -> None:
     target.need(target.can.max_limits.cpus, "a CPU limit")
-    target.need_shell()
-    with target.create(cpus=0.2) as slow:
-        script = "(while :; do :; done) & sleep 2; cat /proc/$!/stat; kill -KILL $!"
-        fields = slow.exec(script, timeout=120).stdout.rpartition(")")[2].split()
-        assert slow.latest.limits and slow.latest.limits.cpus == 0.2
-        assert 0 < int(fields[11]) + int(fields[12]) < 80  # hundredths of a second; unlimited, it would get 200
+    with target.create(cpus=0.1) as slow:
+        rounds, used = _spin(slow)
+    assert slow.latest.limits and slow.latest.limits.cpus == 0.1
+    if target.can.isolation.satisfies(Isolation.USER_KERNEL):  # its kernel cannot tell running from being held up
+        assert 0 < rounds < _spin(shell)[0] / 2
+    else:
+        assert 0 < used < 60  # unlimited, it would get 200
 
 
 def test_the_disk_is_full_at_its_limit(target: Target) -> None:
