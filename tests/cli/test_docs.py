@@ -49,4 +49,6 @@ def test_links_between_pages_lead_somewhere():
     for page in PAGES:
         for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\(([^)]+)\)", page.read_text())):
             headings = re.findall("^#+ (.*)", (page.parent / target).read_text(), re.M)
-            assert anchor in {"", *(title.lower().replace("`", "").replace(" ", "-") for title in headings)}, target
+            assert anchor in {"", *(re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings)}, (
+                target
+            )
