@@ -12,6 +12,7 @@ enum { MOST_STOP_ROUNDS = 4 };
 
 struct task {
     pid_t pid, parent, session;
+    char state;
     bool member;
 };
 
@@ -22,7 +23,7 @@ static bool read_task(int proc, const char *name, struct task *task) {
     if (!read_text(proc, path, text, sizeof text)) return false;
     const char *fields = strrchr(text, ')'); /* the name before it can hold anything */
     *task = (struct task){.pid = atoi(name)};
-    return fields && sscanf(fields, ") %*c %d %*d %d", &task->parent, &task->session) == 2;
+    return fields && sscanf(fields, ") %c %d %*d %d", &task->state, &task->parent, &task->session) == 3;
 }
 
 static int by_pid(const void *left, const void *right) {
@@ -42,10 +43,12 @@ static size_t list_tasks(struct task **tasks) {
     return count;
 }
 
-size_t family_signal(struct family family, int number) {
+size_t family_list(struct family family, struct relative **relatives) {
+    *relatives = NULL;
     if (family.keeper <= 0 && family.session <= 0) return 0;
     struct task *tasks = NULL;
     size_t count = list_tasks(&tasks), found = 0;
+    *relatives = allocate(count * sizeof **relatives);
     for (bool grew = true; grew;) {
         grew = false;
         for (struct task *task = tasks; count > 0 && task < tasks + count; task++) {
@@ -54,10 +57,20 @@ size_t family_signal(struct family family, int number) {
             task->member = (parent && parent->member) || (family.keeper > 0 && task->parent == family.keeper) ||
                            (family.session > 0 && task->session == family.session);
             grew |= task->member;
-            if (task->member && kill(task->pid, number) == 0) found++;
+            if (task->member)
+                (*relatives)[found++] =
+                    (struct relative){task->pid, task->parent, task->state, parent ? parent->state : 0};
         }
     }
     free(tasks);
+    return found;
+}
+
+size_t family_signal(struct family family, int number) {
+    struct relative *relatives;
+    size_t count = family_list(family, &relatives), found = 0;
+    for (size_t i = 0; i < count; i++) found += kill(relatives[i].pid, number) == 0;
+    free(relatives);
     return found;
 }
 

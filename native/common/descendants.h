@@ -10,6 +10,14 @@ struct family {
     pid_t keeper, session;
 };
 
+struct relative {
+    pid_t pid, parent;
+    char state, parent_state; /* as in /proc/PID/stat */
+};
+
+/* Parents come before their children. The caller frees the list. */
+size_t family_list(struct family family, struct relative **relatives);
+
 /* Returns how many living processes it found. */
 size_t family_signal(struct family family, int number);
 

@@ -18,34 +18,13 @@
 #include "lifetime.h"
 #include "loop.h"
 #include "operations.h"
+#include "pause.h"
 #include "process.h"
 #include "user.h"
 
 static _Noreturn void die(const char *what) {
     fprintf(stderr, "sandyard-guest: %s: %s\n", what, strerror(errno));
     exit(1);
-}
-
-static void open_operation(struct channel *channel, struct reader *request) {
-    switch (take_u8(request)) {
-    case OP_START: open_start(channel, request); break;
-    case OP_WAIT: open_wait(channel, request); break;
-    case OP_OUTPUT: open_output(channel, request); break;
-    case OP_STDIN: open_stdin(channel, request); break;
-    case OP_SIGNAL: open_signal(channel, request); break;
-    case OP_SHUTDOWN: exit(0);
-    case OP_LIFETIME: open_lifetime(channel, request); break;
-    case OP_PUT: open_worker(channel, request, put_tree); break;
-    case OP_GET: open_worker(channel, request, get_tree); break;
-    case OP_STAT: open_worker(channel, request, stat_path); break;
-    case OP_LIST: open_worker(channel, request, list_folder); break;
-    case OP_FIND: open_worker(channel, request, find_names); break;
-    case OP_MKDIR: open_worker(channel, request, make_path); break;
-    case OP_MOVE: open_worker(channel, request, move_path); break;
-    case OP_REMOVE: open_worker(channel, request, remove_path); break;
-    case OP_WATCH: open_worker(channel, request, watch_folder); break;
-    default: channel_fail(channel, ABOUT_REQUEST, ENOSYS, "");
-    }
 }
 
 static const char *new_boot_id(void) {
@@ -63,8 +42,15 @@ static void furnish(const char *workdir, const char *owner) {
         fprintf(stderr, "the image's USER is '%s', which is not in its /etc/passwd or /etc/group\n", owner);
         exit(EXIT_BAD_IMAGE);
     }
-    bool there = access(workdir, F_OK) == 0;
-    if (!make_folders(workdir, 0755) || (!there && chown(workdir, user.uid, user.gid) < 0)) {
+    struct stat status;
+    /* An image that states no WORKDIR may still have this folder, or a volume on it. */
+    bool give = stat(workdir, &status) < 0 ||
+                (user.uid && !strcmp(workdir, "/workspace") && !status.st_uid && !(status.st_mode & S_IWOTH));
+    if (!make_folders(workdir, 0755) || (give && chown(workdir, user.uid, user.gid) < 0)) {
+        if (errno == EINVAL) {
+            fprintf(stderr, "the image's USER is '%s', and this backend has only IDs up to 65535\n", owner);
+            exit(EXIT_BAD_IMAGE);
+        }
         fprintf(stderr, "the image's working folder '%s' cannot be made: %s\n", workdir, strerror(errno));
         exit(errno == ENOSPC || errno == EDQUOT ? 1 : EXIT_BAD_IMAGE);
     }
@@ -108,6 +94,7 @@ int main(int argc, char **argv) {
     for (;;) {
         lifetime_turn();
         processes_turn();
+        pause_turn();
         connections_turn();
         doors_turn();
         loop_wait();

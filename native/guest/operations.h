@@ -4,8 +4,11 @@
 
 #include "channel.h"
 
+/* Opens the one that the request names. */
+channel_opener open_operation;
+
 /* process_operations.c: these run in the guest's own loop, so they work when nothing can fork. */
-channel_opener open_start, open_wait, open_output, open_stdin, open_signal;
+channel_opener open_start, open_wait, open_output, open_stdin, open_signal, open_resize;
 
 /* These run in a worker, which has become the user and entered the working folder. */
 typedef void file_operation(struct reader *request);

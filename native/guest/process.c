@@ -8,12 +8,14 @@
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/ttydefaults.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "../common/descendants.h"
 #include "../common/system.h"
 #include "loop.h"
+#include "terminal.h"
 
 enum { BUCKETS = 1024, MOST_RECORDS = 1000000, KILL_INTERVAL_MS = 20, KILL_PATIENCE_MS = 10000 };
 enum { LEAST_HOG_KIB = 8192 };
@@ -24,6 +26,7 @@ enum { LAST_WORDS_MS = 100 };
 static struct process *buckets[BUCKETS], *active;
 static size_t record_count;
 static int child_signals = -1, exits[2] = {-1, -1}, oom_counter = -1;
+static int nothing = -1; /* opened before the workload can put a link in its place */
 static uint64_t oom_kills_explained;
 static bool orphans_stay; /* below their keeper; older versions of gVisor have no subreapers */
 
@@ -36,7 +39,7 @@ bool processes_setup(int counter) {
     return sigemptyset(&signals) == 0 && sigaddset(&signals, SIGCHLD) == 0 &&
            sigprocmask(SIG_SETMASK, &signals, NULL) == 0 &&
            (child_signals = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC)) >= 0 && pipe2(exits, O_CLOEXEC) == 0 &&
-           set_nonblocking(exits[0]);
+           set_nonblocking(exits[0]) && (nothing = open("/dev/null", O_RDONLY | O_CLOEXEC | O_NOCTTY)) >= 0;
 }
 
 static struct process **bucket_of(const char *id) {
@@ -69,6 +72,19 @@ static bool connect_pipe(int *theirs, int *ours, bool they_read) {
     return set_nonblocking(*ours);
 }
 
+static bool copy_fd(int *copy, int fd) { return (*copy = fcntl(fd, F_DUPFD_CLOEXEC, 0)) >= 0; }
+
+static bool connect_streams(const struct start_request *request, int theirs[3], struct activity *activity) {
+    if ((activity->terminal = request->command.terminal))
+        return terminal_open(request->command.terminal, &activity->input, &theirs[0]) &&
+               copy_fd(&activity->output[STDOUT], activity->input) && copy_fd(&theirs[1], theirs[0]) &&
+               copy_fd(&theirs[2], theirs[0]);
+    bool piped = request->keep_input_open || request->input_size > 0;
+    return (piped ? connect_pipe(&theirs[0], &activity->input, true) : copy_fd(&theirs[0], nothing)) &&
+           connect_pipe(&theirs[1], &activity->output[STDOUT], false) &&
+           connect_pipe(&theirs[2], &activity->output[STDERR], false);
+}
+
 static void free_activity(struct activity *activity) {
     close_fd(&activity->start);
     close_fd(&activity->input);
@@ -83,12 +99,7 @@ struct process *process_start(const struct start_request *request) {
     struct activity *activity = allocate(sizeof *activity);
     *activity = (struct activity){.start = -1, .input = -1, .output = {-1, -1}, .oom_kills_before = oom_kills()};
     struct spawn_fds fds = {.stdio = {-1, -1, -1}, .start = -1, .exits = exits[1]};
-    bool piped = request->keep_input_open || request->input_size > 0;
-    bool ok = (piped ? connect_pipe(&fds.stdio[0], &activity->input, true)
-                     : (fds.stdio[0] = open("/dev/null", O_RDONLY | O_CLOEXEC | O_NOCTTY)) >= 0) &&
-              connect_pipe(&fds.stdio[1], &activity->output[STDOUT], false) &&
-              connect_pipe(&fds.stdio[2], &activity->output[STDERR], false) &&
-              connect_pipe(&fds.start, &activity->start, false) &&
+    bool ok = connect_streams(request, fds.stdio, activity) && connect_pipe(&fds.start, &activity->start, false) &&
               (activity->keeper = spawn(&request->command, &fds)) > 0;
     for (size_t i = 0; i < COUNT(fds.stdio); i++) close_fd(&fds.stdio[i]);
     close_fd(&fds.start);
@@ -111,6 +122,18 @@ struct process *process_start(const struct start_request *request) {
     active = process;
     record_count++;
     return process;
+}
+
+bool processes_starting(void) {
+    for (struct process *process = active; process; process = process->activity->next)
+        if (!process->pid && process->activity->start >= 0) return true;
+    return false;
+}
+
+bool process_is_keeper(pid_t pid) {
+    for (struct process *process = active; process; process = process->activity->next)
+        if (process->activity->keeper == pid) return true;
+    return false;
 }
 
 static struct family family_of(const struct process *process) {
@@ -177,6 +200,12 @@ static void drain(struct process *process, enum stream stream) {
         size = read_output(process, stream, left);
 }
 
+void process_end_input(struct activity *activity) {
+    activity->close_input = false;
+    if (activity->terminal) put_u8(&activity->pending_input, CTRL('D')), loop_wake_within(0);
+    else close_fd(&activity->input);
+}
+
 static void write_input(struct activity *activity) {
     struct buffer *pending = &activity->pending_input;
     if (activity->input >= 0 && buffer_size(pending) > 0) {
@@ -186,7 +215,7 @@ static void write_input(struct activity *activity) {
     }
     if (activity->input < 0 || buffer_size(pending) == 0) buffer_free(pending);
     if (buffer_size(pending) > 0) loop_watch(activity->input, POLLOUT, NULL, NULL);
-    else if (activity->close_input) close_fd(&activity->input);
+    else if (activity->close_input) process_end_input(activity);
 }
 
 /* The kernel counts its OOM kills for the whole sandbox. Each one explains one death. */

@@ -17,7 +17,7 @@ struct activity {
     int start, input, output[2];
     struct buffer pending_input;
     bool close_input; /* once `pending_input` is written */
-    bool cannot_run, reaped;
+    bool terminal, cannot_run, reaped;
     int wait_status;
     int64_t peak_kib, reaped_at;
     enum status killed_as; /* STATUS_RUNNING until we kill it */
@@ -58,6 +58,13 @@ struct process *process_find(const char *id);
 
 /* Returns NULL with errno set if there is no room for it. */
 struct process *process_start(const struct start_request *request);
+
+/* Closes its stdin or, on a terminal, types Ctrl-D. */
+void process_end_input(struct activity *activity);
+
+/* Whether some keeper has yet to fork its command. */
+bool processes_starting(void);
+bool process_is_keeper(pid_t pid);
 
 void process_signal(struct process *process, int number);
 void process_kill(struct process *process, enum status as);

@@ -7,7 +7,9 @@
 #include "../common/system.h"
 #include "loop.h"
 #include "operations.h"
+#include "pause.h"
 #include "process.h"
+#include "terminal.h"
 
 /* A command that is over within this time wakes the server once, with its end. */
 enum { START_REPORT_DELAY_MS = 4 };
@@ -69,13 +71,15 @@ void open_start(struct channel *channel, struct reader *request) {
     start.command.user = take_text(request);
     start.timeout_ms = take_u64(request);
     start.max_output = take_u64(request);
+    start.command.terminal = take_u32(request);
     start.keep_input_open = take_u8(request);
     start.input = take_bytes(request, &start.input_size);
 
     channel->advance = advance_wait;
     if (request->bad || !start.command.argv[0] || strlen(start.id) > MAX_PROCESS_ID)
         channel_fail(channel, ABOUT_REQUEST, EINVAL, "");
-    else if (!(channel->process = process_find(start.id)) && !(channel->process = process_start(&start)))
+    else if (!(channel->process = process_find(start.id)) && !refuse_if_paused(channel) &&
+             !(channel->process = process_start(&start)))
         channel_fail(channel, ABOUT_RESOURCES, errno, "");
     free(start.command.argv);
     free(start.command.env);
@@ -137,7 +141,7 @@ static bool advance_stdin(struct channel *channel) {
         return channel_fail(channel, ABOUT_STDIN, ESPIPE, ""), false;
     process->input_writer = channel;
     if (channel->remaining == 0) {
-        if (channel->flag) close_fd(&activity->input);
+        if (channel->flag) process_end_input(activity);
         channel_send(channel, FRAME_DONE, NULL, 0);
         return false;
     }
@@ -178,4 +182,15 @@ void open_signal(struct channel *channel, struct reader *request) {
     if (number == SIGKILL) process_kill(channel->process, STATUS_CANCELLED);
     else process_signal(channel->process, number);
     channel->advance = advance_signal;
+}
+
+/* A terminal that has closed has no size to change. */
+void open_resize(struct channel *channel, struct reader *request) {
+    const char *id = take_text(request);
+    uint32_t size = take_u32(request);
+    if (!attach(channel, request, id)) return;
+    const struct activity *activity = channel->process->activity;
+    if (activity && activity->input >= 0 && !terminal_resize(activity->input, size))
+        channel_fail(channel, ABOUT_REQUEST, errno, "");
+    else channel_send(channel, FRAME_DONE, NULL, 0);
 }

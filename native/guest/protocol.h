@@ -31,6 +31,8 @@ enum operation {
     OP_SIGNAL,
     OP_SHUTDOWN,
     OP_LIFETIME,
+    OP_PAUSE,
+    OP_RESIZE,
     OP_PUT = 32,
     OP_GET,
     OP_STAT,

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -111,16 +112,19 @@ static _Noreturn void run_command(const struct command *command) {
         !write_all(START_FD, &report, sizeof report))
         refuse(START_FD, ABOUT_RESOURCES);
 
+    if (command->terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0) refuse(START_FD, ABOUT_RESOURCES);
+
     /* The OOM killer takes any command before the guest. Not every runtime has this file. */
     int score = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
     if (score >= 0 && write_all(score, "1000", 4)) close_fd(&score);
 
     struct user user;
     if (!user_find(command->user, &user)) refuse(START_FD, ABOUT_USER);
-    /* Opening /dev/stdout opens the pipe anew, which only its owner may do. */
+    /* Opening /dev/stdout opens the pipe or terminal anew, which only its owner may do. */
     for (int fd = 0; fd < 3 && user.uid != geteuid(); fd++) {
         struct stat status;
-        if (fstat(fd, &status) == 0 && S_ISFIFO(status.st_mode) && fchown(fd, user.uid, (gid_t)-1) < 0) break;
+        bool its_own = command->terminal || (fstat(fd, &status) == 0 && S_ISFIFO(status.st_mode));
+        if (its_own && fchown(fd, user.uid, (gid_t)-1) < 0) break;
     }
     if (!user_become(&user)) refuse(START_FD, ABOUT_USER);
     if (chdir(command->cwd) < 0) refuse(START_FD, ABOUT_CWD);

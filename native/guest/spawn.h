@@ -15,6 +15,7 @@ struct command {
     const char **env;
     const char *cwd, *user;
     bool shell;
+    uint32_t terminal; /* its size, or 0 for pipes */
 };
 
 struct spawn_fds {

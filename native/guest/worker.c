@@ -9,6 +9,7 @@
 #include "../common/system.h"
 #include "loop.h"
 #include "operations.h"
+#include "pause.h"
 #include "user.h"
 
 /* The socket keeps message boundaries. A message from the worker is a frame type and a payload. */
@@ -122,6 +123,7 @@ static bool advance_worker(struct channel *channel) {
 }
 
 void open_worker(struct channel *channel, struct reader *request, file_operation *operation) {
+    if (refuse_if_paused(channel)) return;
     int ends[2] = {-1, -1};
     pid_t worker = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0 ? -1 : fork();
     if (worker == 0) work(ends[1], request, operation);

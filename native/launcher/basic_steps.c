@@ -7,6 +7,7 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -67,6 +68,15 @@ static bool check_writable(char **arguments) { return access(arguments[0], W_OK)
 /* remove PATH */
 static bool remove_path(char **arguments) { return remove_tree(arguments[0], true) || errno == ENOENT; }
 
+/* keep-if PATH: if there is such a file, writes its file system to disk and ends the phase. */
+static bool keep_if(char **arguments) {
+    sandbox.kept = access(arguments[0], F_OK) == 0 || errno != ENOENT;
+    int folder = sandbox.kept ? open(".", O_RDONLY | O_CLOEXEC) : -1;
+    bool ok = !sandbox.kept || syscall(SYS_syncfs, folder) == 0;
+    close_fd(&folder);
+    return ok;
+}
+
 /* remove-cgroup PATH: it stays busy for a moment after its last process has been killed. */
 static bool remove_cgroup(char **arguments) {
     for (int tries = 0; rmdir(arguments[0]) < 0 && errno != ENOENT; tries++) {
@@ -100,12 +110,21 @@ static bool raise_loopback(char **arguments) {
 }
 
 const struct verb basic_verbs[] = {
-    {"sandbox", 3, describe_sandbox}, {"chdir", 1, change_folder},
-    {"mkdir", 1, make_folder},        {"chown", 2, change_owner},
-    {"symlink", 2, make_link},        {"write", 2, write_file},
-    {"open", 2, open_file},           {"writable", 1, check_writable},
-    {"remove", 1, remove_path},       {"remove-cgroup", 1, remove_cgroup},
-    {"listen", 2, listen_at},         {"hostname", 1, set_hostname},
-    {"loopback", 0, raise_loopback},  {"replace", 2, replace_file},
-    {"create", 2, create_file},       {NULL, 0, NULL},
+    {"sandbox", 3, describe_sandbox},
+    {"chdir", 1, change_folder},
+    {"mkdir", 1, make_folder},
+    {"chown", 2, change_owner},
+    {"symlink", 2, make_link},
+    {"write", 2, write_file},
+    {"open", 2, open_file},
+    {"writable", 1, check_writable},
+    {"remove", 1, remove_path},
+    {"remove-cgroup", 1, remove_cgroup},
+    {"listen", 2, listen_at},
+    {"hostname", 1, set_hostname},
+    {"loopback", 0, raise_loopback},
+    {"replace", 2, replace_file},
+    {"create", 2, create_file},
+    {"keep-if", 1, keep_if},
+    {NULL, 0, NULL},
 };

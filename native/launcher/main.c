@@ -101,5 +101,5 @@ int main(void) {
     ok = plan_run(AFTER); /* first, since it frees the disk that the note may need */
     int note = open("ended", O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (note >= 0) dprintf(note, "%s %lld %d\n", reason, (long long)ended_at, status);
-    return !ok;
+    return !ok || (sandbox.kept && fsync(note) < 0);
 }

@@ -73,7 +73,7 @@ bool plan_run(enum phase phase) {
     char *words[MOST_WORDS + 1];
     bool ok = true;
     size_t offset = 0;
-    for (int count; (ok || phase == AFTER) && (count = next_step(&offset, words)) > 0;) {
+    for (int count; (phase == AFTER ? !sandbox.kept : ok) && (count = next_step(&offset, words)) > 0;) {
         if (*words[0] != (char)phase || find_step(words[1], (size_t)count - 2)(words + 2) || *words[1] == '?') continue;
         report_step(words + 1);
         ok = false;

@@ -31,6 +31,7 @@ extern struct sandbox {
     unsigned long namespaces;
     int64_t startup_ms, lifetime_ms;
     pid_t pid;
+    bool kept;          /* its files stay, and the last phase goes no further */
     int report;         /* failures are written here */
     int user_namespace; /* the sandbox's, once it has a process */
 } sandbox;

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from sandyard.model.files import FileEntry, FileEvent, Manifest
     from sandyard.model.image import ImageInfo
     from sandyard.model.process import Chunk, ProcessInfo, ProcessResult, ProcessStatus
-    from sandyard.model.sandbox import SandboxInfo, State
+    from sandyard.model.sandbox import Event, SandboxInfo, State
 
 __all__ = [
     "AsyncClient",
@@ -26,6 +26,7 @@ __all__ = [
     "Client",
     "CommandError",
     "ErrorCode",
+    "Event",
     "FileEntry",
     "FileError",
     "FileEvent",

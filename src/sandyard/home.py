@@ -15,6 +15,9 @@ _LONGEST_SOCKET_PATH = 100
 # A private server follows the config file of whoever calls it. The path is percent-encoded.
 CONFIG_HEADER = "Sandyard-Config"
 
+# It makes way for a client of a later version, once it is idle.
+VERSION_HEADER = "Sandyard-Version"
+
 # It follows these variables of theirs too, sent as a query string.
 ENVIRONMENT_HEADER = "Sandyard-Environment"
 _FOLLOWED = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH")

@@ -172,3 +172,35 @@ def test_what_is_no_engine_is_down(own, docker):
         port = listener.getsockname()[1]
     own.configure(docker.table("closed", host=f"tcp://127.0.0.1:{port}") + docker.table("odd", host="npipe:////./pipe"))
     assert [backend.capabilities.health for backend in own.client.backends()] == ["down", "down"]
+
+
+def test_an_engine_that_is_down_may_yet_have_the_isolation(own, docker):
+    own.configure(docker.table(host="unix:///nonexistent", runtime="secure"))
+    assert own.client.dry_run(isolation="user-kernel", queue_timeout=1).verdicts[0].outcome == "down"
+
+
+def test_the_server_ends_a_container_whose_guest_cannot(own, docker):
+    own.configure(docker.table())
+    box = own.client.create(ttl=3)
+    docker.docker("pause", f"sandyard-{box.id}")
+    eventually(lambda: not docker.containers())
+    assert box.info().state == "expired"
+
+
+def test_stopped_files_outlast_the_engine_and_a_stop_that_it_missed_is_made_up(own, scratch):
+    with running_engine("docker", scratch) as engine:
+        own.configure(engine.table())
+        stopped, running = own.client.create(), own.client.create()
+        for box in (stopped, running):
+            box.files.write("f", box.id)
+        stopped.stop()
+        engine.down()
+        with pytest.raises(SandyardError) as raised:
+            running.stop(request_id="missed")
+        assert (raised.value.code, own.client.receipt("missed").status) == ("OUTCOME_UNKNOWN", "pending")
+        engine.up()
+        assert running.stop(request_id="missed").state == "stopped"
+        own.client.backends(refresh=True)
+        for box in (stopped, running):
+            box.resume()
+            assert (box.files.read_text("f"), box.delete().cleanup) == (box.id, "confirmed")

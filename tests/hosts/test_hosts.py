@@ -92,9 +92,11 @@ def test_settings_and_private_files_among_the_hosts_programs_stay_hidden(scratch
 def test_a_sandbox_that_fills_the_disk_can_be_deleted(scratch, reserve):
     top_up = "(cd $SANDYARD_HOME/local/sandboxes/*/fs && cat /dev/zero > rest)"
     fill = f"exec full -c 'cat /dev/zero > f; exit 3'; {reserve}; {top_up}"
-    _, filled, deleted, run = sandyard_on(
-        "small-disk", scratch, "create --name full", fill, "delete full --yes", "run -- true"
+    floor = """server status >&2; echo 'server.min_free_disk = "8M"' > $SANDYARD_HOME/config.toml"""
+    _, _, filled, refused, deleted, run = sandyard_on(
+        "small-disk", scratch, "list", floor, "create --name full", fill, "create", "delete full --yes", "run -- true"
     )
+    assert (refused["error"]["subtype"], refused["error"]["effect"]) == ("disk_full", "none")
     assert (filled["data"]["exit_code"], deleted["data"]["state"]) == (3, "deleted")
     assert (deleted["data"]["cleanup"], run["data"]["exit_code"]) == ("confirmed", 0)
 

@@ -131,7 +131,19 @@ def test_every_spelling_of_a_name_is_the_same_image(text, short):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "Python", "https://a.b/c", "./app.tar", "a:b:c", "a@sha256:1", "a.b:0/c", "a/../b"]
+    "text",
+    [
+        "",
+        "Python",
+        "https://a.b/c",
+        "./app.tar",
+        "a:b:c",
+        "a@sha256:1",
+        "a.b:0/c",
+        "[:::]:5/x",
+        "1.2.3.999/x",
+        "a/../b",
+    ],
 )
 def test_what_is_no_name_is_refused(shared, text):
     with pytest.raises(SandyardError, match="is not an image's name"):

@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import io
 import json
 import os
 import pty
@@ -203,3 +204,35 @@ def test_a_terminal_gets_a_progress_bar(own, proxy, large, command):
         proxy.released.set()
     os.close(ours), os.close(theirs)
     assert (cli.returncode, f"downloading {name}".encode() in shown) == (0, True)
+
+
+def test_the_remains_of_pulls_are_kept_for_the_next_try_within_the_caches_limit(own, registry, proxy):
+    own.configure('[images]\nmax_size = "2200K"')
+    for number in range(6):
+        push(registry, f"cut:{number}", data := layer("f", LARGE))
+        proxy.faults[digest_of(data)] = ["stall"]
+        box = own.client.create(image=f"{proxy.address}/cut:{number}", wait=False)
+        eventually(lambda box=box: (now := box.info().progress) and now.done >= LARGE // 2)
+        box.cancel()
+    image_failure(own.client.images.pull, f"{registry.address}/typo:1")
+    assert LARGE < sum(path.stat().st_size for path in stored(own)) < 2200 << 10
+    own.client.images.pull(f"{proxy.address}/cut:5")
+    assert ranges_of(proxy, digest_of(data))[-1]
+
+
+def test_a_pull_does_not_replace_an_imported_image(own, registry):
+    own.client.images.import_(io.BytesIO(layer("mine")), name := push(registry, "same:1", layer("theirs")))
+    with pytest.raises(SandyardError, match="delete it first"):
+        own.client.images.pull(name)
+    assert files_in(own.client, name) == ["mine"]
+
+
+def test_an_image_that_was_built_in_an_engine_is_not_mistaken_for_a_registrys(own, registry, docker):
+    own.configure(f'[backends.local]\ndriver = "local"\n{docker.table()}')
+    docker.docker("tag", "localhost/base:1", name := push(registry, "built:1", layer("theirs")))
+    try:
+        assert "theirs" not in files_in(own.client, name)
+        assert "theirs" in files_in(own.client, name, backend="local")
+        assert "theirs" not in files_in(own.client, name, backend="docker")
+    finally:
+        docker.docker("rmi", name)

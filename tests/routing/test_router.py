@@ -211,3 +211,24 @@ def test_a_sandbox_stays_with_its_backend_when_the_config_drops_that(own):
     own.fleet(own.faulty("new"))
     own.kill_server()
     assert (box.exec("echo ok").stdout, box.delete().cleanup, old.sandboxes()) == ("ok\n", "confirmed", [])
+
+
+def test_a_queued_request_keeps_to_its_own_callers_config(own, scratch):
+    own.fleet(own.faulty("mine", max_sandboxes=1))
+    (scratch / "other.toml").write_text((theirs := own.faulty("theirs")).table)
+    holder, queued = own.client.create(), own.client.create(queue_timeout=60, wait=False)
+    for _ in range(2):
+        assert own.cli("run", "--", "true", env={"SANDYARD_CONFIG": str(scratch / "other.toml")}).returncode == 0
+        own.kill_server()
+    holder.delete()
+    assert (queued.wait_ready().backend, queued.id in theirs.calls("create")) == ("mine", False)
+
+
+def test_a_fallback_gives_up_no_more_than_it_must(own):
+    more = (
+        '[backends.here]\ndriver = "host"\npriority = 1\nregion = "eu"\n[classes.eu]\nisolation = "vm"\nregion = "eu"'
+    )
+    own.fleet(own.faulty("us", region="us"), own.faulty("eu", region="eu"), more=more)
+    assert [
+        own.client.dry_run(environment_class="eu", fallback_class=name).backend for name in ("container", "none")
+    ] == ["eu", "eu"]

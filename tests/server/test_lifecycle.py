@@ -1,3 +1,4 @@
+import os
 import signal
 import time
 
@@ -67,6 +68,8 @@ def test_a_killed_sandbox_fails_and_its_command_is_lost(shared, box, victim):
         process.id,
     )
     assert (process.info().status, process.latest.exit_code, process.latest.result_known) == ("lost", None, False)
+    with pytest.raises(SandyardError, match="is lost"):
+        process.wait()
     info = box.delete()
     assert (info.state, info.failure.category, info.cleanup) == ("failed", "infrastructure_error", "confirmed")
     assert all(map(is_gone, inside))
@@ -74,7 +77,8 @@ def test_a_killed_sandbox_fails_and_its_command_is_lost(shared, box, victim):
 
 
 def test_the_sweep_removes_what_has_no_record_only_after_its_deadline(own):
-    ended, alive = own.client.create(), own.client.create()
+    ended, alive, stopped = own.client.create(), own.client.create(), own.client.create()
+    stopped.stop()
     launcher = own.launcher_of(alive)
     own.client.stop_server()
     own.launcher_of(ended).kill()
@@ -83,6 +87,12 @@ def test_the_sweep_removes_what_has_no_record_only_after_its_deadline(own):
     own.server()
     eventually(lambda: not own.folder_of(ended).exists())
     assert (cgroups_of(ended.id), is_gone(launcher)) == ([], False)
+    assert (own.folder_of(stopped) / "fs").exists()
     launcher.terminate()
     eventually(lambda: is_gone(launcher))
     assert cgroups_of(alive.id) == []
+    own.client.stop_server()
+    os.utime(own.folder_of(stopped) / "keep", (0, 0))
+    (own.folder_of(stopped) / "ended").write_text("stopped 1 9")
+    own.server()
+    eventually(lambda: not own.folder_of(stopped).exists())

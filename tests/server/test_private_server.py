@@ -8,7 +8,9 @@ import sys
 import psutil
 import pytest
 
-from sandyard import SandyardError
+from sandyard import Client, SandyardError
+from sandyard.client import endpoint
+from sandyard.client._sync import transport
 from sandyard.testing.target import eventually
 from support.harness import cgroups_of, installation, is_gone
 
@@ -117,3 +119,16 @@ def test_serve_runs_in_the_foreground_and_only_once(own):
         assert "already running" in own.cli("serve").stderr
         assert own.cli("server", "stop").returncode == 0
     assert served.returncode == 0
+
+
+def test_a_later_version_replaces_it_only_when_it_is_idle(own, monkeypatch):
+    box, old = own.client.create(), own.server()
+    for version, alive in (("99.0.0", True), ("0.0.1", False)):
+        monkeypatch.setattr(endpoint, "__version__", version)
+        assert (len(Client(home=own.home).list()), own.server()) == (alive, old)
+        box.delete()
+    monkeypatch.setattr(endpoint, "__version__", "99.0.0")
+    monkeypatch.setattr(transport, "RETRY_DELAYS", (0,))  # here the next server would be no newer
+    with pytest.raises(SandyardError, match="making way"):
+        Client(home=own.home).list()
+    eventually(lambda: is_gone(old))

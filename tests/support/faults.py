@@ -35,6 +35,10 @@ class FaultyBackend:
     def release(self):
         (self.folder / "released").touch()
 
+    def recover(self):
+        for path in self.folder.glob("fault-*"):
+            path.unlink(missing_ok=True)
+
     def set_healthy(self, healthy):
         (self.folder / "unhealthy").unlink() if healthy else (self.folder / "unhealthy").touch()
 

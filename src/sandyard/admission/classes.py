@@ -48,6 +48,8 @@ def needs(asked: SandboxRequest, classes: Mapping[str, Requirements]) -> list[Ne
     """What was asked for, and then what the caller would accept in its place."""
     found = [Need(_filled(asked, asked.environment_class, classes))]
     if asked.fallback_class:
-        relaxed = asked.model_copy(update={"isolation": None})
+        # An isolation's name relaxes that alone. A class of the config stands in for the whole of the first.
+        base = asked if asked.fallback_class in classes else found[0].request
+        relaxed = base.model_copy(update={"isolation": None})
         found.append(Need(_filled(relaxed, asked.fallback_class, classes), fallback=True))
     return found

@@ -48,7 +48,9 @@ def _missed_limits(request: SandboxRequest, capabilities: Capabilities) -> list[
 def _missed_by_nature(request: SandboxRequest, capabilities: Capabilities) -> list[str]:
     """What is known even of a backend that is down."""
     missed = []
-    if not capabilities.isolation.satisfies(request.isolation or Isolation.CONTAINER):
+    if capabilities.isolation_is_probed and not capabilities.isolation.satisfies(
+        request.isolation or Isolation.CONTAINER
+    ):
         missed.append(f"has isolation {capabilities.isolation}, not {request.isolation}")
     if request.region and request.region != capabilities.region:
         missed.append(
@@ -69,6 +71,10 @@ def _missed_as_probed(request: SandboxRequest, capabilities: Capabilities) -> li
         missed.append(f"runs {capabilities.arch}, not {request.arch}")
     if (network := network_on(request, capabilities)) not in capabilities.networks:
         missed.append(f"has no network mode {network}")
+    if request.on_expiry == "stop" and not capabilities.stop:
+        missed.append("cannot stop a sandbox and keep its files")
+    if request.max_processes and request.max_processes < capabilities.min_processes:
+        missed.append(f"needs a max_processes of at least {capabilities.min_processes}")
     if (request.gpus or 0) > capabilities.max_gpus:
         missed.append(f"has {capabilities.max_gpus} GPUs, not {request.gpus}")
     return missed + (_missed_limits(request, capabilities) if request.limits == "required" else [])

@@ -14,13 +14,13 @@ from typing import ClassVar, Protocol, runtime_checkable
 from pydantic import JsonValue
 
 from sandyard.model.base import Input
-from sandyard.model.capabilities import Capabilities
+from sandyard.model.capabilities import Assurances, Capabilities
 from sandyard.model.errors import Effect
 from sandyard.model.files import FileEntry, FileEvent
 from sandyard.model.image import Image
 from sandyard.model.plane import Context, Instance, Launch, ProcessState
-from sandyard.model.process import Chunk
-from sandyard.model.request import SandboxRequest
+from sandyard.model.process import Chunk, TerminalSize
+from sandyard.model.request import Isolation, SandboxRequest
 from sandyard.model.sandbox import Failure, FailureCategory
 
 
@@ -45,6 +45,7 @@ class Ended:
 
     at: float | None
     failure: Failure | None  # None if it reached its deadline
+    keep_until: float = 0  # it may be stopped, so without a record it is left alone until then
 
 
 class BackendError(Exception):
@@ -75,6 +76,10 @@ class DataPlane(Protocol):
     @property
     def closed(self) -> bool: ...
 
+    @property
+    def nonsense(self) -> str | None:
+        """How the other end broke the protocol, if that is why this is closed. The sandbox then fails."""
+
     def close(self) -> None:
         """Lets go of the connection. The sandbox and its processes live on."""
 
@@ -96,6 +101,9 @@ class DataPlane(Protocol):
 
     async def signal(self, process_id: str, number: int) -> ProcessState:
         """Signals the process and all its descendants. After SIGKILL, returns once they are gone."""
+
+    async def resize(self, process_id: str, size: TerminalSize) -> None:
+        """Called only where `terminals` is declared."""
 
     async def put(self, context: Context, path: str, tree: AsyncIterable[bytes]) -> str:
         """Stores a tree stream, each file atomically, and returns the digest as computed in the sandbox."""
@@ -168,16 +176,44 @@ class Driver(ABC):
     async def owned(self) -> list[str]:
         """The IDs of all that carries this installation's mark."""
 
+    async def host(self) -> str | None:
+        """Which machine or engine this reaches now. A sandbox whose `Instance.host` differs is not judged by it."""
+        return None
+
+    def assurances(self, instance: Instance, isolation: Isolation) -> Assurances:
+        """For `describe --report`. Does no I/O."""
+        return Assurances(boundary="its driver does not say", reaping="its backend ends it")
+
     async def close(self) -> None:  # noqa: B027
         """Lets go of connections and tasks. Sandboxes live on."""
+
+
+@runtime_checkable
+class Stops(Protocol):
+    """For a driver that declares `stop`. It keeps the files at the deadline if `on_expiry` is `stop`, and always
+    once the sandbox has been stopped before."""
+
+    async def stop(self, sandbox_id: str) -> bool:
+        """Ends its processes, unless they have ended. Says whether its files are there, and then they are on disk."""
+
+    async def resume(self, sandbox_id: str, request: SandboxRequest, instance: Instance) -> Instance:
+        """Boots it again, for `request.ttl`. A boot that is running has never been used, and may be replaced."""
+
+
+@runtime_checkable
+class Pauses(Protocol):
+    """For a driver that declares `pause`."""
+
+    async def set_paused(self, sandbox_id: str, instance: Instance, paused: bool) -> None:
+        """While paused, its deadline holds, output can be read, and new commands and file calls are refused."""
 
 
 @runtime_checkable
 class RunsImages(Protocol):
     """For a driver that declares `images`. A bad image is a `BackendError` of the category `image_failure`."""
 
-    async def holds_image(self, name: str) -> bool:
-        """Whether the backend has such an image of its own."""
+    async def holds_image(self, name: str, *, built_there: bool = False) -> bool:
+        """Whether the backend has such an image of its own; with `built_there`, one that came from no registry."""
 
     async def prepare_image(self, image: Image) -> None:
         """Does the slow part of a first `create`, once however many ask."""

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from sandyard.backends.contract import Installation
 from sandyard.backends.local.checks import unfit_platform
-from sandyard.backends.local.launched import LaunchedDriver, translated
+from sandyard.backends.local.launched import LaunchedDriver, this_machine, translated
 from sandyard.backends.local.plan import FILES, bare_plan
 from sandyard.backends.local.sandboxes import Footprint, Sandboxes
 from sandyard.binaries import binary, host_arch
 from sandyard.model.base import Input
-from sandyard.model.capabilities import Capabilities, Check
+from sandyard.model.capabilities import Assurances, Capabilities, Check
 from sandyard.model.image import Image
 from sandyard.model.plane import Instance
 from sandyard.model.request import Isolation, Network, SandboxRequest
@@ -43,23 +43,40 @@ class HostDriver(LaunchedDriver):
             isolation=Isolation.NONE,
             arch=host_arch(),
             networks=[Network.OPEN],
+            stop=True,
+            pause=True,
+            terminals=True,
             maturity="supported",
             checks=[unfit_platform() or works],
         )
 
     async def create(self, sandbox_id: str, request: SandboxRequest, image: Image | str | None) -> Instance:
+        return await self._boot(sandbox_id, request, again=False)
+
+    async def resume(self, sandbox_id: str, request: SandboxRequest, instance: Instance) -> Instance:
+        return await self._boot(sandbox_id, request, again=True)
+
+    def assurances(self, instance: Instance, isolation: Isolation) -> Assurances:
+        return Assurances(
+            boundary="none: a working folder on the server's own machine",
+            reaping="its launcher kills its processes, unless one of them has killed the launcher",
+        )
+
+    async def _boot(self, sandbox_id: str, request: SandboxRequest, *, again: bool) -> Instance:
         workspace, home, temporary = (
             self.sandboxes.folder / sandbox_id / FILES / name for name in ("workspace", "home", "tmp")
         )
         plan = bare_plan(binary("guest"), [workspace, home, temporary], request.startup_timeout, request.ttl)
         async with translated("it did not start"):
-            deadline = await self.sandboxes.start(sandbox_id, Footprint(), plan)
+            await self.sandboxes.prepare(sandbox_id, request, again=again)
+            deadline = await self.sandboxes.start(sandbox_id, Footprint(retain=request.retain), plan)
         return Instance(
-            handle={"version": 1},
+            handle={"version": 1, "folder": str(self.sandboxes.folder / sandbox_id)},
             expires_at=deadline,
             limits=Limits(),
             env={"PATH": self._path, "LANG": "C.UTF-8", "HOME": str(home), "TMPDIR": str(temporary)},
             user=f"{os.geteuid()}:{os.getegid()}",
             workdir=str(workspace),
+            host=this_machine(),
             other_users=False,
         )

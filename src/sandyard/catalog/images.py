@@ -25,7 +25,7 @@ from sandyard.store.database import Database
 from sandyard.store.images import ImageRecord
 
 _PROGRESS_INTERVAL = 0.1
-_COLLECT_PATIENCE = 20
+_COLLECT_PATIENCE = 5
 
 
 async def _nothing(_: Image) -> None:
@@ -33,11 +33,15 @@ async def _nothing(_: Image) -> None:
 
 
 async def keep_only(drivers: Drivers, fleet: Fleet, kept: list[Image]) -> None:
-    """A backend that is down is tidied the next time."""
-    for driver in map(drivers.of, fleet.backends):
-        if isinstance(driver, RunsImages):
-            with suppress(BackendError, TimeoutError):
-                await asyncio.wait_for(driver.keep_only_images(kept), _COLLECT_PATIENCE)
+    """A backend that is down or slow is tidied the next time."""
+
+    async def tidy(driver: RunsImages) -> None:
+        with suppress(BackendError, TimeoutError):
+            await asyncio.wait_for(driver.keep_only_images(kept), _COLLECT_PATIENCE)
+
+    await asyncio.gather(
+        *(tidy(driver) for driver in map(drivers.of, fleet.backends) if isinstance(driver, RunsImages))
+    )
 
 
 def _delete(db: Connection, intent: Intent, name: Reference) -> list[ImageInfo]:
@@ -93,7 +97,9 @@ class Images:
             if replay := await self._replay(intent):
                 yield replay
                 return
-            with self._cache.pulling(intent.tenant, name, *await self._target(fleet, arch)) as pull:
+            with self._cache.pulling(
+                intent.tenant, name, *await self._target(fleet, arch), fleet.origin.environment
+            ) as pull:
                 shown = None
                 while not pull.task.done():
                     if pull.progress != shown:

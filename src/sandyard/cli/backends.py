@@ -29,6 +29,7 @@ def _document(backend: BackendInfo) -> dict[str, object]:
         "networks": ", ".join(can.networks),
         "other users": can.users,
         "snapshots": can.snapshots,
+        "stop": can.stop,
         "pause": can.pause,
         "terminals": can.terminals,
         "region": can.region,

@@ -32,7 +32,7 @@ def dry_run(request: dict[str, Any]) -> None:
     out.done({"dry_run": True, **plan.model_dump(mode="json")}, lambda: _show_dry_run(plan))
 
 
-def create_sandbox(request: dict[str, Any], request_id: str) -> "Sandbox":
+def create_sandbox(request: dict[str, Any], request_id: str, *, wait: bool = True) -> "Sandbox":
     said: set[str] = set()
     with out.bar() as show:
 
@@ -45,7 +45,7 @@ def create_sandbox(request: dict[str, Any], request_id: str) -> "Sandbox":
                     said.add(doing)
                     out.status(doing)
 
-        box = client().create(request_id=request_id, on_wait=on_wait, **request)
+        box = client().create(wait=wait, request_id=request_id, on_wait=on_wait, **request)
     info = box.latest
     if info.fallback:
         got = f"{info.environment_class}, with isolation {info.isolation}"

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from sandyard.cli import backends, commands, files, images, processes, run, sandboxes, server
+from sandyard.cli import backends, commands, describing, files, images, processes, run, sandboxes, server, shell
 from sandyard.cli.options import CarriedError, Group, OutputFormat, choose_format
 from sandyard.cli.output import out
 from sandyard.model.errors import Effect, ErrorCode, SandyardError, invalid, reconcile_hint
@@ -20,7 +20,7 @@ app = Group(
     "\b\nStart with:\n  sandyard doctor\n  sandyard run -- python3 -c 'print(6 * 7)'",
     completion=True,
 )
-for group in (run.group, commands.group, sandboxes.group, backends.group, server.top):
+for group in (run.group, commands.group, shell.group, sandboxes.group, describing.group, backends.group, server.top):
     app.add_typer(group)
 app.add_typer(processes.group, name="process")
 app.add_typer(files.group, name="files")
@@ -53,7 +53,7 @@ def _guess_how_to_fail(arguments: list[str]) -> None:
     joined = {f"{flag}={value}" for flag, value in itertools.pairwise(ours)} | set(ours)
     out.json = bool(joined & {"-o=json", "--output=json", "-ojson"})
     words = [word for word in ours if not word.startswith("-") and word not in ("json", "text")]
-    out.passes_exit_code = words[:1] in (["run"], ["exec"]) or words[:2] == ["process", "wait"]
+    out.passes_exit_code = words[:1] in (["run"], ["exec"], ["shell"]) or words[:2] == ["process", "wait"]
 
 
 def _usage_error(error: typer.TyperException) -> SandyardError:

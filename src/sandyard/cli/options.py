@@ -127,6 +127,20 @@ def _option(metavar: str, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text)
 
 
+TaskOption = Annotated[str | None, _option("ID", "Only of this task.", "--task", "--task-id")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+
+
+def filter_options(
+    state: Annotated[list[str] | None, _option("STATE", "Only in this state.", "--state")] = None,
+    label: Annotated[list[str] | None, _option("KEY=VALUE", "Only with this label.", "--label", "-l")] = None,
+    task: TaskOption = None,
+    owner: Annotated[str | None, _option("NAME", "Only of this owner.")] = None,
+) -> dict[str, Any]:
+    given = {"state": state or None, "labels": pairs("--label", label) or None, "task_id": task, "owner": owner}
+    return {name: value for name, value in given.items() if value is not None}
+
+
 def request_options(
     name: Annotated[str | None, _option("NAME", "Works in place of the ID while the sandbox lives.", "--name")] = None,
     template: Annotated[str | None, _option("NAME", "Default: base.", "--template")] = None,
@@ -136,6 +150,9 @@ def request_options(
     ] = None,
     fallback_class: Annotated[str | None, _option("NAME", "A weaker class that will do in its place.")] = None,
     ttl: Annotated[str | None, _option("DURATION", "How long the sandbox lives. Default: 15m.")] = None,
+    idle_timeout: Annotated[str | None, _option("DURATION", "End it after this long with no process or call.")] = None,
+    on_expiry: Annotated[str | None, _option("ACTION", "delete (default), or stop, which keeps its files.")] = None,
+    retain: Annotated[str | None, _option("DURATION", "How long it is kept while stopped. Default: 7d.")] = None,
     cpus: Annotated[float | None, _option("N", "CPU limit, such as 0.5.")] = None,
     memory: Annotated[str | None, _option("SIZE", "Memory limit, such as 512M.")] = None,
     max_processes: Annotated[int | None, _option("N", "Limit on processes and threads.")] = None,
@@ -149,7 +166,7 @@ def request_options(
     placement: Annotated[str | None, _option("MODE", "private rules hosted providers out.")] = None,
     env: Annotated[list[str] | None, _option("KEY[=VALUE]", "A variable for every command.", "--env", "-e")] = None,
     label: Annotated[list[str] | None, _option("KEY=VALUE", "A label to find it by.", "--label", "-l")] = None,
-    task_id: Annotated[str | None, _option("ID", "The task that it belongs to.")] = None,
+    task_id: Annotated[str | None, _option("ID", "The task that it belongs to.", "--task-id", "--task")] = None,
     queue_timeout: Annotated[str | None, _option("DURATION", "How long it may wait for room. Default: 0.")] = None,
     startup_timeout: Annotated[str | None, _option("DURATION", "How long it may take to start. Default: 5m.")] = None,
     backend: Annotated[str | None, _option("NAME", "Use this configured backend and no other.")] = None,

@@ -1,6 +1,5 @@
 """`process`: commands that are running, or have run, in a sandbox."""
 
-import shlex
 import sys
 from typing import Annotated
 
@@ -16,20 +15,12 @@ group = Group("List, read, wait for and kill a sandbox's processes.")
 ProcessArgument = Annotated[str, typer.Argument(metavar="PROCESS", help="Its ID, as `exec --background` prints it.")]
 
 
-def _command(info: ProcessInfo) -> str:
-    return info.command if isinstance(info.command, str) else shlex.join(info.command)
-
-
-def _ending(info: ProcessInfo) -> str:
-    detail = f" {info.exit_code}" if info.exit_code is not None else f" (signal {info.signal})" if info.signal else ""
-    return f"{info.status}{detail}"
-
-
 def show_process(info: ProcessInfo) -> None:
     rows = {
         "process": info.id,
-        "command": _command(info),
-        "status": _ending(info),
+        "command": info.command_line,
+        "status": info.ending,
+        "user": info.user + " (on a terminal)" * info.terminal,
         "why": info.message,
         "started": info.started_at if info.start_confirmed else "not confirmed",
         "ended": info.ended_at,
@@ -43,7 +34,7 @@ def list_(
 ) -> None:
     """List a sandbox's processes, oldest first."""
     items = connect(sandbox).processes(running=running)
-    rows = [(info.id, _ending(info), info.started_at, _command(info)[:80]) for info in items]
+    rows = [(info.id, info.ending, info.started_at, info.command_line[:80]) for info in items]
     out.done({"items": items}, lambda: table(("PROCESS", "STATUS", "STARTED", "COMMAND"), rows))
 
 
@@ -112,4 +103,4 @@ def kill(
 ) -> None:
     """Signal a process and everything that it started."""
     info = connect(sandbox).process(process).kill(signal, request_id=out.request_id(request_id))
-    out.done(info, lambda: print(f"{info.id} {_ending(info)}"))
+    out.done(info, lambda: print(f"{info.id} {info.ending}"))

@@ -1,8 +1,7 @@
-"""Commands about whole sandboxes."""
+"""Commands that change whole sandboxes."""
 
 import shlex
 import sys
-from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import typer
@@ -13,76 +12,20 @@ from sandyard.cli.options import (
     Group,
     RequestId,
     SandboxArgument,
+    Yes,
     client,
     connect,
-    pairs,
+    filter_options,
     request_options,
     with_options,
 )
-from sandyard.cli.output import out, plain, table
-from sandyard.cli.processes import show_process
+from sandyard.cli.output import out, plain
 from sandyard.model.errors import ErrorCode, Hint, SandyardError, invalid
-from sandyard.model.sandbox import Cleanup, Limits, Receipt, SandboxInfo
-from sandyard.model.units import format_duration, format_size
+from sandyard.model.sandbox import Cleanup, Outcome, SandboxInfo
 
 group = Group("")
 
-
-def _time_left(info: SandboxInfo) -> str | None:
-    if not info.usable or not info.expires_at:
-        return None
-    return format_duration(max(round((info.expires_at - datetime.now(UTC)).total_seconds()), 0))
-
-
-def _labels(info: SandboxInfo) -> str:
-    return ",".join(f"{key}={value}" for key, value in info.labels.items())
-
-
-def _limits(limits: Limits) -> str:
-    held = [
-        f"{name} {format_size(value) if name in ('memory', 'disk') else f'{value:g}'}"
-        for name, value in limits
-        if value is not None
-    ]
-    missing = [f"not enforced: {', '.join(limits.not_enforced)}"] if limits.not_enforced else []
-    return "; ".join(filter(None, [", ".join(held), *missing]))
-
-
-def _show_sandbox(info: SandboxInfo) -> None:
-    left = _time_left(info)
-    rows = {
-        "sandbox": info.id,
-        "name": info.name,
-        "state": info.state,
-        "cleanup": info.cleanup if info.state.final else None,
-        "failure": info.failure and f"{info.failure.category}: {info.failure.message}",
-        "backend": info.backend and f"{info.backend} (isolation {info.isolation}, network {info.network})",
-        "class": info.environment_class and info.environment_class + " (the fallback)" * info.fallback,
-        "region": info.region,
-        "template": info.template,
-        "image": info.image,
-        "digest": info.image_digest,
-        "limits": info.limits and _limits(info.limits),
-        "labels": _labels(info),
-        "task": info.task_id,
-        "created": info.created_at,
-        "expires": left and f"{plain(info.expires_at)} (in {left})",
-        "ended": info.ended_at,
-        "used": format_duration(info.usage_seconds),
-    }
-    table(None, [row for row in rows.items() if row[1]])
-
-
-def _show_receipt(receipt: Receipt) -> None:
-    table(None, [("request", f"{receipt.request_id} ({receipt.kind}, {receipt.status})")])
-    if receipt.error:
-        print(plain(receipt.error.message))
-    if receipt.process:
-        print()
-        show_process(receipt.process)
-    if receipt.sandbox:
-        print()
-        _show_sandbox(receipt.sandbox)
+WaitForCleanup = Annotated[bool, typer.Option("--wait/--no-wait", help="Wait until nothing of it is left.")]
 
 
 @group.action(
@@ -96,6 +39,7 @@ def create(
     request: dict[str, Any],
     template_name: Annotated[str | None, typer.Argument(metavar="[TEMPLATE]", help="Default: base.")] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Confirm any cost. Local sandboxes have none.")] = False,
+    wait: Annotated[bool, typer.Option("--wait/--no-wait", help="Wait until it is ready.")] = True,
     plan_only: DryRunFlag = False,
     request_id: RequestId = None,
 ) -> None:
@@ -106,42 +50,10 @@ def create(
     if plan_only:
         dry_run(request)
         return
-    info = create_sandbox(request, out.request_id(request_id)).latest
+    info = create_sandbox(request, out.request_id(request_id), wait=wait).latest
     if info.replayed:
         out.note("replayed", f"this request made {info.id} before; it is {info.state}")
     out.done(info, lambda: print(info.id))
-
-
-@group.action("list", "sandyard list", "sandyard list --all --label team=evals -o json")
-def list_(
-    include_ended: Annotated[bool, typer.Option("--all", "-a", help="Also those that have ended.")] = False,
-    state: Annotated[list[str] | None, typer.Option("--state", metavar="STATE", help="Only in this state.")] = None,
-    label: Annotated[
-        list[str] | None, typer.Option("--label", "-l", metavar="KEY=VALUE", help="Only with this.")
-    ] = None,
-) -> None:
-    """List live sandboxes, newest first."""
-    items = client().list(labels=pairs("--label", label), state=state, include_ended=include_ended)
-    rows = [(i.id, i.name, i.state, i.backend, i.created_at, _time_left(i), _labels(i)) for i in items]
-    out.done(
-        {"items": items}, lambda: table(("SANDBOX", "NAME", "STATE", "BACKEND", "CREATED", "LEFT", "LABELS"), rows)
-    )
-
-
-@group.action("describe", "sandyard describe dev", "sandyard describe --request-id deploy-42")
-def describe(
-    sandbox: Annotated[str | None, typer.Argument(metavar="[SANDBOX]", help="An ID or a name.")] = None,
-    request_id: Annotated[str | None, typer.Option(metavar="ID", help="Show what became of this request.")] = None,
-) -> None:
-    """Show a sandbox, or what became of a request."""
-    if sandbox is not None and request_id is None:
-        info = connect(sandbox).latest
-        out.done(info, lambda: _show_sandbox(info))
-    elif request_id is not None and sandbox is None:
-        receipt = client().receipt(request_id)
-        out.done(receipt, lambda: _show_receipt(receipt))
-    else:
-        raise invalid("give either a sandbox or --request-id")
 
 
 @group.action("extend", "sandyard extend dev 1h")
@@ -158,41 +70,97 @@ def extend(
     out.done(info, lambda: print(f"{info.id} lives until {plain(info.expires_at)}"))
 
 
-def _confirm_delete(info: SandboxInfo) -> None:
-    question = f"{info.id}{f' ({info.name})' if info.name else ''}, with its files and processes"
+def _changed(info: SandboxInfo) -> None:
+    until = info.retained_until or (not info.state.final and info.expires_at)
+    clause = f"; it {'is kept' if info.retained_until else 'lives'} until {plain(until)}" if until else ""
+    out.done(info, lambda: print(f"{info.id} {info.state}{clause}"))
+
+
+@group.action("stop", "sandyard stop dev")
+def stop(sandbox: SandboxArgument, request_id: RequestId = None) -> None:
+    """End a sandbox's processes, and keep its files."""
+    _changed(connect(sandbox).stop(request_id=out.request_id(request_id)))
+
+
+@group.action("pause", "sandyard pause dev")
+def pause(sandbox: SandboxArgument, request_id: RequestId = None) -> None:
+    """Hold a sandbox's processes still. Its ttl runs on."""
+    _changed(connect(sandbox).pause(request_id=out.request_id(request_id)))
+
+
+@group.action("resume", "sandyard resume dev", "sandyard resume dev --ttl 1h")
+def resume(
+    sandbox: SandboxArgument,
+    ttl: Annotated[str | None, typer.Option(metavar="DURATION", help="Default: what was left.")] = None,
+    request_id: RequestId = None,
+) -> None:
+    """Go on after a stop or a pause."""
+    _changed(connect(sandbox).resume(ttl, request_id=out.request_id(request_id)))
+
+
+def _confirm(what: str, command: str) -> None:
     if sys.stdin.isatty() and sys.stderr.isatty() and not out.json:
-        print(f"Delete {question}? [y/N] ", end="", file=sys.stderr, flush=True)
+        print(f"Delete {what}? [y/N] ", end="", file=sys.stderr, flush=True)
         if sys.stdin.readline().strip().lower() in ("y", "yes"):
             return
         raise SandyardError(ErrorCode.CONFIRMATION_REQUIRED, "declined", "nothing was deleted")
-    hint = Hint(action="confirm", command=f"sandyard delete {info.id} --yes")
-    raise SandyardError(ErrorCode.CONFIRMATION_REQUIRED, "destructive", f"deleting {question}, needs --yes", hint=hint)
+    hint = Hint(action="confirm", command=f"{command} --yes")
+    raise SandyardError(ErrorCode.CONFIRMATION_REQUIRED, "destructive", f"deleting {what}, needs --yes", hint=hint)
 
 
-@group.action("delete", "sandyard delete dev", "sandyard delete dev --yes -o json")
+def _ended(data: object, items: list[SandboxInfo], *, wait: bool) -> None:
+    out.data = data
+    if wait and (left := [info for info in items if info.cleanup != Cleanup.CONFIRMED]):
+        others = f", as is that of {len(left) - 1} more" * (len(left) > 1)
+        message = f"{left[0].id} has ended, but its cleanup is {left[0].cleanup}{others}; the server keeps trying"
+        hint = Hint(action="inspect", command=f"sandyard events {left[0].id}")
+        raise SandyardError(ErrorCode.PARTIAL_FAILURE, "cleanup", message, effect="applied", hint=hint)
+    out.done(data, lambda: sys.stdout.writelines(f"{i.id} {i.state}, cleanup {i.cleanup}\n" for i in items))
+
+
+def _end_one(sandbox: str, outcome: Outcome, request_id: str | None, *, yes: bool, wait: bool) -> None:
+    box, verb = connect(sandbox), "cancel" if outcome == "cancelled" else "delete"
+    info = box.latest
+    if not (yes or info.state.final or (info.state.starting and verb == "cancel")):
+        _confirm(
+            f"{info.id}{f' ({info.name})' if info.name else ''}, with its files and processes",
+            f"sandyard {verb} {info.id}",
+        )
+    info = box.delete(wait=wait, outcome=outcome, request_id=out.request_id(request_id))
+    _ended(info, [info], wait=wait)
+
+
+@group.action("cancel", "sandyard cancel dev")
+def cancel(
+    sandbox: SandboxArgument, yes: Yes = False, wait: WaitForCleanup = True, request_id: RequestId = None
+) -> None:
+    """Give up a sandbox that is queued or starting. One that is already up is deleted, with --yes."""
+    _end_one(sandbox, "cancelled", request_id, yes=yes, wait=wait)
+
+
+@group.action("delete", "sandyard delete dev", "sandyard delete --task nightly --state stopped --yes -o json")
+@with_options(filter_options, "wanted")
 def delete(
-    sandbox: SandboxArgument,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
-    wait: Annotated[bool, typer.Option("--wait/--no-wait", help="Wait until nothing of it is left.")] = True,
+    wanted: dict[str, Any],
+    sandbox: Annotated[str | None, typer.Argument(metavar="[SANDBOX]", help="An ID or a name.")] = None,
+    everything: Annotated[bool, typer.Option("--all", "-a", help="Every live sandbox.")] = False,
+    yes: Yes = False,
+    wait: WaitForCleanup = True,
     request_id: RequestId = None,
 ) -> None:
-    """End a sandbox, and remove its files and processes."""
-    box = connect(sandbox)
-    if not yes and not box.latest.state.final:
-        _confirm_delete(box.latest)
-    out.data = info = box.delete(wait=wait, request_id=out.request_id(request_id))
-    if wait and info.cleanup != Cleanup.CONFIRMED:
-        message = f"{info.id} has ended, but its cleanup is {info.cleanup}; the server keeps trying"
-        hint = Hint(action="inspect", command=f"sandyard events {info.id}")
-        raise SandyardError(ErrorCode.PARTIAL_FAILURE, "cleanup", message, effect="applied", hint=hint)
-    out.done(info, lambda: print(f"{info.id} {info.state}, cleanup {info.cleanup}"))
-
-
-@group.action("events", "sandyard events dev")
-def events(
-    sandbox: Annotated[str | None, typer.Argument(metavar="[SANDBOX]", help="Default: every sandbox.")] = None,
-) -> None:
-    """Show what happened to sandboxes, oldest first."""
-    items = client().events(sandbox)
-    rows = [(event.time, event.sandbox_id, event.type, event.state, event.message) for event in items]
-    out.done({"items": items}, lambda: table(("TIME", "SANDBOX", "EVENT", "STATE", "MESSAGE"), rows))
+    """End a sandbox, or all that match, and remove their files and processes."""
+    if (sandbox is None) != bool(wanted or everything):
+        raise invalid("give either a sandbox, or filters such as --task, or --all")
+    if sandbox is not None:
+        _end_one(sandbox, "deleted", request_id, yes=yes, wait=wait)
+        return
+    if not yes:
+        count = len(client().list(**wanted))
+        _confirm(
+            f"{count} sandbox{'es' * (count != 1)}, with all files and processes",
+            shlex.join(["sandyard", *sys.argv[1:]]),
+        )
+    items = client().delete_all(**wanted, everything=everything, wait=wait, request_id=out.request_id(request_id))
+    if not items:
+        out.note("none", "no sandbox matches")
+    _ended({"items": items}, items, wait=wait)

@@ -28,6 +28,7 @@ def build_command(
     max_output: SizeLike | None,
     *,
     open_stdin: bool,
+    terminal: tuple[int, int] | None = None,
 ) -> tuple[Command, Data | None]:
     """Also returns the stdin that is too long to travel with the command, and must be written after it."""
     if stdin is not None and not isinstance(stdin, Iterable) and not hasattr(stdin, "read"):
@@ -47,6 +48,7 @@ def build_command(
         "max_output": max_output,
         "stdin_base64": base64.b64encode(inline).decode(),
         "stdin_sha256": digest,
+        "terminal": terminal and {"rows": terminal[0], "cols": terminal[1]},
         "keep_stdin_open": open_stdin or stdin is not None,
     }
     return parse(Command, {name: value for name, value in fields.items() if value is not None}), stdin

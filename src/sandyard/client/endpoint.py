@@ -4,14 +4,16 @@ import hashlib
 import json
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from urllib.parse import quote, urlencode, urlsplit
 
-from sandyard.home import CONFIG_HEADER, ENVIRONMENT_HEADER, Home, followed_variables
+from sandyard.home import CONFIG_HEADER, ENVIRONMENT_HEADER, VERSION_HEADER, Home, followed_variables
 from sandyard.model.errors import ErrorCode, ErrorInfo, SandyardError, error_from, invalid, outcome_unknown
 from sandyard.model.validation import check_request_id
+from sandyard.version import __version__
 
 RETRY_DELAYS = (0.0, 0.05, 0.2, 0.5, 1.0, 2.0, 4.0)
+PASSING_TROUBLES = ("sandbox_unreachable", "server_replaced")  # safe to repeat under the same request ID
 GATEWAY_STATUSES = (502, 503, 504)
 
 Query = Mapping[str, object]
@@ -25,6 +27,17 @@ def derived_id(request_id: str, part: object) -> str:
     """The ID of one step of a call that takes several, the same each time that the call is repeated."""
     stem = request_id if len(request_id) <= 100 else hashlib.sha256(request_id.encode()).hexdigest()
     return f"{stem}:{part}"
+
+
+def selection(
+    labels: Mapping[str, str] | None, state: str | Sequence[str] | None, task_id: str | None, owner: str | None
+) -> dict[str, object]:
+    return {
+        "label": [f"{key}={value}" for key, value in (labels or {}).items()],
+        "state": [state] if isinstance(state, str) else [*(state or ())],
+        "task_id": task_id,
+        "owner": owner,
+    }
 
 
 def segment(identifier: str) -> str:
@@ -42,6 +55,7 @@ class Endpoint:
         self.base = (url or "http://sandyard").strip().rstrip("/")
         self.headers = {"Accept-Encoding": "identity"}
         if self.home:
+            self.headers[VERSION_HEADER] = __version__
             self.headers[CONFIG_HEADER] = quote(os.fsencode(self.home.config))
             self.headers[ENVIRONMENT_HEADER] = urlencode(followed_variables(), errors="surrogateescape")
         elif not _is_http(self.base):

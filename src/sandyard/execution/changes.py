@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from pydantic import JsonValue
 
-from sandyard.lifecycle.reconciler import Live
+from sandyard.lifecycle.planes import Live
 from sandyard.lifecycle.requests import Change, Requests
 from sandyard.lifecycle.service import Lifecycle
 from sandyard.model.errors import SandyardError, outcome_unknown
@@ -32,7 +32,8 @@ class Changes:
         async def attempt() -> JsonValue:
             live = await self._lifecycle.attach(change.caller, sandbox_id)
             try:
-                return await effect(live)
+                with live.in_use():
+                    return await effect(live)
             except PlaneLostError as loss:
                 error = await self._lifecycle.explain_loss(sandbox_id, str(loss))
                 if error.retryable:

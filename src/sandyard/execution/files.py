@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaita
 from contextlib import aclosing
 
 from sandyard.execution.changes import Changes
-from sandyard.lifecycle.reconciler import Live
+from sandyard.lifecycle.planes import Live
 from sandyard.lifecycle.requests import Change
 from sandyard.lifecycle.service import Lifecycle
 from sandyard.model.errors import invalid

@@ -8,13 +8,16 @@ from dataclasses import replace
 from sqlalchemy import Connection
 
 from sandyard.concurrency import Tasks
-from sandyard.lifecycle.reconciler import Live
+from sandyard.execution.transcript import Transcript
+from sandyard.lifecycle.planes import Live
+from sandyard.lifecycle.transitions import advance_process
 from sandyard.model.errors import SandyardError
 from sandyard.model.plane import Launch, PlaneLostError, ProcessState, UnknownProcessError
 from sandyard.model.process import ProcessStatus
 from sandyard.model.units import format_duration, format_size
-from sandyard.store import operations, processes
+from sandyard.store import events, operations, processes
 from sandyard.store.database import Database
+from sandyard.store.output import Run
 from sandyard.store.processes import Ending, ProcessRecord
 
 # A short command ends within this time, and then one write records both its start and its end.
@@ -53,20 +56,22 @@ def ended(record: ProcessRecord, state: ProcessState, live: Live) -> ProcessReco
 
 
 def lost(record: ProcessRecord, why: str) -> ProcessRecord:
-    return replace(record, status=ProcessStatus.LOST, result=Ending(known=False, message=why), ended_at=time.time())
+    return record.cut_short(ProcessStatus.LOST, why)
 
 
 class Follower:
     """`record` is the latest that is known. `error` is why following stopped short of the end."""
 
     def __init__(
-        self, database: Database, tasks: Tasks, live: Live, record: ProcessRecord, launch: Launch | None
+        self, database: Database, tasks: Tasks, live: Live, record: ProcessRecord, launch: Launch | None, *, new: bool
     ) -> None:
         self._database = database
         self._tasks = tasks
         self.live = live
         self.record = record
         self.launch = launch
+        self.transcript = Transcript(database, live, record, new=new)
+        self._minding: asyncio.Task[None] | None = None
         self.error: Exception | None = None
         self.answered = asyncio.Event()  # it has started, or it is clear that it will not
         self.done = asyncio.Event()
@@ -78,33 +83,43 @@ class Follower:
             self.error = error
             self.answered.set()
             await asyncio.sleep(self.record.created_at + UNSENT_GRACE - time.time())
-            await self._save(lost(self.record, "the server stopped before it sent the command, which never ran"))
+            await self._save(lost(self.record, "the server stopped before it sent the command, which never ran"), [])
         except (PlaneLostError, SandyardError) as error:
             self.error = error
         finally:
+            self.live.touch()
             self.answered.set()
             self.done.set()
 
-    async def _save(self, record: ProcessRecord) -> None:
+    def _record_end(self, db: Connection, record: ProcessRecord, runs: list[Run]) -> ProcessRecord:
+        self.transcript.save(db, runs)
+        return advance_process(db, record)
+
+    async def _save(self, record: ProcessRecord, runs: list[Run]) -> None:
         """While the store refuses, those who wait are told so, and this keeps trying."""
         while True:
             try:
-                self.record, self.error = await self._database.run(processes.advance, record), None
+                self.record, self.error = await self._database.run(self._record_end, record, runs), None
                 return
             except SandyardError as error:
+                if runs:  # there may be room for the result alone
+                    runs = []
+                    continue
                 self.error = error
                 self.answered.set()
                 self.done.set()
                 await asyncio.sleep(1)
 
-    async def _try_to_save(self) -> None:
+    async def _mind(self) -> None:
         with suppress(SandyardError):  # its end will be saved all the same
-            await self._database.run(processes.advance, self.record)
+            await self._database.run(advance_process, self.record)
+        await self.transcript.keep_up()
 
     def _save_start(self) -> None:
-        self._tasks.spawn(self._try_to_save())
+        self._minding = self._tasks.spawn(self._mind())
 
     def _forget(self, db: Connection) -> None:
+        events.remove_command(db, self.record)
         processes.remove(db, self.record.id)
         operations.remove(db, self.live.record.tenant, self.record.request_id)
 
@@ -124,6 +139,8 @@ class Follower:
         finally:
             if saving:
                 saving.cancel()
+            if self._minding:
+                self._minding.cancel()
         assert final
         self.record = replace(self.record, start_confirmed=True)
-        await self._save(ended(self.record, final, self.live))
+        await self._save(ended(self.record, final, self.live), await self.transcript.collect(final))

@@ -15,20 +15,21 @@ from sandyard.concurrency import Tasks
 from sandyard.execution.changes import Changes
 from sandyard.execution.follower import UNSENT_GRACE, Follower, lost
 from sandyard.lifecycle import transitions
-from sandyard.lifecycle.reconciler import Live
+from sandyard.lifecycle.planes import Live
 from sandyard.lifecycle.requests import Change, new_id
-from sandyard.lifecycle.service import Lifecycle
+from sandyard.lifecycle.service import Lifecycle, require_feature
 from sandyard.model.base import Page
-from sandyard.model.errors import ErrorCode, Hint, SandyardError, outcome_unknown
+from sandyard.model.errors import ErrorCode, Hint, SandyardError, file_error, invalid, outcome_unknown
 from sandyard.model.plane import Context, Launch, PlaneLostError, UnknownProcessError
-from sandyard.model.process import SIGKILL, Chunk, Command, ProcessInfo, ProcessStatus
+from sandyard.model.process import SIGKILL, Chunk, Command, ProcessInfo, ProcessStatus, TerminalSize
 from sandyard.model.request import Caller
 from sandyard.model.sandbox import State
-from sandyard.store import processes, sandboxes
+from sandyard.store import events, output, processes, sandboxes
 from sandyard.store.database import Database
 from sandyard.store.processes import ProcessRecord
 
 _KEPT_CHARACTERS = 4096
+_SHORT_OUTPUT = 65536
 
 
 def _shortened(command: str | list[str]) -> str | list[str]:
@@ -50,11 +51,15 @@ def _launch(command: Command, live: Live) -> Launch:
     return Launch(
         command=command.command,
         context=Context(user=instance.user_for(command.user), cwd=cwd),
-        env=instance.env | live.record.request.env | command.env,
+        env=({"TERM": "xterm-256color"} if command.terminal else {})
+        | instance.env
+        | live.record.request.env
+        | command.env,
         timeout=command.timeout,
         max_output=command.max_output,
         stdin=base64.b64decode(command.stdin_base64),
         keep_stdin_open=command.keep_stdin_open,
+        terminal=command.terminal,
     )
 
 
@@ -79,6 +84,19 @@ def _never_sent(record: ProcessRecord) -> SandyardError:
     return SandyardError(ErrorCode.UNAVAILABLE, "never_sent", message, retryable=True)
 
 
+def _gone(record: ProcessRecord) -> SandyardError:
+    message = f"{record.id} ended when sandbox {record.sandbox_id} was stopped"
+    return SandyardError(ErrorCode.CONFLICT, "sandbox_stopped", message, details={"state": State.STOPPED.value})
+
+
+def _cut_short(record: ProcessRecord) -> SandyardError:
+    why = record.result.message if record.result else None
+    error = outcome_unknown("process_lost", f"the result of {record.id} is lost: {why}", record.request_id)
+    if record.status == ProcessStatus.CANCELLED:
+        error = _gone(record).after_acting()
+    return error.about(request_id=record.request_id, sandbox_id=record.sandbox_id, process_id=record.id)
+
+
 class Processes:
     def __init__(self, database: Database, lifecycle: Lifecycle, changes: Changes) -> None:
         self._database = database
@@ -87,13 +105,15 @@ class Processes:
         self._tasks = Tasks()
         self._followers: dict[str, tuple[Follower, asyncio.Task[None]]] = {}
 
-    def _follow(self, live: Live, record: ProcessRecord, launch: Launch | None = None) -> Follower:
+    def _follow(
+        self, live: Live, record: ProcessRecord, launch: Launch | None = None, *, new: bool = False
+    ) -> Follower:
         if record.id in self._followers:
             current, task = self._followers[record.id]
             if current.live is live and (current.launch or not launch):
                 return current
             task.cancel()
-        follower = Follower(self._database, self._tasks, live, record, launch)
+        follower = Follower(self._database, self._tasks, live, record, launch, new=new)
         task = self._tasks.spawn(follower.run())
         entry = self._followers[record.id] = follower, task
         task.add_done_callback(lambda _: self._followers.get(record.id) is entry and self._followers.pop(record.id))
@@ -105,7 +125,19 @@ class Processes:
             if record.boot_id == live.plane.boot_id:
                 self._follow(live, record)
             else:
-                await self._database.run(processes.advance, lost(record, "its sandbox has restarted since"))
+                await self._database.run(transitions.advance_process, lost(record, "its sandbox has restarted since"))
+
+    async def drain(self, live: Live) -> None:
+        """Saves what the processes of a sandbox that is about to end have printed."""
+        transcripts = [follower.transcript for follower, _ in self._followers.values() if follower.live is live]
+        await asyncio.gather(*(transcript.catch_up() for transcript in transcripts))
+
+    async def _attach(self, caller: Caller, record: ProcessRecord) -> Live:
+        """To the boot that started it."""
+        live = await self._lifecycle.attach(caller, record.sandbox_id)
+        if live.plane.boot_id != record.boot_id:
+            raise _gone(record)
+        return live
 
     async def _explain(self, record: ProcessRecord, error: Exception) -> SandyardError:
         """Why a process's result cannot be had."""
@@ -135,7 +167,8 @@ class Processes:
                 return known, True
             if isinstance(attached, SandyardError):
                 raise attached
-            attached.instance.user_for(command.user)
+            if command.terminal:
+                require_feature(attached.record, "terminals")
             sandbox_id = attached.record.id
             if not sandboxes.is_ready(db, sandbox_id):
                 raise transitions.load(db, sandbox_id).info().unusable()
@@ -145,11 +178,14 @@ class Processes:
                 boot_id=attached.plane.boot_id,
                 request_id=change.request_id,
                 command=_shortened(command.command),
+                user=attached.instance.user_for(command.user),
+                terminal=bool(command.terminal),
                 timeout=command.timeout,
                 max_output=command.max_output,
                 created_at=time.time(),
             )
             processes.add(db, new)
+            events.add_command(db, new)
             intent.record(db, sandbox_id, "done", process_id=new.id)
             return new, False
 
@@ -159,8 +195,10 @@ class Processes:
         if isinstance(attached, SandyardError):
             raise await self._explain(record, attached)
         if record.boot_id != attached.plane.boot_id:
-            return await self._database.run(processes.advance, lost(record, "its sandbox has restarted since")), True
-        follower = self._follow(attached, record, _launch(command, attached))
+            return await self._database.run(
+                transitions.advance_process, lost(record, "its sandbox has restarted since")
+            ), True
+        follower = self._follow(attached, record, _launch(command, attached), new=not replayed)
         await follower.answered.wait()
         if isinstance(follower.error, SandyardError) and follower.error.subtype != "database":
             raise follower.error.about(sandbox_id=record.sandbox_id)
@@ -207,7 +245,7 @@ class Processes:
             return record.info()
         # Attaching also catches up on what happened while no server was there.
         with suppress(SandyardError, PlaneLostError, UnknownProcessError, TimeoutError):
-            live = await self._lifecycle.attach(caller, record.sandbox_id)
+            live = await self._attach(caller, record)
             await asyncio.wait_for(self._follow(live, record).answered.wait(), 5)
             async with asyncio.timeout(wait), self._lifecycle.using(live):
                 await self._result(live, record)
@@ -226,29 +264,44 @@ class Processes:
         self, caller: Caller, record: ProcessRecord, cursor: int, *, follow: bool
     ) -> AsyncGenerator[Chunk | ProcessInfo]:
         """Yields the output from `cursor`, and last the process, which has ended unless `follow` is false."""
-        if record.status == ProcessStatus.LOST:
-            why = record.result.message if record.result else None
-            error = outcome_unknown("process_lost", f"the result of {record.id} is lost: {why}", record.request_id)
-            raise error.about(sandbox_id=record.sandbox_id, process_id=record.id)
+        if record.output_size is not None and record.output_size <= _SHORT_OUTPUT:
+            runs = await self._database.run(output.load, record)
+            if sum(run.end - run.start for run in runs) == record.output_size and not record.info().truncated:
+                for chunk in output.chunks(runs, cursor):
+                    yield chunk
+                yield record.info()
+                return
         follower = self._followers[record.id][0] if record.id in self._followers else None
+        error = None
         try:
-            live = await self._lifecycle.attach(caller, record.sandbox_id)
-            async with aclosing(live.plane.output(record.id, cursor, follow=follow)) as output:
-                async for item in output:
-                    if isinstance(item, Chunk):
-                        yield item
-                    elif item.status != ProcessStatus.RUNNING:
-                        record = await self._result(live, follower.record if follower else record)
-                        yield record.info().model_copy(update={"truncated": item.truncated})
-                    else:
-                        yield replace(record, start_confirmed=True).info()
+            if record.status != ProcessStatus.LOST:
+                live = await self._attach(caller, record)
+                async with aclosing(live.plane.output(record.id, cursor, follow=follow)) as items:
+                    async for item in items:
+                        if isinstance(item, Chunk):
+                            cursor = item.cursor
+                            yield item
+                        elif item.status != ProcessStatus.RUNNING:
+                            record = await self._result(live, follower.record if follower else record)
+                            if record.output_size is None:  # the sandbox's end was recorded first
+                                raise await self._lifecycle.explain_loss(record.sandbox_id, "it has ended")
+                            yield record.info().model_copy(update={"truncated": item.truncated})
+                        else:
+                            yield replace(record, start_confirmed=True).info()
+                return
         except (SandyardError, PlaneLostError, UnknownProcessError) as problem:
             error = await self._explain(record, problem)
-            record = await self._database.run(processes.refreshed, record)
-            if error.retryable or record.output_size is None:
-                raise error from None
-            # The result outlives the sandbox, and the output does not.
-            yield record.info().model_copy(update={"truncated": record.output_size > cursor})
+        record, runs = await self._database.run(lambda db: (processes.refreshed(db, record), output.load(db, record)))
+        if error and error.retryable and record.running:
+            raise error
+        for chunk in output.chunks(runs, cursor):
+            yield chunk
+        if record.output_size is None and (follow or record.running):
+            if error and not error.retryable:
+                raise error
+            raise _cut_short(record)
+        missing = sum(run.end - run.start for run in runs) < (record.output_size or 0)
+        yield record.info().model_copy(update={"truncated": missing})
 
     async def write(
         self, change: Change, reference: str, process_id: str, data: bytes, *, offset: int | None, close: bool
@@ -257,6 +310,8 @@ class Processes:
         record = await self.find(change.caller, reference, process_id)
 
         async def effect(live: Live) -> None:
+            if live.plane.boot_id != record.boot_id:
+                raise file_error("EPIPE", "stdin", "of the process")
             try:
                 await live.plane.write_stdin(record.id, data, offset=offset, close=close)
             except UnknownProcessError:
@@ -267,13 +322,28 @@ class Processes:
             async with self._lifecycle.using(live):
                 await effect(live)
             return False
-        body = hashlib.sha256(data).hexdigest(), close
+        # The hash of a keystroke would give a password away.
+        body = len(data) if record.terminal else hashlib.sha256(data).hexdigest(), close
         return (await self._changes.apply(change, reference, "stdin write", body, effect, process_id=record.id))[1]
+
+    async def resize(self, change: Change, reference: str, process_id: str, size: TerminalSize) -> bool:
+        """Returns whether this is a replay."""
+        record = await self.find(change.caller, reference, process_id)
+        if not record.terminal:
+            raise invalid(f"{record.id} has no terminal; start it with pty=True", "no_terminal")
+
+        async def effect(live: Live) -> None:
+            with suppress(UnknownProcessError):  # like one that has ended, it has no size
+                await live.plane.resize(record.id, size)
+
+        return (await self._changes.apply(change, reference, "resize", size, effect, process_id=record.id))[1]
 
     async def kill(self, change: Change, reference: str, process_id: str, signal: int) -> ProcessInfo:
         record = await self.find(change.caller, reference, process_id)
 
         async def effect(live: Live) -> None:
+            if live.plane.boot_id != record.boot_id:
+                raise _gone(record)
             try:
                 state = await live.plane.signal(record.id, signal)
                 if signal == SIGKILL or state.status != ProcessStatus.RUNNING:

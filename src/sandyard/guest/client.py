@@ -12,8 +12,8 @@ from sandyard.guest.protocol import Operation, Reader, ShortMessageError, blob, 
 from sandyard.guest.refusals import explain
 from sandyard.model.errors import invalid
 from sandyard.model.files import KINDS, FileEntry, FileEvent
-from sandyard.model.plane import Context, Launch, PlaneLostError, ProcessState
-from sandyard.model.process import Chunk, ProcessStatus
+from sandyard.model.plane import Context, Launch, NonsenseError, PlaneLostError, ProcessState
+from sandyard.model.process import Chunk, ProcessStatus, TerminalSize
 from sandyard.model.sandbox import moment
 
 _T = TypeVar("_T")
@@ -41,7 +41,7 @@ def _read_state(payload: bytes) -> ProcessState:
     number, truncated, code, _pid = message.number(1), message.number(1), message.number(4), message.number(4)
     stdout_size, stderr_size, _started, ended = (message.number(8) for _ in range(4))
     if number >= len(_STATUSES) or code > 255 or max(stdout_size, stderr_size) >> 62:
-        raise PlaneLostError("the guest sent a state that cannot be")
+        raise NonsenseError("the guest sent a state that cannot be")
     status = _STATUSES[number]
     running, exited = status == ProcessStatus.RUNNING, status == ProcessStatus.EXITED
     return ProcessState(
@@ -91,7 +91,7 @@ async def _records(channel: Channel, read: Callable[[Reader], _T]) -> AsyncItera
         except ShortMessageError:
             left = data[start:]
     if left:
-        raise PlaneLostError("the guest's answer is cut short")
+        raise NonsenseError("the guest's answer is cut short")
 
 
 class GuestPlane:
@@ -109,6 +109,10 @@ class GuestPlane:
     def closed(self) -> bool:
         return self._connection.closed
 
+    @property
+    def nonsense(self) -> str | None:
+        return self._connection.nonsense
+
     def close(self) -> None:
         self._connection.close()
 
@@ -123,7 +127,7 @@ class GuestPlane:
         except RefusedError as refusal:
             raise explain(refusal, context) from None
         except PlaneLostError as loss:
-            self._connection.close(str(loss))
+            self._connection.lose(loss)
             raise
 
     @contextmanager
@@ -142,6 +146,10 @@ class GuestPlane:
         with self._call(Operation.LIFETIME, u64(max(math.ceil(seconds * 1000), 0))) as channel:
             await channel.result()
 
+    async def set_paused(self, paused: bool) -> None:
+        with self._call(Operation.PAUSE, u8(paused)) as channel:
+            await channel.result()
+
     async def follow(self, process_id: str, launch: Launch | None) -> AsyncGenerator[ProcessState]:
         fields = [text(process_id)]
         if launch:
@@ -154,6 +162,7 @@ class GuestPlane:
                 text(launch.context.user),
                 u64(round((launch.timeout or 0) * 1000)),
                 u64(launch.max_output),
+                _size(launch.terminal),
                 u8(launch.keep_stdin_open),
                 blob(launch.stdin),
             ]
@@ -163,7 +172,7 @@ class GuestPlane:
                 yield _read_state(started)
             final = _read_state(await channel.result())
             if final.status == ProcessStatus.RUNNING:
-                raise PlaneLostError("the guest stopped following a process that still runs")
+                raise NonsenseError("the guest stopped following a process that still runs")
             yield final
 
     async def output(self, process_id: str, cursor: int, *, follow: bool) -> AsyncGenerator[Chunk | ProcessState]:
@@ -172,7 +181,7 @@ class GuestPlane:
                 message = Reader(payload)
                 is_stderr, offset, data = message.number(1), message.number(8), message.rest()
                 if offset < cursor or not data:
-                    raise PlaneLostError("the guest sent output out of order")
+                    raise NonsenseError("the guest sent output out of order")
                 yield Chunk("stderr" if is_stderr else "stdout", data, offset + len(data), offset - cursor)
                 cursor = offset + len(data)
             yield _read_state(await channel.result())
@@ -186,6 +195,10 @@ class GuestPlane:
     async def signal(self, process_id: str, number: int) -> ProcessState:
         with self._call(Operation.SIGNAL, text(process_id), u8(number)) as channel:
             return _read_state(await channel.result())
+
+    async def resize(self, process_id: str, size: TerminalSize) -> None:
+        with self._call(Operation.RESIZE, text(process_id), _size(size)) as channel:
+            await channel.result()
 
     async def put(self, context: Context, path: str, tree: AsyncIterable[bytes]) -> str:
         with self._file_call(Operation.PUT, context, path) as channel:
@@ -233,6 +246,10 @@ class GuestPlane:
         with self._file_call(Operation.WATCH, context, path, u8(recursive)) as channel:
             async for event in _records(channel, _read_change):
                 yield event
+
+
+def _size(terminal: TerminalSize | None) -> bytes:
+    return u32(terminal.rows | terminal.cols << 16 if terminal else 0)
 
 
 def _absolute(context: Context, path: str) -> str:

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 from collections import deque
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Protocol
 
@@ -19,7 +19,11 @@ from sandyard.guest.protocol import (
     u8,
     u32,
 )
-from sandyard.model.plane import PlaneLostError
+from sandyard.model.plane import NonsenseError, PlaneLostError
+
+# What a guest may still send on a channel that we have cancelled, and on all of them together.
+_LATE, _MOST_LATE = 2 * WINDOW, 64 * WINDOW
+_MOST_UNSENT = 256 * WINDOW
 
 
 class ByteSource(Protocol):
@@ -62,13 +66,13 @@ class Channel:
             self._their_credit -= len(payload) + FRAME_COST
             self._unread.append(payload)
         elif kind == Frame.CREDIT:
-            self._our_credit += Reader(payload).number(4)
+            self._our_credit += Reader(payload).number(4) or WINDOW + 1  # endless empty ones would be a flood
         elif kind in (Frame.DONE, Frame.FAIL):
             self.end(payload if kind == Frame.DONE else RefusedError(payload))
         else:
-            raise PlaneLostError(f"the guest sent a frame of unknown type {kind}")
+            raise NonsenseError(f"the guest sent a frame of unknown type {kind}")
         if self._their_credit < 0 or self._our_credit > WINDOW:
-            raise PlaneLostError("the guest ignored flow control")
+            raise NonsenseError("the guest ignored flow control")
         self._changed.set()
 
     def end(self, ending: bytes | Exception) -> None:
@@ -119,7 +123,7 @@ class Channel:
         data = b""
         async for payload in self:
             if len(data := data + payload) > MAX_PAYLOAD:
-                raise PlaneLostError("the guest's answer is too long")
+                raise NonsenseError("the guest's answer is too long")
         assert isinstance(self._ending, bytes)
         return data + self._ending
 
@@ -128,7 +132,7 @@ async def _read_frame(source: ByteSource) -> tuple[int, int, bytes]:
     try:
         size, number, kind = HEADER.unpack(await source.readexactly(HEADER.size))
         if size > MAX_PAYLOAD:
-            raise PlaneLostError("the guest sent a frame that is too long")
+            raise NonsenseError("the guest sent a frame that is too long")
         return number, kind, await source.readexactly(size)
     except (OSError, EOFError) as error:
         raise PlaneLostError("the connection to the sandbox closed") from error
@@ -141,6 +145,9 @@ class Connection:
         self._channels: dict[int, Channel] = {}
         self._numbers = itertools.count(1)
         self._loss: str | None = None
+        self._late = 0
+        self._unsent: Callable[[], int] = getattr(getattr(sink, "transport", sink), "get_write_buffer_size", int)
+        self.nonsense: str | None = None
         self._reading = asyncio.create_task(self._read(source))
 
     @classmethod
@@ -150,10 +157,10 @@ class Connection:
             _, kind, payload = await _read_frame(source)
             hello = Reader(payload)
             if kind != Frame.HELLO or hello.number(4) != VERSION:
-                raise PlaneLostError("the guest speaks another version of the protocol")
+                raise NonsenseError("the guest speaks another version of the protocol")
             boot_id = hello.text()
             if not (boot_id.isascii() and boot_id.isalnum() and len(boot_id) <= 64):
-                raise PlaneLostError("the guest sent a bad boot ID")
+                raise NonsenseError("the guest sent a bad boot ID")
         except BaseException:
             sink.close()
             raise
@@ -169,8 +176,17 @@ class Connection:
                 number, kind, payload = await _read_frame(source)
                 if (channel := self._channels.get(number)) and not channel.ended:
                     channel.deliver(kind, payload)
+                elif (late := self._late - HEADER.size - len(payload)) >= 0:
+                    self._late = late
+                else:
+                    raise NonsenseError("the guest sends what nobody asked for")
         except PlaneLostError as error:
-            self.close(str(error))
+            self.lose(error)
+
+    def lose(self, error: PlaneLostError) -> None:
+        if isinstance(error, NonsenseError) and not self.closed:
+            self.nonsense = str(error)
+        self.close(str(error))
 
     def send(self, number: int, kind: Frame, payload: bytes | memoryview = b"") -> None:
         # The transport raises once it knows of a broken stream; the reader reports that.
@@ -180,6 +196,8 @@ class Connection:
 
     @contextmanager
     def channel(self, operation: Operation, *fields: bytes) -> Iterator[Channel]:
+        if not self.closed and self._unsent() > _MOST_UNSENT:
+            self.close("the guest has stopped reading")
         if self._loss is not None:
             raise PlaneLostError(self._loss)
         number = next(self._numbers) % (1 << 32)
@@ -190,13 +208,14 @@ class Connection:
         finally:
             del self._channels[number]
             if not channel.ended:
+                self._late = min(self._late + _LATE, _MOST_LATE)
                 self.send(number, Frame.CANCEL)
 
     def close(self, reason: str = "the connection to the sandbox was closed") -> None:
         if self.closed:
             return
         self._loss = reason
-        self._sink.close()
+        getattr(getattr(self._sink, "transport", None), "abort", self._sink.close)()  # or it would wait to be read
         self._reading.cancel()
         for channel in self._channels.values():
             channel.end(PlaneLostError(reason))

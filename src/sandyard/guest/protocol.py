@@ -3,7 +3,7 @@
 import struct
 from enum import IntEnum
 
-from sandyard.model.plane import PlaneLostError
+from sandyard.model.plane import NonsenseError
 from sandyard.model.validation import raw, unraw
 
 VERSION = 1
@@ -33,6 +33,8 @@ class Operation(IntEnum):
     SIGNAL = 5
     SHUTDOWN = 6
     LIFETIME = 7
+    PAUSE = 8
+    RESIZE = 9
     PUT = 32
     GET = 33
     STAT = 34
@@ -78,7 +80,7 @@ def texts(values: list[str]) -> bytes:
     return u32(len(values)) + b"".join(map(text, values))
 
 
-class ShortMessageError(PlaneLostError):
+class ShortMessageError(NonsenseError):
     """A field runs past the end of the bytes at hand."""
 
 
@@ -100,7 +102,7 @@ class Reader:
 
     def text(self) -> str:
         if (size := self.number(4)) > MAX_PAYLOAD:
-            raise PlaneLostError("the guest sent a text that is too long")
+            raise NonsenseError("the guest sent a text that is too long")
         return unraw(self.take(size)[:-1])
 
     def rest(self) -> bytes:

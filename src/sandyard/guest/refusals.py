@@ -17,7 +17,7 @@ _SHORTAGES = {
     "EAGAIN": "the sandbox is at its limit of processes; kill some, or ask for a higher max_processes",
     "ENOMEM": "the sandbox is out of memory; kill a process, or ask for more memory",
     "EMFILE": "the sandbox has too many calls, files or watches open at once; let some of them end",
-    "ENOSPC": "the host's limit on file watches is reached; watch a smaller folder",
+    "ENOSPC": "the limit on file watches or on terminals is reached; watch a smaller folder, or close a terminal",
     "EDQUOT": "the sandbox has run its 1,000,000 commands; create another",
 }
 
@@ -53,6 +53,10 @@ def _cause(refusal: RefusedError, context: Context | None) -> Exception:
         case Subject.RESOURCES if name == "EINTR":
             message = "something in the sandbox killed the helper that was doing this"
             return SandyardError(ErrorCode.OUTCOME_UNKNOWN, "interrupted", message, effect="unknown")
+        case Subject.RESOURCES if name == "EBUSY":
+            return SandyardError(
+                ErrorCode.CONFLICT, "sandbox_paused", "the sandbox is paused, and must be resumed first"
+            )
         case Subject.RESOURCES:
             message = _SHORTAGES.get(name, f"the sandbox ran short of something ({name})")
             return SandyardError(ErrorCode.UNAVAILABLE, "sandbox_exhausted", message, retryable=name != "EDQUOT")

@@ -64,6 +64,7 @@ class Blobs:
         self.folder = folder
         self._incoming = incoming
         self._locks = KeyedLock()
+        self._spare: dict[str, bool] = {}
         self._held: Counter[str] = Counter()
 
     def path(self, digest: str) -> Path:
@@ -110,8 +111,21 @@ class Blobs:
         on_size(blob.size)
         return path
 
-    def remove_all_but(self, digests: Iterable[str]) -> None:
-        wanted = {self.path(digest).name for digest in digests} | set(self._held)
-        for path in (*self.folder.glob("*"), *self._incoming.glob("*")):
-            if path.name not in wanted:
-                path.unlink(missing_ok=True)
+    def spare(self, digests: Iterable[str], *, worth_keeping: bool) -> None:
+        """Says whether what an unfinished pull has fetched may serve its next try."""
+        self._spare.update((self.path(digest).name, worth_keeping) for digest in digests)
+
+    def remove_all_but(self, digests: Iterable[str], room: int) -> None:
+        """The newest remains of unfinished pulls stay too, as far as they fit into `room`."""
+        needed = {self.path(digest).name for digest in digests}
+        others = [
+            path
+            for path in (*self.folder.glob("*"), *self._incoming.glob("*"))
+            if path.name not in needed and path.name not in self._held
+        ]
+        for path in sorted(others, key=lambda path: -path.stat().st_mtime):
+            partial = path.parent == self._incoming and not path.name.startswith("upload-")
+            if not self._spare.get(path.name, partial) or (room := room - path.stat().st_size) < 0:
+                path.unlink()
+        kept = {path.name for path in others if path.exists()}
+        self._spare = {name: worth for name, worth in self._spare.items() if name in kept or name in self._held}

@@ -17,7 +17,7 @@ from sandyard.images.blobs import Blobs, Source, measure
 from sandyard.images.fetching import Fetching
 from sandyard.images.importing import Archive
 from sandyard.model.base import Input
-from sandyard.model.errors import SandyardError, invalid
+from sandyard.model.errors import ErrorCode, SandyardError, invalid
 from sandyard.model.image import Image, ImageError, Progress, Reference
 from sandyard.model.units import GIB, Size, format_size
 from sandyard.store import images
@@ -76,18 +76,17 @@ class ImageCache:
         database: Database,
         blobs: Blobs,
         settings: Callable[[], ImageSettings],
-        environment: Callable[[], Mapping[str, str]],
         on_collect: Callable[[list[Image]], Awaitable[None]],
     ) -> None:
         self._database = database
         self._blobs = blobs
         self._settings = settings
-        self._environment = environment
         self._on_collect = on_collect
         self._tasks = Tasks()
         self._pulls: dict[tuple[str, Reference, str], Pull] = {}
         self._held: list[Image] = []
         self._changing = asyncio.Lock()  # so that nothing is collected between being found and being held
+        self._collecting = asyncio.Lock()  # so that nothing new is unpacked while backends remove what is not wanted
 
     def _hold(self, image: Image, holds: ExitStack) -> None:
         self._held.append(image)
@@ -108,10 +107,12 @@ class ImageCache:
 
     async def collect(self) -> None:
         """Removes the blobs and layers that no image needs."""
-        async with self._changing:
-            kept = [record.image for record in await self._database.run(images.everything)] + self._held
-            layers = [layer.digest for image in kept for layer in image.layers]
-            self._blobs.remove_all_but([*layers, *(image.config_digest for image in kept)])
+        async with self._collecting:
+            async with self._changing:
+                kept = [record.image for record in await self._database.run(images.everything)] + self._held
+                layers = [layer.digest for image in kept for layer in image.layers]
+                room = self._settings().max_size - images.size_of(kept)
+                self._blobs.remove_all_but([*layers, *(image.config_digest for image in kept)], room)
             await self._on_collect(kept)
 
     async def _add(
@@ -123,15 +124,22 @@ class ImageCache:
         on_progress: Callable[[Progress], None],
     ) -> ImageRecord:
         (tenant, name, arch), most = key, self._settings().max_size
+        stored = await self._database.run(images.everything)
+        if origin == "pulled" and any(
+            (old.tenant, old.name, old.image.arch, old.source) == (tenant, str(name), arch, "imported")
+            for old in stored
+        ):
+            message = f"{name} is an imported image, which could not be had again; delete it first"
+            raise SandyardError(ErrorCode.CONFLICT, "image_imported", message)
+        known = {layer.digest: layer for record in stored for layer in record.image.layers}
+        fetching = Fetching(source, self._blobs, holds := ExitStack(), known, most, on_progress)
         try:
-            with _about(name), ExitStack() as holds:
-                stored = await self._database.run(images.everything)
-                known = {layer.digest: layer for record in stored for layer in record.image.layers}
-                image = await Fetching(source, self._blobs, holds, known, most, on_progress).image(name.digest, arch)
+            with _about(name), holds:
+                image = await fetching.image(name.digest, arch)
                 if (size := images.size_of([image])) > most:
                     sizes = f"{format_size(size)} once unpacked, and the cache holds {format_size(most)}"
                     raise ImageError("no_room", f"it takes {sizes}; raise [images] max_size")
-                async with self._changing:
+                async with self._collecting:
                     self._hold(image, holds)
                 on_progress(Progress(phase="unpacking", done=size, total=size))
                 await prepare(image)
@@ -139,27 +147,36 @@ class ImageCache:
                 async with self._changing:
                     await self._database.run(_make_room, record, most, {held.digest for held in self._held})
         except SandyardError as error:
-            if not error.retryable:  # otherwise what has arrived serves the next try
-                await self.collect()
+            self._blobs.spare(fetching.digests, worth_keeping=error.retryable)
+            await self.collect()
             raise
+        except asyncio.CancelledError:
+            self._blobs.spare(fetching.digests, worth_keeping=origin == "pulled")
+            self._tasks.spawn(self.collect())
+            raise
+        self._blobs.spare(fetching.digests, worth_keeping=False)
         await self.collect()
         return record
 
-    async def _pull(self, key: tuple[str, Reference, str], prepare: Prepare, pull: Pull) -> ImageRecord:
+    async def _pull(
+        self, key: tuple[str, Reference, str], prepare: Prepare, pull: Pull, environment: Mapping[str, str]
+    ) -> ImageRecord:
         from sandyard.images.registry import Registry
 
         name = key[1]
         listed = {entry.split("://")[-1].rstrip("/").lower() for entry in self._settings().insecure_registries}
-        async with aclosing(Registry(name, self._environment(), insecure=name.registry in listed)) as registry:
+        async with aclosing(Registry(name, environment, insecure=name.registry in listed)) as registry:
             return await self._add(registry, key, "pulled", prepare, lambda now: setattr(pull, "progress", now))
 
     @contextmanager
-    def pulling(self, tenant: str, name: Reference, arch: str, prepare: Prepare) -> Iterator[Pull]:
+    def pulling(
+        self, tenant: str, name: Reference, arch: str, prepare: Prepare, environment: Mapping[str, str]
+    ) -> Iterator[Pull]:
         """Starts a pull, or joins it. It stops when the last one who waits for it leaves."""
         key = tenant, name, arch
         if not (pull := self._pulls.get(key)) or pull.task.done():
             pull = self._pulls[key] = Pull()
-            pull.task = self._tasks.spawn(self._pull(key, prepare, pull), expected=SandyardError)
+            pull.task = self._tasks.spawn(self._pull(key, prepare, pull, environment), expected=SandyardError)
         pull.waiting += 1
         try:
             yield pull

@@ -9,6 +9,7 @@ from sandyard.images.blobs import Blobs, Source, measure_unpacked
 from sandyard.images.manifests import MAX_DOCUMENT, Config, Descriptor, Manifest, Settings, digest_of
 from sandyard.model.image import Image, ImageError, Layer, Progress, variables_of, workdir_of
 from sandyard.model.units import format_size
+from sandyard.model.validation import MAX_ARGUMENT_BYTES
 
 _AT_ONCE = 3
 _MOST_INDEXES = 4
@@ -51,6 +52,7 @@ class Fetching:
         self._most = most
         self._on_progress = on_progress
         self._sizes: dict[str, int] = {}
+        self.digests: list[str] = []
         self._total = 0
         self._turns = asyncio.Semaphore(_AT_ONCE)
 
@@ -76,7 +78,8 @@ class Fetching:
         if self._total > self._most:
             sizes = f"{format_size(self._total)}, and the cache holds {format_size(self._most)}"
             raise ImageError("no_room", f"it is {sizes}; raise [images] max_size")
-        self._holds.enter_context(self._blobs.holding(blob.digest for blob in (config_blob, *blobs)))
+        self.digests = [blob.digest for blob in (config_blob, *blobs)]
+        self._holds.enter_context(self._blobs.holding(self.digests))
         if config_blob.size > MAX_DOCUMENT:
             raise ImageError("corrupt", "its config is larger than 8 MiB")
         with (await self._blobs.add(self._source, config_blob, lambda _: None)).open("rb") as file:
@@ -92,6 +95,8 @@ class Fetching:
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         settings = config.config or Settings()
+        if any(len(entry.encode(errors="replace")) > MAX_ARGUMENT_BYTES for entry in settings.env or []):
+            raise ImageError("unsupported", "one of its variables is longer than the 128 KiB that Linux allows")
         return Image(
             digest=digest,
             config_digest=config_blob.digest,

@@ -11,6 +11,7 @@ from sandyard.backends.contract import Alive, BackendError, DataPlane, Driver, E
 from sandyard.backends.registry import Drivers
 from sandyard.images.cache import ImageCache, Prepare, Pull
 from sandyard.lifecycle import transitions
+from sandyard.lifecycle.leases import Lease
 from sandyard.lifecycle.router import Fleet, Router
 from sandyard.model.capabilities import Verdict
 from sandyard.model.errors import SandyardError
@@ -18,8 +19,7 @@ from sandyard.model.image import Image, ImageError, Progress, Reference
 from sandyard.model.plane import Instance, PlaneLostError
 from sandyard.model.sandbox import Failure, FailureCategory, State
 from sandyard.model.units import format_duration
-from sandyard.store.database import Database
-from sandyard.store.sandboxes import Creation, SandboxRecord
+from sandyard.store.sandboxes import Creation, Origin, SandboxRecord
 
 # A backend that is making a sandbox gets this long to answer after a cancel, so that the cleanup can be certain.
 _CANCEL_GRACE = 5
@@ -40,13 +40,21 @@ def preparer(driver: Driver) -> Prepare:
     return prepare
 
 
+def _with_cause(failure: Failure) -> Failure:
+    if failure.category != FailureCategory.IMAGE_FAILURE:
+        return failure
+    return failure.model_copy(update={"native": {"cause": "unusable", "native": failure.native}})
+
+
 @dataclass
 class _Start:
     """One sandbox on its way."""
 
+    lease: Lease
     passed_over: dict[str, Verdict] = field(default_factory=dict)
     last_failure: Failure | None = None
     rounds: int = 0
+    ended: bool = False
     wake: asyncio.Event = field(default_factory=asyncio.Event)
     limit: asyncio.Timeout | None = None
     pull: Pull | None = None
@@ -54,15 +62,13 @@ class _Start:
 
 
 class Provisioner:
-    def __init__(
-        self, database: Database, drivers: Drivers, router: Router, images: ImageCache, fleet: Callable[[], Fleet]
-    ) -> None:
-        self._database = database
+    def __init__(self, drivers: Drivers, router: Router, images: ImageCache, fleet: Callable[[Origin], Fleet]) -> None:
         self._drivers = drivers
         self._router = router
         self._images = images
         self._fleet = fleet
         self._starts: dict[str, _Start] = {}
+        self.untouched: set[str] = set()  # recorded by this server, and not sent to a backend yet
 
     def progress(self, sandbox_id: str) -> Progress | None:
         start = self._starts.get(sandbox_id)
@@ -75,14 +81,16 @@ class Provisioner:
     def interrupt(self, sandbox_id: str) -> None:
         """For a sandbox whose end is on record."""
         if start := self._starts.get(sandbox_id):
+            start.ended = True
             start.wake.set()
             if start.limit and not start.limit.expired():
                 soon = asyncio.get_running_loop().time() + _CANCEL_GRACE * (start.creation != Creation.NONE)
                 start.limit.reschedule(min(soon, start.limit.when() or soon))
 
-    async def run(self, record: SandboxRecord, *, fresh: bool) -> tuple[SandboxRecord, DataPlane | None]:
-        """Without `fresh`, an earlier server may have called the backend already."""
-        start = self._starts[record.id] = _Start(creation=Creation.NONE if fresh else record.creation)
+    async def run(self, record: SandboxRecord, lease: Lease) -> tuple[SandboxRecord, DataPlane | None]:
+        creation = Creation.NONE if record.id in self.untouched else record.creation
+        self.untouched.discard(record.id)
+        start = self._starts[record.id] = _Start(lease, creation=creation)
         plane = None
         try:
             while record.state.starting:
@@ -96,16 +104,17 @@ class Provisioner:
 
     async def _place(self, record: SandboxRecord, start: _Start) -> SandboxRecord:
         """Gives it a backend, fails it, or waits a while."""
-        start.wake.clear()
+        if not start.ended:
+            start.wake.clear()
         try:
             route = await self._router.route(
-                record.asked, self._fleet(), asked_at=record.created_at, passed_over=start.passed_over
+                record.asked, self._fleet(record.origin), asked_at=record.created_at, passed_over=start.passed_over
             )
         except SandyardError as error:  # the config has changed
             failure = Failure(category=FailureCategory.CAPACITY_UNAVAILABLE, message=error.message)
-            return await self._database.run(transitions.give_up, record.id, failure, Creation.NONE)
+            return await start.lease.run(transitions.give_up, failure, Creation.NONE)
         if route.placement:
-            placed = await self._database.run(transitions.provision, record.id, route)
+            placed = await start.lease.run(transitions.provision, route)
             if placed.state == State.PROVISIONING:
                 self.wake_queue()
             return placed
@@ -117,15 +126,15 @@ class Provisioner:
             failure = start.last_failure or Failure(category=FailureCategory.CAPACITY_UNAVAILABLE, message=message)
             if failure.category != FailureCategory.IMAGE_FAILURE:
                 failure = failure.model_copy(update={"message": message})
-            return await self._database.run(transitions.give_up, record.id, failure, Creation.NONE)
+            return await start.lease.run(transitions.give_up, failure, Creation.NONE)
         if route.waiting_for != record.waiting_for:
-            record = await self._database.run(transitions.enqueue, record.id, route)
+            record = await start.lease.run(transitions.enqueue, route)
         # Only a backend that we count can tell us of room. The others are asked again, less and less often.
         start.rounds += bool(start.passed_over)
         with suppress(TimeoutError):
             await asyncio.wait_for(start.wake.wait(), min(left, 0.5 * 2 ** min(start.rounds, 8), _LONGEST_PAUSE))
         start.passed_over = {name: why for name, why in start.passed_over.items() if why.outcome == "unsuitable"}
-        return await self._database.run(transitions.load, record.id)
+        return await start.lease.run(transitions.load)
 
     @asynccontextmanager
     async def _bounded(self, start: _Start, until: float) -> AsyncIterator[None]:
@@ -138,15 +147,22 @@ class Provisioner:
     async def _image(
         self, record: SandboxRecord, driver: Driver, start: _Start, holds: ExitStack
     ) -> Image | str | None:
-        """Sandyard's own comes first, then the backend's, then the registry's."""
+        """One that was built in the backend comes first, then Sandyard's, the backend's copy, and the registry's."""
         assert record.placement
         if not (given := record.placement.image):
             return None
         name, arch = Reference.parse(given), record.placement.arch
+        if isinstance(driver, RunsImages) and await driver.holds_image(given, built_there=True):
+            return given
         while not (image := await self._images.take(record.tenant, name, arch, holds)):
             if isinstance(driver, RunsImages) and await driver.holds_image(given):
                 return given
-            with self._images.pulling(record.tenant, name, arch, preparer(driver)) as start.pull:
+            if holders := await self._holders(record, start, built_there=True):  # a registry's would be another image
+                message = f"image {given} was built in backend {holders[0]}; to run it elsewhere, import it"
+                raise ImageError("not_found", message)
+            with self._images.pulling(
+                record.tenant, name, arch, preparer(driver), record.origin.environment
+            ) as start.pull:
                 await asyncio.shield(start.pull.task)
             start.pull = None
         return image
@@ -154,7 +170,9 @@ class Provisioner:
     async def _start(self, record: SandboxRecord, start: _Start, holds: ExitStack) -> tuple[Instance, DataPlane]:
         assert record.placement
         driver = self._drivers.get(record.placement.driver, record.placement.options)
-        image = await self._image(record, driver, start, holds)
+        image = None if start.ended else await self._image(record, driver, start, holds)
+        if start.ended:
+            raise TimeoutError
         earlier, start.creation = start.creation, Creation.SENT
         try:
             instance = await driver.create(record.id, record.request, image)
@@ -185,16 +203,16 @@ class Provisioner:
                 message = f"it was not ready within its startup_timeout of {format_duration(patience)}{doing}"
                 failure = Failure(category=FailureCategory.STARTUP_TIMEOUT, message=message)
             except BackendError as error:
-                failure = error.failure
+                failure = _with_cause(error.failure)
             except ImageError as error:
                 failure = Failure(category=FailureCategory.IMAGE_FAILURE, message=error.message, native=error.details)
             else:
-                return await self._database.run(transitions.become_ready, record.id, instance), plane
+                return await start.lease.run(transitions.become_ready, instance, record.request.ttl), plane
         start.pull = None
         if await self._may_move_on(record, start, failure):
             start.last_failure = failure
-            return await self._database.run(transitions.take_back, record.id, failure), None
-        return await self._database.run(transitions.give_up, record.id, failure, start.creation), None
+            return await start.lease.run(transitions.take_back, failure), None
+        return await start.lease.run(transitions.give_up, failure, start.creation), None
 
     async def _may_move_on(self, record: SandboxRecord, start: _Start, failure: Failure) -> bool:
         """Only once it is certain that this backend has nothing of the sandbox."""
@@ -212,18 +230,24 @@ class Provisioner:
         start.passed_over[name] = Verdict(backend=name, outcome="full" if full else "down", reasons=reasons)
         return full or failure.category == FailureCategory.INFRASTRUCTURE_ERROR
 
-    async def _another_holds_image(self, record: SandboxRecord, start: _Start) -> bool:
-        """An image that was built in an engine is in no registry."""
+    async def _holders(self, record: SandboxRecord, start: _Start, *, built_there: bool) -> list[str]:
+        """The other backends that have its image."""
         assert record.placement
-        found = False
-        for backend in self._fleet().backends:
-            driver, holds = self._drivers.of(backend), False
+        found = []
+        for backend in self._fleet(record.origin).backends if not record.request.backend else []:
+            driver = self._drivers.of(backend)
             untried = backend.name != record.placement.backend and backend.name not in start.passed_over
             if untried and record.request.image and isinstance(driver, RunsImages):
-                with suppress(BackendError):
-                    holds = await driver.holds_image(record.request.image)
-            if not holds:
-                verdict = Verdict(backend=backend.name, outcome="unsuitable", reasons=["does not have the image"])
-                start.passed_over[backend.name] = verdict
-            found |= holds
+                with suppress(BackendError, TimeoutError):
+                    if await asyncio.wait_for(driver.holds_image(record.request.image, built_there=built_there), 3):
+                        found.append(backend.name)
         return found
+
+    async def _another_holds_image(self, record: SandboxRecord, start: _Start) -> bool:
+        holders = await self._holders(record, start, built_there=False)
+        for name in [backend.name for backend in self._fleet(record.origin).backends] if holders else []:
+            if name not in holders:
+                start.passed_over[name] = Verdict(
+                    backend=name, outcome="unsuitable", reasons=["does not have the image"]
+                )
+        return bool(holders)

@@ -18,6 +18,8 @@ from sandyard.store import operations, processes, sandboxes
 from sandyard.store.database import Database
 from sandyard.store.operations import Operation, Status
 
+BULK_DELETE = "delete by filter"
+
 
 def new_id(prefix: str) -> str:
     return prefix + secrets.token_hex(8)
@@ -140,6 +142,9 @@ def _receipt(db: Connection, tenant: str, request_id: str) -> Receipt:
         created_at=moment(operation.created_at),
         sandbox_id=operation.sandbox_id,
         process_id=operation.process_id,
+        sandbox_ids=[*map(str, operation.result)]
+        if operation.kind == BULK_DELETE and isinstance(operation.result, list)
+        else [],
         sandbox=sandbox.info() if sandbox else None,
         process=process.info() if process else None,
         error=ErrorInfo.model_validate(operation.result) if operation.status == "failed" else None,

@@ -3,9 +3,11 @@
 import asyncio
 import itertools
 import math
+import shutil
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from sqlalchemy import Connection
 
@@ -13,11 +15,12 @@ from sandyard.admission import routing
 from sandyard.admission.classes import Need, needs
 from sandyard.backends.registry import Backend, Drivers
 from sandyard.model.capabilities import BackendInfo, Capabilities, DryRun, Verdict
-from sandyard.model.errors import SandyardError
+from sandyard.model.errors import ErrorCode, SandyardError
 from sandyard.model.request import Isolation, Requirements, SandboxRequest
+from sandyard.model.units import format_size
 from sandyard.store import sandboxes
 from sandyard.store.database import Database
-from sandyard.store.sandboxes import Placement
+from sandyard.store.sandboxes import Origin, Placement, SandboxRecord
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Fleet:
 
     backends: list[Backend]
     classes: Mapping[str, Requirements]
+    min_free_disk: int
+    origin: Origin
 
 
 @dataclass
@@ -33,6 +38,7 @@ class Route:
     """`request` has its class filled in. With no `placement`, no backend can take it now."""
 
     request: SandboxRequest
+    origin: Origin
     placement: Placement | None = None
     verdicts: list[Verdict] = field(default_factory=list)
     probed: dict[str, Capabilities] = field(default_factory=dict)
@@ -49,7 +55,7 @@ class Route:
         """For the transaction that takes the place."""
         assert self.placement
         name = self.placement.backend
-        return not _why_full(db, name, self.probed[name].max_sandboxes, asked_at)
+        return not why_full(db, name, self.probed[name].max_sandboxes, asked_at)
 
     def dry_run(self) -> DryRun:
         placement = self.placement
@@ -64,7 +70,7 @@ class Route:
         )
 
 
-def _why_full(db: Connection, backend: str, most: int | None, asked_at: float) -> str | None:
+def why_full(db: Connection, backend: str, most: int | None, asked_at: float) -> str | None:
     """Those who have waited longer come first, so a place that has just become free may be spoken for."""
     if most is None:
         return None
@@ -87,15 +93,37 @@ def _place(route: Route, need: Need, backend: Backend) -> None:
         region=capabilities.region,
         price=backend.terms.price,
         fallback=need.fallback,
+        features=capabilities.features,
         image=need.request.image or capabilities.base_image,
         at=time.time(),
     )
 
 
 class Router:
-    def __init__(self, database: Database, drivers: Drivers) -> None:
+    def __init__(self, database: Database, drivers: Drivers, home: Path) -> None:
+        self._home = home
         self._database = database
         self._drivers = drivers
+
+    def check_disk(self, fleet: Fleet) -> None:
+        if (free := shutil.disk_usage(self._home).free) < fleet.min_free_disk:
+            message = (
+                f"the state folder's disk has {format_size(free)} free, and sandboxes start only with "
+                f"{format_size(fleet.min_free_disk)}; delete a sandbox or an image, or lower [server] min_free_disk"
+            )
+            raise SandyardError(ErrorCode.UNAVAILABLE, "disk_full", message, retryable=True)
+
+    async def readmit(self, record: SandboxRecord, fleet: Fleet) -> int | None:
+        """Checks that a stopped sandbox's own backend can still run it. Returns how many places that has."""
+        self.check_disk(fleet)
+        was = record.placement
+        assert was
+        probed = await self._drivers.get(was.driver, was.options).capabilities()
+        probed = probed.model_copy(update={"region": was.region})
+        if (verdict := routing.judge(record.request, was.backend, probed)).reasons:
+            raise routing.refusal(record.request, [verdict], {was.backend: probed}).about(sandbox_id=record.id)
+        stated = [backend.terms.max_sandboxes for backend in fleet.backends if backend.name == was.backend]
+        return min((count for count in (*stated, probed.max_sandboxes) if count is not None), default=None)
 
     async def backends(self, fleet: Fleet, *, refresh: bool = False) -> list[BackendInfo]:
         """In the order in which they are preferred."""
@@ -121,11 +149,13 @@ class Router:
         return route.probed[backend.name]
 
     async def _candidates(self, route: Route, need: Need, fleet: Fleet) -> list[Backend]:
-        """Among equals, a backend with no isolation goes first for a request that names that."""
+        """Among equals, one with no isolation goes first for a request that names that. As a fallback it goes last."""
         ranked = routing.ranked(fleet.backends, need.request.backend)
         if need.request.isolation != Isolation.NONE:
             return [backend for _, backend in ranked]
         isolated = {b.name: (await self._capabilities(route, b)).isolation != Isolation.NONE for _, b in ranked}
+        if need.fallback:
+            return sorted((backend for _, backend in ranked), key=lambda backend: not isolated[backend.name])
         equals = ([backend for _, backend in group] for _, group in itertools.groupby(ranked, lambda pair: pair[0]))
         return [backend for group in equals for backend in sorted(group, key=lambda backend: isolated[backend.name])]
 
@@ -140,7 +170,7 @@ class Router:
     ) -> Route:
         """Looks no further than the first backend that can take it, unless `thorough` is set."""
         wanted = needs(asked, fleet.classes)
-        route = Route(wanted[0].request)
+        route = Route(wanted[0].request, fleet.origin)
         for need in wanted:
             for backend in await self._candidates(route, need, fleet):
                 capabilities = await self._capabilities(route, backend)
@@ -162,5 +192,5 @@ class Router:
 
     async def _with_room(self, verdict: Verdict, capabilities: Capabilities, asked_at: float) -> Verdict:
         most = capabilities.max_sandboxes
-        why = None if most is None else await self._database.run(_why_full, verdict.backend, most, asked_at)
+        why = None if most is None else await self._database.run(why_full, verdict.backend, most, asked_at)
         return Verdict(backend=verdict.backend, outcome="full", reasons=[why]) if why else verdict

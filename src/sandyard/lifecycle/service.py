@@ -1,6 +1,7 @@
 """What callers do to sandboxes. Each change is recorded, and then the reconciler carries it out."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -8,18 +9,23 @@ from contextlib import asynccontextmanager, suppress
 from sqlalchemy import Connection
 
 from sandyard.backends.contract import BackendError
-from sandyard.lifecycle import transitions
+from sandyard.lifecycle import clocks, transitions
+from sandyard.lifecycle.planes import Live
 from sandyard.lifecycle.provisioning import Provisioner
-from sandyard.lifecycle.reconciler import Live, Reconciler
-from sandyard.lifecycle.requests import Change, new_id
-from sandyard.lifecycle.router import Fleet, Route, Router
-from sandyard.model.capabilities import DryRun
-from sandyard.model.errors import ErrorCode, SandyardError
+from sandyard.lifecycle.reconciler import Reconciler
+from sandyard.lifecycle.report import report_of
+from sandyard.lifecycle.requests import BULK_DELETE, Change, Intent, new_id
+from sandyard.lifecycle.router import Fleet, Route, Router, why_full
+from sandyard.model.capabilities import DryRun, Report
+from sandyard.model.errors import ErrorCode, ErrorInfo, Hint, SandyardError, error_from, invalid, outcome_unknown
 from sandyard.model.plane import PlaneLostError
 from sandyard.model.request import ID_PREFIX, Caller, SandboxRequest
-from sandyard.model.sandbox import Outcome, SandboxInfo, State
+from sandyard.model.sandbox import Action, Outcome, SandboxInfo, Selection, State
+from sandyard.store import sandboxes
 from sandyard.store.database import Database
-from sandyard.store.sandboxes import SandboxRecord
+from sandyard.store.sandboxes import Goal, SandboxRecord
+
+_MOST_DELETED = 10_000
 
 
 class _NoRoomError(Exception):
@@ -34,6 +40,7 @@ class Lifecycle:
         self._reconciler = reconciler
 
     async def _admit(self, request: SandboxRequest, fleet: Fleet, *, thorough: bool = False) -> Route:
+        self._router.check_disk(fleet)
         route = await self._router.route(request, fleet, thorough=thorough)
         if not route.placement and not (request.queue_timeout and route.waiting_for):
             raise route.refusal()
@@ -61,7 +68,9 @@ class Lifecycle:
                 request_id=change.request_id,
                 asked=request,
                 request=route.request,
+                origin=route.origin,
                 created_at=time.time(),
+                holder=self._reconciler.leases.holder,
             )
             if route.placement and not route.still_has_room(db, new.created_at):
                 raise _NoRoomError
@@ -71,6 +80,7 @@ class Lifecycle:
                 transitions.place(db, new, route)
             else:
                 transitions.enqueue(db, new.id, route)
+            self._provisioner.untouched.add(new.id)
             return new.id, False
 
         while True:
@@ -91,17 +101,30 @@ class Lifecycle:
         """The record once there is nothing more to do for it, or as it is after `wait` seconds."""
         work = self._reconciler.advance(sandbox_id)
         await asyncio.wait([work], timeout=wait)
-        return work.result() if work.done() else await self._database.run(transitions.load, sandbox_id)
+        with suppress(SandyardError):  # the store could not be written, and the record still holds
+            if work.done():
+                return work.result()
+        return await self._database.run(transitions.load, sandbox_id)
 
     async def resolve(self, caller: Caller, reference: str) -> SandboxRecord:
         return await self._database.run(transitions.resolve, caller.tenant, reference)
 
     async def describe(self, caller: Caller, reference: str, wait: float) -> SandboxInfo:
-        """Waits for a start or a cleanup that is under way. A sandbox that seems ready is looked at first."""
-        record = await self.resolve(caller, reference)
-        if record.state == State.READY and not self._reconciler.live(record.id):
-            wait = max(wait, 5)
+        """Waits for a change or a cleanup that is under way."""
+        record = await self._current(caller, reference)
         return self._info(await self._advance(record.id, wait) if wait else record)
+
+    async def _current(self, caller: Caller, reference: str) -> SandboxRecord:
+        """One that seems up and is not connected, or whose time is over, is looked at first."""
+        record = await self.resolve(caller, reference)
+        live = self._reconciler.planes.get(record.id)
+        alarm = clocks.next_alarm(record, live, time.time())
+        stale = (record.state.up and not live) or (alarm and alarm[0] <= time.time())
+        return await self._advance(record.id, 5) if stale else record
+
+    async def report(self, caller: Caller, reference: str) -> Report:
+        record = await self._current(caller, reference)
+        return report_of(record, self._reconciler.driver(record) if record.instance else None)
 
     async def delete(self, change: Change, reference: str, outcome: Outcome, wait: float) -> SandboxInfo:
         intent = change.intent("delete", reference, outcome)
@@ -110,20 +133,24 @@ class Lifecycle:
             if (earlier := intent.earlier(db)) and earlier.sandbox_id:
                 return earlier.sandbox_id, True
             found = transitions.resolve(db, change.caller.tenant, reference)
-            state = State.CANCELLED if found.state.starting and outcome == "succeeded" else State(outcome)
-            transitions.end(db, found.id, state, f"ended by {change.caller.owner}", request_id=change.request_id)
+            _end(
+                db,
+                change,
+                found.id,
+                State.CANCELLED if found.state.starting and outcome == "succeeded" else State(outcome),
+            )
             intent.record(db, found.id, "done")
             return found.id, False
 
         # A sandbox that has already expired or failed must say so, not "deleted".
-        await self.describe(change.caller, reference, 0)
+        await self._current(change.caller, reference)
         try:
             sandbox_id, replayed = await self._database.run(record)
         except SandyardError as error:
             if error.subtype != "database":
                 raise
             # The sandbox may be what fills the disk, so here alone the act comes before the record.
-            if (found := await self.resolve(change.caller, reference)).state != State.READY:
+            if (found := await self.resolve(change.caller, reference)).state.starting or not found.instance:
                 raise
             async with self._reconciler.locks(found.id):
                 with suppress(BackendError):
@@ -133,48 +160,123 @@ class Lifecycle:
                 except SandyardError as again:
                     again.effect = "unknown"
                     raise
-        self._provisioner.interrupt(sandbox_id)
-        return (await self._advance(sandbox_id, wait)).info(replayed=replayed)
+        return (await self._finish(sandbox_id, wait)).info(replayed=replayed)
 
-    async def extend(self, change: Change, reference: str, ttl: float) -> SandboxInfo:
+    async def _finish(self, sandbox_id: str, wait: float) -> SandboxRecord:
+        self._provisioner.interrupt(sandbox_id)
+        return await self._advance(sandbox_id, wait)
+
+    async def delete_all(self, change: Change, wanted: Selection, wait: float) -> list[SandboxInfo]:
+        """A repeat is about the same sandboxes, whichever match by then."""
+        intent = change.intent(BULK_DELETE, wanted.model_dump(mode="json", exclude_defaults=True))
+
+        def record(db: Connection) -> tuple[list[str], bool]:
+            if (earlier := intent.earlier(db)) and isinstance(earlier.result, list):
+                return [*map(str, earlier.result)], True
+            found = sandboxes.search(db, change.caller.tenant, wanted, before=None, limit=_MOST_DELETED)
+            if found.next_page:
+                raise invalid(f"more than {_MOST_DELETED:,} sandboxes match; narrow the filter", "too_many_sandboxes")
+            for info in found.items:
+                _end(db, change, info.id, State.DELETED)
+            intent.record(db, None, "done", result=[info.id for info in found.items])
+            return [info.id for info in found.items], False
+
+        await self._reconciler.caught_up()
+        ids, replayed = await self._database.run(record)
+        ended = await asyncio.gather(*(self._finish(sandbox_id, wait) for sandbox_id in ids))
+        return [record.info(replayed=replayed) for record in ended]
+
+    async def _settled(self, intent: Intent, sandbox_id: str, wait: float, *, replayed: bool) -> SandboxInfo:
+        """The answer to a change that is on record."""
+
+        def outcome(db: Connection) -> SandboxInfo | SandyardError:
+            info, operation = transitions.load(db, sandbox_id).info(replayed=replayed), intent.earlier(db)
+            if not operation:  # the sandbox's end, or its stop, came first
+                return info.unusable()
+            if operation.status == "failed":
+                intent.release(db)
+                return error_from(ErrorInfo.model_validate(operation.result))
+            if operation.status == "pending":
+                message = f"the {intent.kind} of {sandbox_id} is on record, and will hold once its backend answers"
+                return outcome_unknown("pending", message, intent.request_id).about(sandbox_id=sandbox_id)
+            return info
+
+        await self._advance(sandbox_id, wait)
+        if isinstance(answer := await self._database.run(outcome), SandyardError):
+            raise answer
+        return answer
+
+    async def extend(self, change: Change, reference: str, ttl: float, wait: float) -> SandboxInfo:
         intent = change.intent("extend", reference, ttl)
 
-        def begin(db: Connection) -> tuple[SandboxRecord, bool, bool]:
+        def record(db: Connection) -> tuple[str, bool]:
             if (earlier := intent.earlier(db)) and earlier.sandbox_id:
-                return transitions.load(db, earlier.sandbox_id), earlier.status == "done", True
+                return earlier.sandbox_id, True
             found = transitions.resolve(db, change.caller.tenant, reference)
-            if found.state != State.READY:
+            if not found.state.up:
                 raise found.info().unusable()
             intent.record(db, found.id, "pending", result=time.time() + ttl)
-            return found, False, False
+            return found.id, False
 
-        record, done, replayed = await self._database.run(begin)
-        if done:
-            return record.info(replayed=True)
-        try:
-            async with self._reconciler.locks(record.id):
-                record = await self._reconciler.enforce_extensions(record)
-        except BackendError as cause:
-            error = await self.explain_loss(record.id, str(cause))
-            if error.retryable:  # it stays on record, and holds once the sandbox can be reached
-                error.effect = "unknown"
-            else:
-                await self._database.run(intent.release)
-            raise error from cause
-        if record.state.final:
-            raise record.info().unusable()
-        return record.info(replayed=replayed)
+        sandbox_id, replayed = await self._database.run(record)
+        return await self._settled(intent, sandbox_id, wait, replayed=replayed)
+
+    async def switch(
+        self,
+        change: Change,
+        reference: str,
+        action: Action,
+        fleet: Callable[[], Fleet],
+        wait: float,
+        ttl: float | None = None,
+    ) -> SandboxInfo:
+        """Stops, pauses or resumes. One that is already as wanted is left alone."""
+        intent = change.intent(action, reference, ttl)
+        goal = Goal(action=action, why=f"asked by {change.caller.owner}", request_id=change.request_id, ttl=ttl)
+
+        def record(db: Connection, seen: SandboxRecord, places: int | SandyardError | None) -> tuple[str, bool] | None:
+            if (earlier := intent.earlier(db)) and earlier.sandbox_id:
+                return earlier.sandbox_id, True
+            found = transitions.load(db, seen.id)
+            if found.goal or found.state != seen.state:
+                return None
+            needed = _is_needed(found, goal)
+            if needed and found.state == State.STOPPED:
+                _check_room(db, found, places)
+            intent.record(db, found.id, "pending" if needed else "done")
+            if needed:
+                transitions.aim(db, found, goal)
+            return found.id, False
+
+        deadline = time.monotonic() + wait
+        while True:
+            seen = await self._current(change.caller, reference)
+            places: int | SandyardError | None = None
+            if action == "resume" and seen.state == State.STOPPED:
+                try:
+                    places = await self._router.readmit(seen, fleet())
+                except SandyardError as refusal:
+                    places = refusal
+            if recorded := await self._database.run(record, seen, places):
+                return await self._settled(
+                    intent, recorded[0], max(deadline - time.monotonic(), 0), replayed=recorded[1]
+                )
+            other = (await self._advance(seen.id, max(deadline - time.monotonic(), 0))).goal
+            if other and (other == seen.goal or time.monotonic() > deadline):
+                message = f"sandbox {seen.id} has a {other.action} pending; wait for that, or delete it"
+                raise SandyardError(ErrorCode.CONFLICT, "change_pending", message, retryable=True, sandbox_id=seen.id)
 
     async def attach(self, caller: Caller, reference: str) -> Live:
         """The sandbox's data plane, or the error that says why it has none."""
-        if (live := self._reconciler.live(reference)) and live.record.tenant == caller.tenant:
-            return live
-        record = await self.resolve(caller, reference)
-        if record.state == State.READY and not self._reconciler.live(record.id):
-            record = await self._advance(record.id, 30)
-        if record.state == State.READY and (live := self._reconciler.live(record.id)):
-            return live
-        raise _unreachable(record, "its backend does not answer")
+        planes = self._reconciler.planes
+        if not ((live := planes.get(reference)) and live.record.tenant == caller.tenant):
+            record = await self.resolve(caller, reference)
+            if record.state.up and not planes.get(record.id):
+                record = await self._advance(record.id, 30)
+            if not (record.state.up and (live := planes.get(record.id))):
+                raise _unreachable(record, "its backend does not answer")
+        live.touch()
+        return live
 
     async def explain_loss(self, sandbox_id: str, cause: str) -> SandyardError:
         return _unreachable(await self._advance(sandbox_id, 30), cause)
@@ -183,15 +285,51 @@ class Lifecycle:
     async def using(self, live: Live) -> AsyncIterator[None]:
         """Around a call that only reads: turns a lost connection into what happened to the sandbox."""
         try:
-            yield
+            with live.in_use():
+                yield
         except PlaneLostError as loss:
             raise await self.explain_loss(live.record.id, str(loss)) from loss
         except SandyardError as error:
+            if error.subtype == "sandbox_paused":
+                error.hint = Hint(action="resume", command=f"sandyard resume {live.record.id}")
             raise error.about(sandbox_id=live.record.id) from None
 
 
+def _end(db: Connection, change: Change, sandbox_id: str, state: State) -> None:
+    transitions.end(db, sandbox_id, state, f"ended by {change.caller.owner}", request_id=change.request_id)
+
+
+def require_feature(record: SandboxRecord, feature: str) -> None:
+    if record.placement and feature not in record.placement.features:
+        message = f"backend {record.placement.backend} does not offer {feature}"
+        hint = Hint(action="list", command="sandyard backends")
+        raise SandyardError(ErrorCode.UNSUPPORTED, "no_capability", message, hint=hint, sandbox_id=record.id)
+
+
+def _is_needed(record: SandboxRecord, goal: Goal) -> bool:
+    """Raises if it cannot be done."""
+    state = record.state
+    if state.final or state.starting or (state, goal.action) == (State.STOPPED, "pause"):
+        raise record.info().unusable()
+    if goal.action == "resume":
+        return state != State.READY or goal.ttl is not None
+    require_feature(record, goal.action)
+    return state != (State.STOPPED if goal.action == "stop" else State.PAUSED)
+
+
+def _check_room(db: Connection, record: SandboxRecord, places: int | SandyardError | None) -> None:
+    assert record.placement
+    if isinstance(places, SandyardError):
+        raise places
+    if why := why_full(db, record.placement.backend, places, math.inf):
+        message = f"sandbox {record.id} stays stopped: {record.placement.backend} {why}"
+        raise SandyardError(
+            ErrorCode.UNAVAILABLE, "capacity_unavailable", message, retryable=True, sandbox_id=record.id
+        )
+
+
 def _unreachable(record: SandboxRecord, cause: str) -> SandyardError:
-    if record.state != State.READY:
+    if not record.state.up:
         return record.info().unusable()
     message = f"sandbox {record.id} cannot be reached just now ({cause}); try again"
     return SandyardError(ErrorCode.UNAVAILABLE, "sandbox_unreachable", message, retryable=True, sandbox_id=record.id)

@@ -6,13 +6,15 @@ from dataclasses import replace
 from sqlalchemy import Connection
 
 from sandyard.admission.routing import explain
+from sandyard.backends.contract import Ended
 from sandyard.lifecycle.router import Route
 from sandyard.model.errors import ErrorCode, Hint, SandyardError
 from sandyard.model.plane import Instance
 from sandyard.model.process import ProcessStatus
-from sandyard.model.sandbox import TRANSITIONS, Cleanup, Failure, State, moment
-from sandyard.store import images, operations, processes, sandboxes
-from sandyard.store.sandboxes import Creation, SandboxRecord
+from sandyard.model.sandbox import TRANSITIONS, Cleanup, Clock, Failure, FailureCategory, State, moment
+from sandyard.store import events, images, operations, processes, sandboxes
+from sandyard.store.processes import ProcessRecord
+from sandyard.store.sandboxes import Creation, Goal, SandboxRecord
 
 
 class IllegalTransitionError(Exception):
@@ -34,7 +36,7 @@ def resolve(db: Connection, tenant: str, reference: str) -> SandboxRecord:
 
 def _save(db: Connection, record: SandboxRecord, kind: str, message: str, request_id: str | None) -> SandboxRecord:
     sandboxes.save(db, record)
-    sandboxes.add_event(db, record, kind, message, request_id)
+    events.add(db, record, kind, message, request_id)
     return record
 
 
@@ -53,7 +55,7 @@ def check_name(db: Connection, tenant: str, name: str | None) -> None:
 def request(db: Connection, record: SandboxRecord) -> None:
     check_name(db, record.tenant, record.request.name)
     sandboxes.add(db, record)
-    sandboxes.add_event(db, record, "state", f"requested by {record.owner}", record.request_id)
+    events.add(db, record, "state", f"requested by {record.owner}", record.request_id, decision="allowed")
 
 
 def enqueue(db: Connection, sandbox_id: str, route: Route) -> SandboxRecord:
@@ -102,8 +104,8 @@ def give_up(db: Connection, sandbox_id: str, failure: Failure, creation: Creatio
     return end(db, sandbox_id, State.FAILED, failure.message, failure=failure)
 
 
-def become_ready(db: Connection, sandbox_id: str, instance: Instance) -> SandboxRecord:
-    """A sandbox that was ended meanwhile stays so."""
+def become_ready(db: Connection, sandbox_id: str, instance: Instance, ttl: float) -> SandboxRecord:
+    """After a create or a resume. A sandbox that was ended meanwhile stays so."""
     record = load(db, sandbox_id)
     if record.state.final:
         return _note_creation(db, sandbox_id, Creation.ANSWERED)
@@ -114,10 +116,127 @@ def become_ready(db: Connection, sandbox_id: str, instance: Instance) -> Sandbox
         state=State.READY,
         creation=Creation.ANSWERED,
         instance=instance,
-        ready_at=instance.expires_at - record.request.ttl,
+        ready_at=record.ready_at or instance.expires_at - ttl,
+        up_since=instance.expires_at - ttl,
         expires_at=instance.expires_at,
+        ttl_left=None,
+        retained_until=None,
+        expired_by=None,
     )
-    return _move(db, record.state, ready, f"ready until {_when(instance.expires_at)}", record.request_id)
+    return _reach(db, record, ready, f"{'resumed, and ' * bool(record.goal)}ready until {_when(instance.expires_at)}")
+
+
+def aim(db: Connection, record: SandboxRecord, goal: Goal) -> SandboxRecord:
+    _withdraw_goal(db, record)
+    return _save(db, replace(record, goal=goal), "pending", f"to {goal.action}: {goal.why}", goal.request_id)
+
+
+def _reach(db: Connection, old: SandboxRecord, new: SandboxRecord, message: str) -> SandboxRecord:
+    request_id = old.goal.request_id if old.goal else old.request_id
+    if old.goal and request_id:
+        operations.settle(db, old.tenant, request_id, "done", None)
+    new = replace(new, goal=None)
+    if new.state == old.state:
+        sandboxes.save(db, new)
+        return new
+    return _move(db, old.state, new, message, request_id)
+
+
+def _withdraw_goal(db: Connection, record: SandboxRecord) -> None:
+    """A request that can no longer have an effect gives its ID back."""
+    if record.goal and record.goal.request_id:
+        operations.remove(db, record.tenant, record.goal.request_id)
+
+
+def advance_process(db: Connection, process: ProcessRecord) -> ProcessRecord:
+    """An ending that is already recorded stands, and is returned."""
+    if not processes.save(db, process):
+        return processes.refreshed(db, process)
+    if not process.running:
+        events.add_command(db, process)
+    return process
+
+
+def _go_down(db: Connection, record: SandboxRecord, at: float, why: str, *, on_request: bool) -> SandboxRecord:
+    """Only a caller's own request is known to have cut a process short. Otherwise it may have ended unseen."""
+    for process in processes.running_in(db, record.id):
+        advance_process(db, process.cut_short(ProcessStatus.CANCELLED if on_request else ProcessStatus.LOST, why))
+    for asked in operations.pending(db, record.id, "extend"):
+        operations.remove(db, asked.tenant, asked.request_id)
+    return replace(record, used=record.usage(at), up_since=None, busy=False)
+
+
+def set_paused(db: Connection, sandbox_id: str, deadline: float) -> SandboxRecord:
+    record = load(db, sandbox_id)
+    if not record.goal:
+        return record
+    record = extend(db, sandbox_id, deadline, record.goal.request_id)
+    assert record.goal
+    state = State.PAUSED if record.goal.action == "pause" else State.READY
+    return _reach(db, record, replace(record, state=state), "paused" if state == State.PAUSED else "resumed")
+
+
+def become_stopped(db: Connection, sandbox_id: str) -> SandboxRecord:
+    record, now = load(db, sandbox_id), time.time()
+    if not (goal := record.goal):
+        return record
+    stopped = replace(
+        _go_down(db, record, goal.at or now, "its sandbox was stopped first", on_request=not goal.clock),
+        state=State.STOPPED,
+        ttl_left=max((record.expires_at or 0) - now, 0),
+        expires_at=None,
+        retained_until=now + record.request.retain,
+        expired_by=goal.clock,
+    )
+    return _reach(db, record, stopped, f"stopped; its files are kept until {_when(now + record.request.retain)}")
+
+
+def stay_stopped(db: Connection, sandbox_id: str, failure: Failure) -> SandboxRecord:
+    record = load(db, sandbox_id)
+    if not record.goal:
+        return record
+    message = f"sandbox {record.id} could not be resumed, and stays stopped: {failure.message}"
+    error = SandyardError(ErrorCode.UNAVAILABLE, failure.category.value, message, retryable=True, sandbox_id=record.id)
+    error.details["failure"] = failure.model_dump(mode="json")
+    if request_id := record.goal.request_id:
+        operations.settle(db, record.tenant, request_id, "failed", error.info().model_dump(mode="json"))
+    return _save(db, replace(record, goal=None), "resume_failed", failure.message, request_id)
+
+
+def _expire(
+    db: Connection, record: SandboxRecord, clock: Clock, at: float, why: str, *, may_stop: bool
+) -> SandboxRecord:
+    if may_stop and record.state.up and record.request.on_expiry == "stop":
+        return aim(db, record, Goal(action="stop", why=why, clock=clock, at=at))
+    return end(db, record.id, State.EXPIRED, why, at=at, clock=clock)
+
+
+def run_out(db: Connection, sandbox_id: str, at: float, clock: Clock) -> SandboxRecord:
+    """By the server's own clock. What was asked for meanwhile, or is not known yet, comes first."""
+    record = load(db, sandbox_id)
+    if record.goal and (record.state == State.STOPPED or record.goal.action == "stop"):
+        return record
+    if clock == "ttl":
+        asked = [each.result for each in operations.pending(db, sandbox_id, "extend") if isinstance(each.result, float)]
+        if max(asked, default=0) > time.time():
+            return record
+        return _expire(
+            db, record, clock, record.expires_at or at, "its ttl ran out, and the server ended it", may_stop=True
+        )
+    return record if record.busy else _expire(db, record, clock, at, f"its {clock} ran out", may_stop=True)
+
+
+def note_end(db: Connection, sandbox_id: str, found: object, *, may_stop: bool = True) -> SandboxRecord:
+    """`found` is what its backend said of it."""
+    record = load(db, sandbox_id)
+    if may_stop and record.goal and record.goal.action == "stop":  # its files may be there to keep
+        return record
+    if isinstance(found, Ended) and not found.failure:
+        at = found.at or min(record.expires_at or time.time(), time.time())
+        return _expire(db, record, "ttl", at, "its ttl ran out", may_stop=may_stop)
+    gone = Failure(category=FailureCategory.INFRASTRUCTURE_ERROR, message="its backend no longer has it")
+    at, failure = (found.at or time.time(), found.failure or gone) if isinstance(found, Ended) else (time.time(), gone)
+    return end(db, sandbox_id, State.FAILED, failure.message, failure=failure, at=at)
 
 
 def finish_extensions(db: Connection, sandbox_id: str, enforced: float) -> SandboxRecord:
@@ -131,7 +250,7 @@ def finish_extensions(db: Connection, sandbox_id: str, enforced: float) -> Sandb
 
 def extend(db: Connection, sandbox_id: str, deadline: float, request_id: str | None) -> SandboxRecord:
     record = load(db, sandbox_id)
-    if record.state.final or deadline <= (record.expires_at or 0):
+    if not record.state.up or deadline <= (record.expires_at or 0):
         return record
     return _save(db, replace(record, expires_at=deadline), "extended", f"extended to {_when(deadline)}", request_id)
 
@@ -144,26 +263,34 @@ def end(
     *,
     failure: Failure | None = None,
     at: float | None = None,
+    clock: Clock | None = None,
     request_id: str | None = None,
 ) -> SandboxRecord:
     """The first ending stands."""
     record = load(db, sandbox_id)
     if record.state.final:
         return record
-    # Only a caller's own delete is known to have cut a process short. Otherwise it may have ended unseen.
-    status = ProcessStatus.CANCELLED if request_id else ProcessStatus.LOST
-    processes.end_all(db, sandbox_id, status, f"its sandbox ended first ({state})")
+    at = at or time.time()
+    _withdraw_goal(db, record)
     ended = replace(
-        record, state=state, cleanup=Cleanup.PENDING, failure=failure, ended_at=at or time.time(), busy=False
+        _go_down(db, record, at, f"its sandbox ended first ({state})", on_request=bool(request_id)),
+        state=state,
+        cleanup=Cleanup.PENDING,
+        failure=failure,
+        goal=None,
+        retained_until=None,
+        expired_by=clock,
+        ended_at=at,
     )
     return _move(db, record.state, ended, message, request_id)
 
 
-def note_cleanup(db: Connection, sandbox_id: str, cleanup: Cleanup, message: str) -> SandboxRecord:
+def note_cleanup(
+    db: Connection, sandbox_id: str, cleanup: Cleanup, message: str, creation: Creation | None
+) -> SandboxRecord:
     record = load(db, sandbox_id)
-    return (
-        record if record.cleanup == cleanup else _save(db, replace(record, cleanup=cleanup), "cleanup", message, None)
-    )
+    noted = replace(record, cleanup=cleanup, creation=creation or record.creation)
+    return record if noted == record else _save(db, noted, "cleanup", message, None)
 
 
 def _when(timestamp: float) -> str:

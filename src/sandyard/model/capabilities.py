@@ -3,11 +3,11 @@
 from decimal import Decimal
 from typing import Literal
 
-from pydantic import Field, computed_field
+from pydantic import Field, JsonValue, computed_field
 
 from sandyard.model.base import Input, Model
 from sandyard.model.request import Isolation, Network
-from sandyard.model.sandbox import Limits
+from sandyard.model.sandbox import Limits, SandboxInfo
 from sandyard.model.validation import Label
 
 
@@ -28,15 +28,18 @@ class Capabilities(Model):
     """What is not declared is refused."""
 
     isolation: Isolation
+    isolation_is_probed: bool = True  # not so for an engine that is down
     arch: str
     templates: list[str] = ["base"]
     images: bool = False
     base_image: str | None = None  # where `base` is an image
     networks: list[Network] = [Network.NONE]
     max_limits: Limits = Limits()  # the most that it can give of each limit that it enforces
+    min_processes: int = 0
     max_gpus: int = 0
     users: bool = False  # commands can run as other users
     snapshots: bool = False
+    stop: bool = False
     pause: bool = False
     terminals: bool = False
     region: str | None = None
@@ -50,6 +53,10 @@ class Capabilities(Model):
     def problem(self) -> Check | None:
         """Why it can run nothing at all."""
         return next((check for check in self.checks if check.required and not check.ok), None)
+
+    @property
+    def features(self) -> list[str]:
+        return [name for name in ("stop", "pause", "terminals") if getattr(self, name)]
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -91,6 +98,24 @@ class DryRun(Model):
     cost_class: CostClass | None
     price: Price | None
     verdicts: list[Verdict]
+
+
+class Assurances(Model):
+    """What a driver says of one of its sandboxes, for people."""
+
+    boundary: str
+    reaping: str = Field(description="What ends it with no server alive")
+    risks: list[str] = []
+
+
+class Report(Assurances):
+    """A sandbox's provisioning record."""
+
+    sandbox: SandboxInfo
+    driver: str | None
+    handle: dict[str, JsonValue] | None
+    network_policy: str
+    canaries: list[Check] = Field(default=[], description="Run by the SDK, if the sandbox is usable")
 
 
 class Diagnosis(Model):

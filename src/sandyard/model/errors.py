@@ -109,6 +109,15 @@ class SandyardError(Exception):
         self.effect = "applied" if self.effect == "none" else self.effect
         return self
 
+    def final(self) -> "SandyardError":
+        """As a caller must see it: what may have happened is never retryable, and says how to find out."""
+        if self.effect == "unknown" and self.request_id:
+            if self.retryable:
+                self.code, self.retryable = ErrorCode.OUTCOME_UNKNOWN, False
+                self.message = self.message.removesuffix("; try again") + "; the request may have taken effect"
+            self.hint = reconcile_hint(self.request_id)
+        return self
+
     def info(self) -> ErrorInfo:
         return ErrorInfo(**{name: getattr(self, name) for name in ErrorInfo.model_fields})
 

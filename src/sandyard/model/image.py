@@ -1,6 +1,7 @@
 """Images: their names, what is known of one, and how one can fail."""
 
 import hashlib
+import ipaddress
 import re
 from dataclasses import dataclass
 from datetime import datetime
@@ -18,6 +19,17 @@ DIGEST = r"sha256:[0-9a-f]{64}"
 _HOST = re.compile(r"([A-Za-z0-9]([A-Za-z0-9.-]*[A-Za-z0-9])?|\[[0-9A-Fa-f:]+\])(:(?P<port>[0-9]{1,5}))?")
 _PART = re.compile(r"[a-z0-9]+((\.|__?|-+)[a-z0-9]+)*")
 _TAG = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
+
+
+def _is_address(registry: str) -> bool:
+    """Or no attempt at one."""
+    host = registry[1:].partition("]")[0] if registry.startswith("[") else registry.partition(":")[0]
+    try:
+        return not (registry.startswith("[") or re.fullmatch(r"[0-9]+(\.[0-9]+){3}", host)) or bool(
+            ipaddress.ip_address(host)
+        )
+    except ValueError:
+        return False
 
 
 @dataclass(frozen=True)
@@ -48,6 +60,7 @@ class Reference:
             problem = "its repository must be in lower case"
         elif (
             not (host and int(host["port"] or 1) in range(1, 65536))
+            or not _is_address(registry)
             or not all(map(_PART.fullmatch, repository.split("/")))
             or (colon and not _TAG.fullmatch(tag))
         ):

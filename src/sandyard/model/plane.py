@@ -6,7 +6,7 @@ from pydantic import JsonValue
 
 from sandyard.model.base import Model
 from sandyard.model.errors import ErrorCode, SandyardError
-from sandyard.model.process import ProcessStatus
+from sandyard.model.process import ProcessStatus, TerminalSize
 from sandyard.model.sandbox import Limits
 
 
@@ -20,6 +20,7 @@ class Instance(Model):
     user: str
     workdir: str
     image_digest: str | None = None
+    host: str | None = None  # what the driver's `host` said
     other_users: bool = True  # if not, a call that names a user is refused
 
     def user_for(self, asked: str | None) -> str:
@@ -48,6 +49,7 @@ class Launch:
     max_output: int
     stdin: bytes
     keep_stdin_open: bool
+    terminal: TerminalSize | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,10 @@ class ProcessState:
 
 class PlaneLostError(Exception):
     """The connection broke, or the other end talked nonsense. Whatever was under way may or may not have happened."""
+
+
+class NonsenseError(PlaneLostError):
+    """The other end broke the protocol, so nothing more that it says can be believed."""
 
 
 class UnknownProcessError(Exception):

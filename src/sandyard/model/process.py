@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import shlex
 import signal as signals
 from dataclasses import dataclass
 from datetime import datetime
@@ -55,6 +56,11 @@ def _check_command(command: object) -> str | list[str]:
     return list(command)
 
 
+class TerminalSize(Input):
+    rows: int = Field(default=24, ge=1, le=10_000)
+    cols: int = Field(default=80, ge=1, le=10_000)
+
+
 class Command(Input):
     command: Annotated[str | list[str], PlainValidator(_check_command, json_schema_input_type=str | list[str])] = Field(
         description="A list is argv; a string goes to the shell"
@@ -66,6 +72,9 @@ class Command(Input):
     max_output: Size = DEFAULT_MAX_OUTPUT
     stdin_base64: str = Field(default="", description="The first bytes of stdin, at most 256 KiB")
     keep_stdin_open: bool = False
+    terminal: TerminalSize | None = Field(
+        default=None, description="Run it on a terminal; all its output is then stdout"
+    )
     stdin_sha256: str | None = Field(
         default=None, max_length=64, description="Of what will be written later; a repeat with another is a conflict"
     )
@@ -108,6 +117,8 @@ class ProcessInfo(Model):
     sandbox_id: str
     request_id: str
     command: str | list[str] = Field(description="Cut short after 4,096 characters")
+    user: str
+    terminal: bool
     status: ProcessStatus
     exit_code: int | None
     signal: int | None
@@ -125,6 +136,17 @@ class ProcessInfo(Model):
     @property
     def id(self) -> str:
         return self.process_id
+
+    @property
+    def command_line(self) -> str:
+        return self.command if isinstance(self.command, str) else shlex.join(self.command)
+
+    @property
+    def ending(self) -> str:
+        """Its status, with the exit code or the signal."""
+        if self.exit_code is not None:
+            return f"{self.status} {self.exit_code}"
+        return f"{self.status} (signal {self.signal})" if self.signal else f"{self.status}"
 
     @property
     def ok(self) -> bool:

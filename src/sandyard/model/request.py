@@ -104,6 +104,9 @@ class SandboxRequest(Requirements):
     labels: Annotated[dict[Label, Label], Field(max_length=64)] = {}
     task_id: Label | None = None
     ttl: Duration = Field(default=15 * 60.0, description="Also accepted as `timeout_seconds`")
+    idle_timeout: Duration | None = Field(default=None, description="How long it may go with no process and no call")
+    on_expiry: Literal["delete", "stop"] = Field(default="delete", description="At the end of `ttl` or `idle_timeout`")
+    retain: Duration = Field(default=7 * 86400.0, description="How long its files are kept while it is stopped")
     queue_timeout: Annotated[float, BeforeValidator(parse_duration), DURATION_SCHEMA] = 0
     startup_timeout: Duration = 5 * 60.0
     backend: Label | None = None
@@ -152,6 +155,9 @@ class RequestOptions(TypedDict, total=False):
     task_id: str | None
     ttl: DurationLike | None
     timeout_seconds: DurationLike | None
+    idle_timeout: DurationLike | None
+    on_expiry: str | None
+    retain: DurationLike | None
     queue_timeout: DurationLike | None
     startup_timeout: DurationLike | None
     backend: str | None
@@ -159,3 +165,7 @@ class RequestOptions(TypedDict, total=False):
 
 class Extension(Input):
     ttl: Duration
+
+
+class Resumption(Input):
+    ttl: Duration | None = Field(default=None, description="By default what was left, or all of it if nothing was")

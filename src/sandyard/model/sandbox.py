@@ -2,15 +2,16 @@
 
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Literal, overload
+from typing import Annotated, Literal, overload
 
 from pydantic import Field, JsonValue, computed_field
 
-from sandyard.model.base import Model
+from sandyard.model.base import Input, Model
 from sandyard.model.errors import ErrorCode, ErrorInfo, Hint, SandyardError
 from sandyard.model.image import Progress
 from sandyard.model.process import ProcessInfo
 from sandyard.model.request import Isolation, Network
+from sandyard.model.validation import Label
 
 
 class State(StrEnum):
@@ -34,6 +35,11 @@ class State(StrEnum):
     def starting(self) -> bool:
         return self in (State.REQUESTED, State.PROVISIONING)
 
+    @property
+    def up(self) -> bool:
+        """It has processes, or can have, and its ttl runs."""
+        return self in (State.READY, State.RUNNING, State.PAUSED)
+
 
 FINAL_STATES = frozenset({State.SUCCEEDED, State.FAILED, State.CANCELLED, State.EXPIRED, State.DELETED})
 _ABANDONED = frozenset({State.FAILED, State.CANCELLED, State.DELETED})
@@ -41,9 +47,13 @@ _ABANDONED = frozenset({State.FAILED, State.CANCELLED, State.DELETED})
 TRANSITIONS: dict[State, frozenset[State]] = {
     State.REQUESTED: _ABANDONED | {State.PROVISIONING},
     State.PROVISIONING: _ABANDONED | {State.READY, State.REQUESTED},  # back, for another backend or the queue
-    State.READY: FINAL_STATES,
+    State.READY: FINAL_STATES | {State.PAUSED, State.STOPPED},
+    State.PAUSED: FINAL_STATES | {State.READY, State.STOPPED},
+    State.STOPPED: FINAL_STATES | {State.READY},
 }
 
+Action = Literal["stop", "pause", "resume"]
+Clock = Literal["ttl", "idle_timeout", "retain"]
 Outcome = Literal["deleted", "succeeded", "failed", "cancelled"]
 
 
@@ -94,6 +104,7 @@ class SandboxInfo(Model):
     name: str | None
     state: State
     usable: bool
+    pending: Action | None = Field(description="A change that is on record, and not carried out yet")
     cleanup: Cleanup
     failure: Failure | None
     backend: str | None = Field(description="Null while it waits in the queue")
@@ -117,6 +128,10 @@ class SandboxInfo(Model):
     created_at: datetime
     ready_at: datetime | None
     expires_at: datetime | None
+    idle_timeout: float | None
+    on_expiry: Literal["delete", "stop"]
+    retained_until: datetime | None = Field(description="While it is stopped")
+    expired_by: Clock | None = Field(description="The clock that ended or stopped it")
     ended_at: datetime | None
     usage_seconds: float
     cost: Cost | None = None
@@ -136,11 +151,15 @@ class SandboxInfo(Model):
             message = f"sandbox {self.id} failed: {self.failure.message}"
             details["failure"] = self.failure.model_dump(mode="json")
         elif self.state == State.EXPIRED:
-            message = (
-                f"sandbox {self.id} reached the end of its ttl; give the next one a longer ttl, or extend it in time"
-            )
+            clock = self.expired_by or "ttl"
+            message = f"sandbox {self.id} reached the end of its {clock}; give the next one a longer {clock}"
+            message += ", or extend it in time" * (clock == "ttl")
         elif self.state.final:
             message = f"sandbox {self.id} has ended ({self.state}); create another"
+        elif self.state in (State.STOPPED, State.PAUSED):
+            why = f" since its {self.expired_by} ran out" if self.expired_by else ""
+            message = f"sandbox {self.id} is {self.state}{why}, and must be resumed first"
+            hint = Hint(action="resume", command=f"sandyard resume {self.id}")
         else:
             message = f"sandbox {self.id} is {self.state}; wait until it is ready"
         return SandyardError(
@@ -156,8 +175,26 @@ class Event(Model):
     state: State
     cleanup: Cleanup
     failure_category: FailureCategory | None
+    policy_decision: str | None = Field(description="On the event at which admission decided")
     message: str
+    owner: str
+    task_id: str | None
     request_id: str | None
+    process: ProcessInfo | None = Field(description="For `command_started` and `command_ended`, as it is now")
+
+
+class Selection(Input):
+    """Which sandboxes. With no `state`, the live ones unless `include_ended` is set."""
+
+    state: list[State] = []
+    labels: Annotated[dict[Label, Label], Field(max_length=64)] = {}
+    task_id: Label | None = None
+    owner: Label | None = None
+    include_ended: bool = False
+
+    @property
+    def is_everything(self) -> bool:
+        return not (self.state or self.labels or self.task_id is not None or self.owner is not None)
 
 
 class Receipt(Model):
@@ -169,6 +206,7 @@ class Receipt(Model):
     created_at: datetime
     sandbox_id: str | None
     process_id: str | None
+    sandbox_ids: list[str] = Field(default=[], description="For a delete by filter")
     sandbox: SandboxInfo | None
     process: ProcessInfo | None
     error: ErrorInfo | None

@@ -16,8 +16,9 @@ from sandyard.lifecycle.router import Fleet
 from sandyard.model.base import Input, suggest
 from sandyard.model.errors import SandyardError, invalid
 from sandyard.model.request import Name, Requirements
-from sandyard.model.units import MIB, Duration
+from sandyard.model.units import MIB, Duration, Size
 from sandyard.model.validation import describe_problem
+from sandyard.store.sandboxes import Origin
 
 _M = TypeVar("_M", bound=BaseModel)
 
@@ -25,6 +26,7 @@ _M = TypeVar("_M", bound=BaseModel)
 class ServerSettings(Input):
     idle_exit: Duration = 300.0
     heartbeat: Duration = 10.0
+    min_free_disk: Size = 100 * MIB
 
 
 class _BackendTable(Terms):
@@ -135,32 +137,46 @@ def load(path: Path, *, required: bool) -> Config:
 
 
 class ConfigFile:
-    """The current config, read again whenever the file has changed."""
+    """The latest caller's config, and those of earlier ones. Each is read again whenever its file has changed."""
 
     def __init__(self, path: Path, default_path: Path) -> None:
-        self._path = path
         self._default_path = default_path
-        self._stamp: object = None
+        self._read: dict[Path, tuple[object, Config]] = {}
+        self._origin = Origin(config=str(path), environment=followed_variables())
         self.last_good = _Parser(path, "").parse()
-        self.environment = followed_variables()
 
-    def fleet(self) -> Fleet:
-        config = self.last_good
-        return Fleet([backend.pinned(self.environment) for backend in config.backends], config.classes)
-
-    def current(self, path: Path | None = None) -> Config:
-        """With `path`, switches to that file."""
-        path = path or self._path
+    def _load(self, path: Path) -> Config:
         try:
             status = path.stat()
-            stamp: object = path, status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size
+            stamp: object = status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size
         except OSError:
-            stamp = path
-        if stamp != self._stamp:
+            stamp = None
+        if path not in self._read or self._read[path][0] != stamp:
             try:
-                self.last_good = load(path, required=path != self._default_path)
+                self._read[path] = stamp, load(path, required=path != self._default_path)
             except SandyardError as error:
                 error.details["file"] = str(path)
                 raise
-            self._path, self._stamp = path, stamp
-        return self.last_good
+        return self._read[path][1]
+
+    def current(self, origin: Origin | None = None) -> Fleet:
+        """Raises if the file is bad. With `origin`, switches to that."""
+        origin = origin or self._origin
+        self.last_good, self._origin = self._load(Path(origin.config)), origin
+        return _fleet(self.last_good, origin)
+
+    def fleet(self, origin: Origin | None = None) -> Fleet:
+        """For work that is under way, which a file that has turned bad must not stop."""
+        if origin is None:
+            return _fleet(self.last_good, self._origin)
+        try:
+            return _fleet(self._load(Path(origin.config)), origin)
+        except SandyardError:
+            if (path := Path(origin.config)) not in self._read:
+                raise
+            return _fleet(self._read[path][1], origin)
+
+
+def _fleet(config: Config, origin: Origin) -> Fleet:
+    backends = [backend.pinned(origin.environment) for backend in config.backends]
+    return Fleet(backends, config.classes, config.server.min_free_disk, origin)

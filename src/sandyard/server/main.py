@@ -17,6 +17,7 @@ import uvloop
 
 from sandyard.concurrency import Tasks
 from sandyard.home import Home, socket_address
+from sandyard.lifecycle.reconciler import INTERVAL
 from sandyard.model.errors import ErrorCode, SandyardError
 from sandyard.server.app import build_app
 from sandyard.server.services import Services
@@ -25,7 +26,6 @@ from sandyard.version import __version__
 
 _log = logging.getLogger(__name__)
 
-_RECONCILE_INTERVAL = 15
 _TICK = 0.5
 
 
@@ -102,7 +102,7 @@ async def _keep_reconciling(services: Services) -> None:
             await services.reconciler.sweep(services.config.fleet().backends)
         except Exception:
             _log.exception("a pass of the reconciler failed")
-        await asyncio.sleep(_RECONCILE_INTERVAL)
+        await asyncio.sleep(INTERVAL)
 
 
 def _listen(home: Home) -> socket.socket:

@@ -42,7 +42,7 @@ def json_response(body: Model, status: int = 200) -> Response:
 
 
 def error_response(error: SandyardError, status: int | None = None) -> Response:
-    return json_response(ErrorBody(error=error.info()), status or _STATUS[error.code])
+    return json_response(ErrorBody(error=error.final().info()), status or _STATUS[error.code])
 
 
 def internal_error(cause: Exception) -> SandyardError:
@@ -55,7 +55,7 @@ def json_line(kind: str, **fields: object) -> bytes:
 
 
 def error_line(error: SandyardError) -> bytes:
-    return json_line("error", error=error.info())
+    return json_line("error", error=error.final().info())
 
 
 class Stream(Response):

@@ -43,19 +43,19 @@ class Services:
             self.database,
             blobs,
             settings=lambda: self.config.last_good.images,
-            environment=lambda: self.config.environment,
             on_collect=lambda kept: keep_only(self.drivers, self.config.fleet(), kept),
         )
         self.images = Images(self.database, self.drivers, self._cache)
-        self.router = Router(self.database, self.drivers)
-        provisioner = Provisioner(self.database, self.drivers, self.router, self._cache, self.config.fleet)
+        self.router = Router(self.database, self.drivers, home.path)
+        provisioner = Provisioner(self.drivers, self.router, self._cache, self.config.fleet)
         self.reconciler = Reconciler(self.database, self.drivers, provisioner)
         self.requests = Requests(self.database)
         self.lifecycle = Lifecycle(self.database, self.router, provisioner, self.reconciler)
         changes = Changes(self.lifecycle, self.requests)
         self.processes = Processes(self.database, self.lifecycle, changes)
         self.files = Files(self.lifecycle, changes)
-        self.reconciler.on_reconnect.append(self.processes.resume)
+        self.reconciler.planes.on_reconnect.append(self.processes.resume)
+        self.reconciler.planes.before_end.append(self.processes.drain)
 
         self.requests_in_flight = 0
         self.last_busy = time.monotonic()

@@ -3,7 +3,8 @@
 import asyncio
 import secrets
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from queue import SimpleQueue
 from threading import Thread
@@ -63,6 +64,11 @@ def _open(path: Path) -> tuple[Connection, str]:
     return connection, mark
 
 
+def announce(db: Connection) -> None:
+    """Wakes those who listen for news, once this transaction is over."""
+    db.info["news"] = True
+
+
 def _settle(future: asyncio.Future[Any], result: object, error: Exception | None) -> None:
     if future.cancelled():
         return
@@ -86,6 +92,7 @@ class Database:
                     message = f"cannot open the database {path} ({error.orig}); free some disk, or move the file away"
                     raise SandyardError(ErrorCode.UNAVAILABLE, "database", message) from error
         self._queue: SimpleQueue[tuple[Callable[[], object], asyncio.Future[Any]] | None] = SimpleQueue()
+        self._listeners: set[asyncio.Event] = set()
         self._thread = Thread(target=self._serve, name="store", daemon=True)
         self._thread.start()
 
@@ -111,6 +118,9 @@ class Database:
         while job := self._queue.get():
             work, future = job
             future.get_loop().call_soon_threadsafe(_settle, future, *self._transact(work))
+            if self._connection.info.pop("news", False):
+                for listener in tuple(self._listeners):
+                    future.get_loop().call_soon_threadsafe(listener.set)
             if not self._reserve.is_whole:
                 self._reserve.refill()
 
@@ -120,6 +130,14 @@ class Database:
         future: asyncio.Future[_T] = asyncio.get_running_loop().create_future()
         self._queue.put((lambda: work(self._connection, *args, **kwargs), future))
         return await future
+
+    @contextmanager
+    def listening(self) -> Iterator[asyncio.Event]:
+        self._listeners.add(news := asyncio.Event())
+        try:
+            yield news
+        finally:
+            self._listeners.remove(news)
 
     def close(self) -> None:
         self._queue.put(None)

@@ -6,8 +6,9 @@ from typing import Literal
 from pydantic import JsonValue
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
+from sandyard.model.sandbox import Cleanup
 from sandyard.store.prepared import Prepared
-from sandyard.store.tables import operations
+from sandyard.store.tables import operations, sandboxes
 
 Status = Literal["pending", "done", "failed"]
 
@@ -25,6 +26,7 @@ class Operation:
     created_at: float
 
 
+_PENDING = operations.c.status == "pending"
 _KEY = operations.c.tenant == bindparam("of_tenant"), operations.c.request_id == bindparam("of_request")
 _INSERT, _SELECT = Prepared(insert(operations)), Prepared(select(operations).where(*_KEY))
 _UPDATE, _DELETE = update(operations).where(*_KEY), delete(operations).where(*_KEY)
@@ -41,7 +43,7 @@ def get(db: Connection, tenant: str, request_id: str) -> Operation | None:
 
 def pending(db: Connection, sandbox_id: str, kind: str) -> list[Operation]:
     of_kind = operations.c.sandbox_id == sandbox_id, operations.c.kind == kind
-    rows = db.execute(select(operations).where(*of_kind, operations.c.status == "pending"))
+    rows = db.execute(select(operations).where(*of_kind, _PENDING))
     return [Operation(**row._mapping) for row in rows]
 
 
@@ -51,3 +53,10 @@ def settle(db: Connection, tenant: str, request_id: str, status: Status, result:
 
 def remove(db: Connection, tenant: str, request_id: str) -> None:
     db.execute(_DELETE, {"of_tenant": tenant, "of_request": request_id})
+
+
+def awaited(db: Connection) -> set[str]:
+    """The sandboxes with an extension, a stop, a pause or a resume that is not carried out yet."""
+    live = select(sandboxes.c.id).where(sandboxes.c.cleanup == Cleanup.NOT_STARTED.value)
+    waiting = operations.c.sandbox_id.in_(live), _PENDING, operations.c.kind.in_(("extend", "stop", "pause", "resume"))
+    return set(db.scalars(select(operations.c.sandbox_id).where(*waiting)))

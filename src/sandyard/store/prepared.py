@@ -51,13 +51,15 @@ class Prepared:
         """Returns how many rows it changed."""
         return self._execute(db, values)[1].rowcount
 
-    def first(self, db: Connection, values: Mapping[str, object]) -> dict[str, Any] | None:
+    def all(self, db: Connection, values: Mapping[str, object]) -> list[dict[str, Any]]:
         compiled, cursor = self._execute(db, values)
-        for row in cursor.fetchall():
-            return {
-                name: _through(convert, value) for (name, convert), value in zip(compiled.columns, row, strict=True)
-            }
-        return None
+        return [
+            {name: _through(convert, value) for (name, convert), value in zip(compiled.columns, row, strict=True)}
+            for row in cursor.fetchall()
+        ]
+
+    def first(self, db: Connection, values: Mapping[str, object]) -> dict[str, Any] | None:
+        return next(iter(self.all(db, values)), None)
 
 
 def _through(convert: _Convert, value: object) -> Any:

@@ -1,7 +1,8 @@
-"""Processes' records. Their output stays in the sandbox."""
+"""Processes' records."""
 
 import time
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, delete, insert, select, update
@@ -35,6 +36,8 @@ class ProcessRecord:
     boot_id: str
     request_id: str
     command: str | list[str]
+    user: str
+    terminal: bool
     timeout: float | None
     max_output: int
     created_at: float
@@ -53,6 +56,9 @@ class ProcessRecord:
         result = self.result or _NOT_ENDED
         return (result.stdout_size or 0) + (result.stderr_size or 0) if result.known else None
 
+    def cut_short(self, status: ProcessStatus, why: str) -> "ProcessRecord":
+        return replace(self, status=status, result=Ending(known=False, message=why), ended_at=time.time())
+
     def info(self, *, replayed: bool = False) -> ProcessInfo:
         result = self.result or _NOT_ENDED
         return ProcessInfo(
@@ -60,6 +66,8 @@ class ProcessRecord:
             sandbox_id=self.sandbox_id,
             request_id=self.request_id,
             command=self.command,
+            user=self.user,
+            terminal=self.terminal,
             status=self.status,
             exit_code=result.exit_code,
             signal=result.signal,
@@ -80,7 +88,6 @@ _RUNNING = processes.c.status == ProcessStatus.RUNNING.value
 _INSERT = Prepared(insert(processes))
 _BY_ID = select(processes).where(processes.c.id == bindparam("id"))
 _UPDATE_RUNNING = Prepared(update(processes).where(processes.c.id == bindparam("of"), _RUNNING))
-_UPDATE_ALL_RUNNING = update(processes).where(processes.c.sandbox_id == bindparam("of"), _RUNNING)
 _RUNNING_IN = select(processes).where(processes.c.sandbox_id == bindparam("of"), _RUNNING)
 
 
@@ -99,12 +106,16 @@ def get(db: Connection, process_id: str) -> ProcessRecord | None:
     return _record(row) if row else None
 
 
+def by_ids(db: Connection, ids: Collection[str]) -> dict[str, ProcessRecord]:
+    return {row.id: _record(row) for row in db.execute(select(processes).where(processes.c.id.in_(ids)))} if ids else {}
+
+
 def refreshed(db: Connection, record: ProcessRecord) -> ProcessRecord:
     return get(db, record.id) or record
 
 
-def advance(db: Connection, record: ProcessRecord) -> ProcessRecord:
-    """Saves a running process's new state. An ending that is already recorded stands, and is returned."""
+def save(db: Connection, record: ProcessRecord) -> bool:
+    """Says whether it did: an ending that is already recorded stands."""
     values = {
         "of": record.id,
         "status": record.status.value,
@@ -112,14 +123,7 @@ def advance(db: Connection, record: ProcessRecord) -> ProcessRecord:
         "result": record.result and record.result.model_dump(exclude_defaults=True),
         "ended_at": record.ended_at,
     }
-    return record if _UPDATE_RUNNING.change(db, values) else refreshed(db, record)
-
-
-def end_all(db: Connection, sandbox_id: str, status: ProcessStatus, message: str) -> None:
-    result = Ending(known=False, message=message).model_dump(exclude_defaults=True)
-    db.execute(
-        _UPDATE_ALL_RUNNING, {"of": sandbox_id, "status": status.value, "result": result, "ended_at": time.time()}
-    )
+    return bool(_UPDATE_RUNNING.change(db, values))
 
 
 def remove(db: Connection, process_id: str) -> None:

@@ -1,7 +1,6 @@
-"""Sandboxes' records and events. Only `lifecycle` calls the functions that write."""
+"""Sandboxes' records. Only `lifecycle` calls the functions that write."""
 
 import time
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from types import SimpleNamespace
@@ -15,9 +14,12 @@ from sandyard.model.capabilities import CostClass, Price
 from sandyard.model.plane import Instance
 from sandyard.model.process import ProcessStatus
 from sandyard.model.request import ID_PREFIX, Isolation, Network, SandboxRequest
-from sandyard.model.sandbox import FINAL_STATES, Cleanup, Event, Failure, SandboxInfo, State, moment
+from sandyard.model.sandbox import FINAL_STATES, Action, Cleanup, Clock, Failure, SandboxInfo, Selection, State, moment
 from sandyard.store.prepared import Prepared
-from sandyard.store.tables import events, labels, processes, sandboxes
+from sandyard.store.tables import labels, processes, sandboxes
+
+# How long after a sandbox's end its request IDs, processes and output are kept.
+RETENTION = 7 * 86400
 
 
 class Placement(Model):
@@ -32,8 +34,16 @@ class Placement(Model):
     region: str | None
     price: Price | None
     fallback: bool
+    features: list[str]
     image: str | None  # the one that was asked for, or the backend's `base`
     at: float
+
+
+class Origin(Model):
+    """Where a request's config came from. A private server follows each caller's own."""
+
+    config: str
+    environment: dict[str, str]
 
 
 class Creation(StrEnum):
@@ -42,6 +52,18 @@ class Creation(StrEnum):
     NONE = "none"  # it was not made, or made nothing
     SENT = "sent"  # it may yet take effect
     ANSWERED = "answered"
+    BEYOND_REACH = "beyond_reach"  # past its deadline, on a machine that its backend no longer leads to
+
+
+class Goal(Model):
+    """A change that is on record. The reconciler pursues it, whichever server that is in."""
+
+    action: Action
+    why: str
+    request_id: str | None = None
+    ttl: float | None = None
+    clock: Clock | None = None  # the one that called for it
+    at: float | None = None  # when that ended the processes
 
 
 @dataclass(frozen=True)
@@ -52,6 +74,7 @@ class SandboxRecord:
     request_id: str
     asked: SandboxRequest
     request: SandboxRequest  # with its class filled in
+    origin: Origin
     created_at: float
     state: State = State.REQUESTED
     placement: Placement | None = None  # the latest
@@ -62,17 +85,36 @@ class SandboxRecord:
     instance: Instance | None = None
     ready_at: float | None = None
     expires_at: float | None = None
+    goal: Goal | None = None
+    up_since: float | None = None
+    used: float = 0  # seconds, before `up_since`
+    ttl_left: float | None = None  # while it is stopped
+    retained_until: float | None = None
+    expired_by: Clock | None = None
     ended_at: float | None = None
+    holder: str = ""
+    epoch: int = 0
     busy: bool = False  # it has a live process
+
+    def usage(self, at: float) -> float:
+        return self.used + (max(min(at, self.expires_at or at) - self.up_since, 0) if self.up_since else 0)
+
+    @property
+    def takes_place(self) -> bool:
+        """On its backend. A stopped one takes none, and an ended one does until its cleanup is confirmed."""
+        if self.state == State.STOPPED:
+            return self.goal is not None
+        made = self.creation in (Creation.SENT, Creation.ANSWERED)
+        return made and self.cleanup != Cleanup.CONFIRMED and self.ttl_left is None
 
     def info(self, *, replayed: bool = False) -> SandboxInfo:
         request, placement = self.request, None if self.state == State.REQUESTED else self.placement
-        until = self.ended_at or min(time.time(), self.expires_at or 0)
         return SandboxInfo(
             sandbox_id=self.id,
             name=request.name,
             state=State.RUNNING if self.state == State.READY and self.busy else self.state,
             usable=self.state == State.READY,
+            pending=self.goal.action if self.goal else None,
             cleanup=self.cleanup,
             failure=self.failure,
             backend=placement.backend if placement else None,
@@ -95,8 +137,12 @@ class SandboxRecord:
             created_at=moment(self.created_at),
             ready_at=moment(self.ready_at),
             expires_at=moment(self.expires_at),
+            idle_timeout=request.idle_timeout,
+            on_expiry=request.on_expiry,
+            retained_until=moment(self.retained_until),
+            expired_by=self.expired_by,
             ended_at=moment(self.ended_at),
-            usage_seconds=round(max(until - self.ready_at, 0), 3) if self.ready_at else 0,
+            usage_seconds=round(self.usage(time.time()), 3),
             replayed=replayed,
         )
 
@@ -105,8 +151,10 @@ _BUSY = exists().where(processes.c.sandbox_id == sandboxes.c.id, processes.c.sta
 _ALL = select(sandboxes, _BUSY.label("busy"))
 _BY_ID = Prepared(_ALL.where(sandboxes.c.id == bindparam("id")))
 _STATE = Prepared(select(sandboxes.c.state).where(sandboxes.c.id == bindparam("id")))
-_INSERT, _INSERT_EVENT = Prepared(insert(sandboxes)), Prepared(insert(events))
+_EPOCH = Prepared(select(sandboxes.c.epoch).where(sandboxes.c.id == bindparam("id")))
+_INSERT = Prepared(insert(sandboxes))
 _UPDATE = Prepared(update(sandboxes).where(sandboxes.c.id == bindparam("of")))
+_PLAIN = "ready_at", "expires_at", "up_since", "used", "ttl_left", "retained_until", "expired_by", "ended_at"
 _LIVE_STATES = [state.value for state in State if state not in FINAL_STATES]
 
 
@@ -118,6 +166,7 @@ def _record(row: Row[Any] | SimpleNamespace) -> SandboxRecord:
         request_id=row.request_id,
         request=SandboxRequest.model_validate(row.request),
         asked=SandboxRequest.model_validate(row.asked),
+        origin=Origin.model_validate(row.origin),
         placement=row.placement and Placement.model_validate(row.placement),
         waiting_for=tuple(row.waiting_for),
         creation=Creation(row.creation),
@@ -125,21 +174,18 @@ def _record(row: Row[Any] | SimpleNamespace) -> SandboxRecord:
         cleanup=Cleanup(row.cleanup),
         failure=row.failure and Failure.model_validate(row.failure),
         instance=row.instance and Instance.model_validate(row.instance),
-        created_at=row.created_at,
-        ready_at=row.ready_at,
-        expires_at=row.expires_at,
-        ended_at=row.ended_at,
+        goal=row.goal and Goal.model_validate(row.goal),
         busy=bool(row.busy),
+        **{name: getattr(row, name) for name in ("created_at", "holder", "epoch", *_PLAIN)},
     )
 
 
 def _changing(record: SandboxRecord) -> dict[str, object]:
-    takes_place = record.creation != Creation.NONE and record.cleanup != Cleanup.CONFIRMED
     return {
         "live_name": None if record.state.final else record.request.name,
         "request": record.request.model_dump(mode="json", exclude_none=True),
         "placement": record.placement and record.placement.model_dump(mode="json"),
-        "backend": record.placement.backend if record.placement and takes_place else None,
+        "backend": record.placement.backend if record.placement and record.takes_place else None,
         "waiting_for": record.waiting_for,
         "creation": record.creation.value,
         "image_digest": record.instance and record.instance.image_digest,
@@ -147,9 +193,9 @@ def _changing(record: SandboxRecord) -> dict[str, object]:
         "cleanup": record.cleanup.value,
         "failure": record.failure and record.failure.model_dump(mode="json"),
         "instance": record.instance and record.instance.model_dump(mode="json"),
-        "ready_at": record.ready_at,
-        "expires_at": record.expires_at,
-        "ended_at": record.ended_at,
+        "goal": record.goal and record.goal.model_dump(mode="json"),
+        "forget_at": (record.ended_at or 0) + RETENTION if record.cleanup == Cleanup.CONFIRMED else None,
+        **{name: getattr(record, name) for name in _PLAIN},
     }
 
 
@@ -163,7 +209,10 @@ def add(db: Connection, record: SandboxRecord) -> None:
         "task_id": request.task_id,
         "request_id": record.request_id,
         "asked": record.asked.model_dump(mode="json", exclude_none=True),
+        "origin": record.origin.model_dump(),
         "created_at": record.created_at,
+        "holder": record.holder,
+        "epoch": record.epoch,
     }
     _INSERT.change(db, fixed | _changing(record))
     if request.labels:
@@ -177,6 +226,15 @@ def save(db: Connection, record: SandboxRecord) -> None:
 def get(db: Connection, sandbox_id: str) -> SandboxRecord | None:
     row = _BY_ID.first(db, {"id": sandbox_id})
     return _record(SimpleNamespace(**row)) if row else None
+
+
+def epoch_of(db: Connection, sandbox_id: str) -> int | None:
+    row = _EPOCH.first(db, {"id": sandbox_id})
+    return row["epoch"] if row else None
+
+
+def hand_over(db: Connection, record: SandboxRecord) -> None:
+    db.execute(update(sandboxes).where(sandboxes.c.id == record.id).values(holder=record.holder, epoch=record.epoch))
 
 
 def is_ready(db: Connection, sandbox_id: str) -> bool:
@@ -193,15 +251,18 @@ def resolve(db: Connection, tenant: str, reference: str) -> SandboxRecord | None
     return _record(row) if row else None
 
 
-def unsettled(db: Connection) -> dict[str, State]:
-    """Those that are live, or whose cleanup is not confirmed."""
+_AT_REST = (sandboxes.c.state == State.STOPPED.value) & sandboxes.c.backend.is_(None)
+
+
+def unsettled(db: Connection, horizon: float) -> dict[str, State]:
+    """Those that are live or not cleaned up, but for the stopped ones that are kept beyond `horizon`."""
     open_cleanups = [cleanup.value for cleanup in Cleanup if cleanup != Cleanup.CONFIRMED]
-    rows = db.execute(select(sandboxes.c.id, sandboxes.c.state).where(sandboxes.c.cleanup.in_(open_cleanups)))
+    due = sandboxes.c.cleanup.in_(open_cleanups), ~_AT_REST | (sandboxes.c.retained_until < horizon)
+    rows = db.execute(select(sandboxes.c.id, sandboxes.c.state).where(*due))
     return {row.id: State(row.state) for row in rows}
 
 
 def count_on(db: Connection, backend: str) -> int:
-    """A sandbox keeps its place until its cleanup is confirmed."""
     return db.execute(select(func.count()).where(sandboxes.c.backend == backend)).scalar_one()
 
 
@@ -212,28 +273,24 @@ def count_waiting(db: Connection, backend: str, before: float) -> int:
 
 
 def count_live(db: Connection) -> int:
-    return db.execute(select(func.count()).where(sandboxes.c.cleanup == Cleanup.NOT_STARTED.value)).scalar_one()
+    """Not counting the stopped ones, which need no server."""
+    live = sandboxes.c.cleanup == Cleanup.NOT_STARTED.value, ~_AT_REST
+    return db.execute(select(func.count()).where(*live)).scalar_one()
 
 
-def search(
-    db: Connection,
-    tenant: str,
-    *,
-    states: Sequence[State],
-    include_ended: bool,
-    with_labels: Mapping[str, str],
-    before: int | None,
-    limit: int,
-) -> Page[SandboxInfo]:
+def search(db: Connection, tenant: str, wanted: Selection, *, before: int | None, limit: int) -> Page[SandboxInfo]:
     """Newest first."""
     query = _ALL.where(sandboxes.c.tenant == tenant).order_by(sandboxes.c.serial.desc()).limit(limit + 1)
-    if states:
+    if states := wanted.state:
         query = query.where(sandboxes.c.state.in_({State.READY if s == State.RUNNING else s for s in states}))
         if (State.READY in states) != (State.RUNNING in states):
             query = query.where((sandboxes.c.state != State.READY) | (_BUSY if State.RUNNING in states else ~_BUSY))
-    elif not include_ended:
+    elif not wanted.include_ended:
         query = query.where(sandboxes.c.state.in_(_LIVE_STATES))
-    for key, value in with_labels.items():
+    for column, given in ((sandboxes.c.task_id, wanted.task_id), (sandboxes.c.owner, wanted.owner)):
+        if given is not None:
+            query = query.where(column == given)
+    for key, value in wanted.labels.items():
         labelled = select(labels.c.sandbox_id).where(labels.c.key == key, labels.c.value == value)
         query = query.where(sandboxes.c.id.in_(labelled))
     if before is not None:
@@ -241,27 +298,3 @@ def search(
     rows = db.execute(query).all()
     next_page = str(rows[limit - 1].serial) if len(rows) > limit else None
     return Page[SandboxInfo](items=[_record(row).info() for row in rows[:limit]], next_page=next_page)
-
-
-def add_event(db: Connection, record: SandboxRecord, kind: str, message: str, request_id: str | None) -> None:
-    values = {
-        "sandbox_id": record.id,
-        "time": time.time(),
-        "type": kind,
-        "state": record.state.value,
-        "cleanup": record.cleanup.value,
-        "failure_category": record.failure and record.failure.category.value,
-        "message": message.encode(errors="replace").decode(),
-        "request_id": request_id,
-    }
-    _INSERT_EVENT.change(db, values)
-
-
-def list_events(db: Connection, tenant: str, sandbox_id: str | None, after: int, limit: int) -> Page[Event]:
-    """Oldest first."""
-    query = select(events).join(sandboxes).where(sandboxes.c.tenant == tenant, events.c.serial > after)
-    if sandbox_id:
-        query = query.where(events.c.sandbox_id == sandbox_id)
-    rows = db.execute(query.order_by(events.c.serial).limit(limit + 1)).all()
-    items = [Event.model_validate({**row._mapping, "event_id": row.serial, "time": moment(row.time)}) for row in rows]
-    return Page[Event](items=items[:limit], next_page=str(rows[limit - 1].serial) if len(rows) > limit else None)

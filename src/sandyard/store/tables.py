@@ -1,6 +1,19 @@
 """The schema as it is today. Every change to it needs a migration. Times are Unix seconds."""
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, ForeignKey, Index, Integer, MetaData, String, Table
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    String,
+    Table,
+)
 
 metadata = MetaData()
 
@@ -26,6 +39,7 @@ sandboxes = Table(
     Column("request_id", String, nullable=False),
     Column("asked", JSON, nullable=False),
     Column("request", JSON, nullable=False),  # with its class filled in
+    Column("origin", JSON, nullable=False),
     Column("placement", JSON),
     Column("backend", String),  # only while it takes one of that backend's places
     Column("waiting_for", JSON, nullable=False),
@@ -38,7 +52,18 @@ sandboxes = Table(
     Column("created_at", Double, nullable=False),
     Column("ready_at", Double),
     Column("expires_at", Double),
+    Column("goal", JSON),
+    Column("up_since", Double),
+    Column("used", Double, nullable=False),
+    Column("ttl_left", Double),
+    Column("retained_until", Double),
+    Column("expired_by", String),
     Column("ended_at", Double),
+    Column("forget_at", Double),  # when its request IDs, processes and output go
+    Column("holder", String, nullable=False),  # the server that has its lease
+    Column("epoch", BigInteger, nullable=False),
+    Index("sandboxes_by_task", "tenant", "task_id"),
+    Index("sandboxes_by_forget_at", "forget_at"),
     Index("sandboxes_by_live_name", "tenant", "live_name", unique=True),
     Index("sandboxes_by_name", "tenant", "name"),
     Index("sandboxes_by_state", "tenant", "state"),
@@ -67,6 +92,8 @@ events = Table(
     Column("failure_category", String),
     Column("message", String, nullable=False),
     Column("request_id", String),
+    Column("policy_decision", String),
+    Column("process_id", String),
     Index("events_by_sandbox", "sandbox_id", "serial"),
 )
 
@@ -79,6 +106,8 @@ processes = Table(
     Column("boot_id", String, nullable=False),
     Column("request_id", String, nullable=False),
     Column("command", JSON, nullable=False),
+    Column("user", String, nullable=False),
+    Column("terminal", Boolean, nullable=False),
     Column("timeout", Double),
     Column("max_output", BigInteger, nullable=False),
     Column("status", String, nullable=False),
@@ -87,6 +116,18 @@ processes = Table(
     Column("created_at", Double, nullable=False),
     Column("ended_at", Double),
     Index("processes_by_status", "sandbox_id", "status"),
+)
+
+output = Table(
+    "output",
+    metadata,
+    Column("serial", _Serial, primary_key=True),
+    Column("sandbox_id", String, ForeignKey("sandboxes.id", ondelete="CASCADE"), nullable=False),
+    Column("process_id", String, nullable=False),
+    Column("start", BigInteger, nullable=False),
+    Column("end", BigInteger, nullable=False),
+    Column("data", LargeBinary, nullable=False),  # pieces, each a u8 that is 1 for stderr, a u32 size and bytes
+    Index("output_by_process", "sandbox_id", "process_id", "start"),
 )
 
 operations = Table(
@@ -101,7 +142,7 @@ operations = Table(
     Column("status", String, nullable=False),
     Column("result", JSON),
     Column("created_at", Double, nullable=False),
-    Index("operations_by_sandbox", "sandbox_id"),
+    Index("operations_by_sandbox", "sandbox_id", "status"),
     sqlite_with_rowid=False,
 )
 

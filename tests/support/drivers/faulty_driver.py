@@ -77,3 +77,4 @@ class FaultyDriver(HostDriver):
         return Capabilities.model_validate(claimed)
 
     create, find, connect, extend, delete = map(_faulty, ("create", "find", "connect", "extend", "delete"))
+    stop, resume, set_paused = map(_faulty, ("stop", "resume", "set_paused"))

@@ -3,6 +3,8 @@
 import io
 import tarfile
 from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime
 from functools import cache
 from typing import Any
 
@@ -14,6 +16,7 @@ from sandyard.model.sandbox import Failure, FailureCategory, Limits
 from sandyard.model.units import MIB, format_size
 
 MARK_LABEL, ID_LABEL = "sandyard.installation", "sandyard.sandbox"
+_RETAIN_LABEL, _ON_EXPIRY_LABEL = "sandyard.retain", "sandyard.on-expiry"
 _FOLDER = "/.sandyard"
 GUEST = f"{_FOLDER}/guest"
 
@@ -63,6 +66,7 @@ def specification(
         "Entrypoint": [GUEST],
         "Cmd": arguments,
         "Env": [f"SANDYARD_GUEST_KEY={key}"],
+        "Labels": {_RETAIN_LABEL: str(request.retain), _ON_EXPIRY_LABEL: request.on_expiry},
         "User": "0:0",
         "WorkingDir": "/",
         "Hostname": "sandbox",
@@ -103,13 +107,22 @@ def not_applied(wanted: Mapping[str, Any], inspected: Mapping[str, Any]) -> list
     return dropped
 
 
+def _keep_until(inspected: Mapping[str, Any]) -> float:
+    """One that was stopped looks like one that was killed."""
+    labels, state = inspected["Config"].get("Labels") or {}, inspected["State"]
+    with suppress(LookupError, ValueError, OverflowError):
+        if state["ExitCode"] != EXIT_DEADLINE or labels[_ON_EXPIRY_LABEL] == "stop":
+            return datetime.fromisoformat(state["FinishedAt"]).timestamp() + float(labels[_RETAIN_LABEL])
+    return 0
+
+
 def state_of(inspected: Mapping[str, Any], stderr: str = "") -> Alive | Ended:
     state, category = inspected["State"], FailureCategory.INFRASTRUCTURE_ERROR
     code = state.get("ExitCode")
     if state.get("Running") or state.get("Paused"):
         return Alive()
     if code == EXIT_DEADLINE:
-        return Ended(None, None)
+        return Ended(None, None, _keep_until(inspected))
     if state.get("Status") in ("created", "configured", "initialized"):
         message = "its container was never started"
     elif code == EXIT_BAD_IMAGE:
@@ -120,4 +133,4 @@ def state_of(inspected: Mapping[str, Any], stderr: str = "") -> Alive | Ended:
     else:
         message = f"its container ended with code {code}: {stderr or state.get('Error') or 'it was stopped or killed'}"
     native = {name: state.get(name) for name in ("Status", "ExitCode", "OOMKilled", "Error", "FinishedAt")}
-    return Ended(None, Failure(category=category, message=message, native=native))
+    return Ended(None, Failure(category=category, message=message, native=native), _keep_until(inspected))

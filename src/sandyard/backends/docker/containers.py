@@ -4,6 +4,7 @@ import asyncio
 import json
 import secrets
 import time
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import aiodocker
@@ -29,7 +30,7 @@ class Containers:
         return self._client.containers.container(container.name_of(sandbox_id))
 
     async def _create(self, sandbox_id: str, specification: dict[str, Any]) -> None:
-        labels = {container.MARK_LABEL: self._mark, container.ID_LABEL: sandbox_id}
+        labels = specification["Labels"] | {container.MARK_LABEL: self._mark, container.ID_LABEL: sandbox_id}
         async with translated("its container could not be made"):
             await self._client.containers.create(specification | {"Labels": labels}, name=container.name_of(sandbox_id))
 
@@ -41,6 +42,13 @@ class Containers:
             if not error.status or not await self.remove(sandbox_id):
                 raise
             await self._create(sandbox_id, specification)  # its name was taken, by an earlier try
+        return await self._run(sandbox_id, specification, arch, ttl)
+
+    async def restart(self, sandbox_id: str, arch: str, ttl: float) -> float:
+        await self.stop(sandbox_id)
+        return await self._run(sandbox_id, None, arch, ttl)
+
+    async def _run(self, sandbox_id: str, specification: dict[str, Any] | None, arch: str, ttl: float) -> float:
         try:
             self._planes[sandbox_id] = await self._boot(sandbox_id, specification, arch)
             deadline = time.time() + ttl
@@ -50,10 +58,10 @@ class Containers:
             raise
         return deadline
 
-    async def _boot(self, sandbox_id: str, specification: dict[str, Any], arch: str) -> GuestPlane:
+    async def _boot(self, sandbox_id: str, specification: dict[str, Any] | None, arch: str) -> GuestPlane:
         made = self._of(sandbox_id)
         async with translated("its container did not start"):
-            if dropped := container.not_applied(specification, await made.show()):
+            if specification and (dropped := container.not_applied(specification, await made.show())):
                 message = f"the engine did not apply {', '.join(dropped)}"
                 raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, message, {"dropped": [*dropped]})
             await made.put_archive("/", container.guest_archive(arch))  # type: ignore[no-untyped-call]
@@ -89,11 +97,23 @@ class Containers:
 
     async def extend(self, sandbox_id: str, deadline: float) -> None:
         """As a span of time, since the engine's clock may differ from ours."""
+        await self.tell(sandbox_id, lambda plane: plane.live_for(deadline - time.time()))
+
+    async def tell(self, sandbox_id: str, call: Callable[[GuestPlane], Awaitable[None]]) -> None:
         try:
-            async with translated("it could not be extended"):
-                await (await self.connect(sandbox_id)).live_for(deadline - time.time())
+            async with translated("it could not be reached"):
+                await call(await self.connect(sandbox_id))
         except PlaneLostError as loss:
             raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, f"its guest did not answer: {loss}") from loss
+
+    async def stop(self, sandbox_id: str) -> bool:
+        """The engine syncs a container's files as it unmounts them."""
+        if plane := self._planes.pop(sandbox_id, None):
+            plane.close()
+        if isinstance(found := await self.find(sandbox_id), Alive):
+            async with translated("it could not be stopped", patience=600):
+                await self._of(sandbox_id).stop(t=0)
+        return found is not None
 
     async def find(self, sandbox_id: str) -> Alive | Ended | None:
         try:

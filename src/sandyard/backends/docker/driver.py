@@ -6,7 +6,7 @@ import ssl
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pydantic import JsonValue
 
@@ -14,10 +14,10 @@ from sandyard.backends.contract import Alive, BackendError, DataPlane, Driver, E
 from sandyard.backends.docker import address, container, probe
 from sandyard.backends.docker.options import DockerOptions
 from sandyard.model.base import Input
-from sandyard.model.capabilities import Capabilities
+from sandyard.model.capabilities import Assurances, Capabilities
 from sandyard.model.image import Image
 from sandyard.model.plane import Instance
-from sandyard.model.request import SandboxRequest
+from sandyard.model.request import Isolation, SandboxRequest
 from sandyard.model.sandbox import FailureCategory
 
 if TYPE_CHECKING:
@@ -84,14 +84,24 @@ class DockerDriver(Driver):
             self._probed = time.monotonic() + lasts, found
         return self._probed[1]
 
+    async def _info(self) -> Mapping[str, Any]:
+        engine = self._engine
+        from sandyard.backends.docker.engine import load_tls, translated
+
+        try:
+            async with translated("asked what it is", _PROBE_PATIENCE):
+                load_tls(engine.tls, self._options)
+                return await engine.client.system.info()
+        except BackendError as error:
+            error.effect = "none"
+            raise
+
+    async def host(self) -> str | None:
+        return probe.identity_of(await self._info())
+
     async def _probe(self) -> Capabilities:
         try:
-            client = self._engine.client
-            from sandyard.backends.docker.engine import load_tls, translated
-
-            async with translated("asked what it is", _PROBE_PATIENCE):
-                load_tls(self._engine.tls, self._options)
-                return probe.capabilities_of(self._options, await client.system.info())
+            return probe.capabilities_of(self._options, await self._info())
         except BackendError as error:
             return probe.unreachable(self._options, getattr(error, "words", str(error)))
 
@@ -112,6 +122,7 @@ class DockerDriver(Driver):
             raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, problem.detail, effect="none")
         limits = self._options.granted(request, capabilities.max_limits)
         try:
+            host = await self.host()
             image, name = await self._image(image, capabilities.arch)
             specification = container.specification(
                 request,
@@ -134,6 +145,26 @@ class DockerDriver(Driver):
             user=image.user,
             workdir=image.workdir,
             image_digest=image.digest,
+            host=host,
+        )
+
+    async def stop(self, sandbox_id: str) -> bool:
+        return await self._engine.containers.stop(sandbox_id)
+
+    async def resume(self, sandbox_id: str, request: SandboxRequest, instance: Instance) -> Instance:
+        deadline = await self._engine.containers.restart(sandbox_id, (await self.capabilities()).arch, request.ttl)
+        return instance.model_copy(update={"expires_at": deadline})
+
+    async def set_paused(self, sandbox_id: str, instance: Instance, paused: bool) -> None:
+        await self._engine.containers.tell(sandbox_id, lambda plane: plane.set_paused(paused))
+
+    def assurances(self, instance: Instance, isolation: Isolation) -> Assurances:
+        runtime = f"the runtime {self._options.runtime}" if self._options.runtime else "its default runtime"
+        shared = ["its root is the host's, unless the engine is rootless or remaps users"]
+        return Assurances(
+            boundary=f"a container of the engine at {self._options.host}, under {runtime}, with no mount from the host",
+            reaping="its guest exits, which ends the container; the next server removes that",
+            risks=["whoever can use the engine can enter it", *(shared if isolation == Isolation.CONTAINER else [])],
         )
 
     async def find(self, sandbox_id: str) -> Alive | Ended | None:
@@ -151,8 +182,9 @@ class DockerDriver(Driver):
     async def owned(self) -> list[str]:
         return await self._engine.containers.ids()
 
-    async def holds_image(self, name: str) -> bool:
-        return await self._engine.images.find(name) is not None
+    async def holds_image(self, name: str, *, built_there: bool = False) -> bool:
+        found = await self._engine.images.find(name)
+        return found is not None and (not built_there or found.digest == found.config_digest)
 
     async def prepare_image(self, image: Image) -> None:
         await self._engine.images.load(image)

@@ -110,6 +110,7 @@ class Attachment:
         self._unread = bytearray()
         self._unsent: asyncio.Queue[bytes | None] = asyncio.Queue()
         self._writer = asyncio.create_task(self._write())
+        self._unsent_size = 0
         self.stderr = b""
 
     @classmethod
@@ -133,16 +134,20 @@ class Attachment:
         return data
 
     async def _write(self) -> None:
-        """What waits here is bounded by the channels' windows."""
         with suppress(OSError, RuntimeError, AssertionError, aiohttp.ClientError):  # the reader reports a break
             try:
                 while (data := await self._unsent.get()) is not None:
                     await self._stream.write_in(data)
+                    self._unsent_size -= len(data)
             finally:
                 await self._stream.close()
 
     def write(self, data: bytes, /) -> None:
+        self._unsent_size += len(data)
         self._unsent.put_nowait(data)
+
+    def get_write_buffer_size(self) -> int:
+        return self._unsent_size
 
     def close(self) -> None:
         self._unsent.put_nowait(None)

@@ -27,9 +27,13 @@ def _isolation(program: str) -> Isolation:
 def down(options: DockerOptions, detail: str, remedy: str = _START) -> Capabilities:
     return Capabilities(
         isolation=_isolation(options.runtime or ""),
+        isolation_is_probed=False,
         arch=host_arch(),
         images=True,
         base_image=options.base_image,
+        stop=True,
+        pause=True,
+        terminals=True,
         maturity="supported",
         checks=[Check(name="engine", ok=False, detail=detail, remedy=remedy)],
     )
@@ -40,6 +44,10 @@ def unreachable(options: DockerOptions, why: str) -> Capabilities:
         return down(options, f"no engine was found; tried {options.found_by}")
     remedy = 'sudo usermod -aG docker "$USER"  # then log in again' if "Permission denied" in why else _START
     return down(options, f"no engine answers at {options.host}, found by {options.found_by} ({why})", remedy)
+
+
+def identity_of(info: Mapping[str, Any]) -> str | None:
+    return None if "BuildahVersion" in info else info.get("ID")  # Podman makes up a new one each time
 
 
 def _gpus(info: Mapping[str, Any]) -> int:
@@ -78,19 +86,25 @@ def capabilities_of(options: DockerOptions, info: Mapping[str, Any]) -> Capabili
         detail = f"the engine has no runtime {runtime!r}, only {', '.join(sorted(runtimes))}"
         return down(options, detail, "sudoedit /etc/docker/daemon.json && sudo systemctl restart docker")
     setup = runtimes.get(runtime) or {}
+    isolation = _isolation(setup.get("runtimeType") or setup.get("path") or runtime)  # not by a name alone
     most, limits = _limits(info)
     networked = "bridge" in ((info.get("Plugins") or {}).get("Network") or [])
     networked &= "--network=none" not in (setup.get("runtimeArgs") or [])
     engine = f"{'Podman' if is_podman else 'Docker'} {info.get('ServerVersion')} answers at {options.host}"
     return Capabilities(
-        isolation=_isolation(setup.get("runtimeType") or setup.get("path") or runtime),  # not by a name alone
+        isolation=isolation,
         arch=arch,
         images=True,
         base_image=options.base_image,
         networks=[Network.NONE, Network.OPEN] if networked else [Network.NONE],
         max_limits=most,
+        min_processes=64 * (isolation == Isolation.USER_KERNEL),  # gVisor's own threads count
         max_gpus=_gpus(info) if options.gpus is None else options.gpus,
         users=True,
+        # By default, gVisor keeps a container's changes where they end with it.
+        stop=isolation != Isolation.USER_KERNEL or "--overlay2=none" in (setup.get("runtimeArgs") or []),
+        pause=True,
+        terminals=True,
         maturity="supported",
         checks=[Check(name="engine", ok=True, detail=f"{engine}, with the runtime {runtime}"), limits],
     )

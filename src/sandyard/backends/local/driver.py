@@ -4,13 +4,14 @@ from dataclasses import replace
 
 from sandyard.backends.contract import BackendError, Installation
 from sandyard.backends.limits import DefaultLimits
-from sandyard.backends.local.launched import LaunchedDriver, translated
+from sandyard.backends.local.ids import IdMode
+from sandyard.backends.local.launched import LaunchedDriver, this_machine, translated
 from sandyard.backends.local.probe import Host, machine_at
 from sandyard.model.base import Input
-from sandyard.model.capabilities import Capabilities
+from sandyard.model.capabilities import Assurances, Capabilities
 from sandyard.model.image import Image
 from sandyard.model.plane import Instance
-from sandyard.model.request import SandboxRequest
+from sandyard.model.request import Isolation, SandboxRequest
 from sandyard.model.sandbox import FailureCategory
 
 
@@ -35,37 +36,58 @@ class LocalDriver(LaunchedDriver):
 
     async def create(self, sandbox_id: str, request: SandboxRequest, image: Image | str | None) -> Instance:
         assert not isinstance(image, str)
-        host = await self._host()
-        limits = self._defaults.granted(request, host.most)
         if image:
             await self.prepare_image(image)
+        return await self._boot(sandbox_id, request, image, again=False)
+
+    async def resume(self, sandbox_id: str, request: SandboxRequest, instance: Instance) -> Instance:
+        before, setup = self.sandboxes.footprint(sandbox_id), (await self._host()).setup
+        if (before.ids, bool(before.image), False) != (setup.ids, bool(instance.image_digest), setup.in_memory):
+            message = f"its files were made with {before.ids} user IDs, and this host now gives {setup.ids} ones"
+            raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, f"{message}; see `sandyard doctor`", effect="none")
+        return await self._boot(sandbox_id, request, before.image, again=True)
+
+    async def _boot(self, sandbox_id: str, request: SandboxRequest, image: Image | None, *, again: bool) -> Instance:
+        host = await self._host()
+        limits = self._defaults.granted(request, host.most)
+        processes = request.max_processes or self._defaults.default_max_processes
         async with translated("it did not start"):
+            await self.sandboxes.prepare(sandbox_id, request, again=again)
             root = self._machine.layers.root_of(image, host.setup.ids) if image else host.base
             blueprint = replace(
                 host.blueprint(sandbox_id, self.sandboxes, limits),
                 root=root,
-                process_rlimit=None
-                if limits.max_processes
-                else request.max_processes or self._defaults.default_max_processes,
+                process_rlimit=None if limits.max_processes else processes,
                 startup_timeout=request.startup_timeout,
                 ttl=request.ttl,
             )
-            deadline = await host.start(blueprint, self.sandboxes)
+            deadline = await host.start(blueprint, self.sandboxes, image, request.retain)
         return Instance(
-            handle={"version": 1},
+            handle={"version": 1, "folder": str(blueprint.folder), "ids": host.setup.ids.value},
             expires_at=deadline,
             limits=limits,
             env=root.env,
             user=root.user,
             workdir=root.workdir,
             image_digest=image.digest if image else None,
+            host=this_machine(),
+        )
+
+    def assurances(self, instance: Instance, isolation: Isolation) -> Assurances:
+        risks = [] if instance.image_digest else ["it can read the programs that are installed on the host"]
+        if instance.handle.get("ids") in (IdMode.SUBORDINATE, IdMode.SINGLE):
+            risks.append("whatever escaped it would have the rights of the server's user")
+        return Assurances(
+            boundary="Linux namespaces, a seccomp allow-list and an overlay root; its root is not the host's",
+            reaping="its launcher, outside the sandbox, kills it and removes its cgroups",
+            risks=risks,
         )
 
     async def owned(self) -> list[str]:
         async with self._machine.probing:  # a trial sandbox is its prober's to remove
             return await super().owned()
 
-    async def holds_image(self, name: str) -> bool:
+    async def holds_image(self, name: str, *, built_there: bool = False) -> bool:
         return False
 
     async def prepare_image(self, image: Image) -> None:

@@ -2,13 +2,16 @@
 
 import asyncio
 import errno
+import hashlib
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing, suppress
+from functools import cache
+from pathlib import Path
 
 from sandyard.backends.contract import Alive, BackendError, DataPlane, Driver, Ended
 from sandyard.backends.local.launcher import LaunchError
 from sandyard.backends.local.sandboxes import Sandboxes
-from sandyard.model.plane import Instance
+from sandyard.model.plane import Instance, PlaneLostError
 from sandyard.model.sandbox import FailureCategory
 
 _SHORTAGES = {errno.ENOSPC, errno.ENOMEM, errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.EUSERS, errno.EDQUOT}
@@ -22,11 +25,22 @@ async def translated(doing: str, patience: float | None = _PATIENCE) -> AsyncIte
             yield
     except TimeoutError:
         raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, f"{doing}: the launcher does not answer") from None
+    except PlaneLostError as loss:
+        raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, f"{doing}: {loss}") from loss
     except (LaunchError, OSError) as error:
         short = error.errno in _SHORTAGES
         category = FailureCategory.CAPACITY_UNAVAILABLE if short else FailureCategory.INFRASTRUCTURE_ERROR
         native = errno.errorcode.get(error.errno or 0)
         raise BackendError(category, f"{doing}: {error}", {"errno": native, "error": str(error)}) from error
+
+
+@cache
+def this_machine() -> str | None:
+    """Its ID is hashed, as systemd asks."""
+    with suppress(OSError):
+        if known := Path("/etc/machine-id").read_bytes().strip():
+            return hashlib.sha256(b"sandyard" + known).hexdigest()[:16]
+    return None
 
 
 class LaunchedDriver(Driver):
@@ -46,6 +60,18 @@ class LaunchedDriver(Driver):
         async with translated("it could not be extended"):
             if not await self.sandboxes.extend(sandbox_id, deadline):
                 raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, "it has already ended")
+
+    async def stop(self, sandbox_id: str) -> bool:
+        async with translated("it could not be stopped", patience=600):  # the whole disk is synced
+            return await self.sandboxes.stop(sandbox_id)
+
+    async def set_paused(self, sandbox_id: str, instance: Instance, paused: bool) -> None:
+        async with translated("it could not be reached", patience=30):
+            with closing(await self.sandboxes.connect(sandbox_id)) as plane:
+                await plane.set_paused(paused)
+
+    async def host(self) -> str | None:
+        return this_machine()
 
     async def delete(self, sandbox_id: str) -> bool:
         async with translated("it could not be removed"):

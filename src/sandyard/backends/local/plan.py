@@ -37,6 +37,7 @@ _READ_ONLY_PROC = ("sys", "sysrq-trigger", "irq", "bus", "fs", "1")
 _BLANKED_PROC = ("cmdline", "kcore", "keys", "key-users", "timer_list", "sched_debug")
 
 GUEST_SOCKET, CONTROL_SOCKET, GUEST_LOG, FILES = "guest.sock", "control.sock", "guest.log", "fs"
+KEEP = "keep"  # while there is such a file, the sandbox's end leaves its files
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,7 @@ def _map_ids(plan: Plan, mode: IdMode, base: int = 0, only_user: tuple[int, int]
 def _clean_up(plan: Plan, mode: IdMode, cgroups: list[Path], paths: Sequence[str] = (FILES,)) -> None:
     for folder in cgroups:
         plan.after("remove-cgroup", folder)
+    plan.after("keep-if", KEEP)
     if mode == IdMode.SUBORDINATE:
         plan.after("?join-user-namespace")
     for path in paths:
@@ -143,9 +145,10 @@ def _take_from_host(plan: Plan, blueprint: Blueprint) -> None:
         plan.inside("tree", f"cgroup{index}", hierarchy.folder(blueprint.sandbox_id), _READ_ONLY | _INERT)
 
 
-def _overlay(plan: Plan, slot: str, layers: list[str]) -> None:
-    upper, work = f"own/{slot}", f"own/{slot}.work"
+def _overlay(plan: Plan, slot: str, name: str, layers: list[str]) -> None:
+    upper, work = f"own/{name}", f"own/{name}.work"
     plan.inside("mkdir", upper)
+    plan.inside("remove", work)  # an earlier boot's is marked as volatile, and would not be taken
     plan.inside("mkdir", work)
     # Without `volatile`, ending a sandbox would wait for the host's whole file system to be synced.
     options = f"lowerdir={':'.join(layers)}", f"upperdir={upper}", f"workdir={work}", "userxattr", "volatile"
@@ -171,11 +174,11 @@ def _build_root(plan: Plan, blueprint: Blueprint) -> None:
     plan.inside("open", "logs", "own/logs")
     for index, layer in enumerate(root.layers):  # short names, since a mount's option holds only 255 bytes
         plan.inside("symlink", f"store/{layer}", index)
-    _overlay(plan, "root", [str(index) for index in range(len(root.layers))])
+    _overlay(plan, "root", "root", [str(index) for index in range(len(root.layers))])
     for index, tree in enumerate(root.host_trees):
         if tree.layer:
             plan.inside("attach", f"host{index}", f"host{index}")
-            _overlay(plan, f"host{index}", [f"store/{tree.layer}", f"host{index}"])
+            _overlay(plan, f"host{index}", tree.layer, [f"store/{tree.layer}", f"host{index}"])
     # The kernel gives out these two only while the host's are in view. Some containers cover parts of /sys.
     plan.inside("filesystem", "proc", "proc", _INERT)
     plan.inside("?filesystem", "sys", "sysfs", _READ_ONLY | _INERT)

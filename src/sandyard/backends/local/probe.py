@@ -19,6 +19,7 @@ from sandyard.backends.local.rootfs import RootFs
 from sandyard.backends.local.sandboxes import Footprint, Sandboxes
 from sandyard.binaries import binary, host_arch
 from sandyard.model.capabilities import Capabilities, Check
+from sandyard.model.image import Image
 from sandyard.model.plane import PlaneLostError
 from sandyard.model.request import Isolation
 from sandyard.model.sandbox import Limits
@@ -43,8 +44,12 @@ class Host:
             limits=limits,
         )
 
-    async def start(self, blueprint: Blueprint, sandboxes: Sandboxes) -> float:
+    async def start(
+        self, blueprint: Blueprint, sandboxes: Sandboxes, image: Image | None = None, retain: float = 0
+    ) -> float:
         footprint = Footprint(
+            image=image,
+            retain=retain,
             ids=self.setup.ids,
             cgroups=[str(hierarchy.folder(blueprint.sandbox_id)) for hierarchy in self.setup.cgroups],
             uses=[str(path) for path in {self.base.store, *blueprint.root.uses}],
@@ -61,6 +66,7 @@ class Host:
 async def _try(host: Host, sandboxes: Sandboxes) -> None:
     name = f"trial-{secrets.token_hex(8)}"
     try:
+        await sandboxes.prepare(name, None, again=False)
         await host.start(host.blueprint(name, sandboxes, host.most), sandboxes)
         (await sandboxes.connect(name)).close()
     except (PlaneLostError, ConnectionError) as error:
@@ -115,7 +121,12 @@ class Machine:
     def __init__(self, folder: Path, blobs: Path) -> None:
         self._folder = folder
         self._capabilities = Capabilities(
-            isolation=Isolation.CONTAINER, arch=host_arch(), images=True, maturity="supported"
+            isolation=Isolation.CONTAINER,
+            arch=host_arch(),
+            images=True,
+            pause=True,
+            terminals=True,
+            maturity="supported",
         )
         self._tidied = False
         self.sandboxes = Sandboxes(folder / "sandboxes")
@@ -130,8 +141,9 @@ class Machine:
                 self.host, found = await self._examine()
                 most = self.host.most if self.host else Limits()
                 users = bool(self.host and self.host.setup.ids != IdMode.SINGLE)
+                stop = not (self.host and self.host.setup.in_memory)
                 self._capabilities = self._capabilities.model_copy(
-                    update={"checks": found, "max_limits": most, "users": users}
+                    update={"checks": found, "max_limits": most, "users": users, "stop": stop}
                 )
             return self._capabilities
 

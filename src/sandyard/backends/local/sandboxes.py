@@ -1,25 +1,29 @@
 """The folders of launched sandboxes: starting one, finding it again, and removing it."""
 
 import asyncio
+import errno
 import json
 import math
 import os
 import shutil
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from sandyard.backends.contract import Alive, Ended
 from sandyard.backends.local import launcher
 from sandyard.backends.local.ids import IdMode
-from sandyard.backends.local.plan import FILES, GUEST_LOG, GUEST_SOCKET, Plan, cleanup_plan
+from sandyard.backends.local.plan import CONTROL_SOCKET, FILES, GUEST_LOG, GUEST_SOCKET, KEEP, Plan, cleanup_plan
 from sandyard.concurrency import Tasks
 from sandyard.guest.client import GuestPlane
 from sandyard.guest.protocol import EXIT_BAD_IMAGE
 from sandyard.model.base import Model, to_json
+from sandyard.model.image import Image
+from sandyard.model.request import SandboxRequest
 from sandyard.model.sandbox import Failure, FailureCategory
 
-_RECORD = "record.json"
+_RECORD, _ENDED = "record.json", "ended"
 
 
 class Footprint(Model):
@@ -28,6 +32,8 @@ class Footprint(Model):
     ids: IdMode = IdMode.SINGLE
     cgroups: list[str] = []
     uses: list[str] = []  # templates and layers
+    image: Image | None = None
+    retain: float = 0
 
 
 def _read_footprint(folder: Path) -> Footprint:
@@ -40,7 +46,7 @@ def _read_footprint(folder: Path) -> Footprint:
 def _read_ending(folder: Path) -> Ended:
     category = FailureCategory.INFRASTRUCTURE_ERROR
     try:
-        reason, at, status = (folder / "ended").read_text().split()
+        reason, at, status = (folder / _ENDED).read_text().split()
         with (folder / GUEST_LOG).open(errors="replace") as log:
             last_words = log.read(500).strip()
     except (OSError, ValueError):
@@ -71,16 +77,33 @@ class Sandboxes:
     def in_use(self) -> set[Path]:
         return {Path(path) for name in self.names() for path in _read_footprint(self.folder / name).uses}
 
+    def footprint(self, sandbox_id: str) -> Footprint:
+        return _read_footprint(self.folder / sandbox_id)
+
+    async def prepare(self, sandbox_id: str, request: SandboxRequest | None, *, again: bool) -> None:
+        """Leaves an empty folder for `start` or, `again`, a stopped sandbox's."""
+        folder = self.folder / sandbox_id
+        if again:
+            stale = launcher.is_running(folder) or not (folder / _ENDED).exists()
+            if not (await self.stop(sandbox_id) if stale else (folder / FILES).exists()):
+                raise OSError(errno.ENOENT, "its files are gone")
+            for name in (_ENDED, CONTROL_SOCKET, GUEST_SOCKET):
+                (folder / name).unlink(missing_ok=True)
+            return
+        await self.remove(sandbox_id)
+        folder.mkdir(mode=0o700, parents=True)
+        if request and request.on_expiry == "stop":
+            (folder / KEEP).touch()
+
     async def start(self, sandbox_id: str, footprint: Footprint, plan: Plan, held: Sequence[int] = ()) -> float:
         """Returns its deadline. The descriptors in `held` stay open for as long as it lives."""
-        await self.remove(sandbox_id)
         folder = self.folder / sandbox_id
-        with ExitStack() as ours:
-            folder.mkdir(mode=0o700, parents=True)
-            lock = launcher.try_lock(folder)
-            assert lock is not None
-            ours.callback(os.close, lock)
-            (folder / _RECORD).write_text(to_json(footprint))
+        async with launcher.stopped(folder) as lock:
+            with (new := folder / f"{_RECORD}.new").open("w") as file:
+                print(to_json(footprint), file=file, flush=True)
+                if (folder / _RECORD).exists():  # a stopped sandbox cannot do without it
+                    await asyncio.to_thread(os.fsync, file.fileno())
+            new.replace(folder / _RECORD)
             deadline = await launcher.run(plan, folder, [lock, *held], self.tasks)
         assert deadline
         return deadline
@@ -100,17 +123,34 @@ class Sandboxes:
             if await self.extend(sandbox_id, 0):
                 return Alive()
             await asyncio.sleep(0.005)  # it is about to answer, or to exit
-        return _read_ending(folder)
+        ended = _read_ending(folder)
+        with suppress(FileNotFoundError):
+            since = max(ended.at or 0, (folder / KEEP).stat().st_mtime)
+            return replace(ended, keep_until=since + _read_footprint(folder).retain)
+        return ended
+
+    async def stop(self, sandbox_id: str) -> bool:
+        folder = self.folder / sandbox_id
+        if not folder.exists():
+            return False
+        (folder / KEEP).touch()
+        async with launcher.stopped(folder) as lock:
+            await self._tidy(folder, lock)
+        return (folder / FILES).exists()
+
+    async def _tidy(self, folder: Path, lock: int) -> None:
+        footprint = _read_footprint(folder)
+        cgroups = [Path(path) for path in footprint.cgroups]
+        if any(map(os.path.lexists, [folder / FILES, *cgroups])):
+            await launcher.run(cleanup_plan(footprint.ids, cgroups), folder, [lock], self.tasks)
 
     async def remove(self, sandbox_id: str) -> bool:
         folder = self.folder / sandbox_id
         if not folder.exists():
             return False
+        (folder / KEEP).unlink(missing_ok=True)
         async with launcher.stopped(folder) as lock:
-            footprint = _read_footprint(folder)
-            cgroups = [Path(path) for path in footprint.cgroups]
-            if any(map(os.path.lexists, [folder / FILES, *cgroups])):
-                await launcher.run(cleanup_plan(footprint.ids, cgroups), folder, [lock], self.tasks)
+            await self._tidy(folder, lock)
             with suppress(FileNotFoundError):
                 shutil.rmtree(folder)
         return True

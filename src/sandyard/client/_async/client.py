@@ -3,12 +3,13 @@
 import builtins
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Self, Unpack
 
 from sandyard.client import private_server
-from sandyard.client.endpoint import Endpoint, request_id_or_new, segment
+from sandyard.client.endpoint import Endpoint, request_id_or_new, segment, selection
+from sandyard.model.base import Page
 from sandyard.model.capabilities import BackendInfo, Diagnosis, DryRun, ServerStatus
 from sandyard.model.errors import SandyardError
 from sandyard.model.request import RequestOptions, SandboxRequest
@@ -18,6 +19,7 @@ from sandyard.model.validation import duration_of, parse
 
 from . import runtime
 from .doctor import diagnose
+from .history import history
 from .images import AsyncImages
 from .sandbox import GLANCE, AsyncSandbox
 from .transport import AsyncTransport
@@ -104,19 +106,58 @@ class AsyncClient:
         *,
         labels: Mapping[str, str] | None = None,
         state: str | Sequence[str] | None = None,
+        task_id: str | None = None,
+        owner: str | None = None,
         include_ended: bool = False,
     ) -> builtins.list[SandboxInfo]:
         """Newest first. With no `state`, only live ones unless `include_ended` is set."""
-        query = {
-            "label": [f"{key}={value}" for key, value in (labels or {}).items()],
-            "state": [state] if isinstance(state, str) else [*(state or ())],
-            "include_ended": include_ended,
-        }
+        query = selection(labels, state, task_id, owner) | {"include_ended": include_ended}
         return await self._transport.pages(SandboxInfo, "/sandboxes", query)
 
-    async def events(self, sandbox: str | None = None) -> builtins.list[Event]:
-        """Oldest first; of every sandbox, unless one is named."""
-        return await self._transport.pages(Event, "/events", {"sandbox": sandbox})
+    async def list_page(
+        self,
+        *,
+        labels: Mapping[str, str] | None = None,
+        state: str | Sequence[str] | None = None,
+        task_id: str | None = None,
+        owner: str | None = None,
+        include_ended: bool = False,
+        limit: int = 200,
+        page: str | None = None,
+    ) -> Page[SandboxInfo]:
+        """`page` is an earlier answer's `next_page`."""
+        query = selection(labels, state, task_id, owner) | {
+            "include_ended": include_ended,
+            "limit": limit,
+            "page": page,
+        }
+        return await self._transport.call(Page[SandboxInfo], "GET", "/sandboxes", query=query)
+
+    async def delete_all(
+        self,
+        *,
+        labels: Mapping[str, str] | None = None,
+        state: str | Sequence[str] | None = None,
+        task_id: str | None = None,
+        owner: str | None = None,
+        everything: bool = False,
+        wait: bool = True,
+        request_id: str | None = None,
+    ) -> builtins.list[SandboxInfo]:
+        """Deletes what `list` would give. With no filter, `everything` must be set. Check each one's `cleanup`."""
+        query = selection(labels, state, task_id, owner) | {"everything": everything, "wait": 300 * wait}
+        options = {"query": query, "request_id": request_id_or_new(request_id), "patient": True}
+        return (await self._transport.call(Page[SandboxInfo], "DELETE", "/sandboxes", **options)).items
+
+    async def events(self, sandbox: str | None = None, *, task_id: str | None = None) -> builtins.list[Event]:
+        """Oldest first; of every sandbox, unless one or a task is named."""
+        return await self._transport.pages(Event, "/events", {"sandbox": sandbox, "task_id": task_id})
+
+    def history(
+        self, sandbox: str | None = None, *, task_id: str | None = None, follow: bool = False, commands: bool = True
+    ) -> AsyncGenerator[Event]:
+        """Events and commands, oldest first. `follow` waits for more: for one sandbox, until nothing of it is left."""
+        return history(self._transport, sandbox, task_id, commands=commands, follow=follow)
 
     async def receipt(self, request_id: str) -> Receipt:
         """What became of a request ID."""

@@ -2,22 +2,25 @@
 
 import builtins
 import warnings
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Self, Unpack
 
 from sandyard.client.commands import CommandLike, build_command
 from sandyard.client.endpoint import request_id_or_new, segment
 from sandyard.client.sending import Data
+from sandyard.model.capabilities import Report
 from sandyard.model.errors import SandyardError
 from sandyard.model.process import Command, ProcessInfo, ProcessResult
-from sandyard.model.request import Extension, RequestOptions
+from sandyard.model.request import Extension, RequestOptions, Resumption
 from sandyard.model.sandbox import Cleanup, Event, Outcome, Receipt, SandboxInfo
-from sandyard.model.units import DurationLike, SizeLike
+from sandyard.model.units import MIB, DurationLike, SizeLike
 from sandyard.model.validation import parse
 
 from . import runtime
+from .canaries import command_canary, file_canary
 from .files import AsyncFiles, RemotePath
+from .history import history
 from .process import AsyncProcess, run, start
 from .transport import AsyncTransport
 
@@ -84,11 +87,15 @@ class AsyncSandbox:
         *,
         labels: Mapping[str, str] | None = None,
         state: str | Sequence[str] | None = None,
+        task_id: str | None = None,
+        owner: str | None = None,
         include_ended: bool = False,
     ) -> builtins.list[SandboxInfo]:
         """Newest first. With no `state`, only live ones unless `include_ended` is set."""
         async with _own_client() as client:
-            return await client.list(labels=labels, state=state, include_ended=include_ended)
+            return await client.list(
+                labels=labels, state=state, task_id=task_id, owner=owner, include_ended=include_ended
+            )
 
     async def __aenter__(self) -> Self:
         return self
@@ -128,9 +135,35 @@ class AsyncSandbox:
 
     async def extend(self, ttl: DurationLike, *, request_id: str | None = None) -> SandboxInfo:
         """Lets it live at least `ttl` from now."""
-        options = {"body": parse(Extension, {"ttl": ttl}), "request_id": request_id_or_new(request_id)}
-        self.latest = await self._transport.call(SandboxInfo, "POST", f"{self._path}/extend", **options)
+        return await self._change("extend", parse(Extension, {"ttl": ttl}), request_id)
+
+    async def _change(self, route: str, body: object, request_id: str | None) -> SandboxInfo:
+        options = {"body": body, "request_id": request_id_or_new(request_id), "query": {"wait": 300}, "patient": True}
+        self.latest = await self._transport.call(SandboxInfo, "POST", f"{self._path}/{route}", **options)
         return self.latest
+
+    async def stop(self, *, request_id: str | None = None) -> SandboxInfo:
+        """Ends its processes, and keeps its files for `retain`. Its ttl stands still."""
+        return await self._change("stop", None, request_id)
+
+    async def pause(self, *, request_id: str | None = None) -> SandboxInfo:
+        """Holds its processes still. Its ttl runs on, and so do their timeouts."""
+        return await self._change("pause", None, request_id)
+
+    async def resume(self, ttl: DurationLike | None = None, *, request_id: str | None = None) -> SandboxInfo:
+        """After `stop` or `pause`. With `ttl`, it then lives at least that long."""
+        return await self._change("resume", parse(Resumption, {"ttl": ttl}), request_id)
+
+    async def cancel(self, *, wait: bool = True, request_id: str | None = None) -> SandboxInfo:
+        """Like `delete`, at any point of its start or later, and its final state is `cancelled`."""
+        return await self.delete(wait=wait, outcome="cancelled", request_id=request_id)
+
+    async def report(self) -> Report:
+        """Its provisioning record. If it is usable, this runs a file canary and a command canary in it."""
+        report = await self._transport.call(Report, "GET", f"{self._path}/report")
+        self.latest = report.sandbox
+        canaries = [await file_canary(self), await command_canary(self)] if self.latest.usable else []
+        return report.model_copy(update={"canaries": canaries})
 
     async def delete(
         self, *, wait: bool = True, outcome: Outcome = "deleted", request_id: str | None = None
@@ -148,6 +181,10 @@ class AsyncSandbox:
 
     async def events(self) -> builtins.list[Event]:
         return await self._transport.pages(Event, "/events", {"sandbox": self.id})
+
+    def history(self, *, follow: bool = False, commands: bool = True) -> AsyncGenerator[Event]:
+        """Its events and commands, oldest first. With `follow`, until its cleanup is confirmed."""
+        return history(self._transport, self.id, None, commands=commands, follow=follow)
 
     async def exec(
         self,
@@ -190,11 +227,44 @@ class AsyncSandbox:
         stdin: Data | None = None,
         timeout: DurationLike | None = None,
         max_output: SizeLike | None = None,
+        pty: bool = False,
+        rows: int = 24,
+        cols: int = 80,
         request_id: str | None = None,
     ) -> AsyncProcess:
-        """Starts a command in the background. Its stdin stays open for `write`, unless `stdin` gives all of it."""
-        body, rest = build_command(command, cwd, env, user, stdin, timeout, max_output, open_stdin=stdin is None)
+        """Starts a command in the background. Its stdin stays open for `write`, unless `stdin` gives all of it.
+
+        With `pty` it runs on a terminal, and all its output is stdout.
+        """
+        size = (rows, cols) if pty else None
+        body, rest = build_command(
+            command, cwd, env, user, stdin, timeout, max_output, open_stdin=stdin is None, terminal=size
+        )
         return await self._start(body, rest, request_id_or_new(request_id))
+
+    async def shell(
+        self,
+        command: CommandLike | None = None,
+        *,
+        cwd: RemotePath | None = None,
+        env: Mapping[str, str] | None = None,
+        user: str | int | None = None,
+        rows: int = 24,
+        cols: int = 80,
+        request_id: str | None = None,
+    ) -> AsyncProcess:
+        """Opens a terminal, by default with bash or `sh`. It lives on unread, and `stream` replays it."""
+        return await self.spawn(
+            command or 'exec "$0"',
+            cwd=cwd,
+            env=env,
+            user=user,
+            max_output=2 * MIB,
+            pty=True,
+            rows=rows,
+            cols=cols,
+            request_id=request_id,
+        )
 
     async def _start(self, command: Command, stdin: Data | None, request_id: str) -> AsyncProcess:
         process = await start(self._transport, self._path, command, request_id)
@@ -214,11 +284,14 @@ class AsyncSandbox:
         with runtime.shielded():
             for delay in (0, 0.1, 0.4):
                 await runtime.sleep(delay)
-                with suppress(SandyardError):
+                try:
                     receipt = await self._transport.call(Receipt, "GET", f"/requests/{segment(request_id)}")
                     if receipt.process:
                         await AsyncProcess(self._transport, receipt.process).kill()
                     return receipt.process is not None
+                except SandyardError as error:
+                    if error.subtype != "request_not_found":
+                        break
         return False
 
     async def process(self, process_id: str) -> AsyncProcess:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from sandyard.client import private_server
-from sandyard.client.endpoint import GATEWAY_STATUSES, RETRY_DELAYS, Endpoint, Query, error_in
+from sandyard.client.endpoint import GATEWAY_STATUSES, PASSING_TROUBLES, RETRY_DELAYS, Endpoint, Query, error_in
 from sandyard.client.wire import BrokenStreamError, Head, NoConnectionError
 from sandyard.model.base import Page, to_json
 from sandyard.model.errors import ErrorCode, ErrorInfo, SandyardError, error_from
@@ -116,8 +116,10 @@ class AsyncTransport:
             if succeeded:
                 return answer, whole
             if refusal := error_in(whole):
-                if refusal.subtype != "sandbox_unreachable" or delay == RETRY_DELAYS[-1] or not repeatable:
-                    raise refusal
+                if sent and refusal.subtype in ("database", "server_replaced"):  # it has not looked for an earlier try
+                    refusal.effect = "unknown" if request_id else "none"
+                if refusal.subtype not in PASSING_TROUBLES or delay == RETRY_DELAYS[-1] or not repeatable:
+                    raise refusal.about(request_id=request_id).final()
                 continue
             sent, cause = True, f"HTTP {answer.status}, and not from Sandyard"
             if answer.status not in GATEWAY_STATUSES:

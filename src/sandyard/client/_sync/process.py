@@ -13,7 +13,7 @@ from sandyard.client.sending import Data, pieces_of
 from sandyard.client.wire import BrokenStreamError
 from sandyard.model.errors import SandyardError, invalid, outcome_unknown
 from sandyard.model.files import Changed
-from sandyard.model.process import MAX_STDIN_WRITE, Chunk, Command, Kill, ProcessInfo, ProcessResult
+from sandyard.model.process import MAX_STDIN_WRITE, Chunk, Command, Kill, ProcessInfo, ProcessResult, TerminalSize
 from sandyard.model.validation import parse
 
 from . import runtime
@@ -148,7 +148,12 @@ class Process:
         send(b"", close=True)
 
     def close_stdin(self, *, request_id: str | None = None) -> None:
+        """On a terminal, types Ctrl-D."""
         self._send(b"", request_id_or_new(request_id), close=True)
+
+    def resize(self, rows: int, cols: int, *, request_id: str | None = None) -> None:
+        body, request_id = parse(TerminalSize, {"rows": rows, "cols": cols}), request_id_or_new(request_id)
+        self._transport.call(Changed, "POST", f"{self._path}/resize", body=body, request_id=request_id)
 
     def kill(self, signal: int | str | signals.Signals = "KILL", *, request_id: str | None = None) -> ProcessInfo:
         """Signals the process and all that it started. After the default, SIGKILL, they are gone on return."""

@@ -3,22 +3,25 @@
 
 import builtins
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Self, Unpack
 
 from sandyard.client.commands import CommandLike, build_command
 from sandyard.client.endpoint import request_id_or_new, segment
 from sandyard.client.sending import Data
+from sandyard.model.capabilities import Report
 from sandyard.model.errors import SandyardError
 from sandyard.model.process import Command, ProcessInfo, ProcessResult
-from sandyard.model.request import Extension, RequestOptions
+from sandyard.model.request import Extension, RequestOptions, Resumption
 from sandyard.model.sandbox import Cleanup, Event, Outcome, Receipt, SandboxInfo
-from sandyard.model.units import DurationLike, SizeLike
+from sandyard.model.units import MIB, DurationLike, SizeLike
 from sandyard.model.validation import parse
 
 from . import runtime
+from .canaries import command_canary, file_canary
 from .files import Files, RemotePath
+from .history import history
 from .process import Process, run, start
 from .transport import Transport
 
@@ -83,11 +86,13 @@ class Sandbox:
         *,
         labels: Mapping[str, str] | None = None,
         state: str | Sequence[str] | None = None,
+        task_id: str | None = None,
+        owner: str | None = None,
         include_ended: bool = False,
     ) -> builtins.list[SandboxInfo]:
         """Newest first. With no `state`, only live ones unless `include_ended` is set."""
         with _own_client() as client:
-            return client.list(labels=labels, state=state, include_ended=include_ended)
+            return client.list(labels=labels, state=state, task_id=task_id, owner=owner, include_ended=include_ended)
 
     def __enter__(self) -> Self:
         return self
@@ -127,9 +132,35 @@ class Sandbox:
 
     def extend(self, ttl: DurationLike, *, request_id: str | None = None) -> SandboxInfo:
         """Lets it live at least `ttl` from now."""
-        options = {"body": parse(Extension, {"ttl": ttl}), "request_id": request_id_or_new(request_id)}
-        self.latest = self._transport.call(SandboxInfo, "POST", f"{self._path}/extend", **options)
+        return self._change("extend", parse(Extension, {"ttl": ttl}), request_id)
+
+    def _change(self, route: str, body: object, request_id: str | None) -> SandboxInfo:
+        options = {"body": body, "request_id": request_id_or_new(request_id), "query": {"wait": 300}, "patient": True}
+        self.latest = self._transport.call(SandboxInfo, "POST", f"{self._path}/{route}", **options)
         return self.latest
+
+    def stop(self, *, request_id: str | None = None) -> SandboxInfo:
+        """Ends its processes, and keeps its files for `retain`. Its ttl stands still."""
+        return self._change("stop", None, request_id)
+
+    def pause(self, *, request_id: str | None = None) -> SandboxInfo:
+        """Holds its processes still. Its ttl runs on, and so do their timeouts."""
+        return self._change("pause", None, request_id)
+
+    def resume(self, ttl: DurationLike | None = None, *, request_id: str | None = None) -> SandboxInfo:
+        """After `stop` or `pause`. With `ttl`, it then lives at least that long."""
+        return self._change("resume", parse(Resumption, {"ttl": ttl}), request_id)
+
+    def cancel(self, *, wait: bool = True, request_id: str | None = None) -> SandboxInfo:
+        """Like `delete`, at any point of its start or later, and its final state is `cancelled`."""
+        return self.delete(wait=wait, outcome="cancelled", request_id=request_id)
+
+    def report(self) -> Report:
+        """Its provisioning record. If it is usable, this runs a file canary and a command canary in it."""
+        report = self._transport.call(Report, "GET", f"{self._path}/report")
+        self.latest = report.sandbox
+        canaries = [file_canary(self), command_canary(self)] if self.latest.usable else []
+        return report.model_copy(update={"canaries": canaries})
 
     def delete(self, *, wait: bool = True, outcome: Outcome = "deleted", request_id: str | None = None) -> SandboxInfo:
         """Ends it, with `outcome` as its final state. Nothing is left once `cleanup` is `confirmed`."""
@@ -145,6 +176,10 @@ class Sandbox:
 
     def events(self) -> builtins.list[Event]:
         return self._transport.pages(Event, "/events", {"sandbox": self.id})
+
+    def history(self, *, follow: bool = False, commands: bool = True) -> Generator[Event]:
+        """Its events and commands, oldest first. With `follow`, until its cleanup is confirmed."""
+        return history(self._transport, self.id, None, commands=commands, follow=follow)
 
     def exec(
         self,
@@ -187,11 +222,44 @@ class Sandbox:
         stdin: Data | None = None,
         timeout: DurationLike | None = None,
         max_output: SizeLike | None = None,
+        pty: bool = False,
+        rows: int = 24,
+        cols: int = 80,
         request_id: str | None = None,
     ) -> Process:
-        """Starts a command in the background. Its stdin stays open for `write`, unless `stdin` gives all of it."""
-        body, rest = build_command(command, cwd, env, user, stdin, timeout, max_output, open_stdin=stdin is None)
+        """Starts a command in the background. Its stdin stays open for `write`, unless `stdin` gives all of it.
+
+        With `pty` it runs on a terminal, and all its output is stdout.
+        """
+        size = (rows, cols) if pty else None
+        body, rest = build_command(
+            command, cwd, env, user, stdin, timeout, max_output, open_stdin=stdin is None, terminal=size
+        )
         return self._start(body, rest, request_id_or_new(request_id))
+
+    def shell(
+        self,
+        command: CommandLike | None = None,
+        *,
+        cwd: RemotePath | None = None,
+        env: Mapping[str, str] | None = None,
+        user: str | int | None = None,
+        rows: int = 24,
+        cols: int = 80,
+        request_id: str | None = None,
+    ) -> Process:
+        """Opens a terminal, by default with bash or `sh`. It lives on unread, and `stream` replays it."""
+        return self.spawn(
+            command or 'exec "$0"',
+            cwd=cwd,
+            env=env,
+            user=user,
+            max_output=2 * MIB,
+            pty=True,
+            rows=rows,
+            cols=cols,
+            request_id=request_id,
+        )
 
     def _start(self, command: Command, stdin: Data | None, request_id: str) -> Process:
         process = start(self._transport, self._path, command, request_id)
@@ -211,11 +279,14 @@ class Sandbox:
         with runtime.shielded():
             for delay in (0, 0.1, 0.4):
                 runtime.sleep(delay)
-                with suppress(SandyardError):
+                try:
                     receipt = self._transport.call(Receipt, "GET", f"/requests/{segment(request_id)}")
                     if receipt.process:
                         Process(self._transport, receipt.process).kill()
                     return receipt.process is not None
+                except SandyardError as error:
+                    if error.subtype != "request_not_found":
+                        break
         return False
 
     def process(self, process_id: str) -> Process:

@@ -3,7 +3,6 @@
 import inspect
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
-from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import parse_qsl, unquote_to_bytes
 
@@ -19,6 +18,7 @@ from sandyard.model.units import MIB, format_size
 from sandyard.model.validation import check_request_id
 from sandyard.server.responses import JSON_LINES, ErrorBody, Stream, error_line, json_line
 from sandyard.server.services import Services
+from sandyard.store.sandboxes import Origin
 
 Wait = Annotated[float, Query(ge=0, le=300, description="How many seconds to wait for the outcome")]
 PageSize = Annotated[int, Query(ge=1, le=1000)]
@@ -43,12 +43,12 @@ class Call(Request):
 
     def fleet(self) -> Fleet:
         """Reads the config again if it has changed. A private server takes it, and some variables, from its caller."""
-        config = self.services.config
-        named = self.headers.get(CONFIG_HEADER) if self.services.private else None
-        config.current(Path(os.fsdecode(unquote_to_bytes(named))) if named else None)
-        if named:
-            config.environment = dict(parse_qsl(self.headers.get(ENVIRONMENT_HEADER, ""), errors="surrogateescape"))
-        return config.fleet()
+        if not (self.services.private and (named := self.headers.get(CONFIG_HEADER))):
+            return self.services.config.current()
+        environment = dict(parse_qsl(self.headers.get(ENVIRONMENT_HEADER, ""), errors="surrogateescape"))
+        return self.services.config.current(
+            Origin(config=os.fsdecode(unquote_to_bytes(named)), environment=environment)
+        )
 
     def exact(self, parameter: str) -> str | None:
         """A query parameter with bytes that are not UTF-8 kept, as file names need."""

@@ -7,7 +7,7 @@ from fastapi import Query, Response
 
 from sandyard.model.base import Page
 from sandyard.model.files import Changed
-from sandyard.model.process import MAX_STDIN_WRITE, Chunk, Command, Kill, ProcessInfo
+from sandyard.model.process import MAX_STDIN_WRITE, Chunk, Command, Kill, ProcessInfo, TerminalSize
 from sandyard.server.responses import JSON_LINES, json_line, json_response
 from sandyard.server.routes.common import Call, ChangeCall, PageSize, PageToken, Wait, new_router, streams, takes
 from sandyard.store.processes import ProcessRecord
@@ -91,6 +91,12 @@ async def write_stdin(
     """
     data = await call.body(MAX_STDIN_WRITE)
     replayed = await call.services.processes.write(call.change, sandbox, process, data, offset=offset, close=close)
+    return json_response(Changed(request_id=call.change.request_id, replayed=replayed))
+
+
+@router.post("/sandboxes/{sandbox}/processes/{process}/resize", response_model=Changed)
+async def resize_terminal(call: ChangeCall, sandbox: str, process: str, size: TerminalSize) -> Response:
+    replayed = await call.services.processes.resize(call.change, sandbox, process, size)
     return json_response(Changed(request_id=call.change.request_id, replayed=replayed))
 
 

@@ -1,15 +1,19 @@
+import asyncio
+import time
+from contextlib import suppress
 from typing import Annotated
 
-from fastapi import Query, Response
+from fastapi import Depends, Query, Response
 
 from sandyard.model.base import Page
-from sandyard.model.capabilities import DryRun
+from sandyard.model.capabilities import DryRun, Report
 from sandyard.model.errors import invalid
-from sandyard.model.request import Extension, SandboxRequest
-from sandyard.model.sandbox import Event, Outcome, Receipt, SandboxInfo, State
+from sandyard.model.request import Extension, Resumption, SandboxRequest
+from sandyard.model.sandbox import Event, Outcome, Receipt, SandboxInfo, Selection, State
+from sandyard.model.validation import Label, parse
 from sandyard.server.responses import json_response
 from sandyard.server.routes.common import Call, ChangeCall, PageSize, PageToken, Wait, new_router
-from sandyard.store import sandboxes
+from sandyard.store import events, sandboxes
 
 router = new_router("sandboxes")
 
@@ -32,34 +36,50 @@ async def dry_run(call: Call, request: SandboxRequest | None = None) -> Response
     return json_response(await call.services.lifecycle.dry_run(call.caller, request or SandboxRequest(), call.fleet()))
 
 
-@router.get("/sandboxes", response_model=Page[SandboxInfo])
-async def list_sandboxes(
-    call: Call,
+async def _selection(
     state: Annotated[list[State] | None, Query()] = None,
     label: Annotated[list[str] | None, Query(description="KEY=VALUE", max_length=64)] = None,
-    include_ended: bool = False,
-    limit: PageSize = 200,
-    page: PageToken = None,
-) -> Response:
-    """Newest first. With no `state`, only live ones unless `include_ended` is set."""
+    task_id: str | None = None,
+    owner: str | None = None,
+) -> Selection:
     if any("=" not in pair for pair in label or []):
         raise invalid("label: write KEY=VALUE")
+    labels = dict(pair.split("=", 1) for pair in label or [])
+    if len(labels) < len(set(label or [])):
+        raise invalid("label: a key is given with two values, and no sandbox can have both")
+    return parse(Selection, {"state": state or [], "labels": labels, "task_id": task_id, "owner": owner})
+
+
+Wanted = Annotated[Selection, Depends(_selection)]
+
+
+@router.get("/sandboxes", response_model=Page[SandboxInfo])
+async def list_sandboxes(
+    call: Call, wanted: Wanted, include_ended: bool = False, limit: PageSize = 200, page: PageToken = None
+) -> Response:
+    """Newest first. With no `state`, only live ones unless `include_ended` is set."""
     await call.services.reconciler.caught_up()
-    found = await call.services.database.run(
-        sandboxes.search,
-        call.caller.tenant,
-        states=state or [],
-        include_ended=include_ended,
-        with_labels=dict(pair.split("=", 1) for pair in label or []),
-        before=page,
-        limit=limit,
-    )
-    return json_response(found)
+    wanted = wanted.model_copy(update={"include_ended": include_ended})
+    database = call.services.database
+    return json_response(await database.run(sandboxes.search, call.caller.tenant, wanted, before=page, limit=limit))
+
+
+@router.delete("/sandboxes", response_model=Page[SandboxInfo])
+async def delete_sandboxes(call: ChangeCall, wanted: Wanted, everything: bool = False, wait: Wait = 30) -> Response:
+    """Those that match, at most 10,000. With no filter it takes `everything`."""
+    if wanted.is_everything and not everything:
+        raise invalid("give a filter, or say that everything is to be deleted")
+    return json_response(Page[SandboxInfo](items=await call.services.lifecycle.delete_all(call.change, wanted, wait)))
+
+
+@router.get("/sandboxes/{sandbox}/report", response_model=Report)
+async def report_on_sandbox(call: Call, sandbox: str) -> Response:
+    return json_response(await call.services.lifecycle.report(call.caller, sandbox))
 
 
 @router.get("/sandboxes/{sandbox}", response_model=SandboxInfo)
 async def describe_sandbox(call: Call, sandbox: str, wait: Wait = 0) -> Response:
-    """`sandbox` is an ID or a name, here and in every route. `wait` is for a start or a cleanup under way."""
+    """`sandbox` is an ID or a name, here and in every route. `wait` is for a change or a cleanup under way."""
     return json_response(await call.services.lifecycle.describe(call.caller, sandbox, wait))
 
 
@@ -70,19 +90,53 @@ async def delete_sandbox(call: ChangeCall, sandbox: str, outcome: Outcome = "del
 
 
 @router.post("/sandboxes/{sandbox}/extend", response_model=SandboxInfo)
-async def extend_sandbox(call: ChangeCall, sandbox: str, extension: Extension) -> Response:
+async def extend_sandbox(call: ChangeCall, sandbox: str, extension: Extension, wait: Wait = 30) -> Response:
     """Lets it live at least `ttl` from now."""
-    return json_response(await call.services.lifecycle.extend(call.change, sandbox, extension.ttl))
+    return json_response(await call.services.lifecycle.extend(call.change, sandbox, extension.ttl, wait))
+
+
+@router.post("/sandboxes/{sandbox}/stop", response_model=SandboxInfo)
+async def stop_sandbox(call: ChangeCall, sandbox: str, wait: Wait = 30) -> Response:
+    """Ends its processes, and keeps its files for `retain`."""
+    return json_response(await call.services.lifecycle.switch(call.change, sandbox, "stop", call.fleet, wait))
+
+
+@router.post("/sandboxes/{sandbox}/pause", response_model=SandboxInfo)
+async def pause_sandbox(call: ChangeCall, sandbox: str, wait: Wait = 30) -> Response:
+    """Holds its processes still. Its ttl runs on."""
+    return json_response(await call.services.lifecycle.switch(call.change, sandbox, "pause", call.fleet, wait))
+
+
+@router.post("/sandboxes/{sandbox}/resume", response_model=SandboxInfo)
+async def resume_sandbox(call: ChangeCall, sandbox: str, body: Resumption | None = None, wait: Wait = 30) -> Response:
+    ttl = body.ttl if body else None
+    return json_response(await call.services.lifecycle.switch(call.change, sandbox, "resume", call.fleet, wait, ttl))
 
 
 @router.get("/events", response_model=Page[Event])
 async def list_events(
-    call: Call, sandbox: str | None = None, limit: PageSize = 1000, page: PageToken = None
+    call: Call,
+    sandbox: str | None = None,
+    task_id: Label | None = None,
+    commands: bool = False,
+    wait: Wait = 0,
+    limit: PageSize = 1000,
+    page: PageToken = None,
 ) -> Response:
-    """Oldest first."""
+    """Oldest first. To follow them, pass the last `event_id` as `page`, and `wait` for more."""
     sandbox_id = (await call.services.lifecycle.describe(call.caller, sandbox, 0)).id if sandbox else None
-    database = call.services.database
-    return json_response(await database.run(sandboxes.list_events, call.caller.tenant, sandbox_id, page or 0, limit))
+    database, deadline = call.services.database, time.monotonic() + wait
+    with database.listening() as news:
+        while True:
+            news.clear()
+            found = await database.run(
+                events.search, call.caller.tenant, sandbox_id, task_id, commands=commands, after=page or 0, limit=limit
+            )
+            if found.items or (left := deadline - time.monotonic()) <= 0:
+                return json_response(found)
+            await asyncio.sleep(0.05)  # others' events must not keep this busy
+            with suppress(TimeoutError):
+                await asyncio.wait_for(news.wait(), left)
 
 
 @router.get("/requests/{request_id}", response_model=Receipt)

@@ -24,6 +24,7 @@ def _undeclared(can: Capabilities) -> list[dict[str, Any]]:
         most = getattr(can.max_limits, name)
         if most is None or most < 1_000_000 or name != "max_processes":
             asked.append({name: most + 1 if most else least})
+    asked += [] if can.stop else [{"on_expiry": "stop"}]
     asked += [] if can.images else [{"image": "127.0.0.1:1/none"}]
     return asked + ([] if can.placement == "private" else [{"placement": "private"}])
 
@@ -34,6 +35,15 @@ def test_what_is_not_declared_is_refused_before_anything_is_made(target: Target)
             target.create(labels={"refused": "yes"}, **asked)
         assert (raised.value.code.value, raised.value.effect) == ("UNSUPPORTED", "none"), asked
     assert target.client.list(labels={"refused": "yes"}, include_ended=True) == []
+
+
+def test_a_call_that_is_not_declared_is_refused(target: Target, box: Sandbox) -> None:
+    calls = {"stop": box.stop, "pause": box.pause, "terminals": box.shell}
+    for name in calls.keys() - target.can.features:
+        with pytest.raises(SandyardError, match=f"does not offer {name}") as raised:
+            calls[name]()
+        assert (raised.value.code.value, raised.value.effect) == ("UNSUPPORTED", "none")
+    assert box.info().state == "ready"
 
 
 def test_its_architecture_region_and_placement_can_be_asked_for(target: Target) -> None:

@@ -52,16 +52,31 @@ def test_an_images_settings_hold_and_its_entrypoint_does_not_run(target: Target,
         box.files.write("relative", "x")
         assert box.files.read("/srv/app/relative") == b"x"
         assert "ran" not in [entry.name for entry in box.files.list("/")]
+        if target.can.terminals:
+            assert box.shell("echo $PWD $A $PATH").wait().stdout == "/srv/app b=c /opt/tools\r\n"
         assert box.latest.image_digest == next(i.digest for i in target.client.images.list() if i.name == name)
 
 
+@pytest.mark.parametrize("there", [False, True])
 def test_a_user_with_no_workdir_owns_the_workspace_and_all_that_is_written(
-    target: Target, build: Build, tools: bytes
+    target: Target, build: Build, tools: bytes, there: bool
 ) -> None:
-    with target.create(image=build(tools, User="app", Env=["PATH=/opt/tools"])) as box:
+    layers = [tools, tar_of(Member("workspace/"))] if there else [tools]
+    with target.create(image=build(*layers, User="app", Env=["PATH=/opt/tools"])) as box:
         box.files.write("/tmp/p/q/f", "x")
         script = "id -un; echo $HOME; touch mine; stat -c %U /workspace /tmp/p /tmp/p/q /tmp/p/q/f; rm -r /tmp/p"
         assert box.exec(script, check=True).stdout.split() == ["app", "/home/app", "app", "app", "app", "app"]
+
+
+def test_a_stopped_sandbox_keeps_its_image_when_the_name_passes_to_another(target: Target, build: Build) -> None:
+    target.need(target.can.stop, "stop")
+    with target.create(image=(name := build(tar_of(Member("kept", b"old"), Member("removed"))))) as box:
+        box.files.remove("/removed")
+        box.stop()
+        target.client.images.import_(image_of([tar_of(Member("kept", b"new"))], target.can.arch), name)
+        target.kill_server()
+        box.resume()
+        assert (box.files.read("/kept"), "removed" in [entry.name for entry in box.files.list("/")]) == (b"old", False)
 
 
 def test_a_single_static_binary_runs_and_the_missing_shell_is_named(
@@ -119,5 +134,5 @@ def test_an_image_that_cannot_run_is_an_image_failure_with_the_cause(
     with pytest.raises(SandyardError, match=words) as raised:
         target.create(image=image(build))
     info = target.client.connect(str(raised.value.sandbox_id)).latest
-    assert info.failure and info.failure.native
+    assert info.failure and isinstance(info.failure.native, dict) and info.failure.native["cause"]
     assert (raised.value.subtype, info.state.value, info.cleanup.value) == ("image_failure", "failed", "confirmed")

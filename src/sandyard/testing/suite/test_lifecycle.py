@@ -30,11 +30,11 @@ def test_a_repeated_create_makes_one_sandbox_and_two_have_their_own_files(target
 
 
 @pytest.mark.parametrize("delay", [0, 0.005, 0.1])
-def test_a_sandbox_can_be_deleted_while_it_starts(target: Target, delay: float) -> None:
+def test_a_sandbox_can_be_cancelled_while_it_starts(target: Target, delay: float) -> None:
     box = target.create(wait=False)
     time.sleep(delay)
-    ended = box.delete()
-    assert (ended.state.value, ended.cleanup.value) == ("deleted", "confirmed")
+    ended = box.cancel()
+    assert (ended.state.value, ended.cleanup.value) == ("cancelled", "confirmed")
 
 
 def test_expiry_under_a_command_is_an_error_with_the_output_so_far(target: Target) -> None:
@@ -65,6 +65,7 @@ def test_the_ttl_ends_a_sandbox_with_the_server_dead_and_spares_the_others(targe
         eventually(lambda: deadline and datetime.now(UTC) > deadline + timedelta(seconds=1))
         eventually(lambda: brief.info().cleanup == "confirmed")
         assert (brief.latest.state.value, box.files.list()) == ("expired", [])
+        assert "its ttl ran out" in [event.message for event in brief.events()]  # and not the next server's doing
 
 
 def test_a_sandbox_and_its_processes_outlive_the_server(target: Target, shell: Sandbox) -> None:

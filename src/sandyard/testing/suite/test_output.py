@@ -80,9 +80,22 @@ def test_another_client_finds_a_process_and_goes_on_from_the_cursor(target: Targ
     assert (first.data, rest, found.latest.exit_code) == (b"one\n", [("stdout", b"two\n")], 4)
 
 
-def test_a_result_outlives_its_sandbox_and_says_that_its_output_did_not(shell: Sandbox) -> None:
-    process = shell.spawn("echo gone; exit 2")
-    process.wait()
+def test_results_and_output_outlive_their_sandbox(shell: Sandbox) -> None:
+    short, long = shell.spawn("echo out; echo err >&2; exit 2"), shell.spawn("seq 400000")
+    running = shell.spawn("echo one; read line; echo two; sleep 600")
+    chunks = running.stream()
+    next(chunks)
+    running.write("\n")
+    next(chunks)
+    whole, _ = long.wait().stdout_bytes, short.wait()
     shell.delete()
-    result = process.wait()
-    assert (result.exit_code, result.truncated, result.stdout_bytes, result.stdout_size) == (2, True, b"", 5)
+    result = short.wait()
+    assert (result.exit_code, result.truncated, result.stdout, result.stderr) == (2, False, "out\n", "err\n")
+    result = long.wait()
+    assert (result.exit_code, result.truncated, result.gap_at) == (0, True, {"stdout": 512 << 10})
+    assert (result.stdout_bytes[: 512 << 10], result.stdout_bytes[-512 << 10 :]) == (
+        whole[: 512 << 10],
+        whole[-512 << 10 :],
+    )
+    assert b"".join(chunk.data for chunk in running.stream(follow=False)) == b"one\ntwo\n"
+    assert (running.latest.status.value, running.latest.result_known) == ("cancelled", False)

@@ -32,6 +32,7 @@ def upgrade() -> None:
         sa.Column("request_id", sa.String(), nullable=False),
         sa.Column("asked", sa.JSON(), nullable=False),
         sa.Column("request", sa.JSON(), nullable=False),
+        sa.Column("origin", sa.JSON(), nullable=False),
         sa.Column("placement", sa.JSON(), nullable=True),
         sa.Column("backend", sa.String(), nullable=True),
         sa.Column("waiting_for", sa.JSON(), nullable=False),
@@ -44,15 +45,26 @@ def upgrade() -> None:
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("ready_at", sa.Double(), nullable=True),
         sa.Column("expires_at", sa.Double(), nullable=True),
+        sa.Column("goal", sa.JSON(), nullable=True),
+        sa.Column("up_since", sa.Double(), nullable=True),
+        sa.Column("used", sa.Double(), nullable=False),
+        sa.Column("ttl_left", sa.Double(), nullable=True),
+        sa.Column("retained_until", sa.Double(), nullable=True),
+        sa.Column("expired_by", sa.String(), nullable=True),
         sa.Column("ended_at", sa.Double(), nullable=True),
+        sa.Column("forget_at", sa.Double(), nullable=True),
+        sa.Column("holder", sa.String(), nullable=False),
+        sa.Column("epoch", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("serial"),
         sa.UniqueConstraint("id"),
     )
     op.create_index("sandboxes_by_backend", "sandboxes", ["backend"], unique=False)
     op.create_index("sandboxes_by_cleanup", "sandboxes", ["cleanup"], unique=False)
+    op.create_index("sandboxes_by_forget_at", "sandboxes", ["forget_at"], unique=False)
     op.create_index("sandboxes_by_live_name", "sandboxes", ["tenant", "live_name"], unique=True)
     op.create_index("sandboxes_by_name", "sandboxes", ["tenant", "name"], unique=False)
     op.create_index("sandboxes_by_state", "sandboxes", ["tenant", "state"], unique=False)
+    op.create_index("sandboxes_by_task", "sandboxes", ["tenant", "task_id"], unique=False)
     op.create_table(
         "settings",
         sa.Column("key", sa.String(), nullable=False),
@@ -70,6 +82,8 @@ def upgrade() -> None:
         sa.Column("failure_category", sa.String(), nullable=True),
         sa.Column("message", sa.String(), nullable=False),
         sa.Column("request_id", sa.String(), nullable=True),
+        sa.Column("policy_decision", sa.String(), nullable=True),
+        sa.Column("process_id", sa.String(), nullable=True),
         sa.ForeignKeyConstraint(["sandbox_id"], ["sandboxes.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("serial"),
     )
@@ -98,7 +112,19 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("tenant", "request_id"),
         sqlite_with_rowid=False,
     )
-    op.create_index("operations_by_sandbox", "operations", ["sandbox_id"], unique=False)
+    op.create_index("operations_by_sandbox", "operations", ["sandbox_id", "status"], unique=False)
+    op.create_table(
+        "output",
+        sa.Column("serial", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("sandbox_id", sa.String(), nullable=False),
+        sa.Column("process_id", sa.String(), nullable=False),
+        sa.Column("start", sa.BigInteger(), nullable=False),
+        sa.Column("end", sa.BigInteger(), nullable=False),
+        sa.Column("data", sa.LargeBinary(), nullable=False),
+        sa.ForeignKeyConstraint(["sandbox_id"], ["sandboxes.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("serial"),
+    )
+    op.create_index("output_by_process", "output", ["sandbox_id", "process_id", "start"], unique=False)
     op.create_table(
         "processes",
         sa.Column("serial", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
@@ -107,6 +133,8 @@ def upgrade() -> None:
         sa.Column("boot_id", sa.String(), nullable=False),
         sa.Column("request_id", sa.String(), nullable=False),
         sa.Column("command", sa.JSON(), nullable=False),
+        sa.Column("user", sa.String(), nullable=False),
+        sa.Column("terminal", sa.Boolean(), nullable=False),
         sa.Column("timeout", sa.Double(), nullable=True),
         sa.Column("max_output", sa.BigInteger(), nullable=False),
         sa.Column("status", sa.String(), nullable=False),

@@ -1,0 +1,31 @@
+#include "operations.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "lifetime.h"
+#include "pause.h"
+
+void open_operation(struct channel *channel, struct reader *request) {
+    switch (take_u8(request)) {
+    case OP_START: open_start(channel, request); break;
+    case OP_WAIT: open_wait(channel, request); break;
+    case OP_OUTPUT: open_output(channel, request); break;
+    case OP_STDIN: open_stdin(channel, request); break;
+    case OP_SIGNAL: open_signal(channel, request); break;
+    case OP_SHUTDOWN: exit(0);
+    case OP_LIFETIME: open_lifetime(channel, request); break;
+    case OP_PAUSE: open_pause(channel, request); break;
+    case OP_RESIZE: open_resize(channel, request); break;
+    case OP_PUT: open_worker(channel, request, put_tree); break;
+    case OP_GET: open_worker(channel, request, get_tree); break;
+    case OP_STAT: open_worker(channel, request, stat_path); break;
+    case OP_LIST: open_worker(channel, request, list_folder); break;
+    case OP_FIND: open_worker(channel, request, find_names); break;
+    case OP_MKDIR: open_worker(channel, request, make_path); break;
+    case OP_MOVE: open_worker(channel, request, move_path); break;
+    case OP_REMOVE: open_worker(channel, request, remove_path); break;
+    case OP_WATCH: open_worker(channel, request, watch_folder); break;
+    default: channel_fail(channel, ABOUT_REQUEST, ENOSYS, "");
+    }
+}

@@ -1,0 +1,186 @@
+"""`list`, `describe`, `events` and `history`."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+import typer
+
+from sandyard.cli.options import Group, TaskOption, client, connect, filter_options, with_options
+from sandyard.cli.output import out, plain, table
+from sandyard.cli.processes import show_process
+from sandyard.model.capabilities import Report
+from sandyard.model.errors import invalid
+from sandyard.model.sandbox import Event, Limits, Receipt, SandboxInfo
+from sandyard.model.units import format_duration, format_size
+
+group = Group("")
+
+AnySandbox = Annotated[str | None, typer.Argument(metavar="[SANDBOX]", help="Default: every sandbox.")]
+Follow = Annotated[bool, typer.Option("--follow", "-f", help="Wait for more; for one sandbox, until it is gone.")]
+
+
+def _time_left(info: SandboxInfo) -> str | None:
+    if info.state.final or not (until := info.expires_at or info.retained_until):
+        return None
+    return format_duration(max(round((until - datetime.now(UTC)).total_seconds()), 0))
+
+
+def _labels(info: SandboxInfo) -> str:
+    return ",".join(f"{key}={value}" for key, value in info.labels.items())
+
+
+def _limits(limits: Limits) -> str:
+    held = [
+        f"{name} {format_size(value) if name in ('memory', 'disk') else f'{value:g}'}"
+        for name, value in limits
+        if value is not None
+    ]
+    missing = [f"not enforced: {', '.join(limits.not_enforced)}"] if limits.not_enforced else []
+    return "; ".join(filter(None, [", ".join(held), *missing]))
+
+
+def _show_sandbox(info: SandboxInfo) -> None:
+    left = _time_left(info)
+    rows = {
+        "sandbox": info.id,
+        "name": info.name,
+        "state": f"{info.state}" + (f" (a {info.pending} is pending)" if info.pending else ""),
+        "cleanup": info.cleanup if info.state.final else None,
+        "failure": info.failure and f"{info.failure.category}: {info.failure.message}",
+        "backend": info.backend and f"{info.backend} (isolation {info.isolation}, network {info.network})",
+        "class": info.environment_class and info.environment_class + " (the fallback)" * info.fallback,
+        "region": info.region,
+        "template": info.template,
+        "image": info.image,
+        "digest": info.image_digest,
+        "limits": info.limits and _limits(info.limits),
+        "labels": _labels(info),
+        "owner": info.owner,
+        "task": info.task_id,
+        "created": info.created_at,
+        "expires": info.expires_at and left and f"{plain(info.expires_at)} (in {left}), then {info.on_expiry}",
+        "idle timeout": info.idle_timeout and format_duration(info.idle_timeout),
+        "kept until": info.retained_until and f"{plain(info.retained_until)} (for {left})",
+        "ended": info.ended_at,
+        "used": format_duration(info.usage_seconds),
+    }
+    table(None, [row for row in rows.items() if row[1]])
+
+
+def _show_receipt(receipt: Receipt) -> None:
+    table(None, [("request", f"{receipt.request_id} ({receipt.kind}, {receipt.status})")])
+    if receipt.error:
+        print(plain(receipt.error.message))
+    if receipt.sandbox_ids:
+        print(*receipt.sandbox_ids, sep="\n")
+    if receipt.process:
+        print()
+        show_process(receipt.process)
+    if receipt.sandbox:
+        print()
+        _show_sandbox(receipt.sandbox)
+
+
+def _show_report(report: Report) -> None:
+    info = report.sandbox
+    _show_sandbox(info)
+    canaries = [(check.name, f"{'passed' if check.ok else 'FAILED'}: {check.detail}") for check in report.canaries]
+    rows = [
+        ("driver", report.driver),
+        ("handle", ", ".join(f"{name} {value}" for name, value in (report.handle or {}).items())),
+        ("boundary", report.boundary),
+        ("cost class", info.cost_class),
+        *(canaries or [("canaries", f"not run, since it is {info.state}")]),
+        ("network", report.network_policy),
+        ("reaping", report.reaping),
+        *(("risk", risk) for risk in report.risks),
+    ]
+    print()
+    table(None, rows)
+
+
+@group.action("list", "sandyard list", "sandyard list --all --label team=evals --limit 50 -o json")
+@with_options(filter_options, "wanted")
+def list_(
+    wanted: dict[str, Any],
+    include_ended: Annotated[bool, typer.Option("--all", "-a", help="Also those that have ended.")] = False,
+    limit: Annotated[int | None, typer.Option(metavar="N", help="One page of this many, at most 1000.")] = None,
+    page: Annotated[str | None, typer.Option(metavar="TOKEN", help="Go on from an earlier page.")] = None,
+) -> None:
+    """List live sandboxes, newest first."""
+    if limit is None and page is None:
+        items, next_page = client().list(**wanted, include_ended=include_ended), None
+    else:
+        found = client().list_page(
+            **wanted, include_ended=include_ended, limit=200 if limit is None else limit, page=page
+        )
+        items, next_page = found.items, found.next_page
+    headers = "SANDBOX", "NAME", "STATE", "BACKEND", "CREATED", "LEFT", "LABELS"
+    rows = [(i.id, i.name, i.state, i.backend, i.created_at, _time_left(i), _labels(i)) for i in items]
+    out.done({"items": items, "next_page": next_page}, lambda: table(headers, rows))
+    if next_page:
+        out.status(f"there are more; add --page {next_page}")
+
+
+@group.action("describe", "sandyard describe dev --report", "sandyard describe --request-id deploy-42")
+def describe(
+    sandbox: Annotated[str | None, typer.Argument(metavar="[SANDBOX]", help="An ID or a name.")] = None,
+    request_id: Annotated[str | None, typer.Option(metavar="ID", help="Show what became of this request.")] = None,
+    report: Annotated[
+        bool, typer.Option("--report", help="Add what holds and what does not, with two canaries.")
+    ] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait until it is ready, and fail if it ends instead.")] = False,
+) -> None:
+    """Show a sandbox, or what became of a request."""
+    if (sandbox is None) == (request_id is None) or (sandbox is None and (report or wait)):
+        raise invalid("give either a sandbox or --request-id; --report and --wait need a sandbox")
+    if request_id is not None:
+        receipt = client().receipt(request_id)
+        out.done(receipt, lambda: _show_receipt(receipt))
+        return
+    box = connect(sandbox or "")
+    if wait:
+        box.wait_ready()
+    if report:
+        found = box.report()
+        out.done(found, lambda: _show_report(found))
+    else:
+        out.done(box.latest, lambda: _show_sandbox(box.latest))
+
+
+def _show_events(events: Iterable[Event]) -> None:
+    """Line by line, so the columns' widths are fixed."""
+    line = "{:19}  {:20}  {:15}  {:12}  {}"
+    print(line.format("TIME", "SANDBOX", "EVENT", "STATE", "MESSAGE"))
+    for event in events:
+        notes = {
+            "process": event.process and event.process.id,
+            "failure": event.failure_category,
+            "policy": event.policy_decision,
+            "task": event.policy_decision and event.task_id,
+        }
+        more = ", ".join(f"{name} {value}" for name, value in notes.items() if value)
+        cells = event.time, event.sandbox_id, event.type, event.state, event.message + (more and f" ({more})")
+        print(line.format(*map(plain, cells)), flush=True)
+
+
+def _history(sandbox: str | None, task: str | None, *, follow: bool, commands: bool) -> None:
+    if follow and out.json and sandbox is None:
+        raise invalid("with -o json, which prints only at the end, --follow needs a sandbox")
+    found = client().history(
+        None if sandbox is None else connect(sandbox).id, task_id=task, follow=follow, commands=commands
+    )
+    out.done({"items": [*found]} if out.json else None, lambda: _show_events(found))
+
+
+@group.action("events", "sandyard events dev", "sandyard events --task nightly --follow")
+def events(sandbox: AnySandbox = None, task: TaskOption = None, follow: Follow = False) -> None:
+    """Show what happened to sandboxes, oldest first."""
+    _history(sandbox, task, follow=follow, commands=False)
+
+
+@group.action("history", "sandyard history dev --follow", "sandyard history --task nightly -o json")
+def history(sandbox: AnySandbox = None, task: TaskOption = None, follow: Follow = False) -> None:
+    """Show events together with the commands that were run, oldest first."""
+    _history(sandbox, task, follow=follow, commands=True)

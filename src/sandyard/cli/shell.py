@@ -1,0 +1,150 @@
+"""`shell`: a terminal in a sandbox."""
+
+import os
+import queue
+import signal
+import sys
+import termios
+import threading
+import tty
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sandyard.cli.following import exit_code
+from sandyard.cli.options import Group, RequestId, SandboxArgument, UserOption, connect, variables
+from sandyard.cli.output import out
+from sandyard.model.errors import ErrorCode, Hint, SandyardError, invalid
+
+if TYPE_CHECKING:
+    from sandyard import Process, Sandbox
+
+group = Group("")
+
+_DETACH = b"\x1d"  # Ctrl-]
+
+# Undoes what a program that is left running may have set: the other screen, a hidden cursor, mouse reports, pasting.
+_PLAIN_SCREEN = b"\x1b7\x1b[?1049l\x1b8\x1b[?25h\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?2004l\x1b[0m\r\n"
+
+
+def _size() -> tuple[int, int]:
+    for stream in (1, 0):
+        with suppress(OSError):
+            if all(size := os.get_terminal_size(stream)):
+                return size.lines, size.columns
+    return 24, 80
+
+
+@contextmanager
+def _raw_terminal() -> Iterator[None]:
+    if not os.isatty(0):
+        yield
+        return
+    before = termios.tcgetattr(0)
+    tty.setraw(0, termios.TCSADRAIN)
+    try:
+        yield
+    finally:
+        termios.tcsetattr(0, termios.TCSADRAIN, before)
+
+
+class _Session:
+    """Threads carry the bytes. The main one waits for signals, and for whichever of them ends first."""
+
+    def __init__(self, process: "Process") -> None:
+        self._process = process
+        self._news: queue.SimpleQueue[str | Exception] = queue.SimpleQueue()
+
+    def _start(self, work: Callable[[], str | None]) -> None:
+        def run() -> None:
+            try:
+                if news := work():
+                    self._news.put(news)
+            except Exception as error:
+                self._news.put(error)
+
+        threading.Thread(target=run, daemon=True).start()
+
+    def _show(self) -> str:
+        for chunk in self._process.stream():
+            view = memoryview(chunk.data)
+            while view:
+                view = view[os.write(1, view) :]
+        return "ended"
+
+    def _type(self) -> str | None:
+        try:
+            while data := os.read(0, 4096):
+                typed, detach, _ = data.partition(_DETACH) if os.isatty(0) else (data, b"", b"")
+                self._process.write(typed)
+                if detach:
+                    return "detached"
+            self._process.close_stdin()
+        except SandyardError as error:
+            if error.subtype != "stdin_closed" and "state" not in error.details:  # then the output says how it ended
+                raise
+        return None
+
+    def run(self) -> str:
+        signal.signal(signal.SIGWINCH, lambda *_: self._news.put("resized"))
+        self._start(self._show)
+        self._start(self._type)
+        while (news := self._news.get()) == "resized":
+            self._process.resize(*_size())
+        if isinstance(news, Exception):
+            raise news
+        return news
+
+
+def _find(box: "Sandbox", process_id: str | None) -> "Process":
+    if process_id:
+        found = box.process(process_id)
+        if not found.latest.terminal:
+            raise invalid(f"{found.id} has no terminal; read it with `sandyard process logs {box.id} {found.id}`")
+        return found
+    for info in reversed(box.processes(running=True)):
+        if info.terminal:
+            return box.process(info.id)
+    hint = Hint(action="open", command=f"sandyard shell {box.id}")
+    raise SandyardError(ErrorCode.NOT_FOUND, "process_not_found", f"{box.id} has no open terminal", hint=hint)
+
+
+@group.action("shell", "sandyard shell dev", "sandyard shell dev --attach", "sandyard shell dev --user user -c python3")
+def shell(
+    sandbox: SandboxArgument,
+    terminal: Annotated[str | None, typer.Argument(metavar="[PROCESS]", help="Go back to this terminal.")] = None,
+    attach: Annotated[bool, typer.Option("--attach", "-a", help="Go back to the latest open terminal.")] = False,
+    script: Annotated[str | None, typer.Option("-c", "--script", metavar="SCRIPT", help="Default: bash or sh.")] = None,
+    cwd: Annotated[str | None, typer.Option(metavar="PATH", help="Default: /workspace.")] = None,
+    env: Annotated[list[str] | None, typer.Option("--env", "-e", metavar="KEY[=VALUE]", help="A variable.")] = None,
+    user: UserOption = None,
+    request_id: RequestId = None,
+) -> int:
+    """Open a terminal in a sandbox, and exit as it does. Ctrl-] leaves it running."""
+    if out.json:
+        raise invalid("a terminal has no JSON form; use `sandyard exec`")
+    if (attach or terminal) and (script or cwd or env or user):
+        raise invalid("a terminal keeps the user, folder and variables that it started with; open a new one")
+    environment, box = variables(env), connect(sandbox)
+    if not box.latest.usable:
+        raise box.latest.unusable()
+    rows, cols = _size()
+    if attach or terminal:
+        process = _find(box, terminal)
+        process.resize(rows, cols)
+    else:
+        request_id = out.request_id(request_id)
+        process = box.shell(script, cwd=cwd, env=environment, user=user, rows=rows, cols=cols, request_id=request_id)
+    out.after_interrupt = way_back = f"the terminal is still open: sandyard shell {box.id} {process.id}"
+    if os.isatty(0):
+        out.say("Ctrl-] leaves the terminal running")
+    with _raw_terminal():
+        ending = _Session(process).run()
+    if ending == "ended":
+        return exit_code(process.latest)
+    if sys.stdout.isatty():
+        os.write(1, _PLAIN_SCREEN)
+    out.say(way_back)
+    return 0

@@ -1,0 +1,26 @@
+"""Events, as they were and as they come."""
+
+from collections.abc import AsyncGenerator
+
+from sandyard.model.base import Page
+from sandyard.model.sandbox import Cleanup, Event
+
+from .transport import AsyncTransport
+
+
+async def history(
+    transport: AsyncTransport, sandbox: str | None, task_id: str | None, *, commands: bool, follow: bool
+) -> AsyncGenerator[Event]:
+    after = 0
+    while True:
+        query = {"sandbox": sandbox, "task_id": task_id, "commands": commands, "page": after}
+        page = await transport.call(Page[Event], "GET", "/events", query=query | {"wait": transport.long_poll * follow})
+        for event in page.items:
+            yield event
+            after = event.event_id
+            if sandbox:
+                sandbox = event.sandbox_id  # its name may pass to another
+                if event.cleanup == Cleanup.CONFIRMED:
+                    return
+        if not (follow or page.next_page):
+            return

@@ -1,0 +1,27 @@
+# Written by scripts/generate-sync from ../_async. Change that, and run it again.
+"""Events, as they were and as they come."""
+
+from collections.abc import Generator
+
+from sandyard.model.base import Page
+from sandyard.model.sandbox import Cleanup, Event
+
+from .transport import Transport
+
+
+def history(
+    transport: Transport, sandbox: str | None, task_id: str | None, *, commands: bool, follow: bool
+) -> Generator[Event]:
+    after = 0
+    while True:
+        query = {"sandbox": sandbox, "task_id": task_id, "commands": commands, "page": after}
+        page = transport.call(Page[Event], "GET", "/events", query=query | {"wait": transport.long_poll * follow})
+        for event in page.items:
+            yield event
+            after = event.event_id
+            if sandbox:
+                sandbox = event.sandbox_id  # its name may pass to another
+                if event.cleanup == Cleanup.CONFIRMED:
+                    return
+        if not (follow or page.next_page):
+            return

@@ -1,0 +1,82 @@
+"""Copies the head and the tail of a process's output into the store, where they outlive the sandbox."""
+
+import asyncio
+from contextlib import aclosing, suppress
+
+from sqlalchemy import Connection
+
+from sandyard.lifecycle.planes import Live
+from sandyard.model.errors import SandyardError
+from sandyard.model.plane import PlaneLostError, ProcessState, UnknownProcessError
+from sandyard.model.process import Chunk
+from sandyard.store import output
+from sandyard.store.database import Database
+from sandyard.store.output import HEAD, TAIL, Run
+from sandyard.store.processes import ProcessRecord
+
+_INTERVAL = 1
+_PAST_THE_END = 1 << 62
+_TROUBLE = (PlaneLostError, UnknownProcessError, SandyardError)  # the copy is then shorter, which its readers are told
+
+
+class Transcript:
+    def __init__(self, database: Database, live: Live, record: ProcessRecord, *, new: bool) -> None:
+        self._database = database
+        self._live = live
+        self._record = record
+        self._cursor = 0 if new else None
+        self._unsaved: list[Run] = []
+        self._turn = asyncio.Lock()
+
+    async def _position(self) -> int:
+        if self._cursor is None:
+            self._cursor = await self._database.run(output.end_of, self._record)
+        return self._cursor
+
+    async def _fetch(self, start: int, end: int) -> None:
+        async with aclosing(self._live.plane.output(self._record.id, start, follow=False)) as items:
+            async for item in items:
+                if not isinstance(item, Chunk) or (begins := item.cursor - len(item.data)) >= end:
+                    break
+                if not self._unsaved or self._unsaved[-1].end != begins or begins == HEAD:
+                    self._unsaved.append(Run(begins, begins))
+                self._unsaved[-1].append(item.stream, item.data[: end - begins])
+                self._cursor = min(item.cursor, end)
+                if item.cursor >= end:
+                    break
+        self._cursor = end
+
+    async def collect(self, state: ProcessState) -> list[Run]:
+        """What has not been handed out before, for `save`."""
+        total = state.stdout_size + state.stderr_size
+        async with self._turn:
+            with suppress(*_TROUBLE):
+                for start, end in ((0, min(total, HEAD)), (max(total - TAIL, HEAD), total)):
+                    if start < end and (cursor := await self._position()) < end:
+                        await self._fetch(max(start, cursor), end)
+            runs, self._unsaved = self._unsaved, []
+        return runs
+
+    def save(self, db: Connection, runs: list[Run]) -> None:
+        output.add(db, self._record, runs)
+        self._live.output_since_trim += sum(len(run.data) for run in runs)
+        if self._live.output_since_trim > output.MOST_OF_A_SANDBOX // 8:
+            self._live.output_since_trim = 0
+            output.trim(db, self._record.sandbox_id)
+
+    async def _first(self, cursor: int, *, follow: bool) -> Chunk | ProcessState:
+        async with aclosing(self._live.plane.output(self._record.id, cursor, follow=follow)) as items:
+            return await anext(items)
+
+    async def catch_up(self) -> None:
+        with suppress(*_TROUBLE):
+            state = await self._first(_PAST_THE_END, follow=False)
+            if isinstance(state, ProcessState) and (runs := await self.collect(state)):
+                await self._database.run(self.save, runs)
+
+    async def keep_up(self) -> None:
+        """While the process runs, so that a sudden end loses little."""
+        with suppress(*_TROUBLE):
+            while isinstance(await self._first(await self._position(), follow=True), Chunk):
+                await self.catch_up()
+                await asyncio.sleep(_INTERVAL)

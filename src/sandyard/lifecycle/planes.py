@@ -1,0 +1,92 @@
+"""The open connections to sandboxes. One closing is how the server learns that its sandbox may have ended."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+from sandyard.backends.contract import DataPlane
+from sandyard.concurrency import Tasks
+from sandyard.model.plane import Instance, PlaneLostError
+from sandyard.store.sandboxes import SandboxRecord
+
+_BRIEF = 5
+_LONGEST_PAUSE = 15
+_LAST_WORDS_PATIENCE = 2
+
+
+@dataclass
+class Live:
+    """A sandbox with an open data plane. `record` is as it was when the plane was opened."""
+
+    record: SandboxRecord
+    instance: Instance
+    plane: DataPlane
+    used_at: float = field(default_factory=lambda: time.time())  # noqa: PLW0108 - tests move the clock
+    calls: int = 0
+    output_since_trim: int = 0
+
+    def touch(self) -> None:
+        self.used_at = time.time()
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        self.calls += 1
+        try:
+            yield
+        finally:
+            self.calls -= 1
+            self.touch()
+
+
+class Planes:
+    def __init__(self, on_close: Callable[[str], object]) -> None:
+        self._on_close = on_close
+        self._tasks = Tasks()
+        self._live: dict[str, Live] = {}
+        self._brief_ones: dict[str, int] = {}
+        self.on_reconnect: list[Callable[[Live], Awaitable[None]]] = []
+        self.before_end: list[Callable[[Live], Awaitable[None]]] = []
+
+    def get(self, sandbox_id: str) -> Live | None:
+        live = self._live.get(sandbox_id)
+        return live if live and not live.plane.closed else None
+
+    def nonsense(self, sandbox_id: str) -> str | None:
+        return self._live[sandbox_id].plane.nonsense if sandbox_id in self._live else None
+
+    def hold(self, live: Live) -> None:
+        if earlier := self._live.get(live.record.id):
+            earlier.plane.close()
+        self._live[live.record.id] = live
+        self._tasks.spawn(self._watch(live))
+
+    async def _watch(self, live: Live) -> None:
+        """A guest that hangs up again and again is called less and less often."""
+        sandbox_id, began = live.record.id, time.monotonic()
+        await live.plane.wait_closed()
+        if self._live.get(sandbox_id) is live:
+            count = self._brief_ones.get(sandbox_id, 0) if time.monotonic() - began < _BRIEF else 0
+            self._brief_ones[sandbox_id] = count + 1
+            await asyncio.sleep(min(0.05 * (2 ** min(count, 10) - 1), _LONGEST_PAUSE))
+            self._on_close(sandbox_id)
+
+    async def drop(self, sandbox_id: str) -> None:
+        """For a sandbox whose processes are about to end."""
+        if live := self.get(sandbox_id):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LAST_WORDS_PATIENCE):
+                    for listener in self.before_end:
+                        await listener(live)
+        self._brief_ones.pop(sandbox_id, None)
+        if live := self._live.pop(sandbox_id, None):
+            live.plane.close()
+
+    async def close(self, *, end_sandboxes: bool) -> None:
+        await self._tasks.close()
+        for live in self._live.values():
+            if end_sandboxes:
+                with suppress(PlaneLostError, TimeoutError):
+                    await asyncio.wait_for(live.plane.shut_down(), 1)
+            live.plane.close()
