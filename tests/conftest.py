@@ -1,3 +1,4 @@
+import glob
 import os
 
 import pytest
@@ -21,17 +22,24 @@ os.environ["PYTHONPATH"] = str(REPO / "tests/support/drivers")
 
 def pytest_addoption(parser):
     parser.addoption("--engines", action="store_true", help="Also test with real Docker, Podman and registries.")
+    parser.addoption("--fuzz", action="store_true", help="Also fuzz the guest.")
 
 
 def pytest_configure(config):
-    if config.getoption("engines") and not hasattr(config, "workerinput"):
+    if hasattr(config, "workerinput"):
+        return
+    if config.getoption("engines"):
         run(RIG, "install")
+    if config.getoption("fuzz") and not glob.glob("/usr/lib/llvm-*/lib/clang/*/lib/linux/libclang_rt.fuzzer*"):
+        run("apt-get", "update", "-qq")
+        run("apt-get", "install", "-qq", "--no-install-recommends", "clang", "libclang-rt-dev")
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("engines"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("engines")])
-        items[:] = [item for item in items if not item.get_closest_marker("engines")]
+    off = {name for name in ("engines", "fuzz") if not config.getoption(name)}
+    left_out = [item for item in items if any(map(item.get_closest_marker, off))]
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = [item for item in items if item not in left_out]
 
 
 scratch, session_scratch = plugin.scratch, plugin.session_scratch

@@ -101,6 +101,28 @@ def test_a_sandbox_that_fills_the_disk_can_be_deleted(scratch, reserve):
     assert (deleted["data"]["cleanup"], run["data"]["exit_code"]) == ("confirmed", 0)
 
 
+@needs_root
+@pytest.mark.parametrize("how", ["stop", "expiry"])
+def test_stopped_files_survive_a_power_cut(scratch, how):
+    """A copy of the mounted disk holds only what has really been written to it."""
+    subprocess.run(["mkfs.ext4", "-q", scratch / "disk.img", "400M"], check=True, capture_output=True)
+    cut = f"cp --sparse=always {scratch}/disk.img {scratch}/cut.img"
+    wait = "flock -w 60 $SANDYARD_HOME/local/sandboxes/* true"  # for its launcher's end
+    created, written, _ = sandyard_on(
+        "next-boot",
+        scratch,
+        f"create --name kept --on-expiry stop --ttl {600 if how == 'stop' else 6}",
+        "exec kept -c 'head -c 3000000 /dev/urandom | tee /usr/local/bin/f > f; rm /etc/profile; sha256sum < f'",
+        f"stop kept; {cut}" if how == "stop" else f"server stop; {wait}; {cut}",
+    )
+    assert created["error"] is None
+    (scratch / "cut.img").replace(scratch / "disk.img")
+    check = "exec kept -c 'cmp f /usr/local/bin/f && ! test -e /etc/profile && sha256sum < f'"
+    resumed, read, deleted = sandyard_on("next-boot", scratch, "resume kept --ttl 10m", check, "delete kept --yes")
+    assert resumed["error"] is None
+    assert (read["data"]["stdout"], deleted["data"]["cleanup"]) == (written["data"]["stdout"], "confirmed")
+
+
 def test_a_mac_is_told_what_to_do(monkeypatch, scratch):
     monkeypatch.setattr(platform, "system", lambda: "Darwin")
     check = checks.unfit_host(scratch)

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from sandyard import SandyardError
-from sandyard.testing.target import eventually
+from sandyard.testing.target import eventually, peak_growth
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def test_a_create_that_takes_effect_late_holds_its_place_until_it_is_found_and_r
     assert box.delete().cleanup == "unknown"
     assert_full(own)
     backend.release()
-    eventually(lambda: (backend.folder / "sandboxes" / box.id / "guest.sock").exists())
+    eventually((backend.folder / "sandboxes" / box.id / "guest.sock").exists)
     assert (box.delete().cleanup, backend.sandboxes()) == ("confirmed", [])
     assert own.client.create().latest.usable
 
@@ -146,3 +146,17 @@ def test_another_machine_does_not_judge_a_sandbox_before_its_deadline(own, backe
     assert_full(own)
     eventually(lambda: box.delete() and backend.calls("delete"))
     assert (box.info().cleanup, own.client.create().latest.usable) == ("unknown", True)
+
+
+@pytest.mark.parametrize("kind", ["garbage", "flood", "credit"])
+def test_a_guest_that_talks_nonsense_or_floods_costs_one_sandbox_and_little_memory(own, kind):
+    [backend] = own.fleet(own.faulty("only"))
+    neighbour = own.client.create()
+    backend.next("connect", f"rogue {kind}")
+    with peak_growth(own.server().pid) as growth:
+        box = own.client.create()
+        with pytest.raises(SandyardError, match="the guest"):
+            box.exec("true")
+        assert growth() < 16 << 20
+    assert (box.delete().state, box.latest.cleanup, backend.sandboxes()) == ("failed", "confirmed", [neighbour.id])
+    assert neighbour.exec("true").ok

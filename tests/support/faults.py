@@ -19,6 +19,7 @@ class FaultyBackend:
     silent        no, and gives no answer   lose    yes, and gives no answer
     hang          answers after `release`   late    gives no answer, and acts after `release`
     crash         yes, and then the server is killed
+    rogue KIND    for `connect`: a guest that sends garbage, a flood or empty credit
     """
 
     def __init__(self, folder, name, keys):

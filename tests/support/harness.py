@@ -25,6 +25,16 @@ def is_gone(process):
         return True
 
 
+def is_settled(error):
+    """Whether sending the same request again would tell no more."""
+    return not error.retryable and error.subtype not in (
+        "no_answer",
+        "pending",
+        "sandbox_unreachable",
+        "server_not_started",
+    )
+
+
 def cgroups_of(sandbox_id):
     return [path for path, _, _ in os.walk("/sys/fs/cgroup") if path.endswith(sandbox_id)]
 

@@ -7,6 +7,7 @@ Every change is a mount in a namespace of its own, or a setting of this process.
 
 import ctypes
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -94,6 +95,11 @@ def main(kind, scratch, *command):
         os.environ["TEST_SCRATCH"] = f"{scratch}/merged"
     elif kind == "small-disk":
         mount("-t", "tmpfs", "-o", "size=48m", "tmpfs", scratch)
+    elif kind == "next-boot":  # with the home on the file system in disk.img
+        (scratch / "disk").mkdir(exist_ok=True)
+        mount("-o", "loop", scratch / "disk.img", scratch / "disk")
+        shutil.rmtree(scratch / "disk/home/local/templates", ignore_errors=True)  # no boot trusts another's
+        os.environ["TEST_SCRATCH"] = f"{scratch}/disk"
     elif kind == "container":
         forbid_namespaces()
     elif kind == "ubuntu":  # a stand-in: this kernel has no AppArmor

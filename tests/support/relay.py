@@ -10,6 +10,7 @@ BAD_GATEWAY = b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 0\r\nConnection: clo
 
 class Relay(socketserver.ThreadingTCPServer):
     daemon_threads = True
+    request_queue_size = 128
 
     def __init__(self, target):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -17,6 +18,7 @@ class Relay(socketserver.ThreadingTCPServer):
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self.faults = []
         self.refusing = False
+        self.meddle = lambda: False  # called for each piece of an answer; true cuts the connection
 
     def spoil(self, containing, *, instead=b"", times=1, then_refuse=False):
         """The next pieces of an answer that hold these bytes are replaced, and their connection is cut."""
@@ -34,6 +36,8 @@ class _Handler(socketserver.BaseRequestHandler):
                 if self.server.faults and self.server.faults[0][0] in data:
                     _, instead, self.server.refusing = self.server.faults.pop(0)
                     self.request.sendall(instead)
+                    break
+                if self.server.meddle():
                     break
                 self.request.sendall(data)
             upstream.shutdown(socket.SHUT_RDWR)

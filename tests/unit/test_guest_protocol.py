@@ -3,16 +3,20 @@
 import asyncio
 import re
 import subprocess
+from contextlib import suppress
 from unittest.mock import Mock
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from sandyard import SandyardError
 from sandyard.backends.local import syscalls
 from sandyard.binaries import host_arch
 from sandyard.guest import protocol
 from sandyard.guest.client import GuestPlane
 from sandyard.guest.protocol import HEADER, Frame, text, u32
-from sandyard.model.plane import PlaneLostError
+from sandyard.model.plane import Context, Launch, PlaneLostError, UnknownProcessError
 from support.harness import REPO
 
 
@@ -58,10 +62,74 @@ def frame(kind, payload, channel=1):
     ids=range(8),
 )
 async def test_nonsense_from_a_guest_costs_only_its_connection(nonsense):
-    source, sink = asyncio.StreamReader(), Mock()
+    source, sink = asyncio.StreamReader(), Mock(["write", "close"])
     source.feed_data(frame(Frame.HELLO, u32(protocol.VERSION) + text("boot"), 0))
     plane = await GuestPlane.open(source, sink)
     asyncio.get_running_loop().call_soon(source.feed_data, nonsense)
     with pytest.raises(PlaneLostError):
         await asyncio.wait_for(plane.signal("process", 9), 10)
-    assert (plane.closed, sink.close.called) == (True, True)
+    assert (plane.closed, sink.close.called, bool(plane.nonsense)) == (True, True, True)
+
+
+async def _nothing():
+    yield b"x"
+
+
+async def _all(items):
+    return [item async for item in items]
+
+
+HERE = Context("0", "/")
+CALLS = [
+    lambda plane: _all(plane.follow("p", Launch("true", HERE, {}, None, 1, b"", False))),
+    lambda plane: _all(plane.output("p", 0, follow=True)),
+    lambda plane: plane.write_stdin("p", b"x", offset=None, close=True),
+    lambda plane: plane.signal("p", 9),
+    lambda plane: plane.set_paused(True),
+    lambda plane: plane.put(HERE, "f", _nothing()),
+    lambda plane: _all(plane.get(HERE, "f", file_only=False)),
+    lambda plane: plane.stat(HERE, "f"),
+    lambda plane: plane.entries(HERE, "f", None, 3),
+    lambda plane: _all(plane.watch(HERE, "f", recursive=True)),
+]
+
+
+def numbers(size):
+    edges = st.integers(0, 8) | st.sampled_from([*b"cdfr", 2 ** (8 * size - 1), 256**size - 1])
+    return (edges | st.integers(0, 256**size - 1)).map(lambda number: number.to_bytes(size, "little"))
+
+
+def record(*sizes):
+    """Fields of these sizes, where 0 is a text."""
+    return st.tuples(*(numbers(size) if size else st.binary(max_size=9).map(protocol.blob) for size in sizes)).map(
+        b"".join
+    )
+
+
+payloads = st.one_of(
+    st.binary(max_size=60),
+    record(1, 1, 4, 4, 8, 8, 8, 8),
+    record(1, 4, 4, 4, 8, 8, 0, 0),
+    record(1, 1, 4, 0),
+    record(1, 8, 0),
+    record(1, 0),
+    record(4),
+)
+kinds = st.sampled_from([Frame.DATA, Frame.DATA, Frame.DONE, Frame.FAIL, Frame.CREDIT]) | st.integers(0, 9)
+
+
+@settings(max_examples=1500)
+@given(st.sampled_from(CALLS), st.lists(st.builds(frame, kinds, payloads, st.sampled_from([1, 1, 1, 2])), max_size=5))
+def test_whatever_a_guest_answers_a_call_ends_in_a_result_or_an_error_of_the_contract(call, frames):
+    async def answer():
+        source = asyncio.StreamReader()
+        source.feed_data(frame(Frame.HELLO, u32(protocol.VERSION) + text("boot"), 0))
+        plane = await GuestPlane.open(source, Mock(["write", "close"]))
+        asyncio.get_running_loop().call_soon(lambda: (source.feed_data(b"".join(frames)), source.feed_eof()))
+        with suppress(PlaneLostError, SandyardError, UnknownProcessError):
+            async with asyncio.timeout(10):
+                await call(plane)
+        await plane.wait_closed()
+        assert plane.closed
+
+    asyncio.run(answer())

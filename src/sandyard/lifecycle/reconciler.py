@@ -35,7 +35,7 @@ class Reconciler:
         self._provisioner = provisioner
         self._tasks = Tasks()
         self._next_turns: dict[str, asyncio.Task[SandboxRecord]] = {}
-        self._alarms: dict[str, asyncio.TimerHandle] = {}
+        self._alarms: dict[str, tuple[float, asyncio.TimerHandle]] = {}
         self._caught_up = asyncio.Event()
         self.leases = Leases(database)
         self.locks = KeyedLock()
@@ -147,11 +147,12 @@ class Reconciler:
 
     def _set_alarm(self, record: SandboxRecord) -> None:
         if earlier := self._alarms.pop(record.id, None):
-            earlier.cancel()
+            earlier[1].cancel()
         if alarm := clocks.next_alarm(record, self.planes.get(record.id), time.time()):
             delay = alarm[0] - time.time()
-            self._alarms[record.id] = asyncio.get_running_loop().call_later(
-                delay if delay > 0 else 1, self.advance, record.id
+            self._alarms[record.id] = (
+                alarm[0],
+                asyncio.get_running_loop().call_later(delay if delay > 0 else 1, self.advance, record.id),
             )
 
     async def _clean_up(self, record: SandboxRecord, lease: Lease) -> SandboxRecord:
@@ -184,6 +185,8 @@ class Reconciler:
         unsettled, pending = await self._database.run(
             lambda db: (sandboxes.unsettled(db, time.time() + 2 * INTERVAL), operations.awaited(db))
         )
+        # A timer stands still while the machine is suspended.
+        pending |= {name for name, (moment, _) in self._alarms.items() if moment <= time.time()}
         due = [name for name, state in unsettled.items() if not (state.up and self.planes.get(name)) or name in pending]
         turns = {sandbox_id: self.advance(sandbox_id) for sandbox_id in due}
         if work := [turn for sandbox_id, turn in turns.items() if unsettled[sandbox_id] != State.REQUESTED]:
@@ -216,8 +219,8 @@ class Reconciler:
             await driver.delete(sandbox_id)
 
     async def close(self, *, end_sandboxes: bool = False) -> None:
-        for alarm in self._alarms.values():
-            alarm.cancel()
+        for _, timer in self._alarms.values():
+            timer.cancel()
         await self._tasks.close()
         await self.planes.close(end_sandboxes=end_sandboxes)
         await self._tasks.close()

@@ -4,11 +4,18 @@ import asyncio
 import json
 import os
 import signal
+import socket
+import threading
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import failpoints
+
 from sandyard.backends.contract import BackendError
 from sandyard.backends.host import HostDriver, HostOptions
+from sandyard.guest.client import GuestPlane
+from sandyard.guest.protocol import HEADER, VERSION, Frame, text, u32
 from sandyard.model.capabilities import Capabilities, Check
 from sandyard.model.sandbox import FailureCategory
 
@@ -18,6 +25,29 @@ BROKEN = FailureCategory.INFRASTRUCTURE_ERROR
 class FaultyOptions(HostOptions):
     control: str
     claims: dict = {}
+
+
+async def _rogue_guest(kind):
+    """Says hello, waits for a request, and then sends up to a gigabyte."""
+
+    def frame(channel, sort, payload):
+        return HEADER.pack(len(payload), channel, sort) + payload
+
+    def talk():
+        junk = {
+            "garbage": b"\xfe" * 100_000,
+            "flood": frame(77, Frame.DATA, bytes(100_000)),
+            "credit": frame(1, Frame.CREDIT, u32(0)) * 8000,
+        }[kind]
+        with theirs, suppress(OSError):
+            theirs.sendall(frame(0, Frame.HELLO, u32(VERSION) + text("rogue")))
+            theirs.recv(1)
+            for _ in range(10_000):
+                theirs.sendall(junk)
+
+    ours, theirs = socket.socketpair()
+    threading.Thread(target=talk, daemon=True).start()
+    return await GuestPlane.open(*await asyncio.open_unix_connection(sock=ours))
 
 
 def _faulty(name):
@@ -31,6 +61,8 @@ def _faulty(name):
             return await act()
 
         fault = self.take_fault(name, sandbox_id)
+        if fault and fault.startswith("rogue "):
+            return await _rogue_guest(fault.split()[1])
         if fault == "full":
             raise BackendError(FailureCategory.CAPACITY_UNAVAILABLE, "no room", {"said": "full"}, effect="none")
         if fault == "down":
@@ -58,6 +90,8 @@ class FaultyDriver(HostDriver):
     def __init__(self, installation, options):
         self.control = Path(options.control)
         super().__init__(replace(installation, folder=self.control), options)
+        if (self.control / "failpoints").exists():
+            failpoints.install(self.control / "failpoints", self)
         self._claims = {"isolation": "container", "networks": ["none"]} | options.claims
 
     def take_fault(self, name, sandbox_id):

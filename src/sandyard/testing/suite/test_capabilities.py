@@ -3,6 +3,7 @@
 import secrets
 import socket
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,7 @@ def test_what_is_not_declared_is_refused_before_anything_is_made(target: Target)
 
 
 def test_a_call_that_is_not_declared_is_refused(target: Target, box: Sandbox) -> None:
-    calls = {"stop": box.stop, "pause": box.pause, "terminals": box.shell}
+    calls: dict[str, Callable[[], object]] = {"stop": box.stop, "pause": box.pause, "terminals": box.shell}
     for name in calls.keys() - target.can.features:
         with pytest.raises(SandyardError, match=f"does not offer {name}") as raised:
             calls[name]()

@@ -1,0 +1,60 @@
+"""Kills the server around each write to the store, each backend call and each change in a guest: once at each.
+
+In its folder, `step` holds the test's current step and the side to die on. Each death leaves a file of its own.
+"""
+
+import json
+import os
+import signal
+
+from sandyard.guest.client import GuestPlane
+from sandyard.store.database import Database
+
+_BACKEND_CALLS = "create", "find", "connect", "extend", "stop", "resume", "set_paused", "delete"
+_GUEST_CALLS = "put", "move", "write_stdin", "signal"
+
+
+def install(folder, driver):
+    def reach(side, name):
+        step, wanted = json.loads((folder / "step").read_text())
+        if side == wanted and not (mark := folder / f"{step} {name}").exists():
+            mark.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def around(name, call):
+        async def wrapped(*arguments, **options):
+            reach("before", name)
+            result = await call(*arguments, **options)
+            reach("after", name)
+            return result
+
+        return wrapped
+
+    async def follow(self, process_id, launch, real=GuestPlane.follow):
+        reach("before", "start" if launch else "wait")
+        async for state in real(self, process_id, launch):
+            reach("after", "start" if launch else "wait")
+            yield state
+
+    def transact(self, work, real=Database._transact):
+        sqlite, statements = self._connection.connection.driver_connection, []
+        sqlite.set_trace_callback(statements.append)
+        changes, written = sqlite.total_changes, []
+
+        def noting():
+            result = work()
+            if sqlite.total_changes != changes:
+                words = (line.split() for line in statements if line.startswith(("INSERT", "UPDATE", "DELETE")))
+                written.append("write " + "+".join(line[1 if line[0] == "UPDATE" else 2] for line in words))
+                reach("before", written[0])
+            return result
+
+        outcome = real(self, noting)
+        for name in written:
+            reach("after", name)
+        return outcome
+
+    for owner, names in ((driver, _BACKEND_CALLS), (GuestPlane, _GUEST_CALLS)):
+        for name in names:
+            setattr(owner, name, around(name, getattr(owner, name)))
+    GuestPlane.follow, Database._transact = follow, transact
