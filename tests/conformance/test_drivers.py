@@ -8,7 +8,7 @@ import pytest
 
 from support.engines import image_file, run
 from support.harness import REPO
-from support.suite import QUICK, SUITE, passed, skipped
+from support.suite import QUICK, QUICKER, SUITE, passed, skipped
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -69,7 +69,7 @@ def test_a_driver_that_claims_too_much_fails(scratch, own):
 @pytest.mark.engines
 @pytest.mark.parametrize("image", IMAGES)
 def test_local_on_an_image(scratch, image):
-    done = suite(scratch, "", *on_image(image, scratch), *QUICK)
+    done = suite(scratch, "", *on_image(image, scratch), *QUICKER)
     assert passed(done) > 85
     assert_skips_only_what_is_not_declared(done)
 
@@ -86,7 +86,7 @@ def suite_on_engine(engine, scratch, image, *arguments, **keys):
 @pytest.mark.engines
 @pytest.mark.parametrize("image", IMAGES)
 def test_docker(docker, scratch, image):
-    suite_on_engine(docker, scratch, image, *([] if image == "debian" else QUICK))
+    suite_on_engine(docker, scratch, image, *([] if image == "debian" else QUICKER))
 
 
 @pytest.mark.engines

@@ -12,7 +12,7 @@ import pytest
 
 from sandyard.backends.local import checks
 from support.harness import REPO, SANDYARD
-from support.suite import QUICK, SUITE, passed
+from support.suite import QUICK, QUICKER, SUITE, passed
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can set up another kind of host")
 
@@ -56,7 +56,7 @@ def test_the_sandbox_tests_pass_there_too(scratch, kind):
 
 @other_hosts
 def test_the_conformance_suite_passes_there_too(scratch, kind):
-    assert passed(on_host(kind, scratch, *SUITE, *QUICK)) > 75
+    assert passed(on_host(kind, scratch, *SUITE, *(QUICK if kind == "subordinate" else QUICKER))) > 75
 
 
 @needs_root

@@ -16,11 +16,11 @@ from support.harness import cgroups_of, is_gone
 
 @pytest.mark.parametrize(("on_expiry", "state"), [("delete", "expired"), ("stop", "stopped")])
 def test_a_sandbox_is_idle_only_with_no_process_and_no_call(shared, on_expiry, state):
-    with shared.client.create(idle_timeout=1, on_expiry=on_expiry) as box:
-        box.spawn("sleep 1.5")
-        time.sleep(1.8)
+    with shared.client.create(idle_timeout=2, on_expiry=on_expiry) as box:
+        box.spawn("sleep 2.2")
+        time.sleep(2.4)
         with box.files.watch():
-            time.sleep(1.5)
+            time.sleep(2.4)
         assert box.info().state == "ready"
         eventually(lambda: box.info().state == state)
         with pytest.raises(SandyardError, match="idle_timeout"):

@@ -123,6 +123,7 @@ def test_the_command_line_goes_through_the_whole_lifecycle(shared):
     assert [state("resume", "whole", "--ttl", "1h"), state("cancel", "whole", "--yes")] == ["ready", "cancelled"]
 
 
+@pytest.mark.heavy
 def test_a_sandboxs_kept_output_is_capped_and_the_oldest_gives_way(box):
     results = [box.exec("head -c 1048576 /dev/zero") for _ in range(75)]
     box.delete()

@@ -92,8 +92,7 @@ class Installation:
     def close(self):
         with self.client:
             if (self.home / "store").exists():
-                for info in self.client.list():
-                    self.client.connect(info.id).delete()
+                self.client.delete_all(everything=True)
             self.client.stop_server()
 
 

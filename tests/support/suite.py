@@ -5,6 +5,7 @@ import sys
 
 SUITE = [sys.executable, "-m", "sandyard.testing", "-q"]
 QUICK = ["-m", "not heavy"]
+QUICKER = ["-m", "not heavy and not slow"]  # where only the image or the host differs
 
 
 def passed(done):

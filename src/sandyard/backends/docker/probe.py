@@ -104,7 +104,7 @@ def capabilities_of(options: DockerOptions, info: Mapping[str, Any]) -> Capabili
         # By default, gVisor keeps a container's changes where they end with it.
         stop=isolation != Isolation.USER_KERNEL or "--overlay2=none" in (setup.get("runtimeArgs") or []),
         pause=True,
-        terminals=True,
+        terminals=isolation != Isolation.USER_KERNEL,  # the gVisor that is tested has no Ctrl-C
         maturity="supported",
         checks=[Check(name="engine", ok=True, detail=f"{engine}, with the runtime {runtime}"), limits],
     )

@@ -142,6 +142,7 @@ def _spin(box: Sandbox) -> tuple[int, int]:
     return int(rounds), int(fields[11]) + int(fields[12])
 
 
+@pytest.mark.slow
 def test_a_cpu_hog_gets_no_more_than_its_share(target: Target, shell: Sandbox) -> None:
     target.need(target.can.max_limits.cpus, "a CPU limit")
     with target.create(cpus=0.1) as slow:

@@ -37,6 +37,7 @@ def test_a_sandbox_can_be_cancelled_while_it_starts(target: Target, delay: float
     assert (ended.state.value, ended.cleanup.value) == ("cancelled", "confirmed")
 
 
+@pytest.mark.slow
 def test_expiry_under_a_command_is_an_error_with_the_output_so_far(target: Target) -> None:
     target.need_shell()
     with target.create(ttl=2) as box:
@@ -49,6 +50,7 @@ def test_expiry_under_a_command_is_an_error_with_the_output_so_far(target: Targe
     assert (box.latest.state.value, box.latest.cleanup.value) == ("expired", "confirmed")
 
 
+@pytest.mark.slow
 def test_extend_outlasts_the_first_deadline_and_never_shortens(target: Target) -> None:
     with target.create(ttl=2) as box:
         first, extended = box.latest.expires_at, box.extend("10m").expires_at
@@ -58,6 +60,7 @@ def test_extend_outlasts_the_first_deadline_and_never_shortens(target: Target) -
         assert box.files.list() == []
 
 
+@pytest.mark.slow
 def test_the_ttl_ends_a_sandbox_with_the_server_dead_and_spares_the_others(target: Target, box: Sandbox) -> None:
     with target.create(ttl=2) as brief:
         deadline = brief.latest.expires_at

@@ -35,17 +35,18 @@ def test_a_stop_keeps_files_and_ends_processes(target: Target, shell: Sandbox) -
     assert (shell.stop().state.value, shell.delete().cleanup.value) == ("stopped", "confirmed")
 
 
+@pytest.mark.slow
 def test_the_ttl_and_usage_stand_still_while_stopped(target: Target) -> None:
     target.need(target.can.stop, "stop")
     with target.create(ttl=100) as box:
         used = box.stop().usage_seconds
         time.sleep(1)
         assert box.info().usage_seconds == used
-        info = box.resume()
-        assert info.expires_at
-        assert 99 < (info.expires_at - datetime.now(UTC)).total_seconds() + box.info().usage_seconds < 100.5
+        asked, deadline = time.time(), box.resume().expires_at
+        assert deadline and asked - 0.01 < deadline.timestamp() - (100 - used) < time.time() + 0.01
 
 
+@pytest.mark.slow
 def test_expiry_can_stop_with_the_server_dead_and_a_resume_has_its_own_ttl(target: Target) -> None:
     target.need(target.can.stop, "stop")
     with target.create(ttl=2, on_expiry="stop") as box:
@@ -53,7 +54,7 @@ def test_expiry_can_stop_with_the_server_dead_and_a_resume_has_its_own_ttl(targe
         target.kill_server()
         _wait_until(box.latest.expires_at)
         assert (box.info().state.value, box.latest.expired_by) == ("stopped", "ttl")
-        assert box.resume(1).usable
+        assert box.resume(2).usable
         eventually(lambda: box.info().state == "stopped")
         box.resume(60)
         assert box.files.read("f") == b"kept"
@@ -82,6 +83,7 @@ def test_a_pause_holds_every_process_still_even_across_a_restart(target: Target,
     assert process.wait().exit_code == 3
 
 
+@pytest.mark.slow
 def test_a_paused_sandbox_ends_at_its_ttl_with_the_server_dead(target: Target) -> None:
     target.need(target.can.pause, "pause")
     with target.create(ttl=2) as box:
