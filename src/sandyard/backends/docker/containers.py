@@ -45,6 +45,15 @@ class Containers:
         return await self._run(sandbox_id, specification, arch, ttl)
 
     async def restart(self, sandbox_id: str, arch: str, ttl: float) -> float:
+        """Podman tidies up after a container's exit in the background, and a start can trip over that."""
+        for pause in (0.2, 1):
+            await self.stop(sandbox_id)
+            try:
+                return await self._run(sandbox_id, None, arch, ttl)
+            except EngineError as error:
+                if not error.status:
+                    raise
+            await asyncio.sleep(pause)
         await self.stop(sandbox_id)
         return await self._run(sandbox_id, None, arch, ttl)
 
