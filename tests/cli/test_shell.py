@@ -82,8 +82,10 @@ def test_a_terminal_keeps_its_user(shared, box):
 
 
 def test_the_end_of_piped_input_is_ctrl_d(shared, box):
-    done = shared.cli("shell", box.id, "-c", "wc -l; exit 3", input="a\nb\n")
-    assert (done.returncode, done.stdout.split()[-1]) == (3, "2")
+    done = shared.cli("shell", box.id, "-c", "wc -l; exit 3", input="a\nb\nc")
+    assert (done.returncode, done.stdout.split()[-1]) == (3, "c2")
+    open_one = box.shell("sleep 1; timeout --foreground 1 cat")
+    assert shared.cli("shell", box.id, open_one.id).returncode == 124
 
 
 def test_a_sandbox_that_ends_under_a_terminal_is_no_success(shared, box):
@@ -92,3 +94,10 @@ def test_a_sandbox_that_ends_under_a_terminal_is_no_success(shared, box):
         box.stop()
         screen.expect("stopped")
     assert screen.cli.returncode == 125
+
+
+def test_detaching_works_while_the_terminal_takes_no_input(shared, box):
+    with shell(shared, box.id, "-c", "stty -icanon -echo; echo deaf; sleep 600") as screen:
+        screen.expect("deaf")
+        screen.type("x" * 200_000 + "\x1d")
+        screen.expect("still open")

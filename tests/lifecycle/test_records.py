@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sandyard import SandyardError
+from sandyard.testing.target import eventually
 from support.harness import SANDYARD
 
 
@@ -130,3 +131,16 @@ def test_a_sandboxs_kept_output_is_capped_and_the_oldest_gives_way(box):
     first, last = (box.process(result.id).wait() for result in (results[0], results[-1]))
     assert (first.truncated, first.stdout_bytes, first.exit_code) == (True, b"", 0)
     assert (last.truncated, len(last.stdout_bytes)) == (False, 1 << 20)
+
+
+@pytest.mark.parametrize("how", ["delete", "delete_all", "stop"])
+def test_what_ended_with_no_server_keeps_its_result_when_the_next_one_ends_the_sandbox(own, how):
+    box = own.client.create()
+    processes = [box.spawn("sleep 2; seq 100000; exit 3") for _ in range(8)]
+    launcher = own.launcher_of(box)
+    own.kill_server()
+    eventually(lambda: len(launcher.children(recursive=True)) == 1)
+    own.client.delete_all(everything=True) if how == "delete_all" else getattr(box, how)()
+    assert {(result.exit_code, result.truncated) for result in (process.wait() for process in processes)} == {
+        (3, False)
+    }

@@ -35,6 +35,15 @@ def exit_code(info: ProcessInfo) -> int:
     return 128 + info.signal if info.signal else Exit.OWN_FAILURE if info.exit_code is None else info.exit_code
 
 
+def _why_missing(info: ProcessInfo) -> str:
+    fitted = info.stdout_size is not None and info.stdout_size + (info.stderr_size or 0) <= info.max_output
+    return (
+        "it is no longer kept"
+        if fitted or info.status in (ProcessStatus.CANCELLED, ProcessStatus.LOST)
+        else "raise --max-output"
+    )
+
+
 def pass_output(process: "Process", cursor: int = 0, *, follow: bool = True) -> int:
     """Copies its output to ours, byte for byte. Returns the cursor."""
     skipped = 0
@@ -47,7 +56,7 @@ def pass_output(process: "Process", cursor: int = 0, *, follow: bool = True) -> 
     if gone := max((info.stdout_size or 0) + (info.stderr_size or 0) - cursor, 0):
         out.note("truncated", f"the last {gone:,} bytes of output are no longer kept")
     elif skipped:
-        out.note("truncated", f"{skipped:,} bytes from the middle of the output are missing; raise --max-output")
+        out.note("truncated", f"{skipped:,} bytes from the middle of the output are missing; {_why_missing(info)}")
     return cursor
 
 
@@ -66,7 +75,7 @@ def follow(process: "Process") -> ProcessInfo:
         raise
     out.data = result_data(result)
     if result.truncated:
-        out.note("truncated", "part of the output is missing, at gap_at; raise --max-output")
+        out.note("truncated", f"part of the output is missing, at gap_at; {_why_missing(result)}")
     return result
 
 

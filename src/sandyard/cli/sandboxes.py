@@ -71,6 +71,8 @@ def extend(
 
 
 def _changed(info: SandboxInfo) -> None:
+    if info.replayed:
+        out.note("replayed", "this request was carried out before, and was not repeated")
     until = info.retained_until or (not info.state.final and info.expires_at)
     clause = f"; it {'is kept' if info.retained_until else 'lives'} until {plain(until)}" if until else ""
     out.done(info, lambda: print(f"{info.id} {info.state}{clause}"))

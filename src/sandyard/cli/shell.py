@@ -6,6 +6,7 @@ import signal
 import sys
 import termios
 import threading
+import time
 import tty
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -53,7 +54,9 @@ def _raw_terminal() -> Iterator[None]:
 class _Session:
     """Threads carry the bytes. The main one waits for signals, and for whichever of them ends first."""
 
-    def __init__(self, process: "Process") -> None:
+    def __init__(self, process: "Process", *, ends_input: bool) -> None:
+        self._ends_input = ends_input
+        self._keys: queue.Queue[bytes | None] = queue.Queue(0 if os.isatty(0) else 16)
         self._process = process
         self._news: queue.SimpleQueue[str | Exception] = queue.SimpleQueue()
 
@@ -74,23 +77,35 @@ class _Session:
                 view = view[os.write(1, view) :]
         return "ended"
 
-    def _type(self) -> str | None:
+    def _read_keys(self) -> None:
+        """Apart from sending them, so that Ctrl-] works while the terminal takes no input."""
+        last = b"\n"
+        while data := os.read(0, 4096):
+            typed, detach, _ = data.partition(_DETACH) if os.isatty(0) else (data, b"", b"")
+            self._keys.put(last := typed)
+            if detach:
+                self._keys.put(None)
+                time.sleep(1)
+                self._news.put("detached")
+                return
+        if self._ends_input:  # the first Ctrl-D only hands over an unfinished line
+            self._keys.put(b"\x04" if last.endswith((b"\n", b"\r")) else b"\x04\x04")
+
+    def _send_keys(self) -> str | None:
         try:
-            while data := os.read(0, 4096):
-                typed, detach, _ = data.partition(_DETACH) if os.isatty(0) else (data, b"", b"")
+            while (typed := self._keys.get()) is not None:
                 self._process.write(typed)
-                if detach:
-                    return "detached"
-            self._process.close_stdin()
         except SandyardError as error:
             if error.subtype != "stdin_closed" and "state" not in error.details:  # then the output says how it ended
                 raise
-        return None
+            return None
+        return "detached"
 
     def run(self) -> str:
         signal.signal(signal.SIGWINCH, lambda *_: self._news.put("resized"))
         self._start(self._show)
-        self._start(self._type)
+        self._start(self._read_keys)
+        self._start(self._send_keys)
         while (news := self._news.get()) == "resized":
             self._process.resize(*_size())
         if isinstance(news, Exception):
@@ -141,7 +156,7 @@ def shell(
     if os.isatty(0):
         out.say("Ctrl-] leaves the terminal running")
     with _raw_terminal():
-        ending = _Session(process).run()
+        ending = _Session(process, ends_input=not (attach or terminal)).run()
     if ending == "ended":
         return exit_code(process.latest)
     if sys.stdout.isatty():

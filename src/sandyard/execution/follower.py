@@ -74,7 +74,13 @@ class Follower:
         self._minding: asyncio.Task[None] | None = None
         self.error: Exception | None = None
         self.answered = asyncio.Event()  # it has started, or it is clear that it will not
+        self.ending = False  # it has ended, and that is being recorded
         self.done = asyncio.Event()
+
+    async def settle(self) -> None:
+        """Brings the store up to what the sandbox knows."""
+        if self.ending or await self.transcript.catch_up():
+            await self.done.wait()
 
     async def run(self) -> None:
         try:
@@ -143,4 +149,8 @@ class Follower:
                 self._minding.cancel()
         assert final
         self.record = replace(self.record, start_confirmed=True)
-        await self._save(ended(self.record, final, self.live), await self.transcript.collect(final))
+        self.ending = True
+        runs = await self.transcript.collect(final)
+        if self.live.dropped and not self.transcript.has_all(final):
+            raise PlaneLostError("its sandbox was ended in the same instant")
+        await self._save(ended(self.record, final, self.live), runs)

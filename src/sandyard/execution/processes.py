@@ -128,9 +128,15 @@ class Processes:
                 await self._database.run(transitions.advance_process, lost(record, "its sandbox has restarted since"))
 
     async def drain(self, live: Live) -> None:
-        """Saves what the processes of a sandbox that is about to end have printed."""
-        transcripts = [follower.transcript for follower, _ in self._followers.values() if follower.live is live]
-        await asyncio.gather(*(transcript.catch_up() for transcript in transcripts))
+        """Saves all that is known of the processes of a sandbox that is about to end."""
+
+        def open_ones() -> list[Follower]:
+            return [each for each, _ in self._followers.values() if each.live is live and not each.done.is_set()]
+
+        due = open_ones()
+        while due:
+            await asyncio.gather(*(follower.settle() for follower in due))
+            due = [follower for follower in open_ones() if follower.ending]
 
     async def _attach(self, caller: Caller, record: ProcessRecord) -> Live:
         """To the boot that started it."""
@@ -297,7 +303,11 @@ class Processes:
         for chunk in output.chunks(runs, cursor):
             yield chunk
         if record.output_size is None and (follow or record.running):
-            if error and not error.retryable:
+            if (
+                error
+                and not error.retryable
+                and (error.subtype != "sandbox_stopped" or record.status == ProcessStatus.LOST)
+            ):
                 raise error
             raise _cut_short(record)
         missing = sum(run.end - run.start for run in runs) < (record.output_size or 0)

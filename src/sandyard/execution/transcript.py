@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 from sandyard.lifecycle.planes import Live
 from sandyard.model.errors import SandyardError
 from sandyard.model.plane import PlaneLostError, ProcessState, UnknownProcessError
-from sandyard.model.process import Chunk
+from sandyard.model.process import Chunk, ProcessStatus
 from sandyard.store import output
 from sandyard.store.database import Database
 from sandyard.store.output import HEAD, TAIL, Run
@@ -68,11 +68,17 @@ class Transcript:
         async with aclosing(self._live.plane.output(self._record.id, cursor, follow=follow)) as items:
             return await anext(items)
 
-    async def catch_up(self) -> None:
+    def has_all(self, state: ProcessState) -> bool:
+        return (self._cursor or 0) >= state.stdout_size + state.stderr_size
+
+    async def catch_up(self) -> bool:
+        """Says whether the process has ended."""
         with suppress(*_TROUBLE):
-            state = await self._first(_PAST_THE_END, follow=False)
-            if isinstance(state, ProcessState) and (runs := await self.collect(state)):
-                await self._database.run(self.save, runs)
+            if isinstance(state := await self._first(_PAST_THE_END, follow=False), ProcessState):
+                if runs := await self.collect(state):
+                    await self._database.run(self.save, runs)
+                return state.status != ProcessStatus.RUNNING
+        return False
 
     async def keep_up(self) -> None:
         """While the process runs, so that a sudden end loses little."""

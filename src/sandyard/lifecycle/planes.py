@@ -25,6 +25,7 @@ class Live:
     plane: DataPlane
     used_at: float = field(default_factory=lambda: time.time())  # noqa: PLW0108 - tests move the clock
     calls: int = 0
+    dropped: bool = False
     output_since_trim: int = 0
 
     def touch(self) -> None:
@@ -72,15 +73,19 @@ class Planes:
             await asyncio.sleep(min(0.05 * (2 ** min(count, 10) - 1), _LONGEST_PAUSE))
             self._on_close(sandbox_id)
 
-    async def drop(self, sandbox_id: str) -> None:
-        """For a sandbox whose processes are about to end."""
+    async def settle(self, sandbox_id: str) -> None:
+        """For a sandbox whose processes are about to end: one that has ended already keeps its result."""
         if live := self.get(sandbox_id):
             with suppress(TimeoutError):
                 async with asyncio.timeout(_LAST_WORDS_PATIENCE):
                     for listener in self.before_end:
                         await listener(live)
+
+    async def drop(self, sandbox_id: str) -> None:
+        await self.settle(sandbox_id)
         self._brief_ones.pop(sandbox_id, None)
         if live := self._live.pop(sandbox_id, None):
+            live.dropped = True
             live.plane.close()
 
     async def close(self, *, end_sandboxes: bool) -> None:

@@ -143,7 +143,7 @@ class Lifecycle:
             return found.id, False
 
         # A sandbox that has already expired or failed must say so, not "deleted".
-        await self._current(change.caller, reference)
+        await self._reconciler.planes.settle((await self._current(change.caller, reference)).id)
         try:
             sandbox_id, replayed = await self._database.run(record)
         except SandyardError as error:
@@ -182,6 +182,10 @@ class Lifecycle:
             return [info.id for info in found.items], False
 
         await self._reconciler.caught_up()
+        seen = await self._database.run(
+            sandboxes.search, change.caller.tenant, wanted, before=None, limit=_MOST_DELETED
+        )
+        await asyncio.gather(*(self._reconciler.planes.settle(info.id) for info in seen.items if info.state.up))
         ids, replayed = await self._database.run(record)
         ended = await asyncio.gather(*(self._finish(sandbox_id, wait) for sandbox_id in ids))
         return [record.info(replayed=replayed) for record in ended]

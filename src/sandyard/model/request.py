@@ -168,4 +168,4 @@ class Extension(Input):
 
 
 class Resumption(Input):
-    ttl: Duration | None = Field(default=None, description="By default what was left, or all of it if nothing was")
+    ttl: Duration | None = Field(default=None, description="By default what was left, but at least a minute of it")

@@ -255,7 +255,7 @@ class AsyncSandbox:
     ) -> AsyncProcess:
         """Opens a terminal, by default with bash or `sh`. It lives on unread, and `stream` replays it."""
         return await self.spawn(
-            command or 'exec "$0"',
+            command or 'exec "$0"  # the shell',
             cwd=cwd,
             env=env,
             user=user,

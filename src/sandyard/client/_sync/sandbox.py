@@ -250,7 +250,7 @@ class Sandbox:
     ) -> Process:
         """Opens a terminal, by default with bash or `sh`. It lives on unread, and `stream` replays it."""
         return self.spawn(
-            command or 'exec "$0"',
+            command or 'exec "$0"  # the shell',
             cwd=cwd,
             env=env,
             user=user,
