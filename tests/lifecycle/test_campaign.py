@@ -18,6 +18,7 @@ import psutil
 import pytest
 
 from sandyard import Client, SandyardError
+from sandyard.testing.target import eventually
 from support.harness import cgroups_of, is_settled
 from support.relay import relay_to
 
@@ -150,6 +151,7 @@ def test_nothing_runs_twice_is_lost_is_false_or_leaks(own, request, backend):
     for result in campaign.results:
         again = own.client.connect(result.sandbox_id).process(result.id).wait()
         assert (again.exit_code, again.stdout) == (result.exit_code, result.stdout), "a result was lost"
+    eventually(lambda: not list(own.home.glob("local/sandboxes/trial-*")), timeout=10)  # the last server's first sweep
     assert (list(own.home.glob("local/sandboxes/*")), processes_in(own.home)) == ([], [])
     assert ([path for box in boxes for path in cgroups_of(box.id)], engine.containers() if engine else []) == ([], [])
     print(f"\n{backend}: {len(boxes)} sandboxes, {len(campaign.results)} results, {dict(campaign.counts)}")

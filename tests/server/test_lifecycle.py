@@ -96,3 +96,13 @@ def test_the_sweep_removes_what_has_no_record_only_after_its_deadline(own):
     (own.folder_of(stopped) / "ended").write_text("stopped 1 9")
     own.server()
     eventually(lambda: not own.folder_of(stopped).exists())
+
+
+def test_a_trial_sandbox_that_a_killed_server_left_is_removed_by_the_next(own):
+    box = own.client.create()
+    launcher = own.launcher_of(box)
+    own.kill_server()
+    trial = own.folder_of(box).rename(own.home / "local/sandboxes/trial-0")
+    own.server()
+    eventually(lambda: not trial.exists())
+    assert (is_gone(launcher), cgroups_of(box.id)) == (True, [])

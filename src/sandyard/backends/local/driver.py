@@ -6,7 +6,7 @@ from sandyard.backends.contract import BackendError, Installation
 from sandyard.backends.limits import DefaultLimits
 from sandyard.backends.local.ids import IdMode
 from sandyard.backends.local.launched import LaunchedDriver, this_machine, translated
-from sandyard.backends.local.probe import Host, machine_at
+from sandyard.backends.local.probe import TRIAL, Host, machine_at
 from sandyard.model.base import Input
 from sandyard.model.capabilities import Assurances, Capabilities
 from sandyard.model.image import Image
@@ -84,7 +84,10 @@ class LocalDriver(LaunchedDriver):
         )
 
     async def owned(self) -> list[str]:
-        async with self._machine.probing:  # a trial sandbox is its prober's to remove
+        async with self._machine.probing:  # so any trial sandbox is one that a dead server left
+            for name in await super().owned():
+                if name.startswith(TRIAL):
+                    await self.delete(name)
             return await super().owned()
 
     async def holds_image(self, name: str, *, built_there: bool = False) -> bool:

@@ -26,6 +26,8 @@ from sandyard.model.sandbox import Limits
 
 _log = logging.getLogger(__name__)
 
+TRIAL = "trial-"
+
 
 @dataclass(frozen=True)
 class Host:
@@ -64,7 +66,7 @@ class Host:
 
 
 async def _try(host: Host, sandboxes: Sandboxes) -> None:
-    name = f"trial-{secrets.token_hex(8)}"
+    name = f"{TRIAL}{secrets.token_hex(8)}"
     try:
         await sandboxes.prepare(name, None, again=False)
         await host.start(host.blueprint(name, sandboxes, host.most), sandboxes)
