@@ -11,15 +11,16 @@ if TYPE_CHECKING:
     from sandyard import Sandbox
 
 
+def describe_route(plan: DryRun) -> str:
+    if not plan.backend:
+        return "would wait in the queue"
+    fallback = f", as the fallback class {plan.environment_class}" * plan.fallback
+    price = f", {plan.price.per_hour} {plan.price.unit} an hour" if plan.price else ""
+    return f"would run on {plan.backend}{fallback} (isolation {plan.isolation}, cost class {plan.cost_class}{price})"
+
+
 def _show_dry_run(plan: DryRun) -> None:
-    if plan.backend:
-        fallback = f", as the fallback class {plan.environment_class}" * plan.fallback
-        price = f", {plan.price.per_hour} {plan.price.unit} an hour" if plan.price else ""
-        print(
-            f"would run on {plan.backend}{fallback} (isolation {plan.isolation}, cost class {plan.cost_class}{price})\n"
-        )
-    else:
-        print("would wait in the queue\n")
+    print(f"{describe_route(plan)}\n")
     rows = [
         (verdict.backend, verdict.outcome + " (fallback)" * verdict.fallback, " and ".join(verdict.reasons))
         for verdict in plan.verdicts

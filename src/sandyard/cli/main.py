@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from sandyard.cli import backends, commands, describing, files, images, processes, run, sandboxes, server, shell
+from sandyard.cli import backends, commands, describing, files, images, processes, run, sandboxes, server, shell, tasks
 from sandyard.cli.options import CarriedError, Group, OutputFormat, choose_format
 from sandyard.cli.output import out
 from sandyard.model.errors import Effect, ErrorCode, SandyardError, invalid, reconcile_hint
@@ -25,6 +25,7 @@ for group in (run.group, commands.group, shell.group, sandboxes.group, describin
 app.add_typer(processes.group, name="process")
 app.add_typer(files.group, name="files")
 app.add_typer(images.group, name="image")
+app.add_typer(tasks.group, name="task")
 app.add_typer(server.group, name="server")
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from sandyard.model.base import to_json
+from sandyard.model.base import printable, to_json
 from sandyard.model.errors import ErrorCode, SandyardError
 
 if TYPE_CHECKING:
@@ -38,11 +38,9 @@ _EXITS = {
 
 
 def plain(value: object) -> str:
-    """Text that a terminal shows and does not obey."""
     if isinstance(value, datetime):
         return value.astimezone().strftime("%Y-%m-%d %H:%M:%S")
-    text = "-" if value is None or value == "" else str(value)
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    return printable("-" if value is None or value == "" else str(value))
 
 
 def _new_bar() -> "Progress":

@@ -51,6 +51,7 @@ class Endpoint:
     def __init__(self, url: str | None, api_key: str | None, home: str | os.PathLike[str] | None) -> None:
         url = url or (None if home else os.environ.get("SANDYARD_URL"))
         api_key = (api_key or os.environ.get("SANDYARD_API_KEY") or "").strip()
+        self.api_key = api_key
         self.home = None if url else Home.locate(home)
         self.base = (url or "http://sandyard").strip().rstrip("/")
         self.headers = {"Accept-Encoding": "identity"}

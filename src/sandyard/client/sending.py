@@ -172,6 +172,12 @@ class SendingTree(Sending):
                     raise file_error("EACCES", path, "on this machine")
         return size
 
+    def survey(self) -> list[ManifestEntry]:
+        """What an upload would list, with nothing sent."""
+        for _ in self.stream():
+            pass
+        return self._items
+
     def _entries(self) -> Iterator[bytes]:
         for path, relative, depth, status in self._walk(self._root):
             name = os.fsencode(relative.rpartition("/")[2])

@@ -62,6 +62,7 @@ class Route:
         return DryRun(
             backend=placement.backend if placement else None,
             isolation=placement.isolation if placement else None,
+            network=self.request.network,
             environment_class=self.request.environment_class,
             fallback=bool(placement and placement.fallback),
             cost_class=placement.cost_class if placement else None,

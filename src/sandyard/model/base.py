@@ -27,10 +27,9 @@ class Input(Model):
     def _refuse_unknown_keys(cls, data: Any) -> Any:
         if isinstance(data, dict) and cls.model_config.get("extra") == "forbid":
             for key in data.keys() - cls.model_fields.keys():
-                advice = suggest(str(key), cls.model_fields)
-                raise PydanticCustomError(
-                    "unknown_key", "unknown key {key}; {advice}", {"key": repr(key), "advice": advice}
-                )
+                known = [field.alias or name for name, field in cls.model_fields.items()]
+                if key not in known:
+                    raise wrong_key(str(key), f"unknown key {key!r:.80}; {suggest(str(key)[:80], known)}")
         return data
 
 
@@ -39,12 +38,23 @@ class Page(Model, Generic[_T]):
     next_page: str | None = None
 
 
+def wrong_key(name: str, message: str) -> PydanticCustomError:
+    """For a validator of a whole model, so that the error can point at the key's own line."""
+    return PydanticCustomError("wrong_key", "{message}", {"name": name, "message": message})
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     choices = sorted(known)
     close = difflib.get_close_matches(word.lower().replace("-", "_"), choices, n=1)
     return f"did you mean {close[0]!r}?" if close else f"use one of: {', '.join(choices)}"
 
 
-def to_json(value: object) -> str:
+def printable(text: str) -> str:
+    """Text that a terminal shows and does not obey."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def to_json(value: object, **style: Any) -> str:
     """ASCII-only JSON. A byte of a name that is not UTF-8 travels as a lone surrogate, as in `os.fsdecode`."""
-    return json.dumps(value, default=lambda model: model.model_dump(mode="json"), separators=(",", ":"))
+    style = style or {"separators": (",", ":")}
+    return json.dumps(value, default=lambda model: model.model_dump(mode="json"), **style)

@@ -93,6 +93,7 @@ class DryRun(Model):
 
     backend: str | None
     isolation: Isolation | None
+    network: Network | None
     environment_class: str | None
     fallback: bool
     cost_class: CostClass | None

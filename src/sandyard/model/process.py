@@ -56,15 +56,16 @@ def _check_command(command: object) -> str | list[str]:
     return list(command)
 
 
+CommandLine = Annotated[str | list[str], PlainValidator(_check_command, json_schema_input_type=str | list[str])]
+
+
 class TerminalSize(Input):
     rows: int = Field(default=24, ge=1, le=10_000)
     cols: int = Field(default=80, ge=1, le=10_000)
 
 
 class Command(Input):
-    command: Annotated[str | list[str], PlainValidator(_check_command, json_schema_input_type=str | list[str])] = Field(
-        description="A list is argv; a string goes to the shell"
-    )
+    command: CommandLine = Field(description="A list is argv; a string goes to the shell")
     cwd: SandboxPath | None = None
     env: Environment = {}
     user: User | None = None

@@ -13,6 +13,9 @@ from sandyard.model.process import ProcessInfo
 from sandyard.model.request import Isolation, Network
 from sandyard.model.validation import Label
 
+# How long after a sandbox's end its request IDs, processes and output are kept.
+RETENTION = 7 * 86400
+
 
 class State(StrEnum):
     REQUESTED = "requested"

@@ -13,6 +13,8 @@ MAX_PATH_BYTES = 4095
 MAX_ARGUMENT_BYTES = 128 * 1024 - 1  # Linux's own limit on one argument or variable
 MAX_ENV_BYTES = 256 * 1024
 
+_HARMLESS = dict.fromkeys(map(ord, "\xa0\u202f\u3000\u200c\u200d"))  # other spaces, and joiners as in emoji
+
 _M = TypeVar("_M", bound=BaseModel)
 _REQUEST_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:@+=-]{0,127}")
 
@@ -54,7 +56,7 @@ def _check_env(env: dict[str, str]) -> dict[str, str]:
 
 
 def _check_label(text: str) -> str:
-    if len(text) > 255 or not text.isprintable():
+    if len(text) > 255 or not (text.isprintable() or text.translate(_HARMLESS).isprintable()):
         raise ValueError(f"{text[:40]!r} must be one line of at most 255 printable characters")
     return text
 
@@ -89,14 +91,24 @@ User = Annotated[
 ]
 
 
+_EXPECTED = {
+    **dict.fromkeys(("model_type", "dict_type", "model_attributes_type"), "should be keys with values"),
+    **dict.fromkeys(("bool_type", "bool_parsing"), "should be true or false"),
+    **dict.fromkeys(("int_type", "int_parsing", "int_from_float"), "should be a whole number"),
+    **dict.fromkeys(("float_type", "float_parsing"), "should be a number, such as 2 or 0.5"),
+    "list_type": "should be a list, such as [a, b]",
+    "string_type": "should be text",
+}
+
+
 def describe_problem(problem: Mapping[str, Any], location: Sequence[object] | None = None) -> str:
     """One of pydantic's errors, as a line for a person."""
     place = ".".join(str(part) for part in (problem["loc"] if location is None else location) if type(part) is str)
     message = str(problem["msg"]).removeprefix("Value error, ")
     if problem["type"] == "missing":
         message = "this is required"
-    elif problem["type"] not in ("value_error", "unknown_key", "json_invalid"):
-        message = message.removeprefix("Input ")
+    elif problem["type"] not in ("value_error", "wrong_key", "json_invalid"):
+        message = _EXPECTED.get(problem["type"], message.removeprefix("Input "))
         message = f"{message[:1].lower()}{message[1:]}, not {problem['input']!r:.60}"
     return f"{place}: {message}" if place else message
 

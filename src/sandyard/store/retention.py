@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection, delete, select, update
 
-from sandyard.store.sandboxes import RETENTION
+from sandyard.model.sandbox import RETENTION
 from sandyard.store.tables import events, operations, output, processes, sandboxes
 
 _AT_ONCE = 50  # other transactions wait for this one

@@ -14,12 +14,20 @@ from sandyard.model.capabilities import CostClass, Price
 from sandyard.model.plane import Instance
 from sandyard.model.process import ProcessStatus
 from sandyard.model.request import ID_PREFIX, Isolation, Network, SandboxRequest
-from sandyard.model.sandbox import FINAL_STATES, Action, Cleanup, Clock, Failure, SandboxInfo, Selection, State, moment
+from sandyard.model.sandbox import (
+    FINAL_STATES,
+    RETENTION,
+    Action,
+    Cleanup,
+    Clock,
+    Failure,
+    SandboxInfo,
+    Selection,
+    State,
+    moment,
+)
 from sandyard.store.prepared import Prepared
 from sandyard.store.tables import labels, processes, sandboxes
-
-# How long after a sandbox's end its request IDs, processes and output are kept.
-RETENTION = 7 * 86400
 
 
 class Placement(Model):

@@ -43,6 +43,10 @@ class AsyncClient:
         self._transport = AsyncTransport(Endpoint(url, api_key, home), duration_of(timeout, "timeout"))
         self.images = AsyncImages(self._transport)
 
+    @property
+    def api_key(self) -> str | None:
+        return self._transport.endpoint.api_key or None
+
     async def __aenter__(self) -> Self:
         return self
 

@@ -8,7 +8,7 @@ from sandyard.model.errors import SandyardError
 from sandyard.model.request import Isolation
 from sandyard.model.sandbox import Cleanup
 
-from .canaries import RESTART, command_canary, failed, file_canary
+from .canaries import RESTART, both_canaries, command_canary, failed
 from .sandbox import AsyncSandbox
 
 if TYPE_CHECKING:
@@ -22,8 +22,11 @@ async def _canaries(client: "AsyncClient", isolation: Isolation | None) -> list[
         return [failed("sandbox", error)]
     python = "python3", "-c", "import pip, sys; print(sys.argv[1])"
     try:
-        checks = [await file_canary(box), await command_canary(box)]
-        with_pip = await command_canary(box, "python", python, f"python3 -m ensurepip; {RESTART}")
+        checks = await both_canaries(box)
+        try:
+            with_pip = await command_canary(box, None, "python", python, f"python3 -m ensurepip; {RESTART}")
+        except SandyardError as error:
+            with_pip = failed("python", error)
         checks.append(with_pip.model_copy(update={"required": False}))
     finally:
         cleanup = await _clean_up(box)

@@ -18,7 +18,7 @@ from sandyard.model.units import MIB, DurationLike, SizeLike
 from sandyard.model.validation import parse
 
 from . import runtime
-from .canaries import command_canary, file_canary
+from .canaries import both_canaries
 from .files import AsyncFiles, RemotePath
 from .history import history
 from .process import AsyncProcess, run, start
@@ -158,12 +158,13 @@ class AsyncSandbox:
         """Like `delete`, at any point of its start or later, and its final state is `cancelled`."""
         return await self.delete(wait=wait, outcome="cancelled", request_id=request_id)
 
-    async def report(self) -> Report:
+    async def report(self, *, canaries: bool = True) -> Report:
         """Its provisioning record. If it is usable, this runs a file canary and a command canary in it."""
         report = await self._transport.call(Report, "GET", f"{self._path}/report")
         self.latest = report.sandbox
-        canaries = [await file_canary(self), await command_canary(self)] if self.latest.usable else []
-        return report.model_copy(update={"canaries": canaries})
+        return report.model_copy(
+            update={"canaries": await both_canaries(self) if canaries and self.latest.usable else []}
+        )
 
     async def delete(
         self, *, wait: bool = True, outcome: Outcome = "deleted", request_id: str | None = None

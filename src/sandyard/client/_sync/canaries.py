@@ -4,6 +4,7 @@
 import secrets
 from typing import TYPE_CHECKING
 
+from sandyard.client.endpoint import derived_id, request_id_or_new
 from sandyard.model.capabilities import Check
 from sandyard.model.errors import SandyardError
 
@@ -11,35 +12,52 @@ if TYPE_CHECKING:
     from .sandbox import Sandbox
 
 RESTART = "sandyard server stop && sandyard doctor"
+FILE_PREFIX = ".sandyard-canary-"
+_ECHO = ("echo",)
 
 
 def failed(name: str, error: SandyardError, remedy: str = RESTART) -> Check:
     return Check(name=name, ok=False, detail=error.message, remedy=error.hint.command if error.hint else remedy)
 
 
-def file_canary(box: "Sandbox") -> Check:
-    name, path, data = "file canary", f".sandyard-canary-{secrets.token_hex(4)}", secrets.token_bytes(4096)
+def file_canary(box: "Sandbox", request_id: str | None = None) -> Check:
+    request_id, path, data = (
+        request_id_or_new(request_id),
+        FILE_PREFIX + secrets.token_hex(4),
+        secrets.token_bytes(4096),
+    )
+    box.files.write(path, data, request_id=derived_id(request_id, "write"))
     try:
-        box.files.write(path, data)
-        try:
-            same = box.files.read(path) == data
-        finally:
-            box.files.remove(path)
-    except SandyardError as error:
-        return failed(name, error)
+        same = box.files.read(path) == data
+    finally:
+        box.files.remove(path, request_id=derived_id(request_id, "remove"))
     detail = "a file was written, and read back " + ("unchanged" if same else "changed")
-    return Check(name=name, ok=same, detail=detail, remedy=None if same else RESTART)
+    return Check(name="file canary", ok=same, detail=detail, remedy=None if same else RESTART)
 
 
 def command_canary(
-    box: "Sandbox", name: str = "command canary", command: tuple[str, ...] = ("echo",), remedy: str = RESTART
+    box: "Sandbox",
+    request_id: str | None = None,
+    name: str = "command canary",
+    command: tuple[str, ...] = _ECHO,
+    remedy: str = RESTART,
 ) -> Check:
     token = secrets.token_hex(8)
-    try:
-        result = box.exec([*command, token], timeout=60)
-    except SandyardError as error:
-        return failed(name, error, remedy)
+    result = box.exec([*command, token], timeout=60, request_id=request_id)
     if result.ok and result.stdout.strip() == token:
         return Check(name=name, ok=True, detail=f"{command[0]} ran, and its output came back")
+    if command == _ECHO and box.latest.image and result.exit_code == 127 and "echo" in result.stderr:
+        return Check(name=name, ok=True, detail="its image has no echo; a process started, and its error came back")
     detail = f"{command[0]} did not run as it should: {result.stderr.strip()[-300:] or result.message or result.stdout}"
     return Check(name=name, ok=False, detail=detail, remedy=remedy)
+
+
+def both_canaries(box: "Sandbox") -> list[Check]:
+    """Here an error is a failed check too."""
+    checks = []
+    for name, canary in (("file canary", file_canary), ("command canary", command_canary)):
+        try:
+            checks.append(canary(box))
+        except SandyardError as error:
+            checks.append(failed(name, error))
+    return checks

@@ -44,6 +44,10 @@ class Client:
         self._transport = Transport(Endpoint(url, api_key, home), duration_of(timeout, "timeout"))
         self.images = SyncImages(self._transport)
 
+    @property
+    def api_key(self) -> str | None:
+        return self._transport.endpoint.api_key or None
+
     def __enter__(self) -> Self:
         return self
 

@@ -9,7 +9,7 @@ from sandyard.model.errors import SandyardError
 from sandyard.model.request import Isolation
 from sandyard.model.sandbox import Cleanup
 
-from .canaries import RESTART, command_canary, failed, file_canary
+from .canaries import RESTART, both_canaries, command_canary, failed
 from .sandbox import Sandbox
 
 if TYPE_CHECKING:
@@ -23,8 +23,11 @@ def _canaries(client: "Client", isolation: Isolation | None) -> list[Check]:
         return [failed("sandbox", error)]
     python = "python3", "-c", "import pip, sys; print(sys.argv[1])"
     try:
-        checks = [file_canary(box), command_canary(box)]
-        with_pip = command_canary(box, "python", python, f"python3 -m ensurepip; {RESTART}")
+        checks = both_canaries(box)
+        try:
+            with_pip = command_canary(box, None, "python", python, f"python3 -m ensurepip; {RESTART}")
+        except SandyardError as error:
+            with_pip = failed("python", error)
         checks.append(with_pip.model_copy(update={"required": False}))
     finally:
         cleanup = _clean_up(box)

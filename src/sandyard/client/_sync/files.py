@@ -205,6 +205,23 @@ class Files:
                 cause = error
         raise _cut_short(f"the download of {source!r}", cause)
 
+    def checksums(self, path: RemotePath, *, user: str | int | None = None) -> dict[str, str]:
+        """The SHA-256 of each file in a folder, by its path there; of a single file, under "". It reads them all."""
+        decoder, found = tree.TreeDecoder(), {}
+        names: list[str] = []
+        try:
+            with runtime.closing(self._tree(path, user, file_only=False)) as pieces:
+                for piece in pieces:
+                    for item in decoder.feed(piece):
+                        if isinstance(item, tree.Entry) and item.depth:
+                            names[item.depth - 1 :] = [os.fsdecode(item.name)]
+                        elif isinstance(item, tree.FileEnd):
+                            found["/".join(names)] = item.sha256
+        except BrokenStreamError as error:
+            raise _cut_short(f"reading {os.fspath(path)!r}", error) from None
+        decoder.close()
+        return found
+
     def stat(self, path: RemotePath, *, user: str | int | None = None) -> FileEntry:
         """Of a link itself, not of what it points at."""
         return self._transport.call(FileEntry, "GET", f"{self._path}/stat", query=_target(path, user))

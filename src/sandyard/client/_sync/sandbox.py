@@ -19,7 +19,7 @@ from sandyard.model.units import MIB, DurationLike, SizeLike
 from sandyard.model.validation import parse
 
 from . import runtime
-from .canaries import command_canary, file_canary
+from .canaries import both_canaries
 from .files import Files, RemotePath
 from .history import history
 from .process import Process, run, start
@@ -155,12 +155,11 @@ class Sandbox:
         """Like `delete`, at any point of its start or later, and its final state is `cancelled`."""
         return self.delete(wait=wait, outcome="cancelled", request_id=request_id)
 
-    def report(self) -> Report:
+    def report(self, *, canaries: bool = True) -> Report:
         """Its provisioning record. If it is usable, this runs a file canary and a command canary in it."""
         report = self._transport.call(Report, "GET", f"{self._path}/report")
         self.latest = report.sandbox
-        canaries = [file_canary(self), command_canary(self)] if self.latest.usable else []
-        return report.model_copy(update={"canaries": canaries})
+        return report.model_copy(update={"canaries": both_canaries(self) if canaries and self.latest.usable else []})
 
     def delete(self, *, wait: bool = True, outcome: Outcome = "deleted", request_id: str | None = None) -> SandboxInfo:
         """Ends it, with `outcome` as its final state. Nothing is left once `cleanup` is `confirmed`."""

@@ -1,0 +1,205 @@
+"""Decides which files count, and puts them apart from those that do not."""
+
+import hashlib
+import os
+import posixpath
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from sandyard.client._sync.sandbox import Sandbox
+from sandyard.client.sending import local_errors
+from sandyard.model.errors import SandyardError
+from sandyard.model.files import ManifestEntry
+from sandyard.tasks import commands, fetching, formats
+from sandyard.tasks.folder import UNVERIFIED, VERIFIED
+from sandyard.tasks.journal import Journal, is_fatal, persistently
+from sandyard.tasks.records import Artifact, CheckRecord, Fetched, Step
+from sandyard.tasks.spec import ArtifactSpec
+
+_LEAST_FOR_A_CHECK = 0.05
+
+_CHANGED = "it changed in the sandbox while it was being checked"
+_NOTICE = "Nothing in this folder has passed its acceptance check. See ../report.md.\n"
+
+
+def _files(staging: Path, index: int, root: Fetched) -> Iterator[tuple[str, Path, ManifestEntry]]:
+    """Each entry's path in the export, and where it is now."""
+    here = fetching.staged(staging, index)
+    for item in root.items:
+        if root.is_folder:
+            yield posixpath.normpath(posixpath.join(root.path, item.path)), here / item.path, item
+        else:
+            yield root.path, here, item
+
+
+class Acceptance:
+    def __init__(self, journal: Journal, specs: list[ArtifactSpec]) -> None:
+        self._journal = journal
+        self._manifest = journal.manifest
+        self._specs = specs
+        self._checks = dict(zip((n for n, spec in enumerate(specs) if spec.check), self._manifest.checks, strict=True))
+        self._unchanged: dict[int, dict[str, str]] = {}  # by fetched root, the hashes there after its check
+
+    def _roots(self, number: int) -> list[tuple[int, Fetched]]:
+        return [(index, root) for index, root in enumerate(self._manifest.fetched or []) if root.artifact == number]
+
+    def _note_altered_inputs(self, box: Sandbox, check: Step) -> None:
+        """A check proves less if a stage has rewritten the script that it runs."""
+        words = {posixpath.normpath(word) for word in re.findall(r"""[^\s"';|&<>()=]+""", check.command or "")}
+        for record in self._manifest.inputs:
+            if record.path in words and os.path.isfile(record.source):
+                with suppress(OSError):
+                    if persistently(lambda: box.files.checksums(record.path)) != {"": record.sha256}:  # noqa: B023
+                        self._journal.remark(f"the input {record.path}, which a check uses, was changed by a stage")
+
+    def _run_check(self, box: Sandbox, number: int, step: Step) -> None:
+        journal = self._journal
+        if step.status == "pending":
+            if not any(root.items for _, root in self._roots(number)):
+                journal.end(step, "skipped", "there was nothing to check")
+                return
+            self._note_altered_inputs(box, step)
+            left = journal.time_left - min(self._manifest.reserve / 4, 5)
+            if left < _LEAST_FOR_A_CHECK:
+                step.out_of_time = True
+                journal.end(step, "skipped", "no time was left for it")
+                return
+            # One that hangs must not take the time of those after it.
+            more = any(other > number and any(root.items for _, root in self._roots(other)) for other in self._checks)
+            commands.allow(step, left / 2 if more else left)
+            journal.begin(step, journal.new_request_id())
+        commands.run(journal, box, step, self._specs[number].check or "")
+
+    def examine(self, box: Sandbox) -> None:
+        """All that needs the sandbox."""
+        manifest = self._manifest
+        if manifest.fetched is None:
+            fetched: list[Fetched] = []
+            try:
+                fetching.fetch(box, self._specs, self._journal.folder.staging, fetched)
+            except SandyardError as error:
+                manifest.fetched = fetched if "state" in error.details else None
+                raise
+            manifest.fetched = fetched
+            self._journal.save()
+        for number, step in self._checks.items():
+            if not step.over:
+                self._run_check(box, number, step)
+            for index, root in self._roots(number) if step.done else ():
+                try:
+                    self._unchanged[index] = persistently(lambda: box.files.checksums(root.remote))  # noqa: B023
+                except SandyardError as error:
+                    if is_fatal(error):
+                        raise
+                    self._unchanged[index] = {}
+
+    def _check_problem(self, index: int, root: Fetched, item: ManifestEntry) -> str | None:
+        if not (check := self._checks.get(root.artifact)):
+            return None
+        if not check.done:
+            verb = "did not run" if check.status in ("skipped", "pending") else "did not pass"
+            return f"its check {verb}: {check.message or 'the sandbox had ended'}"
+        if index not in self._unchanged:
+            return "the sandbox ended before its hash could be taken again after the check"
+        return None if self._unchanged[index].get(item.path if root.is_folder else "") == item.sha256 else _CHANGED
+
+    def _blank(self, number: int, path: str) -> Artifact:
+        spec, check = self._specs[number], self._checks.get(number)
+        ran = [CheckRecord.model_validate(check, from_attributes=True)] if check else []
+        return Artifact(
+            path=path,
+            declared=spec.path,
+            optional=spec.optional,
+            format=spec.parses_as,
+            has_schema=spec.json_schema is not None,
+            checks=ran,
+        )
+
+    def _judge(self, number: int) -> Iterator[Artifact]:
+        spec, staging = self._specs[number], self._journal.folder.staging
+        format_problem = formats.checker(spec.parses_as, spec.json_schema)
+        if not (roots := self._roots(number)):
+            yield self._blank(number, spec.path).model_copy(
+                update={"problems": ["it was not fetched from the sandbox"]}
+            )
+        for index, root in roots:
+            if root.problem:
+                yield self._blank(number, root.path).model_copy(update={"problems": [root.problem]})
+                continue
+            with local_errors(staging):
+                fetching.open_up(fetching.staged(staging, index))
+                for path, here, item in _files(staging, index, root):
+                    if item.type == "file":
+                        found = format_problem(here), self._check_problem(index, root, item)
+                        facts = {"size": item.size, "sha256": item.sha256, "problems": [*filter(None, found)]}
+                        yield self._blank(number, path).model_copy(update=facts)
+
+    def judge(self) -> None:
+        """A file that several declarations cover must satisfy them all."""
+        judged: dict[tuple[str, bool], Artifact] = {}
+        for number in range(len(self._specs)):
+            for artifact in self._judge(number):
+                artifact.problems = [*map(self._journal.redact.brief, artifact.problems)]
+                first = judged.setdefault((artifact.path, artifact.sha256 is None), artifact)
+                if first is not artifact:
+                    first.problems += artifact.problems + [_CHANGED] * (first.sha256 != artifact.sha256)
+                    first.checks = first.checks + artifact.checks
+                    first.optional &= artifact.optional
+                    first.has_schema |= artifact.has_schema
+                    first.format = artifact.format if first.format == "bytes" else first.format
+        self._manifest.artifacts = list(judged.values())
+
+    def _place(self, artifact: Artifact, here: Path, new: Path) -> None:
+        with here.open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() != artifact.sha256:
+                artifact.problems.append("its hash here differs from that in the sandbox")
+        saved_as = f"{UNVERIFIED if artifact.problems else VERIFIED}/{artifact.path}"
+        (new / saved_as).parent.mkdir(parents=True, exist_ok=True)
+        try:
+            os.link(here, new / saved_as)
+        except (FileExistsError, NotADirectoryError):
+            raise
+        except OSError:
+            shutil.copy2(here, new / saved_as)
+        artifact.saved_as, artifact.verified = saved_as, not artifact.problems
+
+    def _place_others(self, others: list[tuple[str, ManifestEntry]], new: Path) -> None:
+        """Links come last, and only those that lead downwards, so that no chain of them can leave the export."""
+        for path, item in sorted(others, key=lambda other: other[1].type == "symlink"):
+            if item.target and (item.target.startswith("/") or ".." in item.target.split("/")):
+                self._journal.remark("links that start with / or hold .. were left out of the artifacts")
+                continue
+            with suppress(FileExistsError, NotADirectoryError):
+                (new / path).parent.mkdir(parents=True, exist_ok=True)
+                (new / path).symlink_to(item.target) if item.target else (new / path).mkdir()
+
+    def export(self) -> None:
+        """Leaves the staged files alone, so it can be cut short and done again."""
+        folder = self._journal.folder
+        new = folder.staging / "export"
+        fetching.remove_tree(new)
+        (new / VERIFIED).mkdir(parents=True)
+        waiting = {artifact.path: artifact for artifact in self._manifest.artifacts if artifact.sha256}
+        placed, others = dict(waiting), []
+        for index, root in enumerate(self._manifest.fetched or []):
+            entries = list(_files(folder.staging, index, root))
+            for path, here, item in entries:
+                if item.type == "file" and (artifact := waiting.pop(path, None)):
+                    artifact.verified, artifact.saved_as = False, None
+                    try:
+                        self._place(artifact, here, new)
+                    except OSError as error:
+                        artifact.problems.append(f"it could not be saved: {error.strerror}")
+            passed = [placed[path].verified for path, _, item in entries if item.type == "file"]
+            side = VERIFIED if passed and all(passed) else UNVERIFIED
+            others += [(f"{side}/{path}", item) for path, _, item in entries if item.type != "file"]
+        self._place_others(others, new)
+        with suppress(FileNotFoundError, FileExistsError), (new / UNVERIFIED / "UNVERIFIED.txt").open("x") as notice:
+            notice.write(_NOTICE)
+        for name in (VERIFIED, UNVERIFIED):
+            fetching.remove_tree(folder.path / name)
+            if (new / name).exists():
+                (new / name).rename(folder.path / name)

@@ -1,0 +1,96 @@
+"""Finds a task's inputs on this machine, and tells whether they have changed."""
+
+import difflib
+import glob
+import hashlib
+import os
+import posixpath
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from sandyard.client.sending import SendingTree
+from sandyard.model.base import to_json
+from sandyard.model.files import ManifestEntry
+from sandyard.tasks.records import InputRecord
+from sandyard.tasks.spec import InputSpec
+
+RUNS_FOLDER = "sandyard-runs"
+
+
+@dataclass(frozen=True)
+class Upload:
+    source: Path
+    destination: str
+    exclude: tuple[str, ...]
+
+    def tree(self) -> SendingTree:
+        return SendingTree(self.source, self.exclude, None)
+
+    def record(self, items: Sequence[ManifestEntry]) -> InputRecord:
+        """A folder's hash is over its names, links, contents and which files can be run; not over their times."""
+        listing = [(item.path, item.sha256, item.target, bool((item.mode or 0) & 0o100)) for item in items]
+        whole = hashlib.sha256(to_json(listing).encode()).hexdigest()
+        return InputRecord(
+            source=str(self.source),
+            path=self.destination,
+            size=sum(item.size for item in items),
+            sha256=whole if self.source.is_dir() else str(items[0].sha256),
+        )
+
+
+def locate(base: Path, name: str) -> Path | None:
+    """Accents are stored in either of two forms, which look the same, and Windows writes its slashes backwards."""
+    spellings = name, *(unicodedata.normalize(form, name.replace("\\", "/")) for form in ("NFC", "NFD"))
+    return next((path for each in spellings if os.path.exists(path := base / os.path.expanduser(each))), None)
+
+
+def missing(base: Path, name: str) -> str:
+    path = base / name
+    beside = os.listdir(path.parent) if os.access(path.parent, os.R_OK) and os.path.isdir(path.parent) else []
+    close = difflib.get_close_matches(path.name, beside, n=1)
+    advice = f"did you mean {close[0]!r}?" if close else "paths start in the task file's folder"
+    return f"there is no {name[:200]!r} in {base}; {advice}"
+
+
+def _default_destination(name: str) -> str:
+    path = posixpath.normpath(name)
+    return posixpath.basename(path) if path.startswith(("/", "~", "../")) or path == ".." else path
+
+
+def _own_output(source: Path, out: Path | None) -> list[str]:
+    """What runs write must not become the input of the next."""
+    inside = [out.relative_to(source.resolve()).as_posix()] if out and source.resolve() in out.parents else []
+    return [f"{RUNS_FOLDER}/", *("/" + re.sub(r"[\\*?\[\] ]", r"\\\g<0>", path) + "/" for path in inside)]
+
+
+def uploads_of(spec: InputSpec, base: Path, out: Path | None) -> list[Upload]:
+    if source := locate(base, spec.source):
+        name = spec.source if source == base / spec.source else spec.source.replace("\\", "/")
+        found = [(source, spec.to or _default_destination(name))]
+        if spec.to and spec.to.endswith("/") and source.is_file():
+            found = [(source, spec.to + posixpath.basename(name))]
+    else:
+        names = sorted(glob.glob(spec.source, root_dir=base, recursive=True))
+        found = [
+            (base / name, posixpath.join(spec.to, os.path.basename(name)) if spec.to else _default_destination(name))
+            for name in names
+            if not (out and (base / name).resolve().is_relative_to(out)) and RUNS_FOLDER not in name.split("/")
+        ]
+    return [
+        Upload(source, posixpath.normpath(to), (*spec.exclude, *(_own_output(source, out) if source.is_dir() else ())))
+        for source, to in found
+    ]
+
+
+def changed(recorded: Iterable[InputRecord], uploads: Sequence[Upload], *, complete: bool) -> list[str]:
+    """Their paths in the sandbox. Unless the upload was `complete`, one with no record is merely still to come."""
+    before = {(record.source, record.path): record for record in recorded}
+    differing = []
+    for upload in uploads:
+        earlier = before.pop((str(upload.source), upload.destination), None)
+        if upload.record(upload.tree().survey()) != earlier if earlier else complete:
+            differing.append(upload.destination)
+    return differing + [path for _, path in before]

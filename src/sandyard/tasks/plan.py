@@ -1,0 +1,194 @@
+"""Reads a task, and checks all that needs no compute."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sandyard.client._sync.client import Client
+from sandyard.documents.document import Document
+from sandyard.documents.values import Location, typed
+from sandyard.model.base import Model, to_json
+from sandyard.model.capabilities import DryRun
+from sandyard.model.errors import ErrorCode, SandyardError, invalid
+from sandyard.model.request import Network
+from sandyard.model.units import format_duration
+from sandyard.tasks import formats, inputs
+from sandyard.tasks.inputs import Upload
+from sandyard.tasks.spec import ArtifactSpec, Task
+
+TaskSource = str | os.PathLike[str] | Mapping[str, Any]
+
+_SUBTYPE = "task_file"
+
+
+class TaskCheck(Model):
+    """What a run would do. Times are in seconds."""
+
+    name: str
+    deliverable: str
+    budget: float
+    reserve: float
+    stage_timeouts: float
+    inputs: list[str]
+    input_size: int
+    stages: list[str]
+    artifacts: list[str]
+    route: DryRun
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`task` has its schemas filled in. `file` is None for a task that was given as a mapping."""
+
+    task: Task
+    document: Document
+    file: Path | None
+    base: Path
+    uploads: list[Upload]
+    input_size: int
+
+    @property
+    def digest(self) -> str:
+        """Comments, and the order of keys, do not count."""
+        text = to_json(self.task.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    def request(self) -> dict[str, Any]:
+        task, asked = self.task, self.task.sandbox
+        patience = task.budget - task.reserved
+        fitted = {
+            "ttl": task.budget,
+            "queue_timeout": min(asked.queue_timeout, patience),
+            "startup_timeout": min(asked.startup_timeout, patience),
+        }
+        return {"task_id": task.name, "on_expiry": task.cleanup} | asked.model_dump(exclude_unset=True) | fitted
+
+
+def _read(path: Path, what: str) -> Document:
+    try:
+        return Document.read(path, _SUBTYPE)
+    except OSError as error:
+        advice = "; name the file in it" if isinstance(error, IsADirectoryError) else ""
+        raise invalid(f"cannot read {what} {path} ({error.strerror}){advice}", _SUBTYPE) from None
+
+
+def _check_declarations(task: Task, document: Document) -> None:
+    if not task.stages:
+        raise document.error(("stages",), "stages: there is none; add one with a name and what to run")
+    names = [stage.name for stage in task.stages]
+    for index, name in enumerate(names):
+        if name in names[:index]:
+            raise document.error(("stages", index, "name"), f"two stages are named {name!r}; rename one")
+    if not task.artifacts:
+        raise document.error(("artifacts",), "artifacts: there is none; add the path of what must come out")
+    if not any(artifact.check or artifact.json_schema is not None for artifact in task.artifacts):
+        message = "no artifact has an acceptance check; give one a `check` (a command that exits 0 if it is right)"
+        raise document.error(("artifacts", 0), f"{message} or a `schema`")
+
+
+def _check_budget(task: Task, document: Document) -> None:
+    budget, reserve = format_duration(task.budget), format_duration(task.reserved)
+    if task.reserved >= task.budget:
+        message = f"a reserve of {reserve} leaves nothing of a budget of {budget}; lower it, or raise the budget"
+        raise document.error(("reserve",), message)
+    needed = sum(stage.timeout or 0 for stage in task.stages if not stage.optional)
+    if needed + task.reserved > task.budget + 1e-6:
+        message = (
+            f"the stages' timeouts ({format_duration(needed)}) and the reserve ({reserve}) exceed the budget of "
+            f"{budget}; raise it to {format_duration(needed + task.reserved)}, shorten a stage or make one optional"
+        )
+        raise document.error(("budget",), message)
+
+
+def _with_schema(artifact: ArtifactSpec, at: Location, document: Document, base: Path) -> ArtifactSpec:
+    schema: object = artifact.json_schema
+    if isinstance(schema, str):
+        if not (path := inputs.locate(base, schema)):
+            raise document.error(at, f"schema: {inputs.missing(base, schema)}")
+        schema = typed(_read(path, "the schema").value)
+    elif schema is None:
+        return artifact
+    if problem := formats.schema_problem(schema):
+        raise document.error(at, f"schema: {problem}")
+    return artifact.model_copy(update={"json_schema": schema})
+
+
+def _find_inputs(task: Task, document: Document, base: Path, out: Path | None) -> tuple[list[Upload], int]:
+    uploads: list[Upload] = []
+    files: dict[str, Path] = {}
+    size = 0
+    for index, spec in enumerate(task.inputs):
+        if not (found := inputs.uploads_of(spec, base, out)):
+            raise document.error(("inputs", index), f"inputs: {inputs.missing(base, spec.source)}")
+        for upload in found:
+            if upload.source.is_file() and files.setdefault(upload.destination, upload.source) != upload.source:
+                message = f"inputs: two files would both become {upload.destination!r}; give one another `to`"
+                raise document.error(("inputs", index), message)
+            if upload.source.resolve() == out:
+                raise document.error(("inputs", index), f"inputs: {out} is also where the run would write; use another")
+            try:
+                size += upload.tree().measure()
+            except SandyardError as error:
+                raise document.error(("inputs", index), f"inputs: {error.message}") from None
+        uploads += found
+    return list(dict.fromkeys(uploads)), size
+
+
+def load(source: TaskSource, base: Path | None = None, out: Path | None = None) -> Plan:
+    file = None if isinstance(source, Mapping) else Path(source).expanduser()
+    document = _read(file, "the task file") if file else Document("the task", _SUBTYPE, dict(source))  # type: ignore[arg-type]
+    if not isinstance(document.value, dict):
+        raise document.error((), "it holds no task; write the keys name, deliverable, stages and artifacts")
+    base = Path(os.path.abspath(base or (file.parent if file else ".")))
+    task = document.validate(Task, document.value)
+    _check_declarations(task, document)
+    _check_budget(task, document)
+    artifacts = [
+        _with_schema(artifact, ("artifacts", index, "schema"), document, base)
+        for index, artifact in enumerate(task.artifacts)
+    ]
+    task = task.model_copy(update={"artifacts": artifacts})
+    return Plan(task, document, file and file.absolute(), base, *_find_inputs(task, document, base, out))
+
+
+def _check_networks(plan: Plan, route: DryRun) -> None:
+    for index, stage in enumerate(plan.task.stages):
+        if stage.allow or stage.network not in (None, route.network or Network.NONE):
+            message = f"stage {stage.name!r} asks for a network of its own, and no backend can change a sandbox's"
+            error = plan.document.error(("stages", index, "allow" if stage.allow else "network"), message)
+            error.code, error.subtype = ErrorCode.UNSUPPORTED, "no_capability"
+            raise error
+
+
+def _warnings(task: Task) -> list[str]:
+    found = [
+        f"{artifact.path} has no check and no schema"
+        for artifact in task.artifacts
+        if not artifact.check and artifact.json_schema is None
+    ]
+    if sum(stage.timeout or 0 for stage in task.stages) + task.reserved > task.budget + 1e-6:
+        found.append("with the optional stages' timeouts the budget is exceeded, so time may run short")
+    return found
+
+
+def try_out(plan: Plan, client: Client) -> TaskCheck:
+    """Raises what a create would."""
+    task, route = plan.task, client.dry_run(**plan.request())
+    _check_networks(plan, route)
+    return TaskCheck(
+        name=task.name,
+        deliverable=task.deliverable,
+        budget=task.budget,
+        reserve=task.reserved,
+        stage_timeouts=sum(stage.timeout or 0 for stage in task.stages),
+        inputs=[upload.destination for upload in plan.uploads],
+        input_size=plan.input_size,
+        stages=[stage.name for stage in task.stages],
+        artifacts=[artifact.path for artifact in task.artifacts],
+        route=route,
+        warnings=_warnings(task),
+    )

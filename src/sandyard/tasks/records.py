@@ -1,0 +1,166 @@
+"""What is known of a run. All of it is stored in the manifest, so a field is never renamed or given a new meaning."""
+
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from sandyard.model.files import ManifestEntry
+from sandyard.model.sandbox import Cleanup, Cost, State
+from sandyard.tasks.spec import Effects, Format
+
+VERSION = 1
+
+TaskOutcome = Literal["succeeded", "partial", "failed", "unknown"]
+Status = Literal["pending", "running", "succeeded", "failed", "timed_out", "skipped", "unknown", "settled"]
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+class Step(_Record):
+    """One of the runner's own steps, one of the task's stages, or an artifact's check."""
+
+    name: str
+    kind: Literal["runner", "stage", "check"]
+    fails_if: str
+    status: Status = "pending"
+    message: str = ""
+    optional: bool = False
+    effects: Effects = "none"
+    command: str | None = None
+    request_id: str | None = None
+    sandbox_id: str | None = None
+    process_id: str | None = None
+    started_at: datetime | None = None
+    seconds: float | None = None
+    term_after: float | None = Field(default=None, description="Seconds from its start until it gets SIGTERM")
+    kill_after: float | None = None
+    told_to_end: bool = Field(default=False, description="It was sent SIGTERM, so its exit code proves nothing")
+    out_of_time: bool = Field(default=False, description="The budget ended or skipped it, not its own timeout")
+    exit_code: int | None = None
+    output: str = Field(default="", description="The end of it")
+    log: str | None = None
+
+    @property
+    def over(self) -> bool:
+        return self.status not in ("pending", "running")
+
+    @property
+    def done(self) -> bool:
+        return self.status in ("succeeded", "settled")
+
+
+class InputRecord(_Record):
+    source: str
+    path: str
+    size: int
+    sha256: str
+
+
+class CheckRecord(_Record):
+    command: str
+    status: Status
+    exit_code: int | None
+    process_id: str | None
+
+
+class Artifact(_Record):
+    """One file, or a declared path that gave none."""
+
+    path: str
+    declared: str
+    optional: bool
+    format: Format
+    has_schema: bool
+    checks: list[CheckRecord] = Field(default=[], description="A `skipped` one did not run")
+    size: int | None = None
+    sha256: str | None = None
+    verified: bool = False
+    problems: list[str] = []
+    saved_as: str | None = Field(default=None, description="Below the run's folder")
+
+
+class Attempt(_Record):
+    """One sandbox of a run, with a budget of its own."""
+
+    request_id: str
+    started_at: datetime
+    sandbox_id: str | None = None
+    seconds: float | None = None
+    lost: str | None = Field(default=None, description="Why it was of no use before the run was over")
+    backend: str | None = None
+    isolation: str | None = None
+    state: State | None = None
+    cleanup: Cleanup = Cleanup.UNKNOWN
+    retained_until: datetime | None = None
+    usage_seconds: float | None = None
+    cost: Cost | None = None
+
+    @property
+    def settled(self) -> bool:
+        return self.cleanup == Cleanup.CONFIRMED or self.state == State.STOPPED
+
+
+class TaskReport(_Record):
+    """`cleanup` is `not_started` for a sandbox that is kept by `cleanup: stop`. An unknown `cost` is null."""
+
+    name: str
+    deliverable: str
+    request_id: str
+    out: str
+    outcome: TaskOutcome = "unknown"
+    summary: str = "the run has not finished"
+    resumable: bool = True
+    started_at: datetime
+    budget: float
+    reserve: float
+    seconds: float | None = None
+    usage_seconds: float | None = None
+    cost: Cost | None = None
+    sandbox_id: str | None = None
+    cleanup: Cleanup = Cleanup.UNKNOWN
+    sandboxes: list[Attempt] = []
+    inputs: list[InputRecord] = []
+    stages: list[Step] = []
+    checks: list[Step] = []
+    artifacts: list[Artifact] = []
+    limits: list[str] = Field(default=[], description="What the result does not prove")
+
+
+class Fetched(_Record):
+    """A file or a folder, as it was before any check ran."""
+
+    artifact: int
+    remote: str
+    path: str
+    is_folder: bool = False
+    items: list[ManifestEntry] = []
+    problem: str | None = None
+
+
+class RunManifest(TaskReport):
+    version: int = VERSION
+    mark: str  # tells this run from another that was given the same request ID
+    task_file: str
+    base: str
+    task_sha256: str
+    keep: bool  # its sandbox is stopped, not deleted
+    requests: int = 0
+    fetched: list[Fetched] | None = None
+    remarks: list[str] = []  # limits that were found on the way
+
+    def own(self, name: str) -> Step:
+        return next(step for step in self.stages if step.kind == "runner" and step.name == name)
+
+    @property
+    def user_stages(self) -> list[Step]:
+        return [step for step in self.stages if step.kind == "stage"]
+
+    def report(self) -> TaskReport:
+        return TaskReport(**{name: getattr(self, name) for name in TaskReport.model_fields})

@@ -1,0 +1,175 @@
+"""Finds out what happened while no runner was there, and readies the manifest for going on."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import timedelta
+from typing import Literal
+
+from sandyard.client._sync.client import Client
+from sandyard.model.base import suggest
+from sandyard.model.errors import ErrorCode, Hint, SandyardError, invalid
+from sandyard.model.process import ProcessStatus
+from sandyard.model.sandbox import RETENTION, Receipt, SandboxInfo, State
+from sandyard.tasks import commands, inputs, outcome
+from sandyard.tasks.journal import Journal, is_loss
+from sandyard.tasks.plan import Plan
+from sandyard.tasks.records import Attempt, RunManifest, Step, now
+from sandyard.tasks.runner import end_sandbox, note_sandbox
+from sandyard.tasks.steps import fresh_checks, fresh_steps
+
+
+def changes(manifest: RunManifest, plan: Plan) -> list[str]:
+    task = ["the task itself"] * (plan.digest != manifest.task_sha256)
+    return task + inputs.changed(manifest.inputs, plan.uploads, complete=manifest.own("upload").done)
+
+
+def _receipt(client: Client, request_id: str | None) -> Receipt | None:
+    try:
+        return client.receipt(str(request_id))
+    except SandyardError as error:
+        if error.subtype != "request_not_found":
+            raise
+        return None
+
+
+def _external_ones(manifest: RunManifest) -> list[Step]:
+    """Those that have run, or may have."""
+    return [
+        step for step in manifest.user_stages if step.effects == "external" and step.over and step.status != "skipped"
+    ]
+
+
+class Resumption:
+    def __init__(self, client: Client, plan: Plan, journal: Journal) -> None:
+        self._client = client
+        self._plan = plan
+        self._journal = journal
+        self._manifest = journal.manifest
+
+    def _find_sandbox(self) -> SandboxInfo | None:
+        attempt = self._journal.attempt
+        if not attempt.sandbox_id:
+            receipt = _receipt(self._client, attempt.request_id)
+            if not (receipt and receipt.sandbox and self._manifest.mark in receipt.sandbox.labels.values()):
+                attempt.started_at, self._manifest.own("start").started_at = now(), None
+                return None
+            attempt.sandbox_id = receipt.sandbox.id
+        try:
+            box = self._client.connect(attempt.sandbox_id)
+        except SandyardError as error:
+            if error.subtype == "sandbox_not_found":
+                error.message += "; resume with the SANDYARD_HOME or SANDYARD_URL that the run had"
+            raise
+        note_sandbox(attempt, box.resume() if box.latest.state == State.PAUSED else box.latest)
+        return box.latest
+
+    def _catch_up(self, step: Step, sandbox: SandboxInfo) -> None:
+        """For a command that had begun: it never arrived, it still runs, its result is kept, or that is lost."""
+        receipt = _receipt(self._client, step.request_id)
+        forgotten = sandbox.ended_at and now() - sandbox.ended_at > timedelta(seconds=RETENTION - 3600)
+        if not (receipt or forgotten):
+            step.status, step.started_at, step.out_of_time = "pending", None, False
+            return
+        if receipt and receipt.process:
+            step.process_id = receipt.process.id
+            if receipt.process.status == ProcessStatus.RUNNING and sandbox.usable:
+                return
+            try:
+                commands.follow(self._journal, step, self._client.connect(sandbox.id).process(step.process_id))
+                return
+            except SandyardError as error:
+                if not is_loss(error):
+                    raise
+        step.out_of_time = False
+        self._journal.attempt.lost = self._journal.attempt.lost or f"the result of {step.name!r} was lost"
+        self._journal.end(step, "unknown", f"its result was lost; sandbox {sandbox.id} is {sandbox.state}")
+
+    def _give_up_sandbox(self, why: str) -> None:
+        journal, attempt = self._journal, self._journal.attempt
+        attempt.lost = attempt.lost or why
+        journal.save()
+        if not attempt.settled:
+            request_id = f"{attempt.sandbox_id}:given-up"
+            end_sandbox(self._client, attempt, "cancelled", request_id, keep=self._manifest.keep)
+        attempt.seconds = attempt.seconds or attempt.usage_seconds
+
+    def _settle(self, settle: Mapping[str, str]) -> None:
+        unknown = {step.name: step for step in _external_ones(self._manifest) if not step.done}
+        for name, verdict in settle.items():
+            if name not in unknown:
+                advice = suggest(name, unknown) if unknown else "there is none"
+                raise invalid(f"{name!r} is not an external stage that ended without success; {advice}", "settle")
+            if verdict not in ("done", "redo"):
+                raise invalid(f"settle {name!r} as done if it had its effect, or as redo; not {verdict!r}", "settle")
+        for name, verdict in settle.items():
+            unknown[name].status = "settled" if verdict == "done" else "pending"
+            unknown[name].message = "the user says that it had its effect"
+
+    def _start_anew(self) -> None:
+        """Keeps each external stage that has run, whatever came of it."""
+        manifest, journal, task = self._manifest, self._journal, self._plan.task
+        ran = {step.name: step for step in _external_ones(manifest)}
+        steps = fresh_steps(task, journal.redact)
+        manifest.stages = [ran.get(step.name, step) if step.kind == "stage" else step for step in steps]
+        manifest.checks = fresh_checks(task, journal.redact)
+        manifest.inputs, manifest.artifacts, manifest.remarks, manifest.fetched = [], [], [], None
+        manifest.task_sha256, manifest.budget, manifest.reserve = self._plan.digest, task.budget, task.reserved
+        manifest.name, manifest.deliverable = task.name, journal.redact(task.deliverable)
+        manifest.keep = task.cleanup == "stop"
+        if not journal.attempt.sandbox_id:
+            manifest.sandboxes.pop()
+        manifest.sandboxes.append(Attempt(request_id=journal.new_request_id(), started_at=now()))
+
+    def _refuse_changes(self) -> None:
+        if changed := changes(self._manifest, self._plan):
+            hint = Hint(action="resume", command=f"{self._journal.folder.resume_hint.command} --start-over")
+            message = (
+                f"changed since the run began: {', '.join(changed[:10])}; "
+                "put that back, or start over in a new sandbox, which repeats no external stage"
+            )
+            raise SandyardError(
+                ErrorCode.CONFLICT, "inputs_changed", message, hint=hint, details={"changed": [*changed]}
+            )
+
+    def prepare(self, settle: Mapping[str, str], *, start_over: bool) -> None:
+        manifest, attempt = self._manifest, self._journal.attempt
+        if not start_over:
+            self._refuse_changes()
+        finished = manifest.outcome != "unknown" or manifest.own("cleanup").over
+        sandbox = self._find_sandbox()
+        gone = bool(sandbox and not (sandbox.usable or sandbox.state.starting))
+        if sandbox and start_over and not gone:
+            self._give_up_sandbox("the user started over")
+            sandbox, gone = self._client.connect(sandbox.id).latest, True
+        for step in (*manifest.stages, *manifest.checks):
+            if sandbox and step.kind != "runner" and step.status == "running":
+                self._catch_up(step, sandbox)
+        self._settle(settle)
+
+        # Once the artifacts are judged, the rest needs no sandbox.
+        needs_sandbox = not manifest.own("validate").over or (finished and attempt.lost) or start_over or settle
+        if needs_sandbox and (gone or attempt.lost or start_over or settle):
+            if sandbox:
+                self._give_up_sandbox(sandbox.unusable().message if gone else "the user settled a stage")
+            for step in _external_ones(manifest):
+                if step.status == "timed_out":  # it was cut off, so its result says nothing of its effect
+                    step.status, step.out_of_time = "unknown", False
+            if outcome.unsettled(manifest):
+                for step in (*manifest.stages, *manifest.checks):
+                    if not step.over and step is not manifest.own("cleanup"):
+                        step.status, step.message = "skipped", "the run did not get this far"
+            else:
+                self._start_anew()
+        manifest.outcome, manifest.summary, manifest.resumable = "unknown", "the run has not finished", True
+        self._journal.save()
+
+
+def confirm_cleanup(client: Client, manifest: RunManifest) -> None:
+    """For a run that is over. The server keeps trying by itself, and a delete that it never got is sent again."""
+    for attempt in manifest.sandboxes:
+        if attempt.sandbox_id and not attempt.settled:
+            with suppress(SandyardError):
+                final: Literal["succeeded", "failed"] = "succeeded" if manifest.outcome == "succeeded" else "failed"
+                end_sandbox(client, attempt, final, f"{attempt.sandbox_id}:{manifest.mark}", keep=manifest.keep)
+    if manifest.sandboxes[-1].settled and (step := manifest.own("cleanup")).status == "failed":
+        step.status, step.message = "succeeded", "it was confirmed later"

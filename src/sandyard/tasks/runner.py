@@ -1,0 +1,227 @@
+"""Takes a run from wherever its manifest stands to its report. A new run and a resumed one go the same way."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from sandyard.client._sync.canaries import FILE_PREFIX, command_canary, file_canary
+from sandyard.client._sync.client import Client
+from sandyard.client._sync.sandbox import Sandbox
+from sandyard.client.sending import local_errors
+from sandyard.model.capabilities import Check
+from sandyard.model.errors import SandyardError
+from sandyard.model.request import Network
+from sandyard.model.sandbox import Cleanup, Outcome, SandboxInfo, State
+from sandyard.model.units import format_size
+from sandyard.tasks import commands, outcome
+from sandyard.tasks.acceptance import Acceptance
+from sandyard.tasks.fetching import remove_tree
+from sandyard.tasks.journal import Journal, is_fatal, is_loss, is_out_of_touch, persistently
+from sandyard.tasks.plan import Plan
+from sandyard.tasks.records import Attempt, Step, now
+from sandyard.tasks.report import write_report
+from sandyard.tasks.spec import StageSpec
+
+_LEAST_FOR_A_STAGE = 0.05
+
+
+def note_sandbox(attempt: Attempt, info: SandboxInfo) -> None:
+    attempt.sandbox_id = info.id
+    for name in ("backend", "isolation", "state", "cleanup", "retained_until", "usage_seconds", "cost"):
+        setattr(attempt, name, getattr(info, name))
+
+
+def end_sandbox(client: Client, attempt: Attempt, final: Outcome, request_id: str, *, keep: bool) -> None:
+    box = client.connect(str(attempt.sandbox_id))
+    try:
+        if keep and (box.latest.state.up or box.latest.state == State.STOPPED):
+            box.stop(request_id=request_id)
+        else:
+            box.delete(outcome=final, request_id=request_id)
+    finally:
+        note_sandbox(attempt, box.latest)
+
+
+class Runner:
+    def __init__(self, client: Client, plan: Plan, journal: Journal) -> None:
+        self._client = client
+        self._plan = plan
+        self._journal = journal
+        self._manifest = journal.manifest
+
+    def _start(self) -> Sandbox | None:
+        """A refusal is raised, and leaves the run as it was."""
+        journal, attempt, step = self._journal, self._journal.attempt, self._manifest.own("start")
+        if step.over:
+            return self._client.connect(str(attempt.sandbox_id)) if step.done else None
+        request = self._plan.request()
+        request["labels"] = request.get("labels", {}) | {"sandyard.task": self._manifest.mark}
+        if any(earlier.state == State.STOPPED for earlier in self._manifest.sandboxes):
+            request.pop("name", None)  # the one that is kept has it
+        journal.begin(step, attempt.request_id)
+        journal.watcher.began(step)
+        try:
+            box = self._client.create(wait=False, request_id=attempt.request_id, **request)
+            note_sandbox(attempt, box.latest)
+            note_sandbox(attempt, box.wait_ready())
+        except SandyardError as error:
+            attempt.sandbox_id = attempt.sandbox_id or error.sandbox_id
+            if "state" not in error.details:
+                raise
+            attempt.lost = error.message
+            journal.end(step, "failed", error.message)
+            return None
+        step.sandbox_id = box.id
+        journal.end(step, "succeeded", f"{box.id} on {attempt.backend}, with isolation {attempt.isolation}")
+        return box
+
+    def _own(self, name: str, work: Callable[[Step], tuple[bool, str]]) -> bool:
+        step = self._manifest.own(name)
+        if not step.over:
+            self._journal.watcher.began(step)
+            try:
+                passed, message = work(step)
+            except SandyardError as error:
+                if is_fatal(error):
+                    raise
+                passed, message = False, error.message
+            self._journal.end(step, "succeeded" if passed else "failed", message)
+        return step.done
+
+    def _inspect(self, box: Sandbox, step: Step) -> tuple[bool, str]:
+        def try_canaries() -> list[Check]:
+            for entry in box.files.list() if step.request_id else ():  # what an earlier try left
+                if entry.name.startswith(FILE_PREFIX):
+                    box.files.remove(entry.name)
+            self._journal.begin(step, self._journal.new_request_id())
+            return [canary(box, step.request_id) for canary in (file_canary, command_canary)]
+
+        checks, report = persistently(try_canaries), box.report(canaries=False)
+        failed = [check for check in checks if not check.ok]
+        for risk in report.risks:
+            self._journal.remark(f"the sandbox: {risk}")
+        step.output = self._journal.redact("\n".join(f"{check.name}: {check.detail}" for check in checks))
+        return not failed, f"{failed[0].name}: {failed[0].detail}" if failed else "both canaries passed"
+
+    def _upload(self, box: Sandbox, step: Step) -> tuple[bool, str]:
+        def send() -> None:
+            self._journal.begin(step, self._journal.new_request_id())
+            self._manifest.inputs = []
+            for index, upload in enumerate(self._plan.uploads):
+                request_id = f"{step.request_id}:{index}"
+                sent = box.files.upload(
+                    upload.source, upload.destination, exclude=upload.exclude, request_id=request_id
+                )
+                self._manifest.inputs.append(upload.record(sent.items))
+
+        persistently(send)
+        count, size = len(self._manifest.inputs), format_size(sum(each.size for each in self._manifest.inputs))
+        return True, f"{count} input{'s' * (count != 1)} ({size}), verified by SHA-256" if count else "no inputs"
+
+    def _begin_stage(self, box: Sandbox, spec: StageSpec, step: Step) -> None:
+        journal = self._journal
+        earlier = self._manifest.user_stages[: self._manifest.user_stages.index(step)]
+        if blocker := next(filter(outcome.is_failure, earlier), None):
+            journal.end(step, "skipped", f"stage {blocker.name!r} did not succeed")
+            return
+        left = journal.time_left - self._manifest.reserve
+        if left < _LEAST_FOR_A_STAGE or any(each.out_of_time for each in earlier):
+            step.out_of_time = True
+            journal.end(step, "skipped", "no time was left for it")
+            return
+        commands.allow(step, left, spec.timeout)
+        step.effects = spec.effects or ("none" if box.latest.network == Network.NONE else "external")
+        journal.begin(step, step.request_id or journal.new_request_id())
+
+    def _work(self, box: Sandbox, acceptance: Acceptance) -> None:
+        if not (
+            self._own("inspect", lambda step: self._inspect(box, step))
+            and self._own("upload", lambda step: self._upload(box, step))
+        ):
+            return
+        for spec, step in zip(self._plan.task.stages, self._manifest.user_stages, strict=True):
+            if step.status == "pending":
+                self._begin_stage(box, spec, step)
+            if step.status == "running":
+                commands.run(self._journal, box, step, spec.run, cwd=spec.cwd, env=spec.env, user=spec.user)
+        self._journal.begin(step := self._manifest.own("validate"), None)
+        self._journal.watcher.began(step)
+        acceptance.examine(box)
+
+    def _validate(self, acceptance: Acceptance) -> None:
+        """Ends every step that needs the sandbox."""
+        journal, manifest, step = self._journal, self._manifest, self._manifest.own("validate")
+        try:
+            if box := self._start():
+                self._work(box, acceptance)
+        except SandyardError as error:
+            if not is_loss(error):
+                raise
+            journal.attempt.lost = journal.redact.brief(error.message)
+            for each in (*manifest.stages, *manifest.checks):
+                if each.status == "running" and each is not step:
+                    unknown = each.kind != "runner" and error.effect != "none"
+                    each.out_of_time = False
+                    journal.end(each, "unknown" if unknown else "skipped", error.message)
+        for each in (*manifest.stages[: manifest.stages.index(step)], *manifest.checks):
+            if not each.over:
+                journal.end(each, "skipped", "the run did not get this far")
+        acceptance.judge()
+        if step.status == "pending":
+            journal.end(step, "skipped", "the run did not get this far")
+            return
+        good = sum(not artifact.problems for artifact in manifest.artifacts)
+        passed = all(not artifact.problems or artifact.optional for artifact in manifest.artifacts)
+        journal.end(step, "succeeded" if passed else "failed", f"{good:,} of {len(manifest.artifacts):,} accepted")
+
+    def _export(self, acceptance: Acceptance, step: Step) -> tuple[bool, str]:
+        self._journal.begin(step, None)
+        accepted = sum(not artifact.problems for artifact in self._manifest.artifacts)
+        with local_errors(self._journal.folder.path):
+            acceptance.export()
+        verified = sum(artifact.verified for artifact in self._manifest.artifacts)
+        others = sum(bool(artifact.saved_as) for artifact in self._manifest.artifacts) - verified
+        return verified == accepted, f"{verified:,} verified" + f", {others:,} kept apart as unverified" * bool(others)
+
+    def _clean_up(self) -> None:
+        journal, attempt, step = self._journal, self._journal.attempt, self._manifest.own("cleanup")
+        journal.begin(step, step.request_id or journal.new_request_id())
+        journal.watcher.began(step)
+        final: Outcome = "succeeded" if outcome.decide(self._manifest)[0] == "succeeded" else "failed"
+        try:
+            if not attempt.settled:
+                end_sandbox(self._client, attempt, final, str(step.request_id), keep=self._manifest.keep)
+            message = f"the sandbox's state is {attempt.state}, and its cleanup {attempt.cleanup}"
+        except SandyardError as error:
+            attempt.cleanup, message = Cleanup.UNKNOWN, error.message
+        attempt.seconds = attempt.seconds or round((now() - attempt.started_at).total_seconds(), 3)
+        journal.end(step, "succeeded" if attempt.settled else "failed", message)
+
+    def _note_expiry(self) -> None:
+        """A sandbox that its ttl ended was not ended by a run that kept to its budget."""
+        attempt = self._journal.attempt
+        if attempt.state in (State.EXPIRED, State.STOPPED) and not attempt.lost:
+            with suppress(SandyardError):
+                if self._client.connect(str(attempt.sandbox_id)).latest.expired_by:
+                    attempt.lost = f"sandbox {attempt.sandbox_id} expired before the runner could end it"
+
+    def run(self) -> None:
+        manifest, acceptance = self._manifest, Acceptance(self._journal, self._plan.task.artifacts)
+        try:
+            if not manifest.own("validate").over:
+                self._validate(acceptance)
+        except SandyardError as error:
+            if not is_out_of_touch(error):
+                raise
+            manifest.outcome, manifest.resumable = "unknown", True
+            manifest.summary = self._journal.redact.brief(f"the run was cut off, and can be resumed: {error.message}")
+            self._journal.attempt.cleanup, self._journal.attempt.usage_seconds = Cleanup.UNKNOWN, None
+            self._journal.attempt.cost = None
+        else:
+            self._own("export", lambda step: self._export(acceptance, step))
+            self._clean_up()
+            self._note_expiry()
+            with suppress(OSError):
+                remove_tree(self._journal.folder.staging)
+            manifest.outcome, manifest.summary = outcome.decide(manifest)
+            manifest.resumable, manifest.fetched = bool(self._journal.attempt.lost), None
+        write_report(self._journal.folder, manifest)

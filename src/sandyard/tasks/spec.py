@@ -1,0 +1,153 @@
+"""What a task file says."""
+
+import posixpath
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
+
+from sandyard.documents.values import typed
+from sandyard.model.base import Input, wrong_key
+from sandyard.model.process import CommandLine
+from sandyard.model.request import Network, SandboxRequest
+from sandyard.model.units import GIB, Duration, Size
+from sandyard.model.validation import Environment, Label, SandboxPath, User
+
+Format = Literal["json", "jsonl", "csv", "text", "bytes"]
+Effects = Literal["none", "external"]
+
+_OTHER_NAMES = {"any": "bytes", "binary": "bytes", "ndjson": "jsonl", "txt": "text", "tsv": "csv"}
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it is empty")
+    return text.strip()
+
+
+def _has_command(command: str | list[str]) -> str | list[str]:
+    if isinstance(command, str):
+        _not_blank(command)
+    return command
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _stays_below(path: str) -> str:
+    if ".." in path.split("/"):
+        raise ValueError(f"{path[:80]!r} has a '..' in it; write the path from the working folder, or from /")
+    return posixpath.normpath(path)
+
+
+def _format(name: object) -> object:
+    return _OTHER_NAMES.get(name.lower(), name.lower()) if isinstance(name, str) else name
+
+
+def _schema(value: object) -> object:
+    if not isinstance(value, str | dict):
+        raise ValueError("give the path of a JSON Schema, or the schema itself")
+    return value if isinstance(value, str) else typed(value)
+
+
+Title = Annotated[Label, AfterValidator(_not_blank)]
+Script = Annotated[CommandLine, AfterValidator(_has_command)]
+Words = Annotated[list[str], BeforeValidator(_as_list, json_schema_input_type=str | list[str]), Field(max_length=1000)]
+
+
+class _Part(Input):
+    @model_validator(mode="before")
+    @classmethod
+    def _leave_out_empty_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
+
+
+class InputSpec(_Part):
+    source: SandboxPath = Field(alias="from", description="A file, a folder or a glob, beside the task file")
+    to: SandboxPath | None = Field(default=None, description="By default the same path; for a glob, a folder")
+    exclude: Words = Field(default=[], description="Patterns as in .gitignore")
+
+
+class StageSpec(_Part):
+    name: Title
+    run: Script = Field(description="A string goes to the shell; a list is argv")
+    timeout: Duration | None = None
+    effects: Effects | None = Field(
+        default=None, description="`external` is never run twice. By default `none`, or `external` if it has a network"
+    )
+    optional: bool = Field(default=False, description="If it fails, the task goes on, and is `partial`")
+    cwd: SandboxPath | None = None
+    env: Environment = {}
+    user: User | None = None
+    network: Network | None = Field(default=None, description="By default the sandbox's")
+    allow: Words = []
+
+
+class ArtifactSpec(_Part):
+    path: Annotated[SandboxPath, AfterValidator(_stays_below)] = Field(description="A file, a folder or a glob")
+    format: Annotated[Format, BeforeValidator(_format)] | None = Field(
+        default=None, description="What each file must parse as. By default `bytes`, or with a schema `json`"
+    )
+    json_schema: Annotated[str | dict[str, JsonValue], BeforeValidator(_schema)] | None = Field(
+        default=None, alias="schema", description="A JSON Schema or its path; for jsonl and csv, that of each row"
+    )
+    check: Script | None = Field(default=None, description="Runs in the sandbox, and must exit 0")
+    optional: bool = Field(default=False, description="Without it the task is `partial`, not `failed`")
+    max_size: Size = 10 * GIB
+
+    @property
+    def parses_as(self) -> Format:
+        return self.format or ("bytes" if self.json_schema is None else "json")
+
+    @model_validator(mode="after")
+    def _check_schema_applies(self) -> Self:
+        if self.json_schema is not None and self.format in ("text", "bytes"):
+            raise wrong_key("schema", f"a schema needs the format json, jsonl or csv, not {self.format}")
+        return self
+
+
+def _short(key: str, kind: type[Input]) -> BeforeValidator:
+    """A string alone stands for the one key that is required."""
+    return BeforeValidator(
+        lambda value: {key: value} if isinstance(value, str) else value, json_schema_input_type=str | kind
+    )
+
+
+def _without_ttl(request: object) -> object:
+    for key in ("ttl", "timeout_seconds"):
+        if isinstance(request, dict) and key in request:
+            raise wrong_key(key, f"a task's sandbox lives for its budget; remove {key}, and set budget")
+    return request
+
+
+class Task(_Part):
+    """A task for `sandyard task run`."""
+
+    editor_schema: str | None = Field(default=None, alias="$schema", exclude=True)
+    name: Title
+    deliverable: Annotated[str, Field(max_length=4000), AfterValidator(_not_blank)] = Field(
+        description="What must come out, in words"
+    )
+    sandbox: Annotated[SandboxRequest, BeforeValidator(_without_ttl)] = SandboxRequest()
+    budget: Duration = Field(default=15 * 60.0, description="For everything, from set-up to cleanup")
+    reserve: Duration | None = Field(default=None, description="Of the budget, kept for checks, export and cleanup")
+    inputs: Annotated[
+        list[Annotated[InputSpec, _short("from", InputSpec)]], BeforeValidator(_as_list), Field(max_length=1000)
+    ] = []
+    stages: list[StageSpec] = Field(max_length=200)
+    artifacts: list[Annotated[ArtifactSpec, _short("path", ArtifactSpec)]] = Field(max_length=200)
+    cleanup: Literal["delete", "stop"] = "delete"
+
+    @property
+    def reserved(self) -> float:
+        """By default a tenth of the budget, but five seconds where that is under a third of it."""
+        return self.reserve or max(self.budget / 10, min(5, self.budget / 3))
+
+
+def task_schema() -> dict[str, Any]:
+    """The JSON Schema of a task file, for editors."""
+    schema = Task.model_json_schema()
+    del schema["$defs"]["SandboxRequest"]["properties"]["ttl"]
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
