@@ -40,9 +40,9 @@ class Home:
     @classmethod
     def locate(cls, path: str | os.PathLike[str] | None = None) -> "Home":
         chosen = path or os.environ.get("SANDYARD_HOME") or platformdirs.user_state_path("sandyard")
-        folder = Path(chosen).expanduser().resolve()
+        folder = Path(os.path.realpath(os.path.expanduser(chosen)))
         config = os.environ.get("SANDYARD_CONFIG")
-        return cls(folder, Path(config).expanduser().absolute() if config else folder / "config.toml")
+        return cls(folder, Path(os.path.expanduser(config)).absolute() if config else folder / "config.toml")
 
     def _unfit(self) -> str | None:
         try:

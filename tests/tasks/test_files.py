@@ -10,9 +10,11 @@ from hypothesis import strategies as st
 
 from sandyard import SandyardError
 from sandyard.documents.document import Document
+from sandyard.documents.toml_lines import lines_in_toml
 from sandyard.documents.values import typed
-from sandyard.tasks import formats, plan, task_schema
+from sandyard.tasks import formats, plan, read_report, task_schema
 from support.harness import REPO
+from support.tasks import task
 
 YAML = """\
 name: no
@@ -104,6 +106,15 @@ BOMB = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(
         ("yaml", "    schema", "    #", "line 14: no artifact has an acceptance check"),
         ("yaml", "type: object", "type: thing", "line 15: schema: it is not a valid JSON Schema"),
         ("yaml", "type: object", "$ref: other.json", "line 15: .*leads outside"),
+        ("yaml", "type: object", "$ref: '#/$defs/nope'", "line 15: .*leads to no schema"),
+        ("yaml", "type: object", "type: object, $ref: '#/type'", "line 15: .*leads to no schema"),
+        ("yaml", "type: object", "$schema: 'http://[x'", "line 15: schema: it is not a valid"),
+        ("yaml", "type: object", "pattern: 'a{99999999999999999999}'", "line 15: schema: it is not a valid"),
+        ("yaml", "{type: object, minProperties: 1,", "{type: object,\n      minProperties: x,", "line 16: schema"),
+        ("yaml", "run: true", "run: [ -s out ]", "line 11: .*put it all in quotes"),
+        ("yaml", "budget: 2 min", "---\nbudget: 2m", "line 4: a second document"),
+        ("toml", '["données 1.csv"]', '[\n{from = "a"},\n# ]\n{form = "b"}]', "line 8: .*unknown key 'form'"),
+        ("toml", '"true"\ntimeout = "30s"', "'''\ntimeout = 1\n'''\ntimeout = 'x'", "line 15: stages.timeout"),
         ("yaml", "30s", "115s", "line 4: .*exceed the budget of 2m; raise it to 2m7s"),
         ("yaml", "budget: 2 min", "reserve: 1h", "line 4: a reserve of 1h leaves nothing"),
         ("yaml", "memory:", "ttl:", "line 3: .*remove ttl, and set budget"),
@@ -133,6 +144,43 @@ def test_a_mistake_gets_the_file_the_line_and_the_fix(load, suffix, old, new, wo
     with pytest.raises(SandyardError, match=words) as caught:
         load(TEXTS[suffix].replace(old, new, 1), suffix)
     assert (caught.value.code, f"task.{suffix}" in caught.value.message) == ("INVALID_ARGUMENT", True)
+
+
+def test_a_closing_marker_and_paths_from_a_program_are_fine(load, tmp_path):
+    assert load(f"---\n{YAML}---\n").digest == load(YAML).digest
+    assert plan.load(task("true", inputs=(tmp_path / "task.yaml",))).uploads[0].destination == "task.yaml"
+
+
+def test_paths_that_lead_nowhere_are_refused(tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    for call, path in (
+        (plan.load, "~nobody-here/t.yaml"),
+        (read_report, "~nobody-here"),
+        (read_report, tmp_path / "loop"),
+    ):
+        with pytest.raises(SandyardError, match="cannot read"):
+            call(path)
+
+
+def test_every_toml_value_has_its_line():
+    text = """a."b.c" = 1979-05-27 07:32:00 # [x]
+        [[t]]
+        [[t.u]]
+        [[t]]
+        [t.v]
+        w = [[], [
+            {x = "]", y.z = ''}]]
+        [[t.u]]
+    """
+    found = lines_in_toml(text)
+    places = ("a", "b.c"), ("t", 0, "u", 0), ("t", 1, "v"), ("t", 1, "v", "w", 1, 0, "y", "z"), ("t", 1, "u", 0)
+    assert [found[place] for place in places] == [1, 3, 5, 7, 8]
+
+
+def test_a_schema_that_takes_too_long_is_not_met(tmp_path):
+    (tmp_path / "slow").write_text(json.dumps("a" * 60 + "!"))
+    found = formats.problems("json", {"pattern": "^(a+)+$"}, [tmp_path / "slow"], 2)
+    assert found == ["it could not be held against its schema: no time was left"]
 
 
 def test_anchors_and_merges_work(load):
@@ -181,6 +229,9 @@ ROW = {"required": ["a"]}
         ("csv", "b,c\n1,2\n", ROW, "line 2 does not match"),
         ("json", '\ufeff{"a": 1}', ROW, None),
         ("json", "{}", ROW, "does not match its schema"),
+        ("csv", "a,b\n", ROW, "no rows"),
+        ("jsonl", "\n", ROW, "no rows"),
+        ("json", "1e999", {"multipleOf": 0.5}, "could not be held against"),
         ("json", "[NaN]", None, "NaN"),
         ("json", '{"a": ', None, "not valid JSON"),
         ("json", "[" * 100_000, None, "nested"),

@@ -204,3 +204,35 @@ def test_a_server_that_is_out_of_reach_makes_the_run_unknown_and_resumable(share
         report = run_task(task(f"echo line >> out; {WAIT}"), out, client=client, watcher=Cutter())
     assert (report.outcome, report.cleanup, report.usage_seconds) == ("unknown", "unknown", None)
     assert (resume().outcome, (out / "artifacts/out").read_text()) == ("succeeded", "line\n")
+
+
+def test_settling_never_cuts_off_another_external_stage(shared, cut_off, resume):
+    failing = {"run": "false", "effects": "external", "optional": True}
+    cut_off(failing, {"run": f"{WAIT}; echo > out", "effects": "external"})
+    with pytest.raises(SandyardError, match="'s1' still runs"):
+        resume(settle={"s0": "done"})
+    assert ran(shared.client, resume(), "waiting") == 1
+
+
+def test_a_stage_that_passed_its_timeout_with_no_runner_has_not_succeeded(cut_off, resume):
+    box = cut_off({"run": "echo waiting | tee out; sleep 2.2", "timeout": 2})
+    eventually(lambda: not box.processes(running=True))
+    assert statuses(resume()) == ["timed_out"]
+
+
+def test_starting_over_keeps_the_earlier_files_and_knows_an_external_stage_by_what_it_runs(
+    shared, scratch, resume, out
+):
+    def write(name, command):
+        return saved(scratch, task("echo > out", {"name": name, "run": command, "effects": "external"}))
+
+    run_task(write("send", ": sent"), out)
+    (out / "artifacts/notes").write_text("mine")
+    write("renamed", ": sent")
+    assert ran(shared.client, resume(start_over=True), "sent") == 1
+    assert files_in(out / "earlier/1/artifacts") == {"out": b"\n", "notes": b"mine"}
+    write("renamed", ": sent again")
+    with pytest.raises(SandyardError, match="--settle renamed=redo"):
+        resume(start_over=True)
+    report = resume(start_over=True, settle={"renamed": "redo"})
+    assert (report.outcome, ran(shared.client, report, "sent")) == ("succeeded", 2)

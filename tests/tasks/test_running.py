@@ -5,7 +5,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from sandyard import SandyardError
-from sandyard.tasks import Watcher, check_task, run_task
+from sandyard.tasks import Watcher, check_task, resume_task, run_task
+from sandyard.testing.target import eventually
 from support.harness import REPO
 from support.tasks import assert_honest, files_in, saved, statuses, task
 
@@ -160,23 +161,65 @@ def test_a_check_that_hangs_leaves_time_for_the_others(run):
     assert (report.outcome, [each.verified for each in report.artifacts]) == ("partial", [False, True])
 
 
-def test_expiry_is_never_success(shared, run):
+@pytest.mark.parametrize("on_expiry", ["delete", "stop"])
+def test_expiry_is_never_success(shared, run, on_expiry):
     class Dawdler(Watcher):
         def began(self, step):
             if step.name == "export":
-                for _ in shared.client.history(shared.client.list(task_id="dawdle")[0].id, follow=True):
-                    pass
+                box = shared.client.connect(shared.client.list(task_id="dawdle")[0].id)
+                eventually(lambda: box.info().state in ("stopped", "expired"))
 
-    report = run("echo > out", name="dawdle", budget=3, watcher=Dawdler())
-    assert (report.outcome, "expired" in report.summary) == ("partial", True)
+    report = run("echo > out", name="dawdle", budget=3, sandbox={"on_expiry": on_expiry}, watcher=Dawdler())
+    assert (report.outcome, "expired" in report.summary, report.cleanup) == ("partial", True, "confirmed")
 
 
-def test_a_rewritten_check_is_named(run, scratch):
-    (scratch / "check.sh").write_text("exit 1")
-    report = run(
-        "echo true | tee check.sh out", inputs=["check.sh"], artifacts=[{"path": "out", "check": "sh check.sh"}]
+@pytest.mark.parametrize("sent", ["t/check.sh", "t", "."])
+def test_a_rewritten_check_is_named(run, scratch, sent):
+    (scratch / "t").mkdir()
+    (scratch / "t/check.sh").write_text("exit 1")
+    report = run("echo true | tee t/check.sh out", inputs=[sent], artifacts=[{"path": "out", "check": "sh t/check.sh"}])
+    assert "the input t/check.sh, which a check uses, was changed by a stage" in report.limits
+
+
+def test_an_input_that_passes_for_the_deliverable_is_named(run, scratch):
+    (scratch / "in").write_text("x")
+    report = run("true", inputs=["in"], artifacts=[{"path": "in", "check": "true"}])
+    assert "in is an input, and no stage changed it" in report.limits
+
+
+def test_each_line_of_a_check_counts(run):
+    assert run("echo > out", artifacts=[{"path": "out", "check": "test -s other\ntest -s out"}]).outcome == "failed"
+
+
+def test_a_dangling_link_costs_a_glob_only_itself(run):
+    report = run("ln -s gone a.txt; echo > b.txt", artifacts=[{"path": "*.txt", "check": "true"}])
+    assert [(each.path, each.verified) for each in report.artifacts] == [("a.txt", False), ("b.txt", True)]
+
+
+@pytest.mark.parametrize("timeout", [None, 3])
+def test_an_optional_stage_leaves_time_for_a_required_one(run, timeout):
+    report = run({"run": "sleep 600", "optional": True}, {"run": "echo > out", "timeout": timeout}, budget=7, reserve=2)
+    assert (report.outcome, statuses(report)) == ("partial", ["timed_out", "succeeded"])
+
+
+def test_a_refused_request_names_its_line(shared, scratch):
+    (scratch / "t.json").write_text(json.dumps(task("true", sandbox={"cpus": 1, "template": "nope"}), indent=1))
+    line = 1 + next(n for n, text in enumerate((scratch / "t.json").read_text().split("\n")) if "nope" in text)
+    with pytest.raises(SandyardError, match=f"t.json, line {line}: "):
+        check_task(scratch / "t.json", client=shared.client)
+
+
+def test_a_secret_is_hidden_in_names_and_in_a_schemas_words(shared, out):
+    env = {"TOKEN": "s3cr\\et'x", "KEY": "hunter22", "OUT": "result.json"}
+    script = """python3 -c 'import json, os; print(json.dumps(os.environ["TOKEN"]))' > $OUT; echo > "$KEY.txt" """
+    artifacts = [{"path": "result.json", "schema": {"type": "object"}}, {"path": "*.txt", "check": "ls result.json"}]
+    report = run_task(task(script, sandbox={"env": env}, artifacts=artifacts), out, client=shared.client)
+    assert ([each.path for each in report.artifacts], report.checks[0].command) == (
+        ["result.json", "[hidden].txt"],
+        "ls result.json",
     )
-    assert "the input check.sh, which a check uses, was changed by a stage" in report.limits
+    texts = "".join((out / name).read_text() for name in ("report.md", "report.json", "manifest.json"))
+    assert ("s3cr" in texts, "hunter22" in texts) == (False, False)
 
 
 def test_cleanup_stop_keeps_the_files_and_says_so(shared, run, out):
@@ -184,7 +227,7 @@ def test_cleanup_stop_keeps_the_files_and_says_so(shared, run, out):
     box = shared.client.connect(report.sandbox_id)
     assert (report.outcome, box.latest.state) == ("succeeded", "stopped")
     assert f"- Cleanup: {box.id} is stopped" in (out / "report.md").read_text()
-    assert box.delete().cleanup == "confirmed"
+    assert box.delete().cleanup == resume_task(out).cleanup == "confirmed"
 
 
 def test_the_report_holds_no_secret_and_no_markup(run, out):

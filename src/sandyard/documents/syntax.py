@@ -6,6 +6,7 @@ import tomllib
 from collections.abc import Callable
 from functools import partial
 
+from sandyard.documents.toml_lines import lines_in_toml
 from sandyard.documents.values import MAX_DEPTH, TOO_DEEP, Bare, Builder, LineError, Location
 
 Parsed = tuple[object, Callable[[Location], int | None]]
@@ -37,13 +38,18 @@ def _yaml_advice(problem: str, source: str) -> str:
 def parse_yaml(text: str) -> Parsed:
     import yaml
 
-    built, documents = Builder(), 0
+    built = Builder()
+    starts: list[int] = []  # of its documents
     try:
         for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
             line, tag = event.start_mark.line + 1 if event.start_mark else 1, getattr(event, "tag", None)
             if tag and not (tag.endswith(":str") and isinstance(event, yaml.ScalarEvent)):
                 raise LineError(line, "a value that starts with ! is a tag, and none is known; put it in quotes")
-            if isinstance(event, yaml.ScalarEvent):
+            if len(starts) > 1:
+                if isinstance(event, yaml.NodeEvent) and getattr(event, "value", None) != "":
+                    message = "a second document starts here; remove the ---, or give it a file of its own"
+                    raise LineError(starts[1], message)
+            elif isinstance(event, yaml.ScalarEvent):
                 bare = not (event.style or tag)
                 empty = bare and event.value in ("", "~", "null") and not built.wants_key
                 built.scalar(None if empty else Bare(event.value) if bare else event.value, line, event.anchor)
@@ -53,8 +59,8 @@ def parse_yaml(text: str) -> Parsed:
                 built.begin({} if isinstance(event, yaml.MappingStartEvent) else [], line, event.anchor)
             elif isinstance(event, yaml.CollectionEndEvent):
                 built.end()
-            elif isinstance(event, yaml.DocumentStartEvent) and (documents := documents + 1) > 1:
-                raise LineError(line, "a second document starts here; remove the ---, or give it a file of its own")
+            elif isinstance(event, yaml.DocumentStartEvent):
+                starts.append(line)
     except yaml.MarkedYAMLError as error:
         unclosed = "end of stream" in str(error.problem) or "simple key" in str(error.context)
         mark = (unclosed and error.context_mark) or error.problem_mark
@@ -91,20 +97,6 @@ def parse_json(text: str) -> Parsed:
     return built.value, partial(_nearest, built.lines)
 
 
-def _line_in_toml(text: str, location: Location) -> int | None:
-    """TOML's parser keeps no positions, so this looks for each key in turn, from where the last one stands."""
-    lines, found = text.split("\n"), None
-    for key in location:
-        if isinstance(key, int):
-            if found is not None and (header := lines[found].partition("#")[0].strip()).startswith("[["):
-                same = [index for index in range(found, len(lines)) if lines[index].strip().startswith(header)]
-                found = same[min(key, len(same) - 1)]
-            continue
-        pattern = re.compile(rf"""^([^#=]*|[^#]*[{{,]\s*)(?<![\w-])["']?{re.escape(key)}["']?\s*[=.\]]""")
-        found = next((index for index in range(found or 0, len(lines)) if pattern.match(lines[index][:1000])), found)
-    return None if found is None else found + 1
-
-
 def _as_typed(value: object, depth: int = 0) -> object:
     if depth > MAX_DEPTH:
         raise LineError(None, TOO_DEEP)
@@ -120,7 +112,7 @@ def parse_toml(text: str) -> Parsed:
     if deep := re.search(rf"""^[ \t\[]*(?:[\w"' \t-]+\.){{{MAX_DEPTH}}}[^=\]\n]*[=\]]""", text, re.M):
         raise LineError(text.count("\n", 0, deep.start()) + 1, TOO_DEEP)
     try:
-        return _as_typed(tomllib.loads(text, parse_float=Bare)), partial(_line_in_toml, text)
+        return _as_typed(tomllib.loads(text, parse_float=Bare)), lambda at: _nearest(lines_in_toml(text), at)
     except ValueError as error:
         problem, _, place = str(error).partition(" (at ")
         at = re.match(r"line (\d+)", place)

@@ -40,6 +40,7 @@ class Page(Model, Generic[_T]):
 
 def wrong_key(name: str, message: str) -> PydanticCustomError:
     """For a validator of a whole model, so that the error can point at the key's own line."""
+    name = name.encode(errors="backslashreplace").decode()  # pydantic cannot carry a lone surrogate
     return PydanticCustomError("wrong_key", "{message}", {"name": name, "message": message})
 
 

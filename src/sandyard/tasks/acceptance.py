@@ -13,7 +13,7 @@ from sandyard.client._sync.sandbox import Sandbox
 from sandyard.client.sending import local_errors
 from sandyard.model.errors import SandyardError
 from sandyard.model.files import ManifestEntry
-from sandyard.tasks import commands, fetching, formats
+from sandyard.tasks import commands, fetching, formats, inputs
 from sandyard.tasks.folder import UNVERIFIED, VERIFIED
 from sandyard.tasks.journal import Journal, is_fatal, persistently
 from sandyard.tasks.records import Artifact, CheckRecord, Fetched, Step
@@ -23,16 +23,6 @@ _LEAST_FOR_A_CHECK = 0.05
 
 _CHANGED = "it changed in the sandbox while it was being checked"
 _NOTICE = "Nothing in this folder has passed its acceptance check. See ../report.md.\n"
-
-
-def _files(staging: Path, index: int, root: Fetched) -> Iterator[tuple[str, Path, ManifestEntry]]:
-    """Each entry's path in the export, and where it is now."""
-    here = fetching.staged(staging, index)
-    for item in root.items:
-        if root.is_folder:
-            yield posixpath.normpath(posixpath.join(root.path, item.path)), here / item.path, item
-        else:
-            yield root.path, here, item
 
 
 class Acceptance:
@@ -46,14 +36,27 @@ class Acceptance:
     def _roots(self, number: int) -> list[tuple[int, Fetched]]:
         return [(index, root) for index, root in enumerate(self._manifest.fetched or []) if root.artifact == number]
 
+    def _files(self, index: int, root: Fetched) -> Iterator[tuple[str, Path, ManifestEntry]]:
+        """Each entry's path in the export, and where it is now."""
+        here = fetching.staged(self._journal.folder.staging, index)
+        for item in root.items:
+            if root.is_folder:
+                yield posixpath.normpath(posixpath.join(root.path, item.path)), here / item.path, item
+            else:
+                yield root.path, here, item
+
     def _note_altered_inputs(self, box: Sandbox, check: Step) -> None:
         """A check proves less if a stage has rewritten the script that it runs."""
         words = {posixpath.normpath(word) for word in re.findall(r"""[^\s"';|&<>()=]+""", check.command or "")}
-        for record in self._manifest.inputs:
-            if record.path in words and os.path.isfile(record.source):
+        made = {
+            path for index, root in enumerate(self._manifest.fetched or []) for path, *_ in self._files(index, root)
+        }
+        for path in sorted(words):
+            is_input = any(path == record.path for record in self._manifest.inputs)
+            if (is_input or path not in made) and (sent := inputs.sent_hash(self._manifest.inputs, path)):
                 with suppress(OSError):
-                    if persistently(lambda: box.files.checksums(record.path)) != {"": record.sha256}:  # noqa: B023
-                        self._journal.remark(f"the input {record.path}, which a check uses, was changed by a stage")
+                    if persistently(lambda: box.files.checksums(path)) != {"": sent}:  # noqa: B023
+                        self._journal.remark(f"the input {path}, which a check uses, was changed by a stage")
 
     def _run_check(self, box: Sandbox, number: int, step: Step) -> None:
         journal = self._journal
@@ -120,22 +123,30 @@ class Acceptance:
 
     def _judge(self, number: int) -> Iterator[Artifact]:
         spec, staging = self._specs[number], self._journal.folder.staging
-        format_problem = formats.checker(spec.parses_as, spec.json_schema)
         if not (roots := self._roots(number)):
             yield self._blank(number, spec.path).model_copy(
                 update={"problems": ["it was not fetched from the sandbox"]}
             )
+        files = []
         for index, root in roots:
             if root.problem:
                 yield self._blank(number, root.path).model_copy(update={"problems": [root.problem]})
                 continue
             with local_errors(staging):
                 fetching.open_up(fetching.staged(staging, index))
-                for path, here, item in _files(staging, index, root):
-                    if item.type == "file":
-                        found = format_problem(here), self._check_problem(index, root, item)
-                        facts = {"size": item.size, "sha256": item.sha256, "problems": [*filter(None, found)]}
-                        yield self._blank(number, path).model_copy(update=facts)
+            files += [
+                (path, here, item, self._check_problem(index, root, item))
+                for path, here, item in self._files(index, root)
+                if item.type == "file"
+            ]
+        with local_errors(staging):
+            patience = max(self._journal.time_left - self._manifest.reserve / 2, self._manifest.reserve, 5)
+            unfit = formats.problems(spec.parses_as, spec.json_schema, [here for _, here, *_ in files], patience)
+        for (path, _, item, failed), problem in zip(files, unfit, strict=True):
+            facts = {"size": item.size, "sha256": item.sha256, "problems": [*filter(None, (problem, failed))]}
+            yield self._blank(number, path).model_copy(update=facts)
+        if files and all(inputs.sent_hash(self._manifest.inputs, path) == item.sha256 for path, _, item, _ in files):
+            self._journal.remark(f"{spec.path} is an input, and no stage changed it")
 
     def judge(self) -> None:
         """A file that several declarations cover must satisfy them all."""
@@ -185,7 +196,7 @@ class Acceptance:
         waiting = {artifact.path: artifact for artifact in self._manifest.artifacts if artifact.sha256}
         placed, others = dict(waiting), []
         for index, root in enumerate(self._manifest.fetched or []):
-            entries = list(_files(folder.staging, index, root))
+            entries = list(self._files(index, root))
             for path, here, item in entries:
                 if item.type == "file" and (artifact := waiting.pop(path, None)):
                     artifact.verified, artifact.saved_as = False, None
@@ -203,3 +214,6 @@ class Acceptance:
             fetching.remove_tree(folder.path / name)
             if (new / name).exists():
                 (new / name).rename(folder.path / name)
+        for artifact in self._manifest.artifacts:
+            artifact.path, artifact.declared = map(self._journal.redact, (artifact.path, artifact.declared))
+            artifact.saved_as = artifact.saved_as and self._journal.redact(artifact.saved_as)

@@ -65,14 +65,13 @@ def _new_manifest(plan: Plan, folder: RunFolder, request_id: str, redact: Redact
         started_at=now(),
         budget=task.budget,
         reserve=task.reserved,
-        sandboxes=[Attempt(request_id=request_id, started_at=now())],
+        sandboxes=[Attempt(request_id=request_id, started_at=now(), keep=task.cleanup == "stop")],
         stages=fresh_steps(task, redact),
         checks=fresh_checks(task, redact),
         mark=secrets.token_hex(8),
         task_file=str(plan.file or _SAVED_TASK),
         base=str(plan.base),
         task_sha256=plan.digest,
-        keep=task.cleanup == "stop",
     )
 
 

@@ -87,6 +87,8 @@ def _note_end(journal: Journal, step: Step, info: ProcessInfo) -> None:
     if step.told_to_end or info.status == ProcessStatus.TIMED_OUT:
         why = f"it was ended at its timeout of {format_duration(step.term_after or 0)}"
         journal.end(step, "timed_out", "time ran short, and it was ended" if step.out_of_time else why, seconds)
+    elif not step.out_of_time and (seconds or 0) > (step.term_after or 0):  # no runner was there to end it
+        journal.end(step, "timed_out", f"it ran past its timeout of {format_duration(step.term_after or 0)}", seconds)
     else:
         step.out_of_time = False
         message = info.message or f"it exited with code {info.exit_code}"
@@ -104,6 +106,8 @@ def follow(journal: Journal, step: Step, process: Process) -> None:
 def run(journal: Journal, box: Sandbox, step: Step, command: str | list[str], **options: Any) -> None:
     """For a step that has begun. Its request is the same each time, so a repeat attaches to the first."""
     journal.watcher.began(step)
+    if isinstance(command, str) and "\n" in command.strip():
+        command = f"set -e; {command}"
     options |= {"stdin": b"", "timeout": step.kill_after, "request_id": step.request_id}
     try:
         process = persistently(lambda: box.spawn(command, **options))

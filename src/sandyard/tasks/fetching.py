@@ -73,7 +73,11 @@ def _fetch_one(box: Sandbox, spec: ArtifactSpec, number: int, staging: Path, fet
     workdir, room = box.latest.workdir or "/", spec.max_size
     for remote in _matches(box, spec.path):
         path, local = _local_path(remote, workdir), staged(staging, len(fetched))
-        manifest = persistently(lambda: box.files.download(remote, local, max_size=room))  # noqa: B023
+        try:
+            manifest = persistently(lambda: box.files.download(remote, local, max_size=room))  # noqa: B023
+        except FileNotFoundError:
+            fetched.append(Fetched(artifact=number, remote=remote, path=path, problem="it is a link to nothing"))
+            continue
         room -= manifest.size
         if len(manifest.items) + sum(len(each.items) for each in fetched) > MAX_FILES:
             raise invalid(f"the artifacts hold more than the limit of {MAX_FILES:,} files; pack them into an archive")
@@ -103,9 +107,9 @@ def fetch(box: Sandbox, specs: list[ArtifactSpec], staging: Path, fetched: list[
     for number, spec in enumerate(specs):
         try:
             _fetch_one(box, spec, number, staging, fetched)
-            has_files = any(item.type == "file" for each in fetched if each.artifact == number for item in each.items)
-            found = any(each.artifact == number for each in fetched)
-            problem = None if has_files else "it holds no file" if found else MISSING
+            found = [each for each in fetched if each.artifact == number]
+            judged = any(each.problem or any(item.type == "file" for item in each.items) for each in found)
+            problem = None if judged else "it holds no file" if found else MISSING
         except SandyardError as error:
             if is_fatal(error):
                 raise

@@ -1,5 +1,6 @@
 """A run's folder. Each file in it is replaced whole, and is on disk before the next step."""
 
+import itertools
 import json
 import os
 import shlex
@@ -21,7 +22,7 @@ _OURS = VERIFIED, UNVERIFIED, LOGS, "report.md", "report.json"
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser().resolve()
+        self.path = Path(os.path.realpath(os.path.expanduser(path)))
         if self.path.name == MANIFEST and self.path.is_file():
             self.path = self.path.parent
         self.staging = self.path / ".sandyard-staging"
@@ -70,6 +71,19 @@ class RunFolder:
             with suppress(OSError):  # not every file system can
                 os.fsync(folder)
             os.close(folder)
+
+    def set_aside(self) -> str | None:
+        """Moves an export out of the way of the next, and says where to."""
+        with local_errors(self.path):
+            names = [name for name in (VERIFIED, UNVERIFIED) if any((self.path / name).glob("*"))]
+            if not names:
+                return None
+            place = next(f"earlier/{n}" for n in itertools.count(1) if not os.path.lexists(self.path / f"earlier/{n}"))
+            (self.path / place).mkdir(parents=True)
+            for name in (*names, "report.md", "report.json"):
+                with suppress(FileNotFoundError):
+                    (self.path / name).rename(self.path / place / name)
+            return place
 
     def save(self, manifest: RunManifest) -> None:
         self.write(MANIFEST, to_json(manifest, indent=2) + "\n")

@@ -2,12 +2,15 @@
 
 import csv
 import json
-from collections.abc import Callable, Iterator
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, NoReturn, TextIO
+from typing import NoReturn, TextIO
 
 from sandyard.documents.document import encoding_of
 from sandyard.model.units import MIB, format_size
+from sandyard.tasks import schemas
 from sandyard.tasks.spec import Format
 
 MAX_JSON = 64 * MIB
@@ -22,51 +25,26 @@ class _UnfitError(Exception):
     pass
 
 
-def _validator(schema: Any) -> Any:
-    import jsonschema
-    import referencing
-
-    kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
-    return kind(schema, registry=referencing.Registry())  # an empty one, so that no $ref is fetched
-
-
-def _references(part: object) -> Iterator[str]:
-    if isinstance(part, dict) and isinstance(reference := part.get("$ref"), str):
-        yield reference
-    for inner in part.values() if isinstance(part, dict) else part if isinstance(part, list) else ():
-        yield from _references(inner)
-
-
-def schema_problem(schema: object) -> str | None:
-    import jsonschema
-
-    if not isinstance(schema, dict) or not isinstance(schema.get("$schema", ""), str):
-        return "it is not a JSON Schema; write keys such as type and required"
-    try:
-        _validator(schema).check_schema(schema)
-    except jsonschema.SchemaError as error:
-        return f"it is not a valid JSON Schema at {error.json_path}: {error.message[:200]}"
-    outside = next((reference for reference in _references(schema) if not reference.startswith("#")), None)
-    return outside and f"$ref {outside[:100]!r} leads outside the schema; copy that part into $defs"
-
-
-def _judge(schema: object) -> Judge:
+def _judge(schema: object) -> Judge | None:
     if schema is None:
-        return lambda value, where: None
-    from jsonschema.exceptions import best_match
-    from referencing.exceptions import Unresolvable
-
-    validator = _validator(schema)
+        return None
+    mismatch = schemas.matcher(schema)
 
     def judge(value: object, where: str) -> None:
-        try:
-            error = best_match([first] if (first := next(validator.iter_errors(value), None)) else [])
-        except Unresolvable as unresolved:
-            raise _UnfitError(f"its schema's $ref {unresolved.ref!r} leads nowhere") from None
-        if error:
-            raise _UnfitError(f"{where}does not match its schema at {error.json_path}: {error.message}")
+        if problem := mismatch(value):
+            raise _UnfitError(where + problem)
 
     return judge
+
+
+def _judge_each(values: Iterable[tuple[object, str]], judge: Judge | None) -> None:
+    count = 0
+    for value, where in values:
+        count += 1
+        if judge:
+            judge(value, where)
+    if judge and not count:
+        raise _UnfitError("it has no rows, so its schema proves nothing; to allow that, use a check instead")
 
 
 def _no_constant(name: str) -> NoReturn:
@@ -89,19 +67,18 @@ def _json_value(text: str, where: str) -> object:
         raise _UnfitError(f"{where}is not valid JSON: {error}") from None
 
 
-def _json(file: TextIO, judge: Judge) -> None:
+def _json(file: TextIO, judge: Judge | None) -> None:
     if len(text := file.read(MAX_JSON + 1)) > MAX_JSON:
         raise _UnfitError(f"it is larger than the limit of {format_size(MAX_JSON)} for json; use jsonl, or bytes")
-    judge(_json_value(text, "it "), "it ")
+    _judge_each([(_json_value(text, "it "), "it ")], judge)
 
 
-def _jsonl(file: TextIO, judge: Judge) -> None:
-    for number, line in enumerate(_lines(file), 1):
-        if line.strip():
-            judge(_json_value(line, f"line {number} "), f"line {number} ")
+def _jsonl(file: TextIO, judge: Judge | None) -> None:
+    lines = ((line, f"line {number} ") for number, line in enumerate(_lines(file), 1) if line.strip())
+    _judge_each(((_json_value(line, where), where) for line, where in lines), judge)
 
 
-def _text(file: TextIO, _: Judge) -> None:
+def _text(file: TextIO, _: Judge | None) -> None:
     while piece := file.read(MIB):
         if "\0" in piece:
             raise _UnfitError("it holds a NUL byte, and so is not text")
@@ -125,24 +102,24 @@ def _width(file: TextIO, delimiter: str) -> int:
         return 0
 
 
-def _csv_with(file: TextIO, delimiter: str, judge: Judge) -> None:
+def _records(file: TextIO, delimiter: str) -> Iterator[tuple[object, str]]:
     rows = _rows(file, delimiter)
     if not (header := next(rows, (0, []))[1]):
         raise _UnfitError("it is empty, and a CSV has at least one row")
     for number, row in rows:
         if len(row) != len(header):
             raise _UnfitError(f"it is not valid CSV: line {number} has {len(row)} fields, and the first {len(header)}")
-        judge(dict(zip(header, row, strict=True)), f"line {number} ")
+        yield dict(zip(header, row, strict=True)), f"line {number} "
 
 
-def _csv(file: TextIO, judge: Judge) -> None:
+def _csv(file: TextIO, judge: Judge | None) -> None:
     """With any delimiter that splits its first row; the likeliest one's problem is reported."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
     widths = {delimiter: _width(file, delimiter) for delimiter in _DELIMITERS}
     problems = []
     for delimiter in sorted((each for each in widths if widths[each] > 1), key=lambda each: -widths[each]) or ",":
         try:
-            return _csv_with(file, delimiter, judge)
+            return _judge_each(_records(file, delimiter), judge)
         except _UnfitError as problem:
             problems.append(problem)
     raise problems[0]
@@ -172,3 +149,25 @@ def checker(kind: Format, schema: object) -> Callable[[Path], str | None]:
         return None
 
     return problem
+
+
+def _serve() -> None:
+    kind, schema, paths = json.load(sys.stdin)
+    problem = checker(kind, schema)
+    for path in paths:
+        print(json.dumps(problem(Path(path))), flush=True)
+
+
+def problems(kind: Format, schema: object, paths: list[Path], seconds: float) -> list[str | None]:
+    """For each file. A schema can take any time, as a `pattern` does on the wrong text, so it gets a process to end."""
+    if schema is None or not paths:
+        return [*map(checker(kind, None), paths)]
+    command = sys.executable, "-P", "-c", f"import {__name__} as formats; formats._serve()"
+    question = json.dumps([kind, schema, [*map(str, paths)]]).encode()
+    try:
+        ended = subprocess.run(command, input=question, capture_output=True, timeout=seconds, check=False)
+        said, why = ended.stdout, ended.stderr.decode(errors="replace").strip().rpartition("\n")[2] or "it was killed"
+    except subprocess.TimeoutExpired as late:
+        said, why = late.stdout or b"", "no time was left"
+    answers = [json.loads(line) for line in said.split(b"\n")[:-1]]
+    return answers + [f"it could not be held against its schema: {why}"] * (len(paths) - len(answers))

@@ -8,8 +8,9 @@ import posixpath
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from sandyard.client.sending import SendingTree
 from sandyard.model.base import to_json
@@ -94,3 +95,17 @@ def changed(recorded: Iterable[InputRecord], uploads: Sequence[Upload], *, compl
         if upload.record(upload.tree().survey()) != earlier if earlier else complete:
             differing.append(upload.destination)
     return differing + [path for _, path in before]
+
+
+def sent_hash(recorded: Iterable[InputRecord], path: str) -> str | None:
+    """That of the file which the inputs put at `path` in the sandbox, if any."""
+    for record in reversed([*recorded]):
+        if path == record.path and os.path.isfile(record.source):
+            return record.sha256
+        if (inside := PurePosixPath(path)).is_relative_to(record.path) and ".." not in inside.parts:
+            local = Path(record.source, inside.relative_to(record.path))
+            with suppress(OSError, ValueError):
+                if local.is_file():
+                    with local.open("rb") as file:
+                        return hashlib.file_digest(file, "sha256").hexdigest()
+    return None

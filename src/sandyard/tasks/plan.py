@@ -9,13 +9,13 @@ from typing import Any
 
 from sandyard.client._sync.client import Client
 from sandyard.documents.document import Document
-from sandyard.documents.values import Location, typed
+from sandyard.documents.values import MAX_DEPTH, Location, typed
 from sandyard.model.base import Model, to_json
 from sandyard.model.capabilities import DryRun
 from sandyard.model.errors import ErrorCode, SandyardError, invalid
 from sandyard.model.request import Network
 from sandyard.model.units import format_duration
-from sandyard.tasks import formats, inputs
+from sandyard.tasks import inputs, schemas
 from sandyard.tasks.inputs import Upload
 from sandyard.tasks.spec import ArtifactSpec, Task
 
@@ -109,11 +109,12 @@ def _with_schema(artifact: ArtifactSpec, at: Location, document: Document, base:
     if isinstance(schema, str):
         if not (path := inputs.locate(base, schema)):
             raise document.error(at, f"schema: {inputs.missing(base, schema)}")
-        schema = typed(_read(path, "the schema").value)
+        document, at = _read(path, "the schema"), ()
+        schema = typed(document.value)
     elif schema is None:
         return artifact
-    if problem := formats.schema_problem(schema):
-        raise document.error(at, f"schema: {problem}")
+    if flaw := schemas.flaw(schema):
+        raise document.error((*at, *flaw[0]), f"schema: {flaw[1]}")
     return artifact.model_copy(update={"json_schema": schema})
 
 
@@ -138,9 +139,18 @@ def _find_inputs(task: Task, document: Document, base: Path, out: Path | None) -
     return list(dict.fromkeys(uploads)), size
 
 
+def _plain(value: object, depth: int = 0) -> object:
+    """What a program gave, as a file would hold it."""
+    if isinstance(value, Mapping) and depth < MAX_DEPTH:
+        return {key: _plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple) and depth < MAX_DEPTH:
+        return [_plain(item, depth + 1) for item in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
 def load(source: TaskSource, base: Path | None = None, out: Path | None = None) -> Plan:
-    file = None if isinstance(source, Mapping) else Path(source).expanduser()
-    document = _read(file, "the task file") if file else Document("the task", _SUBTYPE, dict(source))  # type: ignore[arg-type]
+    file = None if isinstance(source, Mapping) else Path(os.path.expanduser(source))
+    document = _read(file, "the task file") if file else Document("the task", _SUBTYPE, _plain(source))
     if not isinstance(document.value, dict):
         raise document.error((), "it holds no task; write the keys name, deliverable, stages and artifacts")
     base = Path(os.path.abspath(base or (file.parent if file else ".")))
@@ -175,9 +185,21 @@ def _warnings(task: Task) -> list[str]:
     return found
 
 
+def _route(plan: Plan, client: Client) -> DryRun:
+    try:
+        return client.dry_run(**plan.request())
+    except SandyardError as error:
+        if error.code in (ErrorCode.INVALID_ARGUMENT, ErrorCode.NOT_FOUND, ErrorCode.UNSUPPORTED):
+            asked = plan.task.sandbox.model_dump(mode="json", exclude_unset=True)
+            named = [key for key, value in asked.items() if isinstance(value, str) and value in error.message]
+            located = plan.document.error(("sandbox", *named[:1]), error.message)
+            error.message, error.details = located.message, error.details | located.details
+        raise
+
+
 def try_out(plan: Plan, client: Client) -> TaskCheck:
     """Raises what a create would."""
-    task, route = plan.task, client.dry_run(**plan.request())
+    task, route = plan.task, _route(plan, client)
     _check_networks(plan, route)
     return TaskCheck(
         name=task.name,

@@ -34,6 +34,7 @@ class Step(_Record):
     optional: bool = False
     effects: Effects = "none"
     command: str | None = None
+    definition: str | None = Field(default=None, description="A hash of what it runs, where, with what and as whom")
     request_id: str | None = None
     sandbox_id: str | None = None
     process_id: str | None = None
@@ -91,7 +92,9 @@ class Attempt(_Record):
 
     request_id: str
     started_at: datetime
+    keep: bool = Field(description="It is to be stopped, not deleted")
     sandbox_id: str | None = None
+    expired: bool = False
     seconds: float | None = None
     lost: str | None = Field(default=None, description="Why it was of no use before the run was over")
     backend: str | None = None
@@ -104,7 +107,7 @@ class Attempt(_Record):
 
     @property
     def settled(self) -> bool:
-        return self.cleanup == Cleanup.CONFIRMED or self.state == State.STOPPED
+        return self.cleanup == Cleanup.CONFIRMED or (self.keep and self.state == State.STOPPED)
 
 
 class TaskReport(_Record):
@@ -150,7 +153,6 @@ class RunManifest(TaskReport):
     task_file: str
     base: str
     task_sha256: str
-    keep: bool  # its sandbox is stopped, not deleted
     requests: int = 0
     fetched: list[Fetched] | None = None
     remarks: list[str] = []  # limits that were found on the way

@@ -1,5 +1,6 @@
 """Keeps secrets and links that grant access out of a run's records."""
 
+import json
 import os
 import re
 from collections.abc import Mapping
@@ -13,20 +14,26 @@ _URL_LOGIN = re.compile(r"(?<=://)[^\s/]{1,2000}(?=@)")
 _URL_QUERY = re.compile(r"""(\b(?:https?|wss?)://[^\s?#"'<>]{1,2000}[?#])[^\s"'<>]+""")
 
 
-def _secrets_in(variables: Mapping[str, str]) -> set[str]:
-    """A short value is hidden only if its name suggests a secret, or every `1` and `true` would be."""
+def _secrets_in(variables: Mapping[str, str], paths: str) -> set[str]:
+    """A short value is hidden only if its name suggests a secret, or every `1` and `true` would be.
+
+    The same goes for one that is part of the task's own `paths`.
+    """
     return {
-        part
+        spelling
         for name, value in variables.items()
         for part in (value, *map(str.strip, value.splitlines()))
-        if len(part) >= (4 if _SECRET_NAME.search(name) else 8)
+        if (len(part) >= 4 if _SECRET_NAME.search(name) else len(part) >= 8 and part not in paths)
+        for spelling in (part, repr(part)[1:-1], repr(f'{part}"')[1:-2], json.dumps(part)[1:-1])
     }
 
 
 class Redactor:
     def __init__(self, task: Task, api_key: str | None) -> None:
         keys = {"API_KEY": api_key or "", "OTHER_KEY": os.environ.get("SANDYARD_API_KEY", "")}
-        values = set().union(*map(_secrets_in, (keys, task.sandbox.env, *(stage.env for stage in task.stages))))
+        paths = "\0".join([*(each.path for each in task.artifacts), *(each.to or each.source for each in task.inputs)])
+        sets = keys, task.sandbox.env, *(stage.env for stage in task.stages)
+        values = {value for variables in sets for value in _secrets_in(variables, paths)}
         self._values = sorted(values, key=len, reverse=True)
 
     def __call__(self, text: str) -> str:

@@ -1,5 +1,6 @@
 """Finds out what happened while no runner was there, and readies the manifest for going on."""
 
+import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import timedelta
@@ -90,11 +91,38 @@ class Resumption:
         journal.save()
         if not attempt.settled:
             request_id = f"{attempt.sandbox_id}:given-up"
-            end_sandbox(self._client, attempt, "cancelled", request_id, keep=self._manifest.keep)
+            end_sandbox(self._client, attempt, "cancelled", request_id)
         attempt.seconds = attempt.seconds or attempt.usage_seconds
 
+    def _counterparts(self) -> dict[str, Step]:
+        """For each stage of the task as it is now, the external one that has run: by its name, or by what it runs."""
+        ran = {step.name: step for step in _external_ones(self._manifest)}
+        found = {stage.name: ran.pop(stage.name) for stage in self._plan.task.stages if stage.name in ran}
+        for stage in self._plan.task.stages:
+            same = [name for name, step in ran.items() if step.definition == stage.definition]
+            if same and stage.name not in found:
+                found[stage.name] = ran.pop(same[0])
+        return found
+
+    def _rewritten(self) -> dict[str, Step]:
+        ran, stages = self._counterparts(), self._plan.task.stages
+        return {each.name: ran[each.name] for each in stages if ran.get(each.name, each).definition != each.definition}
+
+    def _catch_up_all(self) -> None:
+        running = [step for step in (*self._manifest.user_stages, *self._manifest.checks) if step.status == "running"]
+        for step in running:
+            self._catch_up(step, self._client.connect(str(self._journal.attempt.sandbox_id)).latest)
+
     def _settle(self, settle: Mapping[str, str]) -> None:
-        unknown = {step.name: step for step in _external_ones(self._manifest) if not step.done}
+        busy = [step for step in self._manifest.user_stages if (step.effects, step.status) == ("external", "running")]
+        if settle and busy:
+            message = f"stage {busy[0].name!r} still runs, and settling would cut it off; resume first, then settle"
+            raise SandyardError(ErrorCode.CONFLICT, "settle", message, hint=self._journal.folder.resume_hint)
+        unknown = {step.name: step for step in _external_ones(self._manifest) if not step.done} | self._rewritten()
+        if unasked := sorted(self._rewritten().keys() - settle.keys()):
+            done, redo = (shlex.quote(f"{unasked[0]}={verdict}") for verdict in ("done", "redo"))
+            message = f"stage {unasked[0]!r} acted on the outside, and was changed since"
+            raise invalid(f"{message}; add --settle {done} to leave it out, or --settle {redo}", "settle")
         for name, verdict in settle.items():
             if name not in unknown:
                 advice = suggest(name, unknown) if unknown else "there is none"
@@ -108,17 +136,26 @@ class Resumption:
     def _start_anew(self) -> None:
         """Keeps each external stage that has run, whatever came of it."""
         manifest, journal, task = self._manifest, self._journal, self._plan.task
-        ran = {step.name: step for step in _external_ones(manifest)}
+        ran = self._counterparts()
+        dropped = [step.name for step in _external_ones(manifest) if step not in ran.values()]
+        for stage in task.stages:
+            if stage.name in ran:
+                ran[stage.name].name, ran[stage.name].definition = stage.name, stage.definition
         steps = fresh_steps(task, journal.redact)
         manifest.stages = [ran.get(step.name, step) if step.kind == "stage" else step for step in steps]
         manifest.checks = fresh_checks(task, journal.redact)
         manifest.inputs, manifest.artifacts, manifest.remarks, manifest.fetched = [], [], [], None
+        for name in dropped:
+            journal.remark(f"stage {name!r} acted on the outside, and has since been taken out of the task")
+        if place := journal.folder.set_aside():
+            journal.remark(f"what an earlier sandbox gave is in {place}")
         manifest.task_sha256, manifest.budget, manifest.reserve = self._plan.digest, task.budget, task.reserved
         manifest.name, manifest.deliverable = task.name, journal.redact(task.deliverable)
-        manifest.keep = task.cleanup == "stop"
         if not journal.attempt.sandbox_id:
             manifest.sandboxes.pop()
-        manifest.sandboxes.append(Attempt(request_id=journal.new_request_id(), started_at=now()))
+        manifest.sandboxes.append(
+            Attempt(request_id=journal.new_request_id(), started_at=now(), keep=task.cleanup == "stop")
+        )
 
     def _refuse_changes(self) -> None:
         if changed := changes(self._manifest, self._plan):
@@ -141,9 +178,7 @@ class Resumption:
         if sandbox and start_over and not gone:
             self._give_up_sandbox("the user started over")
             sandbox, gone = self._client.connect(sandbox.id).latest, True
-        for step in (*manifest.stages, *manifest.checks):
-            if sandbox and step.kind != "runner" and step.status == "running":
-                self._catch_up(step, sandbox)
+        self._catch_up_all()
         self._settle(settle)
 
         # Once the artifacts are judged, the rest needs no sandbox.
@@ -151,6 +186,7 @@ class Resumption:
         if needs_sandbox and (gone or attempt.lost or start_over or settle):
             if sandbox:
                 self._give_up_sandbox(sandbox.unusable().message if gone else "the user settled a stage")
+                self._catch_up_all()
             for step in _external_ones(manifest):
                 if step.status == "timed_out":  # it was cut off, so its result says nothing of its effect
                     step.status, step.out_of_time = "unknown", False
@@ -167,9 +203,13 @@ class Resumption:
 def confirm_cleanup(client: Client, manifest: RunManifest) -> None:
     """For a run that is over. The server keeps trying by itself, and a delete that it never got is sent again."""
     for attempt in manifest.sandboxes:
-        if attempt.sandbox_id and not attempt.settled:
+        if attempt.sandbox_id and attempt.settled and attempt.state == State.STOPPED:
+            with suppress(SandyardError):
+                if (info := client.connect(attempt.sandbox_id).latest).state.final:
+                    note_sandbox(attempt, info)
+        elif attempt.sandbox_id and not attempt.settled:
             with suppress(SandyardError):
                 final: Literal["succeeded", "failed"] = "succeeded" if manifest.outcome == "succeeded" else "failed"
-                end_sandbox(client, attempt, final, f"{attempt.sandbox_id}:{manifest.mark}", keep=manifest.keep)
+                end_sandbox(client, attempt, final, f"{attempt.sandbox_id}:{manifest.mark}")
     if manifest.sandboxes[-1].settled and (step := manifest.own("cleanup")).status == "failed":
         step.status, step.message = "succeeded", "it was confirmed later"

@@ -25,15 +25,16 @@ _LEAST_FOR_A_STAGE = 0.05
 
 
 def note_sandbox(attempt: Attempt, info: SandboxInfo) -> None:
-    attempt.sandbox_id = info.id
+    attempt.sandbox_id, attempt.expired = info.id, attempt.expired or bool(info.expired_by)
     for name in ("backend", "isolation", "state", "cleanup", "retained_until", "usage_seconds", "cost"):
         setattr(attempt, name, getattr(info, name))
 
 
-def end_sandbox(client: Client, attempt: Attempt, final: Outcome, request_id: str, *, keep: bool) -> None:
+def end_sandbox(client: Client, attempt: Attempt, final: Outcome, request_id: str) -> None:
     box = client.connect(str(attempt.sandbox_id))
+    note_sandbox(attempt, box.latest)
     try:
-        if keep and (box.latest.state.up or box.latest.state == State.STOPPED):
+        if attempt.keep and (box.latest.state.up or box.latest.state == State.STOPPED):
             box.stop(request_id=request_id)
         else:
             box.delete(outcome=final, request_id=request_id)
@@ -124,7 +125,12 @@ class Runner:
             journal.end(step, "skipped", f"stage {blocker.name!r} did not succeed")
             return
         left = journal.time_left - self._manifest.reserve
-        if left < _LEAST_FOR_A_STAGE or any(each.out_of_time for each in earlier):
+        if spec.optional:  # it must leave the required ones their time
+            later = [each for each in self._plan.task.stages[len(earlier) + 1 :] if not each.optional]
+            left -= sum(each.timeout or 0 for each in later)
+            left /= 1 if all(each.timeout for each in later) else 2
+        cut_short = any(each.out_of_time and (spec.optional or not each.optional) for each in earlier)
+        if left < _LEAST_FOR_A_STAGE or cut_short:
             step.out_of_time = True
             journal.end(step, "skipped", "no time was left for it")
             return
@@ -189,20 +195,12 @@ class Runner:
         final: Outcome = "succeeded" if outcome.decide(self._manifest)[0] == "succeeded" else "failed"
         try:
             if not attempt.settled:
-                end_sandbox(self._client, attempt, final, str(step.request_id), keep=self._manifest.keep)
+                end_sandbox(self._client, attempt, final, str(step.request_id))
             message = f"the sandbox's state is {attempt.state}, and its cleanup {attempt.cleanup}"
         except SandyardError as error:
             attempt.cleanup, message = Cleanup.UNKNOWN, error.message
         attempt.seconds = attempt.seconds or round((now() - attempt.started_at).total_seconds(), 3)
         journal.end(step, "succeeded" if attempt.settled else "failed", message)
-
-    def _note_expiry(self) -> None:
-        """A sandbox that its ttl ended was not ended by a run that kept to its budget."""
-        attempt = self._journal.attempt
-        if attempt.state in (State.EXPIRED, State.STOPPED) and not attempt.lost:
-            with suppress(SandyardError):
-                if self._client.connect(str(attempt.sandbox_id)).latest.expired_by:
-                    attempt.lost = f"sandbox {attempt.sandbox_id} expired before the runner could end it"
 
     def run(self) -> None:
         manifest, acceptance = self._manifest, Acceptance(self._journal, self._plan.task.artifacts)
@@ -219,7 +217,8 @@ class Runner:
         else:
             self._own("export", lambda step: self._export(acceptance, step))
             self._clean_up()
-            self._note_expiry()
+            if (attempt := self._journal.attempt).expired and not attempt.lost:
+                attempt.lost = f"sandbox {attempt.sandbox_id} expired before the runner could end it"
             with suppress(OSError):
                 remove_tree(self._journal.folder.staging)
             manifest.outcome, manifest.summary = outcome.decide(manifest)

@@ -1,12 +1,13 @@
 """What a task file says."""
 
+import hashlib
 import posixpath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from sandyard.documents.values import typed
-from sandyard.model.base import Input, wrong_key
+from sandyard.model.base import Input, to_json, wrong_key
 from sandyard.model.process import CommandLine
 from sandyard.model.request import Network, SandboxRequest
 from sandyard.model.units import GIB, Duration, Size
@@ -27,6 +28,8 @@ def _not_blank(text: str) -> str:
 def _has_command(command: str | list[str]) -> str | list[str]:
     if isinstance(command, str):
         _not_blank(command)
+    elif command[0].startswith("-") or (len(command) == 1 and " " in command[0] and command[0][0] not in "./"):
+        raise ValueError(f"a list is argv, and {command[0][:80]!r} is no program; for the shell, put it all in quotes")
     return command
 
 
@@ -83,6 +86,10 @@ class StageSpec(_Part):
     user: User | None = None
     network: Network | None = Field(default=None, description="By default the sandbox's")
     allow: Words = []
+
+    @property
+    def definition(self) -> str:
+        return hashlib.sha256(to_json([self.run, self.cwd, self.env, self.user], sort_keys=True).encode()).hexdigest()
 
 
 class ArtifactSpec(_Part):

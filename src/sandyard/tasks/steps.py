@@ -30,6 +30,7 @@ def fresh_steps(task: Task, redact: Redactor) -> list[Step]:
             fails_if="it does not exit 0 in its time",
             optional=stage.optional,
             command=_line(stage.run, redact),
+            definition=stage.definition,
         )
         for stage in task.stages
     ]
