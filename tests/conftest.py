@@ -7,7 +7,7 @@ from hypothesis import settings
 from sandyard import Client
 from sandyard.testing import plugin
 from support.engines import RIG, run, running_engine
-from support.harness import REPO, installation
+from support.harness import REPO, Served, installation
 from support.relay import relay_to
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
@@ -57,6 +57,13 @@ def shared(session_scratch):
 def own(scratch):
     """An empty home."""
     with installation(scratch / "home") as made:
+        yield made
+
+
+@pytest.fixture
+def served(own):
+    """A shared server for an empty home."""
+    with Served(own) as made:
         yield made
 
 

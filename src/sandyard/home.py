@@ -12,6 +12,9 @@ from sandyard.model.errors import invalid
 
 _LONGEST_SOCKET_PATH = 100
 
+# The tenant to act as, for a caller who may act as any.
+TENANT_HEADER = "Sandyard-Tenant"
+
 # A private server follows the config file of whoever calls it. The path is percent-encoded.
 CONFIG_HEADER = "Sandyard-Config"
 

@@ -131,7 +131,7 @@ class Lifecycle(RuleBasedStateMachine):
                 assert not record.start_confirmed or self.world.runs[change.request_id] == 1
                 return record
             if kind == "extend":
-                return await services.lifecycle.extend(change, box, 150, 30)
+                return await services.lifecycle.extend(change, box, 150, services.config.fleet, 30)
             if kind in ("deleted", "cancelled"):
                 return await services.lifecycle.delete(change, box, kind, 30)
             verb, _, ttl = kind.partition(" ")

@@ -9,8 +9,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
-from sandyard import Client
+from sandyard import Client, SandyardError
 from sandyard.testing.target import eventually
 from support.faults import FaultyBackend
 
@@ -105,3 +106,52 @@ def installation(home):
         made.close()
     log = home / "server.log"
     assert "Traceback" not in (text := log.read_text() if log.exists() else ""), text[-6000:]
+
+
+class Served:
+    """`sandyard serve --listen` for a home, on loopback."""
+
+    def __init__(self, installation, *flags):
+        self.own, self._clients = installation, []
+        installation.home.mkdir(parents=True, exist_ok=True)
+        self._log = installation.home / "served.log"
+        command = [*SANDYARD, "serve", "--listen", "127.0.0.1:0", *map(str, flags)]
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(command, env=installation.env, stderr=log)
+        eventually(lambda: "listens on" in self._log.read_text() or self.process.poll() is not None)
+        assert self.process.poll() is None, self._log.read_text()
+        self.url = installation.client.server_status().url
+
+    def key(self, tenant="acme", role="agent", **more):
+        return self.own.client.keys.create(tenant=tenant, role=role, **more)
+
+    def client(self, *arguments, **more):
+        self._clients.append(Client(self.url, self.key(*arguments, **more).key))
+        return self._clients[-1]
+
+    def env(self, client):
+        return {"SANDYARD_URL": self.url, "SANDYARD_API_KEY": client.api_key}
+
+    def log(self):
+        return [json.loads(line) for line in self._log.read_text().splitlines()]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for client in self._clients:
+            client.close()
+        try:
+            for tenant in {key.tenant for key in self.own.client.keys.list()}:
+                with Client(home=self.own.home, tenant=tenant) as client:
+                    client.delete_all(everything=True)
+        finally:
+            self.process.terminate()
+            self.process.wait(30)
+        assert not [line for line in self.log() if line["level"] == "error"][:3]
+
+
+def refusal(call, *arguments, **options):
+    with pytest.raises(SandyardError) as caught:
+        call(*arguments, **options)
+    return caught.value

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 
+from sandyard.admission.applicant import denial
+from sandyard.admission.policy import Breach
 from sandyard.backends.registry import Backend
 from sandyard.model.base import suggest
 from sandyard.model.capabilities import Capabilities, Verdict
@@ -92,7 +94,8 @@ def judge(request: SandboxRequest, name: str, capabilities: Capabilities) -> Ver
 
 def explain(verdicts: Sequence[Verdict]) -> str:
     return "; ".join(
-        f"{'for the fallback class, ' * verdict.fallback}{verdict.backend} {' and '.join(verdict.reasons)}"
+        f"{'for the fallback class, ' * verdict.fallback}{verdict.backend} "
+        f"{f'is barred by {verdict.rule}: ' * bool(verdict.rule)}{' and '.join(verdict.reasons)}"
         for verdict in verdicts
         if verdict.reasons
     )
@@ -107,14 +110,17 @@ def refusal(request: SandboxRequest, verdicts: Sequence[Verdict], probed: Mappin
     error = SandyardError(
         ErrorCode.UNSUPPORTED, "no_backend", message, hint=Hint(action="list", command="sandyard backends")
     )
+    barred = [verdict for verdict in verdicts if verdict.rule]
     if any(verdict.outcome == "full" for verdict in verdicts):
         message += "; to wait for room, set queue_timeout"
         error = SandyardError(ErrorCode.UNAVAILABLE, "capacity_unavailable", message, retryable=True)
+    elif barred and not any(verdict.outcome == "down" for verdict in verdicts):
+        error = denial(Breach(str(barred[0].rule), barred[0].reasons[0]))
     elif down := [probed[verdict.backend].problem for verdict in verdicts if verdict.outcome == "down"]:
         remedy = down[0] and down[0].remedy
         hint = Hint(action="fix", command=remedy) if remedy else Hint(action="diagnose", command="sandyard doctor")
         error = SandyardError(ErrorCode.UNAVAILABLE, "backend_down", message, hint=hint)
-    error.details = {
+    error.details |= {
         "backends": {verdict.backend: " and ".join(verdict.reasons) for verdict in reversed(verdicts)},
         "verdicts": [verdict.model_dump() for verdict in verdicts],
     }

@@ -8,6 +8,7 @@ sandbox never overlap, but any call may be cut short by a crash and then made ag
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from typing import ClassVar, Protocol, runtime_checkable
 
@@ -21,7 +22,7 @@ from sandyard.model.image import Image
 from sandyard.model.plane import Context, Instance, Launch, ProcessState
 from sandyard.model.process import Chunk, TerminalSize
 from sandyard.model.request import Isolation, SandboxRequest
-from sandyard.model.sandbox import Failure, FailureCategory
+from sandyard.model.sandbox import Failure, FailureCategory, Limits
 
 
 @dataclass(frozen=True)
@@ -135,6 +136,9 @@ class Driver(ABC):
     late_create: ClassVar[float] = 300
     """For how many seconds a `create` that was cut short can still take effect."""
 
+    default_limits: Limits = Limits()
+    """What a request gets of each limit that it does not state, where that is enforced. Quotas count it."""
+
     @abstractmethod
     def __init__(self, installation: Installation, options: Input) -> None:
         """Does no I/O."""
@@ -206,6 +210,14 @@ class Pauses(Protocol):
 
     async def set_paused(self, sandbox_id: str, instance: Instance, paused: bool) -> None:
         """While paused, its deadline holds, output can be read, and new commands and file calls are refused."""
+
+
+@runtime_checkable
+class Bills(Protocol):
+    """For a driver whose provider says what a sandbox cost. That then replaces what its price gave."""
+
+    async def bill(self, sandbox_id: str) -> tuple[Decimal, str] | None:
+        """The final amount and its unit, for one that is gone. With None, it is asked again for seven days."""
 
 
 @runtime_checkable

@@ -10,8 +10,17 @@ from sandyard.model.units import GIB
 _N = TypeVar("_N", int, float)
 
 
-def _within(wanted: _N, most: _N | None) -> _N | None:
-    return None if most is None else min(wanted, most)
+def _within(wanted: _N | None, most: _N | None) -> _N | None:
+    return None if most is None or wanted is None else min(wanted, most)
+
+
+def granted(request: SandboxRequest, default: Limits, most: Limits) -> Limits:
+    return Limits(
+        cpus=_within(request.cpus or default.cpus, most.cpus),
+        memory=_within(request.memory or default.memory, most.memory),
+        max_processes=_within(request.max_processes or default.max_processes, most.max_processes),
+        disk=_within(request.disk or default.disk, most.disk),
+    )
 
 
 class DefaultLimits(Input):
@@ -19,9 +28,6 @@ class DefaultLimits(Input):
     default_memory: Memory = 2 * GIB
     default_max_processes: ProcessCount = 1024
 
-    def granted(self, request: SandboxRequest, most: Limits) -> Limits:
-        return Limits(
-            cpus=_within(request.cpus or self.default_cpus, most.cpus),
-            memory=_within(request.memory or self.default_memory, most.memory),
-            max_processes=_within(request.max_processes or self.default_max_processes, most.max_processes),
-        )
+    @property
+    def defaults(self) -> Limits:
+        return Limits(cpus=self.default_cpus, memory=self.default_memory, max_processes=self.default_max_processes)

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from pydantic import Field, JsonValue
 
-from sandyard.backends.contract import Driver, Installation
+from sandyard.backends.contract import Bills, Driver, Installation
 from sandyard.model.base import Input, suggest
-from sandyard.model.capabilities import Capabilities, CostClass, Price
+from sandyard.model.capabilities import Capabilities, CostClass
 from sandyard.model.errors import invalid
+from sandyard.model.money import Price
 from sandyard.model.validation import Label, parse
 
 GROUP = "sandyard.drivers"
@@ -59,6 +60,11 @@ def driver_class(name: str) -> type[Driver]:
     return loaded
 
 
+@cache
+def has_bills(driver: str) -> bool:
+    return issubclass(driver_class(driver), Bills)
+
+
 class Drivers:
     def __init__(self, mark: str, home: Path, blobs: Path) -> None:
         self._blobs = blobs
@@ -79,12 +85,12 @@ class Drivers:
 
     async def capabilities(self, backend: Backend, *, refresh: bool = False) -> Capabilities:
         """The driver's, with what the config says of this backend."""
-        probed, terms = await self.of(backend).capabilities(refresh=refresh), backend.terms
+        driver, terms = self.of(backend), backend.terms
+        probed = await driver.capabilities(refresh=refresh)
         most = min((count for count in (terms.max_sandboxes, probed.max_sandboxes) if count is not None), default=None)
         cost_class = terms.cost_class or ("L4" if backend.billable else probed.cost_class)
-        return probed.model_copy(
-            update={"region": terms.region or probed.region, "max_sandboxes": most, "cost_class": cost_class}
-        )
+        stated = {"region": terms.region or probed.region, "max_sandboxes": most, "cost_class": cost_class}
+        return probed.model_copy(update=stated | {"default_limits": driver.default_limits})
 
     async def close(self) -> None:
         for driver in self._instances.values():

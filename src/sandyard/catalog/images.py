@@ -6,6 +6,8 @@ from contextlib import suppress
 
 from sqlalchemy import Connection
 
+from sandyard.admission import quota
+from sandyard.admission.applicant import Applicant
 from sandyard.admission.routing import ranked
 from sandyard.backends.contract import BackendError, RunsImages
 from sandyard.backends.registry import Drivers
@@ -13,13 +15,14 @@ from sandyard.binaries import host_arch
 from sandyard.concurrency import KeyedLock
 from sandyard.images.blobs import measure
 from sandyard.images.cache import ImageCache, Prepare
+from sandyard.lifecycle.admitting import Admission
 from sandyard.lifecycle.provisioning import preparer
 from sandyard.lifecycle.requests import Change, Intent
 from sandyard.lifecycle.router import Fleet
+from sandyard.model.access import Caller
 from sandyard.model.base import Page
-from sandyard.model.errors import ErrorCode, Hint, SandyardError
+from sandyard.model.errors import ErrorCode, Hint, RefusalError, SandyardError
 from sandyard.model.image import Image, ImageInfo, Progress, Reference
-from sandyard.model.request import Caller
 from sandyard.store import images
 from sandyard.store.database import Database
 from sandyard.store.images import ImageRecord
@@ -88,6 +91,10 @@ class Images:
         await self._database.run(intent.record, None, "done", result=record.info().model_dump(mode="json"))
         return record.info()
 
+    async def _admit(self, change: Change, intent: Intent, fleet: Fleet, name: Reference | None) -> None:
+        applicant = Applicant.of(change.caller, fleet.tenants[intent.tenant])
+        await Admission(change, intent).run(self._database, lambda _: applicant.check_image(name))
+
     async def pull(
         self, change: Change, name: Reference, arch: str | None, fleet: Fleet
     ) -> AsyncGenerator[Progress | ImageInfo]:
@@ -97,6 +104,7 @@ class Images:
             if replay := await self._replay(intent):
                 yield replay
                 return
+            await self._admit(change, intent, fleet, name)
             with self._cache.pulling(
                 intent.tenant, name, *await self._target(fleet, arch), fleet.origin.environment
             ) as pull:
@@ -110,13 +118,23 @@ class Images:
     async def add_archive(
         self, change: Change, pieces: AsyncIterable[bytes], name: Reference | None, arch: str | None, fleet: Fleet
     ) -> ImageInfo:
+        def admit(db: Connection) -> None:
+            quota.check_templates(fleet.tenants[change.caller.tenant], images.count_imported(db, change.caller.tenant))
+
+        await self._admit(change, change.intent("image import"), fleet, None)
         async with self._cache.received(pieces, name) as path:
             with path.open("rb") as file:
                 intent = change.intent("image import", name and str(name), arch, await measure(file, 1 << 62))
             async with self._requests((intent.tenant, intent.request_id)):
                 if replay := await self._replay(intent):
                     return replay
-                record = await self._cache.add_archive(intent.tenant, path, name, *await self._target(fleet, arch))
+                try:
+                    record = await self._cache.add_archive(
+                        intent.tenant, path, name, *await self._target(fleet, arch), admit
+                    )
+                except RefusalError as refusal:
+                    await self._database.run(Admission(change, intent).note_refusal, refusal)
+                    raise
                 return await self._done(intent, record)
 
     async def search(self, caller: Caller) -> Page[ImageInfo]:

@@ -37,7 +37,7 @@ def _document(backend: BackendInfo) -> dict[str, object]:
         "sandboxes": f"{backend.sandboxes}" + (f" of {can.max_sandboxes}" if can.max_sandboxes is not None else ""),
         "priority": backend.priority,
         "cost class": can.cost_class,
-        "price": f"{price.per_hour} {price.unit}/h" if price else "unknown" if backend.billable else "free",
+        "price": (price or "unknown") if backend.billable else "not billed",
     }
 
 

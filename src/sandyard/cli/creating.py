@@ -2,27 +2,36 @@
 
 from typing import TYPE_CHECKING, Any
 
+from sandyard.cli.asking import confirming
 from sandyard.cli.options import client
 from sandyard.cli.output import out, table
 from sandyard.model.capabilities import DryRun
 from sandyard.model.sandbox import SandboxInfo, State
+from sandyard.model.units import format_duration
 
 if TYPE_CHECKING:
     from sandyard import Sandbox
 
 
 def describe_route(plan: DryRun) -> str:
-    if not plan.backend:
-        return "would wait in the queue"
     fallback = f", as the fallback class {plan.environment_class}" * plan.fallback
-    price = f", {plan.price.per_hour} {plan.price.unit} an hour" if plan.price else ""
-    return f"would run on {plan.backend}{fallback} (isolation {plan.isolation}, cost class {plan.cost_class}{price})"
+    where = f"would run on {plan.backend}{fallback} (isolation {plan.isolation}, cost class {plan.cost_class})"
+    parts = [where if plan.backend else "would wait in the queue"]
+    if plan.billable:
+        most = plan.max_cost and f"{plan.price}, so at most {plan.max_cost.amount} {plan.max_cost.unit}"
+        parts.append(f"{most or 'its price is not known,'} for a ttl of {format_duration(plan.ttl)}")
+    parts += ["it needs --yes"] * plan.needs_confirmation
+    return "; ".join(parts + [f"it needs an approval, by {rule}" for rule in plan.needs_approval])
 
 
 def _show_dry_run(plan: DryRun) -> None:
     print(f"{describe_route(plan)}\n")
     rows = [
-        (verdict.backend, verdict.outcome + " (fallback)" * verdict.fallback, " and ".join(verdict.reasons))
+        (
+            verdict.backend,
+            verdict.outcome + " (fallback)" * verdict.fallback,
+            " and ".join(verdict.reasons) + f" ({verdict.rule})" * bool(verdict.rule),
+        )
         for verdict in plan.verdicts
     ]
     table(("BACKEND", "VERDICT", "WHY"), rows)
@@ -33,7 +42,7 @@ def dry_run(request: dict[str, Any]) -> None:
     out.done({"dry_run": True, **plan.model_dump(mode="json")}, lambda: _show_dry_run(plan))
 
 
-def create_sandbox(request: dict[str, Any], request_id: str, *, wait: bool = True) -> "Sandbox":
+def create_sandbox(request: dict[str, Any], request_id: str, *, yes: bool, wait: bool = True) -> "Sandbox":
     said: set[str] = set()
     with out.bar() as show:
 
@@ -46,7 +55,10 @@ def create_sandbox(request: dict[str, Any], request_id: str, *, wait: bool = Tru
                     said.add(doing)
                     out.status(doing)
 
-        box = client().create(wait=wait, request_id=request_id, on_wait=on_wait, **request)
+        box = confirming(
+            lambda ok: client().create(wait=wait, confirm=ok, request_id=request_id, on_wait=on_wait, **request),
+            yes=yes,
+        )
     info = box.latest
     if info.fallback:
         got = f"{info.environment_class}, with isolation {info.isolation}"

@@ -11,6 +11,7 @@ from sandyard.cli.output import out, plain, table
 from sandyard.cli.processes import show_process
 from sandyard.model.capabilities import Report
 from sandyard.model.errors import invalid
+from sandyard.model.money import cost_in_words
 from sandyard.model.sandbox import Event, Limits, Receipt, SandboxInfo
 from sandyard.model.units import format_duration, format_size
 
@@ -24,6 +25,10 @@ def _time_left(info: SandboxInfo) -> str | None:
     if info.state.final or not (until := info.expires_at or info.retained_until):
         return None
     return format_duration(max(round((until - datetime.now(UTC)).total_seconds()), 0))
+
+
+def _cost(info: SandboxInfo) -> str | None:
+    return cost_in_words(info.cost, billable=info.billable) if info.backend else None
 
 
 def _labels(info: SandboxInfo) -> str:
@@ -64,6 +69,7 @@ def _show_sandbox(info: SandboxInfo) -> None:
         "kept until": info.retained_until and f"{plain(info.retained_until)} (for {left})",
         "ended": info.ended_at,
         "used": format_duration(info.usage_seconds),
+        "cost": _cost(info),
     }
     table(None, [row for row in rows.items() if row[1]])
 
@@ -116,8 +122,8 @@ def list_(
             **wanted, include_ended=include_ended, limit=200 if limit is None else limit, page=page
         )
         items, next_page = found.items, found.next_page
-    headers = "SANDBOX", "NAME", "STATE", "BACKEND", "CREATED", "LEFT", "LABELS"
-    rows = [(i.id, i.name, i.state, i.backend, i.created_at, _time_left(i), _labels(i)) for i in items]
+    headers = "SANDBOX", "NAME", "STATE", "BACKEND", "CREATED", "LEFT", "COST", "LABELS"
+    rows = [(i.id, i.name, i.state, i.backend, i.created_at, _time_left(i), _cost(i), _labels(i)) for i in items]
     out.done({"items": items, "next_page": next_page}, lambda: table(headers, rows))
     if next_page:
         out.status(f"there are more; add --page {next_page}")
@@ -158,6 +164,7 @@ def _show_events(events: Iterable[Event]) -> None:
             "process": event.process and event.process.id,
             "failure": event.failure_category,
             "policy": event.policy_decision,
+            "rule": event.policy_rule not in (None, "default") and event.policy_rule,
             "task": event.policy_decision and event.task_id,
         }
         more = ", ".join(f"{name} {value}" for name, value in notes.items() if value)

@@ -9,7 +9,21 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from sandyard.cli import backends, commands, describing, files, images, processes, run, sandboxes, server, shell, tasks
+from sandyard.cli import (
+    access,
+    accounts,
+    backends,
+    commands,
+    describing,
+    files,
+    images,
+    processes,
+    run,
+    sandboxes,
+    server,
+    shell,
+    tasks,
+)
 from sandyard.cli.options import CarriedError, Group, OutputFormat, choose_format
 from sandyard.cli.output import out
 from sandyard.model.errors import Effect, ErrorCode, SandyardError, invalid, reconcile_hint
@@ -20,12 +34,23 @@ app = Group(
     "\b\nStart with:\n  sandyard doctor\n  sandyard run -- python3 -c 'print(6 * 7)'",
     completion=True,
 )
-for group in (run.group, commands.group, shell.group, sandboxes.group, describing.group, backends.group, server.top):
+for group in (
+    run.group,
+    commands.group,
+    shell.group,
+    sandboxes.group,
+    describing.group,
+    backends.group,
+    accounts.group,
+    server.top,
+):
     app.add_typer(group)
 app.add_typer(processes.group, name="process")
 app.add_typer(files.group, name="files")
 app.add_typer(images.group, name="image")
 app.add_typer(tasks.group, name="task")
+app.add_typer(access.keys, name="key")
+app.add_typer(access.approvals, name="approval")
 app.add_typer(server.group, name="server")
 
 

@@ -44,6 +44,17 @@ def choose_format(output: OutputFormat = None) -> None:
         out.json = output == Format.JSON
 
 
+def common_options(
+    output: OutputFormat = None,
+    tenant: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Act as this tenant, if you may act as any.")
+    ] = None,
+) -> None:
+    choose_format(output)
+    if tenant is not None:
+        os.environ["SANDYARD_TENANT"] = tenant or " "  # an empty one is refused, not taken for the default
+
+
 def with_options(source: Function, name: str | None = None) -> Callable[[Function], Function]:
     """Gives a command the options of `source`, and passes what that returns as the argument `name`."""
     borrowed = inspect.signature(source).parameters
@@ -78,7 +89,7 @@ class Group(typer.Typer):
         )
 
     def action(self, name: str, *examples: str) -> Callable[[Function], Function]:
-        """A command that takes `-o`, with examples in its help."""
+        """A command that takes `-o` and `--tenant`, with examples in its help."""
         epilog = "\b\nExamples:\n" + "\n".join(f"  {example}" for example in examples)
 
         def register(function: Function) -> Function:
@@ -89,7 +100,7 @@ class Group(typer.Typer):
                 except BrokenPipeError as error:
                     raise CarriedError from error
 
-            self.command(name, epilog=epilog)(with_options(choose_format)(guarded))
+            self.command(name, epilog=epilog)(with_options(common_options)(guarded))
             return function
 
         return register
@@ -129,6 +140,7 @@ def _option(metavar: str, text: str, *names: str) -> Any:
 
 TaskOption = Annotated[str | None, _option("ID", "Only of this task.", "--task", "--task-id")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+ConfirmCost = Annotated[bool, typer.Option("--yes", "-y", help="Accept what a billable backend costs.")]
 
 
 def filter_options(

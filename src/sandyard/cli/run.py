@@ -11,6 +11,7 @@ from sandyard.cli import files
 from sandyard.cli.commands import Invocation, finish, invocation_options, run_to_end
 from sandyard.cli.creating import create_sandbox, dry_run
 from sandyard.cli.options import (
+    ConfirmCost,
     DryRunFlag,
     Exclude,
     Group,
@@ -67,7 +68,7 @@ def _fitted(request: dict[str, Any], invocation: Invocation, transfers: object) 
     request = request | {"labels": request["labels"] | {"sandyard.run": digest[:12]}}
     if "timeout" in invocation.options and request["ttl"] is None:
         needed = min(parse_duration(invocation.options["timeout"]) + _TRANSFER_ALLOWANCE, MAX_DURATION)
-        request["ttl"] = max(needed, SandboxRequest().ttl)
+        request["ttl"] = needed if needed > SandboxRequest().ttl else None
     return request
 
 
@@ -109,6 +110,7 @@ def run(
         list[str] | None, typer.Option(metavar="SRC[:DEST]", help="Copy a file or folder out afterwards.")
     ] = None,
     exclude: Exclude = None,
+    yes: ConfirmCost = False,
     plan_only: DryRunFlag = False,
     request_id: RequestId = None,
 ) -> int:
@@ -123,7 +125,7 @@ def run(
         dry_run(request)
         return 0
     request_id = out.request_id(request_id)
-    box = create_sandbox(request, request_id)
+    box = create_sandbox(request, request_id, yes=yes)
     out.known["sandbox_id"] = box.id
     data: dict[str, Any] = {"sandbox_id": box.id, "uploads": [], "downloads": []}
     outcome: Outcome | None = "failed"

@@ -6,8 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
+from sandyard.cli.asking import again, agrees
 from sandyard.cli.creating import create_sandbox, dry_run
 from sandyard.cli.options import (
+    ConfirmCost,
     DryRunFlag,
     Group,
     RequestId,
@@ -38,7 +40,7 @@ WaitForCleanup = Annotated[bool, typer.Option("--wait/--no-wait", help="Wait unt
 def create(
     request: dict[str, Any],
     template_name: Annotated[str | None, typer.Argument(metavar="[TEMPLATE]", help="Default: base.")] = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Confirm any cost. Local sandboxes have none.")] = False,
+    yes: ConfirmCost = False,
     wait: Annotated[bool, typer.Option("--wait/--no-wait", help="Wait until it is ready.")] = True,
     plan_only: DryRunFlag = False,
     request_id: RequestId = None,
@@ -50,7 +52,7 @@ def create(
     if plan_only:
         dry_run(request)
         return
-    info = create_sandbox(request, out.request_id(request_id), wait=wait).latest
+    info = create_sandbox(request, out.request_id(request_id), yes=yes, wait=wait).latest
     if info.replayed:
         out.note("replayed", f"this request made {info.id} before; it is {info.state}")
     out.done(info, lambda: print(info.id))
@@ -101,13 +103,9 @@ def resume(
 
 
 def _confirm(what: str, command: str) -> None:
-    if sys.stdin.isatty() and sys.stderr.isatty() and not out.json:
-        print(f"Delete {what}? [y/N] ", end="", file=sys.stderr, flush=True)
-        if sys.stdin.readline().strip().lower() in ("y", "yes"):
-            return
-        raise SandyardError(ErrorCode.CONFIRMATION_REQUIRED, "declined", "nothing was deleted")
-    hint = Hint(action="confirm", command=f"{command} --yes")
-    raise SandyardError(ErrorCode.CONFIRMATION_REQUIRED, "destructive", f"deleting {what}, needs --yes", hint=hint)
+    if not agrees(f"Delete {what}?", "nothing was deleted"):
+        hint = Hint(action="confirm", command=f"{command} --yes")
+        raise SandyardError(ErrorCode.CONFIRMATION_REQUIRED, "destructive", f"deleting {what}, needs --yes", hint=hint)
 
 
 def _ended(data: object, items: list[SandboxInfo], *, wait: bool) -> None:
@@ -160,7 +158,7 @@ def delete(
         count = len(client().list(**wanted))
         _confirm(
             f"{count} sandbox{'es' * (count != 1)}, with all files and processes",
-            shlex.join(["sandyard", *sys.argv[1:]]),
+            again(),
         )
     items = client().delete_all(**wanted, everything=everything, wait=wait, request_id=out.request_id(request_id))
     if not items:

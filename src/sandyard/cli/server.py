@@ -1,5 +1,9 @@
 """`doctor`, `serve` and `server`."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
 import typer
 
 from sandyard.cli.options import Group, client
@@ -19,6 +23,8 @@ def _show_diagnosis(diagnosis: Diagnosis) -> None:
         typer.echo(f"{typer.style(word.ljust(4), fg=colour)}  {check.name:{width}}  {plain(check.detail)}")
         if check.remedy:
             typer.echo(f"      to fix it:  {plain(check.remedy)}")
+        if check.mended_by:
+            typer.echo(f"      who can:    {plain(check.mended_by)}")
     typer.echo(
         "\nReady: sandboxes work here." if diagnosis.ready else "\nNot ready: fix what failed, and run this again."
     )
@@ -36,19 +42,54 @@ def doctor() -> None:
     out.done(diagnosis, lambda: _show_diagnosis(diagnosis))
 
 
-@top.action("serve", "sandyard serve")
-def serve() -> None:
-    """Run this home's server in the foreground, until it is stopped."""
-    from sandyard.server.main import serve
+@contextmanager
+def _in_place_of_private(home: Home) -> Iterator[Callable[[], None]]:
+    """Stops the private server, and keeps clients from starting another until what this gives is called."""
+    import filelock
 
-    serve(Home.locate(), private=False, on_ready=lambda: None)
+    from sandyard import Client
+    from sandyard.client.private_server import answers
+
+    home.create()
+    lock = filelock.FileLock(home.start_lock, mode=0o600)
+    with Client(home=home.path) as own:
+        while lock.acquire() and answers(home):
+            lock.release()
+            if not own.server_status().private:
+                break
+            own.stop_server()
+    try:
+        yield lock.release
+    finally:
+        lock.release()
+
+
+@top.action(
+    "serve",
+    "sandyard serve --listen 127.0.0.1:8700",
+    "sandyard serve --listen 0.0.0.0:8700 --tls-cert cert.pem --tls-key key.pem",
+)
+def serve(
+    listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Also answer here, where every call needs a key.")
+    ] = None,
+    tls_cert: Annotated[str | None, typer.Option(metavar="FILE", help="The certificate and its chain, as PEM.")] = None,
+    tls_key: Annotated[str | None, typer.Option(metavar="FILE", help="Its private key, as PEM.")] = None,
+) -> None:
+    """Run this home's server in the foreground, until it is stopped. It takes over from a private one."""
+    from sandyard.server.main import prepare, serve
+
+    listener = prepare(home := Home.locate(), listen, tls_cert, tls_key)
+    with _in_place_of_private(home) as on_ready:
+        serve(home, listener, private=False, on_ready=on_ready)
     out.done(ServerStatus(running=False))
 
 
 def _show_status(status: ServerStatus) -> None:
     live = f"{status.live_sandboxes} live sandbox{'es' * (status.live_sandboxes != 1)}"
     if status.running:
-        print(f"running as process {status.pid}, version {status.version}, with {live}, in {plain(status.home)}")
+        process, home = f" as process {status.pid}" * bool(status.pid), f", in {plain(status.home)}" * bool(status.home)
+        print(f"running{process}, version {status.version}, with {live}{home}{f', at {status.url}' * bool(status.url)}")
     elif status.pid:
         print(f"stopped; {live} will end at the ttl" if status.live_sandboxes else "stopped")
     else:

@@ -2,15 +2,17 @@
 
 import shlex
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from sandyard.cli.asking import confirming
 from sandyard.cli.creating import describe_route
-from sandyard.cli.options import Group, RequestId, client, pairs
+from sandyard.cli.options import ConfirmCost, Group, RequestId, client, pairs
 from sandyard.cli.output import Exit, out, table
 from sandyard.model.base import to_json
 from sandyard.model.errors import ErrorCode, Hint, SandyardError
+from sandyard.model.money import cost_in_words
 from sandyard.model.sandbox import Cleanup
 from sandyard.model.units import format_duration, format_size
 
@@ -49,7 +51,7 @@ def check(file: File) -> None:
 
 
 def _show_result(report: "TaskReport") -> None:
-    from sandyard.tasks.report import cleanup_in_words, cost_in_words, duration
+    from sandyard.tasks.report import cleanup_in_words, duration
 
     rows = [("outcome", f"{report.outcome}: {report.summary}")]
     for artifact in sorted(report.artifacts, key=lambda artifact: artifact.verified)[:_MOST_SHOWN]:
@@ -59,7 +61,7 @@ def _show_result(report: "TaskReport") -> None:
         rows.append(("and", f"{len(report.artifacts) - _MOST_SHOWN:,} more"))
     rows += [
         ("time", f"{duration(report.seconds)} of {duration(report.budget)}"),
-        ("cost", cost_in_words(report.cost)),
+        ("cost", cost_in_words(report.cost, billable=report.billable)),
         ("cleanup", cleanup_in_words(report)),
         ("report", f"{report.out}/report.md"),
     ]
@@ -106,13 +108,17 @@ def run(
     folder: Annotated[
         str | None, typer.Option("--out", metavar="DIR", help="Default: a new folder in sandyard-runs.")
     ] = None,
+    yes: ConfirmCost = False,
     request_id: RequestId = None,
 ) -> int:
     """Check a task and run it. Exits 0 if it succeeded, 3 if partial, 1 if failed and 11 if unknown."""
     from sandyard.cli.task_progress import Progress
     from sandyard.tasks import run_task
 
-    return _finish(run_task(file, folder, watcher=Progress(), request_id=request_id, client=client()))
+    def go(confirm: bool) -> "TaskReport":
+        return run_task(file, folder, confirm=confirm, watcher=Progress(), request_id=request_id, client=client())
+
+    return _finish(confirming(go, yes=yes))
 
 
 @group.action("resume", "sandyard task resume result", "sandyard task resume result --settle publish=done")
@@ -125,13 +131,20 @@ def resume(
     start_over: Annotated[
         bool, typer.Option("--start-over", help="Take the task and inputs as they are now, in a new sandbox.")
     ] = False,
+    yes: ConfirmCost = False,
 ) -> int:
     """Go on with a run that was cut off, repeating nothing."""
     from sandyard.cli.task_progress import Progress
     from sandyard.tasks import resume_task
 
-    verdicts = pairs("--settle", settle)
-    return _finish(resume_task(folder, settle=verdicts, start_over=start_over, watcher=Progress(), client=client()))
+    options: dict[str, Any] = {"settle": pairs("--settle", settle), "start_over": start_over}
+
+    def go(confirm: bool) -> "TaskReport":
+        given = options.copy()
+        options.clear()  # they are on record once the new sandbox is asked for
+        return resume_task(folder, confirm=confirm, watcher=Progress(), client=client(), **given)
+
+    return _finish(confirming(go, yes=yes, command=f"sandyard task resume {shlex.quote(folder)} --yes"))
 
 
 @group.action("report", "sandyard task report result", "sandyard task report result -o json")

@@ -7,13 +7,18 @@ import secrets
 from collections.abc import Mapping, Sequence
 from urllib.parse import quote, urlencode, urlsplit
 
-from sandyard.home import CONFIG_HEADER, ENVIRONMENT_HEADER, VERSION_HEADER, Home, followed_variables
+from sandyard.home import CONFIG_HEADER, ENVIRONMENT_HEADER, TENANT_HEADER, VERSION_HEADER, Home, followed_variables
 from sandyard.model.errors import ErrorCode, ErrorInfo, SandyardError, error_from, invalid, outcome_unknown
+from sandyard.model.request import check_name
 from sandyard.model.validation import check_request_id
 from sandyard.version import __version__
 
 RETRY_DELAYS = (0.0, 0.05, 0.2, 0.5, 1.0, 2.0, 4.0)
-PASSING_TROUBLES = ("sandbox_unreachable", "server_replaced")  # safe to repeat under the same request ID
+PASSING_TROUBLES = (
+    "sandbox_unreachable",
+    "server_replaced",
+    "rate_limited",
+)  # safe to repeat under the same request ID
 GATEWAY_STATUSES = (502, 503, 504)
 
 Query = Mapping[str, object]
@@ -48,13 +53,20 @@ def segment(identifier: str) -> str:
 
 
 class Endpoint:
-    def __init__(self, url: str | None, api_key: str | None, home: str | os.PathLike[str] | None) -> None:
+    def __init__(
+        self, url: str | None, api_key: str | None, home: str | os.PathLike[str] | None, tenant: str | None = None
+    ) -> None:
         url = url or (None if home else os.environ.get("SANDYARD_URL"))
         api_key = (api_key or os.environ.get("SANDYARD_API_KEY") or "").strip()
         self.api_key = api_key
         self.home = None if url else Home.locate(home)
         self.base = (url or "http://sandyard").strip().rstrip("/")
         self.headers = {"Accept-Encoding": "identity"}
+        if tenant := tenant or os.environ.get("SANDYARD_TENANT"):
+            try:
+                self.headers[TENANT_HEADER] = check_name(tenant)
+            except ValueError as error:
+                raise invalid(f"tenant: {error}") from None
         if self.home:
             self.headers[VERSION_HEADER] = __version__
             self.headers[CONFIG_HEADER] = quote(os.fsencode(self.home.config))
@@ -80,7 +92,9 @@ class Endpoint:
         where = f"the server of {self.home.path}" if self.home else f"the server at {urlsplit(self.base).hostname}"
         if sent and request_id:
             return outcome_unknown("no_answer", f"{where} gave no answer ({cause}); it may have acted", request_id)
-        message = f"{where} cannot be reached ({cause})" + ("" if self.home else "; check SANDYARD_URL")
+        trust = "if its certificate is right, name the authority that signed it in SSL_CERT_FILE"
+        advice = trust if "certificate" in cause.lower() else "check SANDYARD_URL"
+        message = f"{where} cannot be reached ({cause})" + ("" if self.home else f"; {advice}")
         error = SandyardError(ErrorCode.UNAVAILABLE, "server_unreachable", message, retryable=True)
         error.details["server_down"] = True
         return error.about(request_id=request_id)
@@ -96,6 +110,12 @@ def _is_http(url: str) -> bool:
 
 def is_server_down(error: Exception) -> bool:
     return isinstance(error, SandyardError) and bool(error.details.get("server_down"))
+
+
+def is_before_replay(refusal: SandyardError) -> bool:
+    """The server refused it without looking for an earlier try."""
+    of_key = refusal.code == ErrorCode.UNAUTHENTICATED or refusal.subtype in ("permission", "rate_limited")
+    return of_key or refusal.subtype in ("database", "server_replaced")
 
 
 def error_in(body: bytes) -> SandyardError | None:

@@ -15,9 +15,9 @@ class Head:
 class BrokenStreamError(Exception):
     """The request may have arrived, but its answer did not, or not all of it."""
 
-    def __init__(self, cause: object, *, timed_out: bool = False) -> None:
+    def __init__(self, cause: object, *, hopeless: bool = False) -> None:
         super().__init__(str(cause) or type(cause).__name__)
-        self.timed_out = timed_out
+        self.hopeless = hopeless  # it timed out, or would fail the same way again
 
 
 class NoConnectionError(BrokenStreamError):

@@ -7,6 +7,7 @@ from sandyard.execution.changes import Changes
 from sandyard.lifecycle.planes import Live
 from sandyard.lifecycle.requests import Change
 from sandyard.lifecycle.service import Lifecycle
+from sandyard.model.access import Caller
 from sandyard.model.errors import invalid
 from sandyard.model.files import (
     MAX_LISTING,
@@ -21,7 +22,6 @@ from sandyard.model.files import (
     Written,
 )
 from sandyard.model.plane import Context
-from sandyard.model.request import Caller
 from sandyard.model.tree import DIGEST_SIZE, Entry, FileEnd, TreeDecoder, TreeEncoder
 
 

@@ -18,11 +18,11 @@ from sandyard.lifecycle import transitions
 from sandyard.lifecycle.planes import Live
 from sandyard.lifecycle.requests import Change, new_id
 from sandyard.lifecycle.service import Lifecycle, require_feature
+from sandyard.model.access import Caller
 from sandyard.model.base import Page
 from sandyard.model.errors import ErrorCode, Hint, SandyardError, file_error, invalid, outcome_unknown
 from sandyard.model.plane import Context, Launch, PlaneLostError, UnknownProcessError
 from sandyard.model.process import SIGKILL, Chunk, Command, ProcessInfo, ProcessStatus, TerminalSize
-from sandyard.model.request import Caller
 from sandyard.model.sandbox import State
 from sandyard.store import events, output, processes, sandboxes
 from sandyard.store.database import Database
@@ -181,6 +181,8 @@ class Processes:
             new = ProcessRecord(
                 id=new_id("proc_"),
                 sandbox_id=sandbox_id,
+                tenant=change.caller.tenant,
+                task_id=attached.record.request.task_id,
                 boot_id=attached.plane.boot_id,
                 request_id=change.request_id,
                 command=_shortened(command.command),

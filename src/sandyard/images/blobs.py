@@ -5,8 +5,9 @@ import hashlib
 import os
 import secrets
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Protocol
 
@@ -25,6 +26,14 @@ class Source(Protocol):
 
     async def fetch(self, blob: Descriptor, path: Path, on_size: Callable[[int], None]) -> None:
         """Completes the file at `path`, which may hold the blob's start."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    """Who wants blobs, and by digest the tenants whose images have each."""
+
+    tenant: str
+    owners: Mapping[str, set[str]]
 
 
 async def measure(stream: IO[bytes], most: int, copy: IO[bytes] | None = None) -> tuple[str, int]:
@@ -65,6 +74,7 @@ class Blobs:
         self._incoming = incoming
         self._locks = KeyedLock()
         self._spare: dict[str, bool] = {}
+        self._brought: dict[str, set[str]] = {}  # by which tenants, also where no image has it yet
         self._held: Counter[str] = Counter()
 
     def path(self, digest: str) -> Path:
@@ -90,24 +100,36 @@ class Blobs:
         finally:
             path.unlink(missing_ok=True)
 
-    async def add(self, source: Source, blob: Descriptor, on_size: Callable[[int], None]) -> Path:
+    async def _fetch(self, source: Source, blob: Descriptor, partial: Path, on_size: Callable[[int], None]) -> None:
         """What an earlier try left is used if it turns out right, and fetched anew if not."""
+        while True:
+            resumed = partial.exists()  # noqa: ASYNC240
+            await source.fetch(blob, partial, on_size)
+            with partial.open("rb") as file:
+                found, _ = await measure(file, os.fstat(file.fileno()).st_size)
+                await asyncio.to_thread(os.fsync, file.fileno())
+            if found == blob.digest:
+                return
+            os.unlink(partial)
+            if not resumed:
+                raise ImageError("corrupt", f"blob {blob.digest} does not match its digest", f"got {found}")
+
+    async def add(self, source: Source, blob: Descriptor, on_size: Callable[[int], None], claim: Claim) -> Path:
+        """A digest is no secret, so a tenant gets a blob that another brought only by bringing it too."""
         path, partial = self.path(blob.digest), blob_path(self._incoming, blob.digest)
         async with self._locks(blob.digest):
             for folder in (self.folder, self._incoming):
                 folder.mkdir(parents=True, exist_ok=True)
-            while not path.exists():
-                resumed = partial.exists()
-                await source.fetch(blob, partial, on_size)
-                with partial.open("rb") as file:
-                    found, _ = await measure(file, partial.stat().st_size)
-                    await asyncio.to_thread(os.fsync, file.fileno())
-                if found == blob.digest:
-                    partial.rename(path)
-                    break
-                partial.unlink()
-                if not resumed:
-                    raise ImageError("corrupt", f"blob {blob.digest} does not match its digest", f"got {found}")
+            owners = claim.owners.get(blob.digest, set()) | self._brought.get(path.name, set())
+            if owners and claim.tenant not in owners and (path.exists() or partial.exists()):
+                with self.scratch() as proof:
+                    await self._fetch(source, blob, proof, on_size)
+                    proof.replace(path)
+            self._brought.setdefault(path.name, set()).add(claim.tenant)
+            if not path.exists():
+                self._brought[path.name] = {claim.tenant}
+                await self._fetch(source, blob, partial, on_size)
+                partial.rename(path)
         on_size(blob.size)
         return path
 
@@ -128,4 +150,5 @@ class Blobs:
             if not self._spare.get(path.name, partial) or (room := room - path.stat().st_size) < 0:
                 path.unlink()
         kept = {path.name for path in others if path.exists()}
+        self._brought = {name: by for name, by in self._brought.items() if name in kept or name in self._held}
         self._spare = {name: worth for name, worth in self._spare.items() if name in kept or name in self._held}

@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 
 from sandyard.concurrency import Tasks
 from sandyard.images.archives import compression_of, decompressed
-from sandyard.images.blobs import Blobs, Source, measure
+from sandyard.images.blobs import Blobs, Claim, Source, measure
 from sandyard.images.fetching import Fetching
 from sandyard.images.importing import Archive
 from sandyard.model.base import Input
@@ -26,6 +26,9 @@ from sandyard.store.images import ImageRecord
 
 # Gets an image ready on a backend, and so proves that it can be unpacked.
 Prepare = Callable[[Image], Awaitable[None]]
+
+# Has the last word in the transaction that adds an image.
+Admit = Callable[[Connection], None]
 
 
 class ImageSettings(Input):
@@ -40,7 +43,7 @@ class Pull:
     waiting: int = 0
 
 
-def _make_room(db: Connection, new: ImageRecord, most: int, held: set[str]) -> None:
+def _make_room(db: Connection, new: ImageRecord, most: int, held: set[str], admit: Admit | None) -> None:
     """Drops pulled images, least lately used first. An imported one cannot be had again, so it stays."""
     images.remove(db, new)
     kept, busy = [*images.everything(db), new], held | images.in_use(db) | {new.image.digest}
@@ -54,6 +57,8 @@ def _make_room(db: Connection, new: ImageRecord, most: int, held: set[str]) -> N
         sizes = f"{format_size(size)} with those that are imported or in use, and its limit is {format_size(most)}"
         raise ImageError("no_room", f"the cache would hold {sizes}; delete an image, or raise [images] max_size")
     images.add(db, new)
+    if admit:
+        admit(db)
 
 
 @contextmanager
@@ -122,6 +127,7 @@ class ImageCache:
         origin: Literal["pulled", "imported"],
         prepare: Prepare,
         on_progress: Callable[[Progress], None],
+        admit: Admit | None = None,
     ) -> ImageRecord:
         (tenant, name, arch), most = key, self._settings().max_size
         stored = await self._database.run(images.everything)
@@ -132,7 +138,11 @@ class ImageCache:
             message = f"{name} is an imported image, which could not be had again; delete it first"
             raise SandyardError(ErrorCode.CONFLICT, "image_imported", message)
         known = {layer.digest: layer for record in stored for layer in record.image.layers}
-        fetching = Fetching(source, self._blobs, holds := ExitStack(), known, most, on_progress)
+        owners: dict[str, set[str]] = {}
+        for old in stored:
+            for digest in (old.image.config_digest, *(layer.digest for layer in old.image.layers)):
+                owners.setdefault(digest, set()).add(old.tenant)
+        fetching = Fetching(source, self._blobs, Claim(tenant, owners), holds := ExitStack(), known, most, on_progress)
         try:
             with _about(name), holds:
                 image = await fetching.image(name.digest, arch)
@@ -145,7 +155,7 @@ class ImageCache:
                 await prepare(image)
                 record = ImageRecord(tenant, str(name), origin, image, time.time(), time.time())
                 async with self._changing:
-                    await self._database.run(_make_room, record, most, {held.digest for held in self._held})
+                    await self._database.run(_make_room, record, most, {held.digest for held in self._held}, admit)
         except SandyardError as error:
             self._blobs.spare(fetching.digests, worth_keeping=error.retryable)
             await self.collect()
@@ -206,7 +216,7 @@ class ImageCache:
             yield sent
 
     async def add_archive(
-        self, tenant: str, path: Path, name: Reference | None, arch: str, prepare: Prepare
+        self, tenant: str, path: Path, name: Reference | None, arch: str, prepare: Prepare, admit: Admit
     ) -> ImageRecord:
         if name and name.digest:
             raise invalid(f"{name} has a digest; an imported image is named NAME or NAME:TAG")
@@ -214,7 +224,7 @@ class ImageCache:
             archive = Archive(path, closing)
             with _about(name):
                 name = await archive.open(name, arch)
-            return await self._add(archive, (tenant, name, arch), "imported", prepare, lambda _: None)
+            return await self._add(archive, (tenant, name, arch), "imported", prepare, lambda _: None, admit)
 
     async def close(self) -> None:
         await self._tasks.close()

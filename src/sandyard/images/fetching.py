@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 
 from sandyard.images import manifests
-from sandyard.images.blobs import Blobs, Source, measure_unpacked
+from sandyard.images.blobs import Blobs, Claim, Source, measure_unpacked
 from sandyard.images.manifests import MAX_DOCUMENT, Config, Descriptor, Manifest, Settings, digest_of
 from sandyard.model.image import Image, ImageError, Layer, Progress, variables_of, workdir_of
 from sandyard.model.units import format_size
@@ -40,6 +40,7 @@ class Fetching:
         self,
         source: Source,
         blobs: Blobs,
+        claim: Claim,
         holds: ExitStack,
         known: Mapping[str, Layer],
         most: int,
@@ -47,6 +48,7 @@ class Fetching:
     ) -> None:
         self._source = source
         self._blobs = blobs
+        self._claim = claim
         self._holds = holds
         self._known = known
         self._most = most
@@ -64,7 +66,7 @@ class Fetching:
         if "encrypted" in blob.media_type:
             raise ImageError("unsupported", "its layers are encrypted")
         async with self._turns:
-            path = await self._blobs.add(self._source, blob, on_size)
+            path = await self._blobs.add(self._source, blob, on_size, self._claim)
             if not (layer := self._known.get(blob.digest)):
                 found, size = await measure_unpacked(path, self._most)
                 layer = Layer(digest=blob.digest, diff_id=found, size=path.stat().st_size, unpacked_size=size)
@@ -82,7 +84,7 @@ class Fetching:
         self._holds.enter_context(self._blobs.holding(self.digests))
         if config_blob.size > MAX_DOCUMENT:
             raise ImageError("corrupt", "its config is larger than 8 MiB")
-        with (await self._blobs.add(self._source, config_blob, lambda _: None)).open("rb") as file:
+        with (await self._blobs.add(self._source, config_blob, lambda _: None, self._claim)).open("rb") as file:
             config = manifests.read(Config, file.read(MAX_DOCUMENT), "config")
         if not config.runs_on(arch):
             raise manifests.wrong_architecture([config], arch)

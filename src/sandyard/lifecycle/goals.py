@@ -13,8 +13,6 @@ from sandyard.model.sandbox import Failure, FailureCategory, State
 from sandyard.model.units import format_duration
 from sandyard.store.sandboxes import Goal, SandboxRecord
 
-_LEAST_TTL = 60  # or a resume could be what deletes the files
-
 
 async def is_elsewhere(driver: Driver, record: SandboxRecord) -> bool:
     return bool(record.instance and record.instance.host and record.instance.host != await driver.host())
@@ -51,8 +49,7 @@ async def pursue(record: SandboxRecord, lease: Lease, driver: Driver, planes: Pl
 async def _boot(record: SandboxRecord, goal: Goal, lease: Lease, driver: Driver, planes: Planes) -> SandboxRecord:
     """A boot that nobody was told of changes no file, so after any failure the sandbox is as good as stopped."""
     assert isinstance(driver, Stops) and record.instance
-    left = max(record.ttl_left or record.request.ttl, min(record.request.ttl, _LEAST_TTL))
-    request = record.request.model_copy(update={"ttl": goal.ttl or left})
+    request = record.request.model_copy(update={"ttl": goal.ttl})
     try:
         async with asyncio.timeout(request.startup_timeout):
             instance = await driver.resume(record.id, request, record.instance)

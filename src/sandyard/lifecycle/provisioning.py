@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
+from sandyard.admission.applicant import Applicant
 from sandyard.admission.routing import explain
 from sandyard.backends.contract import Alive, BackendError, DataPlane, Driver, Ended, RunsImages
 from sandyard.backends.registry import Drivers
@@ -14,7 +15,7 @@ from sandyard.lifecycle import transitions
 from sandyard.lifecycle.leases import Lease
 from sandyard.lifecycle.router import Fleet, Router
 from sandyard.model.capabilities import Verdict
-from sandyard.model.errors import SandyardError
+from sandyard.model.errors import RefusalError, SandyardError
 from sandyard.model.image import Image, ImageError, Progress, Reference
 from sandyard.model.plane import Instance, PlaneLostError
 from sandyard.model.sandbox import Failure, FailureCategory, State
@@ -107,9 +108,15 @@ class Provisioner:
         if not start.ended:
             start.wake.clear()
         try:
+            fleet = self._fleet(record.origin)
+            applicant = Applicant(fleet.tenants[record.tenant], record.grant, admitted=True)
             route = await self._router.route(
-                record.asked, self._fleet(record.origin), asked_at=record.created_at, passed_over=start.passed_over
+                record.asked, fleet, applicant, asked_at=record.created_at, passed_over=start.passed_over
             )
+            if not (route.offer or start.last_failure) and isinstance(refusal := route.refusal(), RefusalError):
+                raise refusal
+        except RefusalError as error:
+            return await start.lease.run(transitions.turn_away, error)
         except SandyardError as error:  # the config has changed
             failure = Failure(category=FailureCategory.CAPACITY_UNAVAILABLE, message=error.message)
             return await start.lease.run(transitions.give_up, failure, Creation.NONE)

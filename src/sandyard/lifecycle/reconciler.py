@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
-from sandyard.backends.contract import Alive, BackendError, Driver, Ended
+from sandyard.backends.contract import Alive, BackendError, Bills, Driver, Ended
 from sandyard.backends.registry import Backend, Drivers
 from sandyard.concurrency import KeyedLock, Tasks
 from sandyard.lifecycle import clocks, goals, transitions
@@ -38,6 +38,7 @@ class Reconciler:
         self._alarms: dict[str, tuple[float, asyncio.TimerHandle]] = {}
         self._caught_up = asyncio.Event()
         self.leases = Leases(database)
+        self.swept = 0  # how many that no record accounted for
         self.locks = KeyedLock()
         self.planes = Planes(self.advance)
 
@@ -195,6 +196,14 @@ class Reconciler:
         while await self._database.run(retention.prune, time.time()):
             pass
 
+    async def collect_bills(self) -> None:
+        for record in await self._database.run(sandboxes.to_bill, time.time()):
+            bill = None
+            with suppress(BackendError, SandyardError, TimeoutError):
+                if isinstance(driver := self.driver(record), Bills):
+                    bill = await asyncio.wait_for(driver.bill(record.id), _CATCH_UP_TIMEOUT)
+            await self._database.run(transitions.note_bill, record.id, bill)
+
     async def caught_up(self) -> None:
         """Waits, after a start, until the records show what happened while no server was there."""
         with suppress(TimeoutError):
@@ -216,7 +225,7 @@ class Reconciler:
         found = await driver.find(sandbox_id)
         if isinstance(found, Ended) and (record or found.keep_until < time.time()):
             _log.warning("removing %s, which no record accounts for", sandbox_id)
-            await driver.delete(sandbox_id)
+            self.swept += await driver.delete(sandbox_id)
 
     async def close(self, *, end_sandboxes: bool = False) -> None:
         for _, timer in self._alarms.values():

@@ -11,8 +11,8 @@ from pydantic import JsonValue
 from sqlalchemy import Connection
 
 from sandyard.concurrency import KeyedLock
+from sandyard.model.access import Caller
 from sandyard.model.errors import ErrorCode, ErrorInfo, Hint, SandyardError, error_from, outcome_unknown
-from sandyard.model.request import Caller
 from sandyard.model.sandbox import Receipt, moment
 from sandyard.store import operations, processes, sandboxes
 from sandyard.store.database import Database

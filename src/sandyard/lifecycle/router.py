@@ -8,19 +8,25 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
 from sandyard.admission import routing
+from sandyard.admission.applicant import Applicant
 from sandyard.admission.classes import Need, needs
-from sandyard.backends.registry import Backend, Drivers
-from sandyard.model.capabilities import BackendInfo, Capabilities, DryRun, Verdict
+from sandyard.admission.tenants import Tenants
+from sandyard.backends.limits import granted
+from sandyard.backends.registry import Backend, Drivers, has_bills
+from sandyard.model.capabilities import BackendInfo, Capabilities, Verdict
 from sandyard.model.errors import ErrorCode, SandyardError
 from sandyard.model.request import Isolation, Requirements, SandboxRequest
 from sandyard.model.units import format_size
 from sandyard.store import sandboxes
 from sandyard.store.database import Database
 from sandyard.store.sandboxes import Origin, Placement, SandboxRecord
+
+_LATER = "full", "down"
 
 
 @dataclass(frozen=True)
@@ -29,8 +35,14 @@ class Fleet:
 
     backends: list[Backend]
     classes: Mapping[str, Requirements]
+    tenants: Tenants
     min_free_disk: int
     origin: Origin
+
+
+class Offer(NamedTuple):
+    request: SandboxRequest
+    placement: Placement
 
 
 @dataclass
@@ -39,14 +51,16 @@ class Route:
 
     request: SandboxRequest
     origin: Origin
+    applicant: Applicant
     placement: Placement | None = None
+    offer: Offer | None = None  # what it gets, or the first that it would wait for
     verdicts: list[Verdict] = field(default_factory=list)
     probed: dict[str, Capabilities] = field(default_factory=dict)
 
     @property
     def waiting_for(self) -> tuple[str, ...]:
         """The backends that could take it later."""
-        return tuple(sorted({verdict.backend for verdict in self.verdicts if verdict.outcome in ("full", "down")}))
+        return tuple(sorted({verdict.backend for verdict in self.verdicts if verdict.outcome in _LATER}))
 
     def refusal(self) -> SandyardError:
         return routing.refusal(self.request, self.verdicts, self.probed)
@@ -57,19 +71,6 @@ class Route:
         name = self.placement.backend
         return not why_full(db, name, self.probed[name].max_sandboxes, asked_at)
 
-    def dry_run(self) -> DryRun:
-        placement = self.placement
-        return DryRun(
-            backend=placement.backend if placement else None,
-            isolation=placement.isolation if placement else None,
-            network=self.request.network,
-            environment_class=self.request.environment_class,
-            fallback=bool(placement and placement.fallback),
-            cost_class=placement.cost_class if placement else None,
-            price=placement.price if placement else None,
-            verdicts=self.verdicts,
-        )
-
 
 def why_full(db: Connection, backend: str, most: int | None, asked_at: float) -> str | None:
     """Those who have waited longer come first, so a place that has just become free may be spoken for."""
@@ -79,25 +80,6 @@ def why_full(db: Connection, backend: str, most: int | None, asked_at: float) ->
     if held + ahead < most:
         return None
     return f"is full, with {held} of {most} sandboxes" + (f" and {ahead} waiting" if ahead else "")
-
-
-def _place(route: Route, need: Need, backend: Backend) -> None:
-    capabilities = route.probed[backend.name]
-    route.request = need.request.model_copy(update={"network": routing.network_on(need.request, capabilities)})
-    route.placement = Placement(
-        backend=backend.name,
-        driver=backend.terms.driver,
-        options=backend.options,
-        isolation=capabilities.isolation,
-        arch=capabilities.arch,
-        cost_class=capabilities.cost_class,
-        region=capabilities.region,
-        price=backend.terms.price,
-        fallback=need.fallback,
-        features=capabilities.features,
-        image=need.request.image or capabilities.base_image,
-        at=time.time(),
-    )
 
 
 class Router:
@@ -114,19 +96,24 @@ class Router:
             )
             raise SandyardError(ErrorCode.UNAVAILABLE, "disk_full", message, retryable=True)
 
-    async def readmit(self, record: SandboxRecord, fleet: Fleet) -> int | None:
-        """Checks that a stopped sandbox's own backend can still run it. Returns how many places that has."""
+    async def readmit(self, record: SandboxRecord, fleet: Fleet) -> tuple[Placement, int | None]:
+        """Checks that a stopped sandbox's own backend can still run it. Gives today's terms, and its places."""
         self.check_disk(fleet)
         was = record.placement
         assert was
-        probed = await self._drivers.get(was.driver, was.options).capabilities()
-        probed = probed.model_copy(update={"region": was.region})
+        driver = self._drivers.get(was.driver, was.options)
+        probed = (await driver.capabilities()).model_copy(update={"region": was.region})
         if (verdict := routing.judge(record.request, was.backend, probed)).reasons:
             raise routing.refusal(record.request, [verdict], {was.backend: probed}).about(sandbox_id=record.id)
-        stated = [backend.terms.max_sandboxes for backend in fleet.backends if backend.name == was.backend]
-        return min((count for count in (*stated, probed.max_sandboxes) if count is not None), default=None)
+        now = was.model_copy(update={"size": granted(record.request, driver.default_limits, probed.max_limits)})
+        counts = [probed.max_sandboxes]
+        for backend in fleet.backends:
+            if backend.name == was.backend:
+                now = now.model_copy(update={"billable": backend.billable, "price": backend.terms.price})
+                counts.append(backend.terms.max_sandboxes)
+        return now, min((count for count in counts if count is not None), default=None)
 
-    async def backends(self, fleet: Fleet, *, refresh: bool = False) -> list[BackendInfo]:
+    async def backends(self, fleet: Fleet, tenant: str | None, *, refresh: bool = False) -> list[BackendInfo]:
         """In the order in which they are preferred."""
         ranked = [backend for _, backend in routing.ranked(fleet.backends, None)]
         probed = await asyncio.gather(*(self._drivers.capabilities(backend, refresh=refresh) for backend in ranked))
@@ -137,7 +124,7 @@ class Router:
                 priority=backend.terms.priority,
                 billable=backend.billable,
                 price=backend.terms.price,
-                sandboxes=await self._database.run(sandboxes.count_on, backend.name),
+                sandboxes=await self._database.run(sandboxes.count_on, backend.name, tenant),
                 capabilities=capabilities,
             )
             for backend, capabilities in zip(ranked, probed, strict=True)
@@ -160,10 +147,33 @@ class Router:
         equals = ([backend for _, backend in group] for _, group in itertools.groupby(ranked, lambda pair: pair[0]))
         return [backend for group in equals for backend in sorted(group, key=lambda backend: isolated[backend.name])]
 
+    def _offer(self, need: Need, backend: Backend, capabilities: Capabilities) -> Offer:
+        placement = Placement(
+            backend=backend.name,
+            driver=backend.terms.driver,
+            options=backend.options,
+            isolation=capabilities.isolation,
+            arch=capabilities.arch,
+            cost_class=capabilities.cost_class,
+            region=capabilities.region,
+            billable=backend.billable,
+            price=backend.terms.price,
+            provider_bills=backend.billable and has_bills(backend.terms.driver),
+            size=granted(need.request, capabilities.default_limits, capabilities.max_limits),
+            fallback=need.fallback,
+            features=capabilities.features,
+            image=need.request.image or capabilities.base_image,
+            at=time.time(),
+        )
+        return Offer(
+            need.request.model_copy(update={"network": routing.network_on(need.request, capabilities)}), placement
+        )
+
     async def route(
         self,
         asked: SandboxRequest,
         fleet: Fleet,
+        applicant: Applicant,
         *,
         asked_at: float = math.inf,
         passed_over: Mapping[str, Verdict] = {},
@@ -171,7 +181,8 @@ class Router:
     ) -> Route:
         """Looks no further than the first backend that can take it, unless `thorough` is set."""
         wanted = needs(asked, fleet.classes)
-        route = Route(wanted[0].request, fleet.origin)
+        applicant.check_request(wanted[0].request)
+        route = Route(wanted[0].request, fleet.origin, applicant)
         for need in wanted:
             for backend in await self._candidates(route, need, fleet):
                 capabilities = await self._capabilities(route, backend)
@@ -179,11 +190,19 @@ class Router:
                 if backend.implied and capabilities.problem and another_works and not asked.backend:
                     continue
                 verdict = routing.judge(need.request, backend.name, capabilities)
-                if verdict.outcome == "eligible":
-                    verdict = passed_over.get(backend.name) or await self._with_room(verdict, capabilities, asked_at)
-                if verdict.outcome == "eligible" and not route.placement:
-                    verdict = Verdict(backend=backend.name, outcome="chosen")
-                    _place(route, need, backend)
+                if verdict.outcome != "unsuitable":
+                    offer = self._offer(need, backend, capabilities)
+                    if bar := next(applicant.bars(*offer, probed=not capabilities.problem), None):
+                        verdict = Verdict(backend=backend.name, outcome="barred", rule=bar.rule, reasons=[bar.message])
+                    elif verdict.outcome == "eligible":
+                        verdict = passed_over.get(backend.name) or await self._with_room(
+                            verdict, capabilities, asked_at
+                        )
+                    if verdict.outcome == "eligible" and not route.placement:
+                        verdict = Verdict(backend=backend.name, outcome="chosen")
+                        route.request, route.placement = route.offer = offer
+                    elif verdict.outcome in _LATER:
+                        route.offer = route.offer or offer
                 route.verdicts.append(verdict.model_copy(update={"fallback": need.fallback}))
                 if route.placement and not thorough:
                     break

@@ -5,25 +5,35 @@ import math
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
 from sqlalchemy import Connection
 
+from sandyard.admission.applicant import Applicant
+from sandyard.admission.tenants import Tenancy
 from sandyard.backends.contract import BackendError
-from sandyard.lifecycle import clocks, transitions
+from sandyard.lifecycle import admitting, clocks, transitions
+from sandyard.lifecycle.admitting import Admission
 from sandyard.lifecycle.planes import Live
 from sandyard.lifecycle.provisioning import Provisioner
 from sandyard.lifecycle.reconciler import Reconciler
 from sandyard.lifecycle.report import report_of
 from sandyard.lifecycle.requests import BULK_DELETE, Change, Intent, new_id
 from sandyard.lifecycle.router import Fleet, Route, Router, why_full
+from sandyard.model.access import Caller
 from sandyard.model.capabilities import DryRun, Report
 from sandyard.model.errors import ErrorCode, ErrorInfo, Hint, SandyardError, error_from, invalid, outcome_unknown
 from sandyard.model.plane import PlaneLostError
-from sandyard.model.request import ID_PREFIX, Caller, SandboxRequest
+from sandyard.model.request import ID_PREFIX, SandboxRequest
 from sandyard.model.sandbox import Action, Outcome, SandboxInfo, Selection, State
 from sandyard.store import sandboxes
 from sandyard.store.database import Database
-from sandyard.store.sandboxes import Goal, SandboxRecord
+from sandyard.store.sandboxes import Goal, Placement, SandboxRecord
+
+_T = TypeVar("_T")
+_Terms = tuple[Placement, int | None] | SandyardError
 
 _MOST_DELETED = 10_000
 
@@ -39,42 +49,49 @@ class Lifecycle:
         self._provisioner = provisioner
         self._reconciler = reconciler
 
-    async def _admit(self, request: SandboxRequest, fleet: Fleet, *, thorough: bool = False) -> Route:
+    async def _route(
+        self, caller: Caller, request: SandboxRequest, fleet: Fleet, *, confirmed: bool, thorough: bool = False
+    ) -> Route:
         self._router.check_disk(fleet)
-        route = await self._router.route(request, fleet, thorough=thorough)
-        if not route.placement and not (request.queue_timeout and route.waiting_for):
+        applicant = Applicant.of(caller, fleet.tenants[caller.tenant], confirmed=confirmed)
+        route = await self._router.route(applicant.fitted(request), fleet, applicant, thorough=thorough)
+        if not route.placement and not (request.queue_timeout and route.offer):
             raise route.refusal()
         return route
 
     async def dry_run(self, caller: Caller, request: SandboxRequest, fleet: Fleet) -> DryRun:
-        route = await self._admit(request, fleet, thorough=True)
+        route = await self._route(caller, request, fleet, confirmed=False, thorough=True)
         await self._database.run(transitions.check_name, caller.tenant, request.name)
-        return route.dry_run()
+        return await self._database.run(admitting.dry_run, route)
 
     async def create(
-        self, change: Change, request: SandboxRequest, fleet: Callable[[], Fleet], wait: float
+        self, change: Change, request: SandboxRequest, fleet: Callable[[], Fleet], wait: float, *, confirm: bool = False
     ) -> SandboxInfo:
         intent, caller = change.intent("create", request), change.caller
+        admission = Admission(change, intent, request.task_id)
 
-        def record(db: Connection, route: Route | SandyardError) -> tuple[str, bool]:
+        def record(route: Route | SandyardError, db: Connection) -> tuple[str, bool]:
             if (earlier := intent.earlier(db)) and earlier.sandbox_id:
                 return earlier.sandbox_id, True
             if isinstance(route, SandyardError):
                 raise route
+            if route.placement and not route.still_has_room(db, time.time()):
+                raise _NoRoomError
+            transitions.check_name(db, caller.tenant, request.name)
+            grant, decision = admission.create(db, route)
             new = SandboxRecord(
                 id=new_id(ID_PREFIX),
                 tenant=caller.tenant,
                 owner=caller.owner,
                 request_id=change.request_id,
-                asked=request,
+                asked=route.applicant.fitted(request),
                 request=route.request,
                 origin=route.origin,
                 created_at=time.time(),
+                grant=grant,
                 holder=self._reconciler.leases.holder,
             )
-            if route.placement and not route.still_has_room(db, new.created_at):
-                raise _NoRoomError
-            transitions.request(db, new)
+            transitions.request(db, new, decision)
             intent.record(db, new.id, "done")
             if route.placement:
                 transitions.place(db, new, route)
@@ -86,11 +103,11 @@ class Lifecycle:
         while True:
             route: Route | SandyardError
             try:
-                route = await self._admit(request, fleet())
+                route = await self._route(caller, request, fleet(), confirmed=confirm)
             except SandyardError as refusal:
                 route = refusal  # a replay gets its sandbox, even where a new request would be refused
             with suppress(_NoRoomError):
-                sandbox_id, replayed = await self._database.run(record, route)
+                sandbox_id, replayed = await admission.run(self._database, partial(record, route))
                 return self._info(await self._advance(sandbox_id, wait), replayed=replayed)
 
     def _info(self, record: SandboxRecord, *, replayed: bool = False) -> SandboxInfo:
@@ -210,19 +227,23 @@ class Lifecycle:
             raise answer
         return answer
 
-    async def extend(self, change: Change, reference: str, ttl: float, wait: float) -> SandboxInfo:
+    async def extend(
+        self, change: Change, reference: str, ttl: float, fleet: Callable[[], Fleet], wait: float
+    ) -> SandboxInfo:
         intent = change.intent("extend", reference, ttl)
+        admission, tenancy = Admission(change, intent), _tenancy(change.caller, fleet)
 
         def record(db: Connection) -> tuple[str, bool]:
             if (earlier := intent.earlier(db)) and earlier.sandbox_id:
                 return earlier.sandbox_id, True
-            found = transitions.resolve(db, change.caller.tenant, reference)
+            found, deadline = transitions.resolve(db, change.caller.tenant, reference), time.time() + ttl
             if not found.state.up:
                 raise found.info().unusable()
-            intent.record(db, found.id, "pending", result=time.time() + ttl)
+            sandboxes.save(db, admission.extend(db, found, _or_raise(tenancy), ttl))
+            intent.record(db, found.id, "pending", result=deadline)
             return found.id, False
 
-        sandbox_id, replayed = await self._database.run(record)
+        sandbox_id, replayed = await admission.run(self._database, record)
         return await self._settled(intent, sandbox_id, wait, replayed=replayed)
 
     async def switch(
@@ -236,32 +257,36 @@ class Lifecycle:
     ) -> SandboxInfo:
         """Stops, pauses or resumes. One that is already as wanted is left alone."""
         intent = change.intent(action, reference, ttl)
-        goal = Goal(action=action, why=f"asked by {change.caller.owner}", request_id=change.request_id, ttl=ttl)
+        admission, tenancy = Admission(change, intent), _tenancy(change.caller, fleet)
+        asked = Goal(action=action, why=f"asked by {change.caller.owner}", request_id=change.request_id, ttl=ttl)
 
-        def record(db: Connection, seen: SandboxRecord, places: int | SandyardError | None) -> tuple[str, bool] | None:
+        def record(seen: SandboxRecord, terms: _Terms | None, db: Connection) -> tuple[str, bool] | None:
             if (earlier := intent.earlier(db)) and earlier.sandbox_id:
                 return earlier.sandbox_id, True
-            found = transitions.load(db, seen.id)
+            found, goal = transitions.load(db, seen.id), asked
             if found.goal or found.state != seen.state:
                 return None
-            needed = _is_needed(found, goal)
-            if needed and found.state == State.STOPPED:
-                _check_room(db, found, places)
+            if needed := _is_needed(found, goal):
+                if terms:
+                    placement, places = _or_raise(terms)
+                    _check_room(db, found := replace(found, placement=placement), places)
+                    goal = goal.model_copy(update={"ttl": admission.resume(db, found, _or_raise(tenancy), ttl)})
+                elif ttl:
+                    found = admission.extend(db, found, _or_raise(tenancy), ttl)
+                transitions.aim(db, found, goal.model_copy(update={"at": time.time()}) if action == "stop" else goal)
             intent.record(db, found.id, "pending" if needed else "done")
-            if needed:
-                transitions.aim(db, found, goal)
             return found.id, False
 
         deadline = time.monotonic() + wait
         while True:
             seen = await self._current(change.caller, reference)
-            places: int | SandyardError | None = None
+            terms: _Terms | None = None
             if action == "resume" and seen.state == State.STOPPED:
                 try:
-                    places = await self._router.readmit(seen, fleet())
+                    terms = await self._router.readmit(seen, fleet())
                 except SandyardError as refusal:
-                    places = refusal
-            if recorded := await self._database.run(record, seen, places):
+                    terms = refusal
+            if recorded := await admission.run(self._database, partial(record, seen, terms)):
                 return await self._settled(
                     intent, recorded[0], max(deadline - time.monotonic(), 0), replayed=recorded[1]
                 )
@@ -299,6 +324,20 @@ class Lifecycle:
             raise error.about(sandbox_id=live.record.id) from None
 
 
+def _tenancy(caller: Caller, fleet: Callable[[], Fleet]) -> Tenancy | SandyardError:
+    """A bad config refuses only what needs admission: not a replay, and not a stop."""
+    try:
+        return fleet().tenants[caller.tenant]
+    except SandyardError as error:
+        return error
+
+
+def _or_raise(value: _T | SandyardError) -> _T:
+    if isinstance(value, SandyardError):
+        raise value
+    return value
+
+
 def _end(db: Connection, change: Change, sandbox_id: str, state: State) -> None:
     transitions.end(db, sandbox_id, state, f"ended by {change.caller.owner}", request_id=change.request_id)
 
@@ -321,10 +360,8 @@ def _is_needed(record: SandboxRecord, goal: Goal) -> bool:
     return state != (State.STOPPED if goal.action == "stop" else State.PAUSED)
 
 
-def _check_room(db: Connection, record: SandboxRecord, places: int | SandyardError | None) -> None:
+def _check_room(db: Connection, record: SandboxRecord, places: int | None) -> None:
     assert record.placement
-    if isinstance(places, SandyardError):
-        raise places
     if why := why_full(db, record.placement.backend, places, math.inf):
         message = f"sandbox {record.id} stays stopped: {record.placement.backend} {why}"
         raise SandyardError(

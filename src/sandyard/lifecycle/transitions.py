@@ -2,19 +2,23 @@
 
 import time
 from dataclasses import replace
+from decimal import Decimal
 
 from sqlalchemy import Connection
 
 from sandyard.admission.routing import explain
 from sandyard.backends.contract import Ended
+from sandyard.lifecycle import reserving
 from sandyard.lifecycle.router import Route
-from sandyard.model.errors import ErrorCode, Hint, SandyardError
+from sandyard.model.errors import ErrorCode, Hint, RefusalError, SandyardError
 from sandyard.model.plane import Instance
 from sandyard.model.process import ProcessStatus
-from sandyard.model.sandbox import TRANSITIONS, Cleanup, Clock, Failure, FailureCategory, State, moment
-from sandyard.store import events, images, operations, processes, sandboxes
+from sandyard.model.sandbox import RETENTION, TRANSITIONS, Cleanup, Clock, Failure, FailureCategory, State, moment
+from sandyard.store import events, images, ledger, operations, processes, sandboxes
+from sandyard.store.events import Decision
+from sandyard.store.ledger import Interval
 from sandyard.store.processes import ProcessRecord
-from sandyard.store.sandboxes import Creation, Goal, SandboxRecord
+from sandyard.store.sandboxes import Charges, Creation, Goal, SandboxRecord
 
 
 class IllegalTransitionError(Exception):
@@ -52,10 +56,9 @@ def check_name(db: Connection, tenant: str, name: str | None) -> None:
         raise SandyardError(ErrorCode.CONFLICT, "name_in_use", message, details={"holder": other.id})
 
 
-def request(db: Connection, record: SandboxRecord) -> None:
-    check_name(db, record.tenant, record.request.name)
+def request(db: Connection, record: SandboxRecord, decision: Decision) -> None:
     sandboxes.add(db, record)
-    events.add(db, record, "state", f"requested by {record.owner}", record.request_id, decision="allowed")
+    events.add(db, record, "state", f"requested by {record.owner}", record.request_id, decision)
 
 
 def enqueue(db: Connection, sandbox_id: str, route: Route) -> SandboxRecord:
@@ -69,7 +72,22 @@ def enqueue(db: Connection, sandbox_id: str, route: Route) -> SandboxRecord:
 def provision(db: Connection, sandbox_id: str, route: Route) -> SandboxRecord:
     """Does nothing if it was ended, or another took the place, meanwhile."""
     record = load(db, sandbox_id)
-    return record if record.state.final or not route.still_has_room(db, record.created_at) else place(db, record, route)
+    if record.state.final or not route.still_has_room(db, record.created_at):
+        return record
+    assert route.placement
+    try:
+        reserving.check_start(db, route.applicant.tenancy, route.placement, route.request.ttl, record.id)
+    except RefusalError as refusal:
+        return turn_away(db, sandbox_id, refusal)
+    return place(db, record, route)
+
+
+def turn_away(db: Connection, sandbox_id: str, refusal: RefusalError) -> SandboxRecord:
+    """For one that was admitted, but not to the backend that it could have now."""
+    decision = Decision(refusal.decision or "denied", refusal.rule)
+    events.add(db, record := load(db, sandbox_id), "admission", refusal.message, record.request_id, decision)
+    failure = Failure(category=FailureCategory.POLICY_DENIED, message=refusal.message, native={"rule": refusal.rule})
+    return give_up(db, sandbox_id, failure, Creation.NONE)
 
 
 def place(db: Connection, record: SandboxRecord, route: Route) -> SandboxRecord:
@@ -163,7 +181,29 @@ def _go_down(db: Connection, record: SandboxRecord, at: float, why: str, *, on_r
         advance_process(db, process.cut_short(ProcessStatus.CANCELLED if on_request else ProcessStatus.LOST, why))
     for asked in operations.pending(db, record.id, "extend"):
         operations.remove(db, asked.tenant, asked.request_id)
-    return replace(record, used=record.usage(at), up_since=None, busy=False)
+    return replace(_close_interval(db, record, at), up_since=None, promised_until=None, busy=False)
+
+
+def _close_interval(db: Connection, record: SandboxRecord, at: float) -> SandboxRecord:
+    if not (record.up_since and (placement := record.placement)):
+        return record
+    ledger.add(db, replace(ledger.open_interval(record, at), settled=not placement.provider_bills))
+    seconds = record.up_for(at)
+    return replace(record, used=record.used + seconds, charges=record.charges.plus(placement, seconds))
+
+
+def note_bill(db: Connection, sandbox_id: str, bill: tuple[Decimal, str] | None) -> SandboxRecord:
+    """With none yet, its provider is asked again, less and less often."""
+    record, now = load(db, sandbox_id), time.time()
+    placement, ended_at = record.placement, record.ended_at
+    assert placement and ended_at
+    if not bill:
+        waited = now - ended_at
+        sandboxes.save(db, record := replace(record, bill_at=now + min(waited, 3600) if waited < RETENTION else None))
+        return record
+    ledger.restate(db, Interval(record.id, record.tenant, placement.backend, ended_at, ended_at, True, *bill, True))
+    billed = replace(record, bill_at=None, charges=Charges(amounts={bill[1]: bill[0]}, from_provider=True))
+    return _save(db, billed, "billed", f"its provider charges {bill[0]:f} {bill[1]}", None)
 
 
 def set_paused(db: Connection, sandbox_id: str, deadline: float) -> SandboxRecord:
@@ -183,7 +223,7 @@ def become_stopped(db: Connection, sandbox_id: str) -> SandboxRecord:
     stopped = replace(
         _go_down(db, record, goal.at or now, "its sandbox was stopped first", on_request=not goal.clock),
         state=State.STOPPED,
-        ttl_left=max((record.expires_at or 0) - now, 0),
+        ttl_left=max((record.expires_at or 0) - (goal.at or now), 0),
         expires_at=None,
         retained_until=now + record.request.retain,
         expired_by=goal.clock,
@@ -290,6 +330,9 @@ def note_cleanup(
 ) -> SandboxRecord:
     record = load(db, sandbox_id)
     noted = replace(record, cleanup=cleanup, creation=creation or record.creation)
+    made = record.creation != Creation.NONE and record.placement and record.placement.provider_bills
+    if made and record.cleanup != cleanup == Cleanup.CONFIRMED:
+        noted = replace(noted, bill_at=time.time())
     return record if noted == record else _save(db, noted, "cleanup", message, None)
 
 

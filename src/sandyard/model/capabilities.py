@@ -1,14 +1,15 @@
 """What a backend can enforce, as probed, and the checks that say what works."""
 
-from decimal import Decimal
 from typing import Literal
 
 from pydantic import Field, JsonValue, computed_field
 
-from sandyard.model.base import Input, Model
+from sandyard.model.base import Model
+from sandyard.model.errors import ErrorCode, Hint, RefusalError
+from sandyard.model.money import Cost, Price
 from sandyard.model.request import Isolation, Network
 from sandyard.model.sandbox import Limits, SandboxInfo
-from sandyard.model.validation import Label
+from sandyard.model.units import format_duration
 
 
 class Check(Model):
@@ -19,6 +20,7 @@ class Check(Model):
     detail: str
     required: bool = True
     remedy: str | None = None
+    mended_by: str | None = Field(default=None, description="Who can, if that may not be the caller")
 
 
 CostClass = Literal["L0", "L1", "L2", "L3", "L4"]
@@ -35,6 +37,7 @@ class Capabilities(Model):
     base_image: str | None = None  # where `base` is an image
     networks: list[Network] = [Network.NONE]
     max_limits: Limits = Limits()  # the most that it can give of each limit that it enforces
+    default_limits: Limits = Limits()  # for a request that states none
     min_processes: int = 0
     max_gpus: int = 0
     users: bool = False  # commands can run as other users
@@ -64,18 +67,13 @@ class Capabilities(Model):
         return "down" if self.problem else "ok" if all(check.ok for check in self.checks) else "degraded"
 
 
-class Price(Input):
-    per_hour: Decimal = Field(ge=0, allow_inf_nan=False)
-    unit: Label
-
-
 class BackendInfo(Model):
     name: str
     driver: str
     priority: int
     billable: bool
     price: Price | None
-    sandboxes: int = Field(description="How many it holds now")
+    sandboxes: int = Field(description="How many it holds now; for a tenant's key, of that tenant")
     capabilities: Capabilities
 
 
@@ -83,9 +81,22 @@ class Verdict(Model):
     """What the router made of one backend."""
 
     backend: str
-    outcome: Literal["chosen", "eligible", "unsuitable", "down", "full"]
+    outcome: Literal["chosen", "eligible", "unsuitable", "barred", "down", "full"]
+    rule: str | None = Field(default=None, description="The one that bars it")
     reasons: list[str] = []
     fallback: bool = Field(default=False, description="Whether this is about `fallback_class`")
+
+
+def unconfirmed(backend: str | None, price: Price | None, ttl: float) -> RefusalError:
+    cost = price and price.at_most(ttl)
+    terms = f"{price}, so at most {cost.amount} {cost.unit} for" if cost else "a price that is not known, for"
+    message = (
+        f"backend {backend or 'that it would wait for'} is billable, at {terms} a ttl of {format_duration(ttl)}; "
+        "confirm that with --yes, or confirm=True"
+    )
+    details = {"backend": backend, "price": price and price.model_dump(mode="json"), "max_cost": cost and dict(cost)}
+    code, hint = ErrorCode.CONFIRMATION_REQUIRED, Hint(action="confirm", command="sandyard create --yes")
+    return RefusalError(code, "billing_resource", message, "policy.confirm_billable", None, hint=hint, details=details)
 
 
 class DryRun(Model):
@@ -97,8 +108,16 @@ class DryRun(Model):
     environment_class: str | None
     fallback: bool
     cost_class: CostClass | None
+    billable: bool
     price: Price | None
+    ttl: float
+    max_cost: Cost | None = Field(description="For the whole ttl. Null if it is not billable, or has no known price")
+    needs_confirmation: bool
+    needs_approval: list[str] = Field(description="The rules that demand it")
     verdicts: list[Verdict]
+
+    def unconfirmed(self) -> RefusalError:
+        return unconfirmed(self.backend, self.price, self.ttl)
 
 
 class Assurances(Model):
@@ -130,3 +149,5 @@ class ServerStatus(Model):
     version: str | None = None
     home: str | None = None
     live_sandboxes: int | None = None
+    private: bool | None = Field(default=None, description="It started by itself, and exits when idle")
+    url: str | None = Field(default=None, description="Where it listens, besides its home's socket")

@@ -122,6 +122,17 @@ class SandyardError(Exception):
         return ErrorInfo(**{name: getattr(self, name) for name in ErrorInfo.model_fields})
 
 
+class RefusalError(SandyardError):
+    """Admission said no. `decision` is for its event, and None where that would be no news."""
+
+    def __init__(
+        self, code: ErrorCode, subtype: str, message: str, rule: str, decision: str | None = "denied", **more: Any
+    ) -> None:
+        super().__init__(code, subtype, message, **more)
+        self.details["rule"] = self.rule = rule
+        self.decision = decision
+
+
 class CommandError(SandyardError):
     """Raised for `check=True` when a command does not exit 0."""
 

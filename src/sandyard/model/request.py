@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Any, Literal, Self, TypedDict
 
@@ -20,7 +19,7 @@ from sandyard.model.units import (
     format_size,
     parse_duration,
 )
-from sandyard.model.validation import Arch, Environment, Label
+from sandyard.model.validation import Arch, Environment, Label, Labels
 
 ID_PREFIX = "sbx_"
 MIN_MEMORY = 16 * MIB
@@ -45,13 +44,7 @@ class Network(StrEnum):
     OPEN = "open"
 
 
-@dataclass(frozen=True)
-class Caller:
-    tenant: str
-    owner: str
-
-
-def _check_name(name: str) -> str:
+def check_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", name) or name.startswith(ID_PREFIX):
         raise ValueError(
             f"{name[:70]!r} cannot be a name; use up to 63 letters, digits, dots, dashes and underscores, "
@@ -66,7 +59,7 @@ def _check_memory(size: int) -> int:
     return size
 
 
-Name = Annotated[str, AfterValidator(_check_name)]
+Name = Annotated[str, AfterValidator(check_name)]
 Cpus = Annotated[float, Field(ge=0.01, le=4096, allow_inf_nan=False)]
 Memory = Annotated[Size, AfterValidator(_check_memory)]
 ProcessCount = Annotated[int, Field(ge=8, le=1_000_000)]
@@ -101,7 +94,7 @@ class SandboxRequest(Requirements):
     fallback_class: Label | None = None
     limits: Literal["required", "best_effort"] = "required"
     env: Environment = {}
-    labels: Annotated[dict[Label, Label], Field(max_length=64)] = {}
+    labels: Labels = {}
     task_id: Label | None = None
     ttl: Duration = Field(default=15 * 60.0, description="Also accepted as `timeout_seconds`")
     idle_timeout: Duration | None = Field(default=None, description="How long it may go with no process and no call")

@@ -2,16 +2,17 @@
 
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Annotated, Literal, overload
+from typing import Literal, overload
 
 from pydantic import Field, JsonValue, computed_field
 
 from sandyard.model.base import Input, Model
 from sandyard.model.errors import ErrorCode, ErrorInfo, Hint, SandyardError
 from sandyard.model.image import Progress
+from sandyard.model.money import Cost
 from sandyard.model.process import ProcessInfo
 from sandyard.model.request import Isolation, Network
-from sandyard.model.validation import Label
+from sandyard.model.validation import Label, Labels
 
 # How long after a sandbox's end its request IDs, processes and output are kept.
 RETENTION = 7 * 86400
@@ -96,12 +97,6 @@ class Limits(Model):
         return [name for name in Limits.model_fields if getattr(self, name) is None]
 
 
-class Cost(Model):
-    amount: str
-    unit: str
-    settled: bool
-
-
 class SandboxInfo(Model):
     sandbox_id: str
     name: str | None
@@ -137,7 +132,8 @@ class SandboxInfo(Model):
     expired_by: Clock | None = Field(description="The clock that ended or stopped it")
     ended_at: datetime | None
     usage_seconds: float
-    cost: Cost | None = None
+    billable: bool = False
+    cost: Cost | None = Field(default=None, description="Null if it is not billable, or the cost is not known")
     replayed: bool = False
 
     @property
@@ -173,12 +169,13 @@ class SandboxInfo(Model):
 class Event(Model):
     event_id: int
     time: datetime
-    sandbox_id: str
+    sandbox_id: str | None = Field(description="Null for a request that made none")
     type: str
-    state: State
-    cleanup: Cleanup
+    state: State | None
+    cleanup: Cleanup | None
     failure_category: FailureCategory | None
     policy_decision: str | None = Field(description="On the event at which admission decided")
+    policy_rule: str | None = Field(description="The config's keys that decided, or `default`")
     message: str
     owner: str
     task_id: str | None
@@ -190,7 +187,7 @@ class Selection(Input):
     """Which sandboxes. With no `state`, the live ones unless `include_ended` is set."""
 
     state: list[State] = []
-    labels: Annotated[dict[Label, Label], Field(max_length=64)] = {}
+    labels: Labels = {}
     task_id: Label | None = None
     owner: Label | None = None
     include_ended: bool = False

@@ -41,7 +41,7 @@ def _seconds_in(text: str) -> float | None:
     )
 
 
-def parse_duration(value: object) -> float:
+def _parse_duration(value: object, most: float) -> float:
     """Seconds, from a number, a timedelta, or text such as `90s`, `2 min` or `1h30m`."""
     seconds: float | None = None
     if isinstance(value, timedelta):
@@ -52,9 +52,18 @@ def parse_duration(value: object) -> float:
         seconds = _seconds_in(value.strip().lower())
     if seconds is None or not seconds >= 0:
         raise ValueError(f"{value!r:.60} is not a duration; write seconds, or for example 90s, 5m or 1h30m")
-    if seconds > MAX_DURATION:
-        raise ValueError(f"{value!r:.60} is longer than the limit of {format_duration(MAX_DURATION)}")
+    if seconds > most:
+        raise ValueError(f"{value!r:.60} is longer than the limit of {format_duration(most)}")
     return float(seconds)
+
+
+def parse_duration(value: object) -> float:
+    return _parse_duration(value, MAX_DURATION)
+
+
+def long_duration(value: object) -> float:
+    """For a sum over many sandboxes."""
+    return _parse_duration(value, 1e6 * MAX_DURATION)
 
 
 def parse_size(value: object) -> int:

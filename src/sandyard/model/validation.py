@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ValidationError
@@ -12,6 +13,8 @@ from sandyard.model.units import parse_size, positive_duration
 MAX_PATH_BYTES = 4095
 MAX_ARGUMENT_BYTES = 128 * 1024 - 1  # Linux's own limit on one argument or variable
 MAX_ENV_BYTES = 256 * 1024
+MAX_VARIABLES = 4096
+MAX_LABELS = 64
 
 _HARMLESS = dict.fromkeys(map(ord, "\xa0\u202f\u3000\u200c\u200d"))  # other spaces, and joiners as in emoji
 
@@ -67,6 +70,14 @@ def _check_user(user: str) -> str:
     return user
 
 
+def _moment(value: object) -> datetime:
+    try:
+        given = datetime.fromisoformat(str(value))
+        return given.astimezone(UTC) if given.tzinfo else given.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise ValueError(f"{value!r:.60} is not a date; write 2027-01-31 or 2027-01-31T18:00+01:00") from None
+
+
 def check_request_id(request_id: str) -> str:
     if not _REQUEST_ID.fullmatch(request_id):
         raise invalid(
@@ -82,9 +93,22 @@ def normalize_arch(name: str) -> str:
     return {"amd64": "x86_64", "x64": "x86_64", "arm64": "aarch64"}.get(name, name)
 
 
+def _at_most(most: int, things: str) -> BeforeValidator:
+    """Refuses before each one is looked at."""
+
+    def count(items: object) -> object:
+        if isinstance(items, dict) and len(items) > most:
+            raise ValueError(f"there are {len(items):,} {things}; the limit is {most:,}")
+        return items
+
+    return BeforeValidator(count)
+
+
 SandboxPath = Annotated[str, AfterValidator(check_path)]
-Environment = Annotated[dict[str, str], AfterValidator(_check_env)]
+Environment = Annotated[dict[str, str], AfterValidator(_check_env), _at_most(MAX_VARIABLES, "variables")]
 Label = Annotated[str, AfterValidator(_check_label)]
+Labels = Annotated[dict[Label, Label], _at_most(MAX_LABELS, "labels")]
+Moment = Annotated[datetime, BeforeValidator(_moment)]  # in UTC unless it says otherwise
 Arch = Annotated[Label, AfterValidator(normalize_arch)]
 User = Annotated[
     str, BeforeValidator(lambda user: str(user) if type(user) is int else user), AfterValidator(_check_user)

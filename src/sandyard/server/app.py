@@ -1,9 +1,11 @@
 """The ASGI application: the routes, and the one place where errors become answers."""
 
 import asyncio
+import logging
 import re
 import time
 import warnings
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -14,11 +16,21 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from sandyard.home import VERSION_HEADER
 from sandyard.model.errors import ErrorCode, SandyardError, invalid
 from sandyard.model.validation import describe_problem
+from sandyard.server.gate import Gate
 from sandyard.server.responses import error_response, internal_error
-from sandyard.server.routes import files, images, processes, sandboxes, system
+from sandyard.server.routes import access, accounts, files, images, probes, processes, sandboxes, system
 from sandyard.server.services import Services
 from sandyard.store.sandboxes import count_live
 from sandyard.version import __version__
+
+_log = logging.getLogger("sandyard.calls")
+
+
+class _Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        document = super().openapi()
+        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        return document | {"security": [{"key": []}]}
 
 
 async def _answer(request: Request, error: Exception) -> Response:
@@ -41,6 +53,7 @@ async def _answer(request: Request, error: Exception) -> Response:
         )
     if not isinstance(error, SandyardError):
         error = internal_error(error)
+    request.scope["error"] = error
     return error_response(error.about(request_id=request.scope.get("request_id")), status)
 
 
@@ -51,46 +64,76 @@ def _release(version: bytes) -> list[int]:
     return [int(number) for number in re.findall(rb"[0-9]{1,9}", version)[:3]]
 
 
-async def _makes_way(services: Services, scope: Scope) -> bool:
+async def _make_way(services: Services, scope: Scope) -> None:
     theirs = next((value for name, value in scope["headers"] if name == _VERSION_KEY), _OUR_VERSION)
     if theirs == _OUR_VERSION or not services.private or _release(theirs) <= _release(_OUR_VERSION):
-        return False
-    if scope["path"].startswith("/v1/server") or await services.database.run(count_live):
-        return False
-    return services.requests_in_flight == 1
+        return
+    if scope["path"].startswith("/v1/server") or scope["caller"].key_id or await services.database.run(count_live):
+        return
+    if services.requests_in_flight == 1:
+        services.stopping.set()
+        message = "the server is making way for a later version; try again"
+        raise SandyardError(ErrorCode.UNAVAILABLE, "server_replaced", message, retryable=True)
 
 
-def build_app(services: Services) -> ASGIApp:
+def _log_call(scope: Scope, seconds: float) -> None:
+    """Changes and refusals, of callers with a key or in need of one."""
+    caller, error = scope.get("caller"), scope.get("error")
+    if (caller and caller.key_id is None) or (scope["method"] == "GET" and not error):
+        return
+    facts = {
+        "method": scope["method"],
+        "path": scope["path"][:200],
+        "error": error and f"{error.code}/{error.subtype}",
+        "seconds": round(seconds, 3),
+        "client": scope["client"][0] if scope.get("client") else None,
+        "request_id": scope.get("request_id"),
+        **{name: getattr(caller, name, None) for name in ("tenant", "owner", "key_id")},
+    }
+    _log.info("call", extra={"facts": facts})
+
+
+def _api(services: Services) -> FastAPI:
     # FastAPI silences this for the models that it builds itself, but ours are built on first use.
     warnings.filterwarnings("ignore", category=UnsupportedFieldAttributeWarning)
-    api = FastAPI(
+    api = _Api(
         title="Sandyard",
         version=__version__,
         docs_url=None,
         redoc_url=None,
+        redirect_slashes=False,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     api.state.services = services
-    for module in (processes, sandboxes, files, images, system):
+    for module in (processes, sandboxes, files, images, accounts, access, system, probes):
         api.router.routes += module.router.routes  # `include_router` would match every request twice
     for kind in (SandyardError, RequestValidationError, HTTPException, Exception):
         api.add_exception_handler(kind, _answer)
+    return api
+
+
+def build_app(services: Services) -> ASGIApp:
+    api, gate = _api(services), Gate(services)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         services.requests_in_flight += 1
+        began = time.monotonic()
         try:
-            if await _makes_way(services, scope):
-                services.stopping.set()
-                message = "the server is making way for a later version; try again"
-                error = SandyardError(ErrorCode.UNAVAILABLE, "server_replaced", message, retryable=True)
+            try:
+                caller = gate.admit(scope)
+                await _make_way(services, scope)
+            except SandyardError as error:
+                scope["error"] = error
                 await error_response(error)(scope, receive, send)
                 return
-            await api(scope, receive, send)
+            with gate.while_valid(caller, scope):
+                await api(scope, receive, send)
         except asyncio.CancelledError:
             if not services.stopping.is_set():  # otherwise its connection has been cut, and its client will retry
                 raise
         finally:
             services.requests_in_flight -= 1
             services.last_busy = time.monotonic()
+            _log_call(scope, services.last_busy - began)
 
     return app

@@ -1,10 +1,15 @@
 """The config file."""
 
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import ConfigDict, JsonValue
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, JsonValue
 
+from sandyard.admission.policy import Policy
+from sandyard.admission.tenants import EVERY_TENANT, Tenants, TenantSettings
 from sandyard.backends.registry import DEFAULT_DRIVERS, Backend, Terms, driver_class
 from sandyard.documents.document import Document
 from sandyard.documents.syntax import parse_toml
@@ -14,15 +19,27 @@ from sandyard.images.cache import ImageSettings
 from sandyard.lifecycle.router import Fleet
 from sandyard.model.base import Input, suggest
 from sandyard.model.errors import SandyardError, invalid
-from sandyard.model.request import Name, Requirements
-from sandyard.model.units import MIB, Duration, Size
+from sandyard.model.request import Name, Requirements, check_name
+from sandyard.model.sandbox import RETENTION
+from sandyard.model.units import MAX_DURATION, MIB, Duration, Size, long_duration
 from sandyard.store.sandboxes import Origin
+
+
+def _kept_for(value: object) -> float:
+    if (seconds := long_duration(value)) < RETENTION:
+        raise ValueError("request IDs are kept for 7d after a sandbox's end, so that is the least")
+    return seconds
+
+
+_TenantName = Annotated[str, AfterValidator(lambda name: name if name == EVERY_TENANT else check_name(name))]
 
 
 class ServerSettings(Input):
     idle_exit: Duration = 300.0
     heartbeat: Duration = 10.0
     min_free_disk: Size = 100 * MIB
+    keep_records: Annotated[float, BeforeValidator(_kept_for)] = MAX_DURATION
+    public_health: bool = False
 
 
 class _BackendTable(Terms):
@@ -34,6 +51,8 @@ class _File(Input):
     images: ImageSettings = ImageSettings()
     backends: dict[Name, _BackendTable] = {}
     classes: dict[Name, Requirements] = {}
+    policy: Policy = Policy()
+    tenants: dict[_TenantName, TenantSettings] = {}
 
 
 @dataclass(frozen=True)
@@ -42,6 +61,7 @@ class Config:
     images: ImageSettings
     backends: list[Backend]
     classes: dict[str, Requirements]
+    tenants: Tenants
 
 
 def _backend(document: Document, name: str, table: _BackendTable) -> Backend:
@@ -62,7 +82,7 @@ def _config(document: Document) -> Config:
     backends = [_backend(document, name, table) for name, table in file.backends.items()] or [
         Backend(name, Terms(driver=name), {}, implied=index > 0) for index, name in enumerate(DEFAULT_DRIVERS)
     ]
-    return Config(file.server, file.images, backends, file.classes)
+    return Config(file.server, file.images, backends, file.classes, Tenants(file.policy, file.tenants))
 
 
 _NO_FILE = Document("", "config", {})
@@ -85,6 +105,7 @@ class ConfigFile:
         self._default_path = default_path
         self._read: dict[Path, tuple[object, Config]] = {}
         self._origin = Origin(config=str(path), environment=followed_variables())
+        self._fresh_until = 0.0
         self.last_good = _config(_NO_FILE)
 
     def _load(self, path: Path) -> Config:
@@ -107,6 +128,14 @@ class ConfigFile:
         self.last_good, self._origin = self._load(Path(origin.config)), origin
         return _fleet(self.last_good, origin)
 
+    def recent(self) -> Config:
+        """The last good one, at most a second behind its file."""
+        if time.monotonic() > self._fresh_until:
+            self._fresh_until = time.monotonic() + 1
+            with suppress(SandyardError):
+                self.last_good = self._load(Path(self._origin.config))
+        return self.last_good
+
     def fleet(self, origin: Origin | None = None) -> Fleet:
         """For work that is under way, which a file that has turned bad must not stop."""
         if origin is None:
@@ -121,4 +150,4 @@ class ConfigFile:
 
 def _fleet(config: Config, origin: Origin) -> Fleet:
     backends = [backend.pinned(origin.environment) for backend in config.backends]
-    return Fleet(backends, config.classes, config.server.min_free_disk, origin)
+    return Fleet(backends, config.classes, config.tenants, config.server.min_free_disk, origin)

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import ipaddress
 import logging
 import os
 import resource
@@ -16,26 +17,31 @@ import uvicorn
 import uvloop
 
 from sandyard.concurrency import Tasks
-from sandyard.home import Home, socket_address
+from sandyard.home import Home
 from sandyard.lifecycle.reconciler import INTERVAL
-from sandyard.model.errors import ErrorCode, SandyardError
+from sandyard.model.errors import ErrorCode, SandyardError, invalid
+from sandyard.server import listening, logs
 from sandyard.server.app import build_app
+from sandyard.server.config import ConfigFile
+from sandyard.server.listening import Listener
 from sandyard.server.services import Services
-from sandyard.store import sandboxes
+from sandyard.store import retention, sandboxes
 from sandyard.version import __version__
 
 _log = logging.getLogger(__name__)
 
 _TICK = 0.5
+_SHARED_GRACE = 5
 
 
 class _Server(uvicorn.Server):
     """Leaves signals to us, and wakes twice a second where uvicorn would ten times."""
 
-    def __init__(self, services: Services, on_ready: Callable[[], None]) -> None:
+    def __init__(self, services: Services, listener: Listener | None, on_ready: Callable[[], None]) -> None:
+        self._grace = _SHARED_GRACE if listener else _TICK
         config = uvicorn.Config(
             build_app(services),
-            http="httptools",
+            http=listening.Protocol,
             ws="none",
             lifespan="off",
             log_config=None,
@@ -44,10 +50,11 @@ class _Server(uvicorn.Server):
             server_header=False,
             date_header=False,
             timeout_keep_alive=75,
-            timeout_graceful_shutdown=1,
+            timeout_graceful_shutdown=int(self._grace) + 1,
         )
         super().__init__(config)
         self._services = services
+        self._listener = listener
         self._on_ready = on_ready
         self._identity = services.home.server_lock.stat().st_ino
 
@@ -76,6 +83,23 @@ class _Server(uvicorn.Server):
             services.last_busy = time.monotonic()
         return quiet()
 
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        """uvicorn would give TLS to every socket or to none."""
+        await super().startup(sockets)
+        if listener := self._listener:
+            patience = listening.HEAD_PATIENCE if listener.tls else None
+            server = await asyncio.get_running_loop().create_server(
+                lambda: listening.Protocol(self.config, self.server_state, {}),
+                sock=listener.socket,
+                backlog=listening.BACKLOG,
+                ssl=listener.tls,
+                ssl_handshake_timeout=patience,
+            )
+            self.servers.append(server)
+            _log.info("it listens on %s, where every call needs a key", listener.url)
+            if not (listener.tls or ipaddress.ip_address(listener.socket.getsockname()[0]).is_loopback):
+                _log.warning("keys cross the network in the clear; give --tls-cert, or put a TLS proxy in front")
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Short requests finish. The rest are cut, so that their clients try the next server."""
 
@@ -84,7 +108,7 @@ class _Server(uvicorn.Server):
                 connection.transport.abort()
 
         self._services.stopping.set()
-        asyncio.get_running_loop().call_later(_TICK, cut)
+        asyncio.get_running_loop().call_later(self._grace, cut)
         await super().shutdown(sockets)
 
     async def main_loop(self) -> None:
@@ -100,32 +124,30 @@ async def _keep_reconciling(services: Services) -> None:
         try:
             await services.reconciler.reconcile()
             await services.reconciler.sweep(services.config.fleet().backends)
+            await services.reconciler.collect_bills()
+            while await services.database.run(
+                retention.purge, time.time() - services.config.recent().server.keep_records
+            ):
+                pass
         except Exception:
             _log.exception("a pass of the reconciler failed")
         await asyncio.sleep(INTERVAL)
 
 
-def _listen(home: Home) -> socket.socket:
-    listener = socket.socket(socket.AF_UNIX)
-    home.socket.unlink(missing_ok=True)
-    with socket_address(home.socket) as address:
-        listener.bind(address)
-    home.socket.chmod(0o600)
-    listener.listen(1024)
-    return listener
-
-
-async def _run(home: Home, *, private: bool, on_ready: Callable[[], None]) -> None:
-    services, tasks = Services(home, private=private), Tasks()
-    server = _Server(services, on_ready)
+async def _run(home: Home, listener: Listener | None, *, private: bool, on_ready: Callable[[], None]) -> None:
+    services, tasks = Services(home, private=private, url=listener.url if listener else None), Tasks()
+    server = _Server(services, listener, on_ready)
+    if not private:  # a private one's log is a file that nobody rotates while it runs
+        services.database.observers.append(logs.log_event)
     try:
+        await services.keyring.load()
         # A private server starts with a bad config too, so that sandboxes can still be listed and deleted.
         with suppress(*([SandyardError] if private else [])):
             services.config.current()
         tasks.spawn(_keep_reconciling(services))
         gc.freeze()
         _log.info("sandyard %s serves %s as process %d", __version__, home.socket, os.getpid())
-        await server.serve([_listen(home)])
+        await server.serve([listening.on_home(home)])
     finally:
         await tasks.close()
         if has_home := server.has_home():
@@ -134,12 +156,20 @@ async def _run(home: Home, *, private: bool, on_ready: Callable[[], None]) -> No
         await services.close(end_sandboxes=not has_home)
         if closing := asyncio.all_tasks() - {asyncio.current_task()}:  # connections that libraries are winding up
             await asyncio.wait(closing, timeout=_TICK)
+    _log.info("stopped")
 
 
-def serve(home: Home, *, private: bool, on_ready: Callable[[], None]) -> None:
+def prepare(home: Home, address: str | None, certificate: str | None, key: str | None) -> Listener | None:
+    """All that a mistake can make fail, so that it is found before a private server is made to give way."""
+    if address is None and (certificate or key):
+        raise invalid("--tls-cert and --tls-key need --listen", "tls")
+    ConfigFile(home.config, home.path / "config.toml").current()
+    return None if address is None else listening.on_address(address, certificate, key)
+
+
+def serve(home: Home, listener: Listener | None = None, *, private: bool, on_ready: Callable[[], None]) -> None:
     """A private server exits after some idle minutes. Sandboxes outlive either kind."""
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    logging.getLogger("sandyard").setLevel(logging.INFO)
+    logs.set_up()
     os.umask(0o077)
     home.create()
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -152,6 +182,6 @@ def serve(home: Home, *, private: bool, on_ready: Callable[[], None]) -> None:
         message = f"a server is already running for {home.path}; stop it with `sandyard server stop`"
         raise SandyardError(ErrorCode.CONFLICT, "server_running", message) from None
     try:
-        uvloop.run(_run(home, private=private, on_ready=on_ready))
+        uvloop.run(_run(home, listener, private=private, on_ready=on_ready))
     finally:
         lock.release()

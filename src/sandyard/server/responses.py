@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Callable
+import math
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 
 from fastapi import Response
@@ -37,12 +38,17 @@ class ErrorBody(Model):
     error: ErrorInfo
 
 
-def json_response(body: Model, status: int = 200) -> Response:
-    return Response(to_json(body), status, media_type="application/json")
+def json_response(body: Model, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(to_json(body), status, headers, media_type="application/json")
 
 
 def error_response(error: SandyardError, status: int | None = None) -> Response:
-    return json_response(ErrorBody(error=error.final().info()), status or _STATUS[error.code])
+    if error.code == ErrorCode.UNAVAILABLE and "state" in error.details:  # a sandbox has failed, and not the server
+        status = 409
+    headers = {"WWW-Authenticate": "Bearer"} if error.code == ErrorCode.UNAUTHENTICATED else {}
+    if isinstance(wait := error.details.get("retry_after"), float):
+        headers["Retry-After"] = str(max(math.ceil(wait), 1))
+    return json_response(ErrorBody(error=error.final().info()), status or _STATUS[error.code], headers)
 
 
 def internal_error(cause: Exception) -> SandyardError:

@@ -18,8 +18,10 @@ from sandyard.lifecycle.reconciler import Reconciler
 from sandyard.lifecycle.requests import Requests
 from sandyard.lifecycle.router import Router
 from sandyard.lifecycle.service import Lifecycle
-from sandyard.model.request import Caller
+from sandyard.model.access import DEFAULT_TENANT, ROLES, Caller, Role
 from sandyard.server.config import ConfigFile
+from sandyard.server.keyring import Keyring
+from sandyard.server.metrics import Metrics
 from sandyard.store.database import Database
 
 
@@ -31,12 +33,15 @@ def _own_name() -> str:
 
 
 class Services:
-    def __init__(self, home: Home, *, private: bool) -> None:
+    def __init__(self, home: Home, *, private: bool, url: str | None = None) -> None:
         self.home = home
         self.private = private
-        self.local_caller = Caller(tenant="default", owner=_own_name())
+        self.url = url
+        self.local_caller = Caller(DEFAULT_TENANT, _own_name(), Role.ADMIN, ROLES[Role.ADMIN], all_tenants=True)
         self.config = ConfigFile(home.config, home.path / "config.toml")
         self.database = Database(home.database)
+        self.keyring = Keyring(self.database)
+        self.metrics = Metrics(self.database)
         blobs = Blobs(home.images / "blobs", home.images / "incoming")
         self.drivers = Drivers(self.database.mark, home.path, blobs.folder)
         self._cache = ImageCache(

@@ -64,9 +64,9 @@ def _open(path: Path) -> tuple[Connection, str]:
     return connection, mark
 
 
-def announce(db: Connection) -> None:
-    """Wakes those who listen for news, once this transaction is over."""
-    db.info["news"] = True
+def announce(db: Connection, news: object) -> None:
+    """Tells the observers and wakes the listeners, if this transaction commits."""
+    db.info["news"].append(news)
 
 
 def _settle(future: asyncio.Future[Any], result: object, error: Exception | None) -> None:
@@ -93,6 +93,7 @@ class Database:
                     raise SandyardError(ErrorCode.UNAVAILABLE, "database", message) from error
         self._queue: SimpleQueue[tuple[Callable[[], object], asyncio.Future[Any]] | None] = SimpleQueue()
         self._listeners: set[asyncio.Event] = set()
+        self.observers: list[Callable[[Any], None]] = []
         self._thread = Thread(target=self._serve, name="store", daemon=True)
         self._thread.start()
 
@@ -102,6 +103,7 @@ class Database:
 
     def _transact(self, work: Callable[[], object]) -> tuple[object, Exception | None]:
         while True:
+            self._connection.info["news"] = []
             try:
                 with self._connection.begin():
                     return work(), None
@@ -114,13 +116,20 @@ class Database:
             except Exception as error:
                 return None, error
 
+    def _conclude(self, future: asyncio.Future[Any], result: object, error: Exception | None, news: list[Any]) -> None:
+        _settle(future, result, error)
+        for listener in self._listeners if news else ():
+            listener.set()
+        for item in news:
+            for observer in self.observers:
+                observer(item)
+
     def _serve(self) -> None:
         while job := self._queue.get():
             work, future = job
-            future.get_loop().call_soon_threadsafe(_settle, future, *self._transact(work))
-            if self._connection.info.pop("news", False):
-                for listener in tuple(self._listeners):
-                    future.get_loop().call_soon_threadsafe(listener.set)
+            result, error = self._transact(work)
+            news = [] if error else self._connection.info["news"]
+            future.get_loop().call_soon_threadsafe(self._conclude, future, result, error, news)
             if not self._reserve.is_whole:
                 self._reserve.refill()
 

@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, delete, func, insert, select
 
 from sandyard.model.base import Page
 from sandyard.model.process import ProcessInfo
@@ -19,35 +20,71 @@ from sandyard.store.tables import events, sandboxes
 STARTED, ENDED = "command_started", "command_ended"
 
 _INSERT = Prepared(insert(events))
-_BLANK = {"failure_category": None, "policy_decision": None, "process_id": None, "message": ""}
+_BLANK = dict.fromkeys(column.name for column in events.c if column.name != "serial") | {"message": ""}
 
 
-def _add(db: Connection, sandbox_id: str, kind: str, request_id: str | None, **values: object) -> None:
-    _INSERT.change(
-        db, _BLANK | {"sandbox_id": sandbox_id, "time": time.time(), "type": kind, "request_id": request_id} | values
-    )
-    announce(db)
+@dataclass(frozen=True)
+class Decision:
+    verdict: str
+    rule: str
+
+
+@dataclass(frozen=True)
+class News:
+    """An event's row, for the database's observers, with what it is about."""
+
+    row: Mapping[str, Any]
+    subject: SandboxRecord | ProcessRecord | None
+
+
+def _add(
+    db: Connection, subject: SandboxRecord | ProcessRecord | None, decision: Decision | None, **values: object
+) -> None:
+    row = _BLANK | {"time": time.time()} | values
+    row["message"] = str(row["message"]).encode(errors="replace").decode()
+    if decision:
+        row |= {"policy_decision": decision.verdict, "policy_rule": decision.rule}
+    _INSERT.change(db, row)
+    announce(db, News(row, subject))
+
+
+def _facts(record: SandboxRecord) -> dict[str, object]:
+    return {"sandbox_id": record.id, "state": record.state.value, "cleanup": record.cleanup.value}
 
 
 def add(
-    db: Connection, record: SandboxRecord, kind: str, message: str, request_id: str | None, decision: str | None = None
+    db: Connection,
+    record: SandboxRecord,
+    kind: str,
+    message: str,
+    request_id: str | None,
+    decision: Decision | None = None,
 ) -> None:
-    _add(
-        db,
-        record.id,
-        kind,
-        request_id,
-        state=record.state.value,
-        cleanup=record.cleanup.value,
-        failure_category=record.failure and record.failure.category.value,
-        policy_decision=decision,
-        message=message.encode(errors="replace").decode(),
-    )
+    failure = record.failure and record.failure.category.value
+    values = {"tenant": record.tenant, "type": kind, "request_id": request_id, "failure_category": failure}
+    _add(db, record, decision, message=message, **values, **_facts(record))
+
+
+def add_decision(
+    db: Connection, decision: Decision, message: str, record: SandboxRecord | None, **who: str | None
+) -> None:
+    """One that changes no sandbox. `who` gives the tenant, owner, task_id and request_id."""
+    _add(db, record, decision, type="admission", message=message, **who, **(_facts(record) if record else {}))
 
 
 def add_command(db: Connection, process: ProcessRecord) -> None:
-    kind, state, cleanup = STARTED if process.running else ENDED, State.RUNNING.value, Cleanup.NOT_STARTED.value
-    _add(db, process.sandbox_id, kind, process.request_id, state=state, cleanup=cleanup, process_id=process.id)
+    _add(
+        db,
+        process,
+        None,
+        type=STARTED if process.running else ENDED,
+        sandbox_id=process.sandbox_id,
+        tenant=process.tenant,
+        request_id=process.request_id,
+        process_id=process.id,
+        state=State.RUNNING.value,
+        cleanup=Cleanup.NOT_STARTED.value,
+    )
 
 
 def remove_command(db: Connection, process: ProcessRecord) -> None:
@@ -65,12 +102,17 @@ def search(
     db: Connection, tenant: str, sandbox_id: str | None, task_id: str | None, *, commands: bool, after: int, limit: int
 ) -> Page[Event]:
     """Oldest first."""
-    query = select(events, sandboxes.c.owner, sandboxes.c.task_id).join(sandboxes)
-    query = query.where(sandboxes.c.tenant == tenant, events.c.serial > after)
+    shared = [func.coalesce(events.c[name], sandboxes.c[name]).label(name) for name in ("owner", "task_id")]
+    query = select(*(column for column in events.c if column.name not in ("owner", "task_id")), *shared)
+    query = query.select_from(events.outerjoin(sandboxes)).where(events.c.serial > after)
     if sandbox_id:
-        query = query.where(events.c.sandbox_id == sandbox_id)
-    if task_id is not None:
-        query = query.where(sandboxes.c.task_id == task_id)
+        query = query.where(events.c.sandbox_id == sandbox_id, sandboxes.c.tenant == tenant)
+    if task_id is not None:  # put so that neither half reads all of the tenant's events
+        of_task = select(sandboxes.c.id).where(sandboxes.c.tenant == tenant, sandboxes.c.task_id == task_id)
+        refused = events.c.sandbox_id.is_(None) & (events.c.task_id == task_id) & (events.c.tenant + "" == tenant)
+        query = query.where(events.c.sandbox_id.in_(of_task) | refused)
+    elif not sandbox_id:
+        query = query.where(events.c.tenant == tenant)
     if not commands:
         query = query.where(events.c.process_id.is_(None))
     rows = db.execute(query.order_by(events.c.serial).limit(limit + 1)).all()

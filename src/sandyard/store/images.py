@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlalchemy import Connection, Row, delete, insert, select, update
+from sqlalchemy import Connection, Row, delete, func, insert, select, update
 
 from sandyard.model.image import DIGEST, Image, ImageInfo, Reference
 from sandyard.model.sandbox import Cleanup, moment
@@ -73,6 +73,10 @@ def named(db: Connection, tenant: str, name: Reference) -> list[ImageRecord]:
     match = images.c.digest == digest if digest else images.c.name == str(name)
     records = map(_record, db.execute(select(images).where(images.c.tenant == tenant, match)))
     return [record for record in records if not name.digest or Reference.parse(record.name).name == name.name]
+
+
+def count_imported(db: Connection, tenant: str) -> int:
+    return db.execute(select(func.count()).where(images.c.tenant == tenant, images.c.source == "imported")).scalar_one()
 
 
 def note_use(db: Connection, tenant: str, digest: str) -> None:

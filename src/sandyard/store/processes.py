@@ -33,6 +33,8 @@ _NOT_ENDED = Ending(known=False)
 class ProcessRecord:
     id: str
     sandbox_id: str
+    tenant: str
+    task_id: str | None
     boot_id: str
     request_id: str
     command: str | list[str]

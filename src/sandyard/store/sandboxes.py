@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from decimal import Decimal
 from enum import StrEnum
 from types import SimpleNamespace
 from typing import Any
@@ -10,7 +11,8 @@ from pydantic import JsonValue
 from sqlalchemy import Connection, Row, bindparam, exists, func, insert, select, update
 
 from sandyard.model.base import Model, Page
-from sandyard.model.capabilities import CostClass, Price
+from sandyard.model.capabilities import CostClass
+from sandyard.model.money import Cost, Price, format_amount
 from sandyard.model.plane import Instance
 from sandyard.model.process import ProcessStatus
 from sandyard.model.request import ID_PREFIX, Isolation, Network, SandboxRequest
@@ -21,6 +23,7 @@ from sandyard.model.sandbox import (
     Cleanup,
     Clock,
     Failure,
+    Limits,
     SandboxInfo,
     Selection,
     State,
@@ -40,11 +43,38 @@ class Placement(Model):
     arch: str
     cost_class: CostClass
     region: str | None
-    price: Price | None
+    billable: bool
+    price: Price | None  # as it was at the latest start or resume
+    provider_bills: bool  # and has the last word on the cost
+    size: Limits
     fallback: bool
     features: list[str]
     image: str | None  # the one that was asked for, or the backend's `base`
     at: float
+
+
+class Grant(Model):
+    """What its caller was allowed. It holds when the sandbox is placed again, extended or resumed."""
+
+    keyed: bool = False
+    admin: bool = False
+    confirmed: bool = False
+    dearest: Price | None = None  # the price that was confirmed
+    approved: list[str] = []  # rules
+
+
+class Charges(Model):
+    """Those of the intervals that are over."""
+
+    amounts: dict[str, Decimal] = {}  # by unit
+    unknown: bool = False
+    from_provider: bool = False
+
+    def plus(self, placement: Placement, seconds: float) -> "Charges":
+        if not (placement.billable and (price := placement.price)):
+            return self.model_copy(update={"unknown": self.unknown or placement.billable})
+        total = self.amounts.get(price.unit, 0) + price.of(seconds)
+        return self.model_copy(update={"amounts": self.amounts | {price.unit: total}})
 
 
 class Origin(Model):
@@ -71,7 +101,7 @@ class Goal(Model):
     request_id: str | None = None
     ttl: float | None = None
     clock: Clock | None = None  # the one that called for it
-    at: float | None = None  # when that ended the processes
+    at: float | None = None  # when a stop was called for, which ends its usage
 
 
 @dataclass(frozen=True)
@@ -100,12 +130,42 @@ class SandboxRecord:
     retained_until: float | None = None
     expired_by: Clock | None = None
     ended_at: float | None = None
+    grant: Grant = Grant()  # noqa: RUF009 - it is frozen
+    charges: Charges = Charges()  # noqa: RUF009
+    promised_until: float | None = None  # the deadline of an extension that is reserved, carried out or not
+    bill_at: float | None = None
     holder: str = ""
     epoch: int = 0
     busy: bool = False  # it has a live process
 
+    def up_for(self, at: float) -> float:
+        """The length of its open interval."""
+        end = min(at, self.expires_at or at, (self.goal and self.goal.at) or at)
+        return max(end - self.up_since, 0) if self.up_since else 0
+
     def usage(self, at: float) -> float:
-        return self.used + (max(min(at, self.expires_at or at) - self.up_since, 0) if self.up_since else 0)
+        return self.used + self.up_for(at)
+
+    def cost(self, at: float) -> Cost | None:
+        charges, placement = self.charges, self.placement
+        if placement and placement.billable and (self.up_since or not charges.amounts):
+            charges = charges.plus(placement, self.up_for(at))
+        if not placement or charges.unknown or len(charges.amounts) != 1:
+            return None
+        [(unit, amount)] = charges.amounts.items()
+        settled = charges.from_provider or (self.state.final and not placement.provider_bills)
+        return Cost(amount=format_amount(amount), unit=unit, settled=settled)
+
+    @property
+    def deadline(self) -> float:
+        """Up to which its time is reserved, while it is up."""
+        return max(self.expires_at or 0, self.promised_until or 0)
+
+    @property
+    def reserved(self) -> float | None:
+        if self.up_since:
+            return self.deadline - self.up_since
+        return self.request.ttl if self.state.starting else self.goal.ttl if self.goal else None
 
     @property
     def takes_place(self) -> bool:
@@ -117,6 +177,7 @@ class SandboxRecord:
 
     def info(self, *, replayed: bool = False) -> SandboxInfo:
         request, placement = self.request, None if self.state == State.REQUESTED else self.placement
+        now = time.time()
         return SandboxInfo(
             sandbox_id=self.id,
             name=request.name,
@@ -150,7 +211,9 @@ class SandboxRecord:
             retained_until=moment(self.retained_until),
             expired_by=self.expired_by,
             ended_at=moment(self.ended_at),
-            usage_seconds=round(self.usage(time.time()), 3),
+            usage_seconds=round(self.usage(now), 3),
+            billable=bool(placement and (placement.billable or self.charges.amounts or self.charges.unknown)),
+            cost=self.cost(now) if placement else None,
             replayed=replayed,
         )
 
@@ -162,7 +225,10 @@ _STATE = Prepared(select(sandboxes.c.state).where(sandboxes.c.id == bindparam("i
 _EPOCH = Prepared(select(sandboxes.c.epoch).where(sandboxes.c.id == bindparam("id")))
 _INSERT = Prepared(insert(sandboxes))
 _UPDATE = Prepared(update(sandboxes).where(sandboxes.c.id == bindparam("of")))
-_PLAIN = "ready_at", "expires_at", "up_since", "used", "ttl_left", "retained_until", "expired_by", "ended_at"
+_PLAIN = (
+    *("ready_at", "expires_at", "up_since", "used", "ttl_left", "retained_until", "expired_by", "ended_at"),
+    *("promised_until", "bill_at"),
+)
 _LIVE_STATES = [state.value for state in State if state not in FINAL_STATES]
 
 
@@ -183,13 +249,35 @@ def _record(row: Row[Any] | SimpleNamespace) -> SandboxRecord:
         failure=row.failure and Failure.model_validate(row.failure),
         instance=row.instance and Instance.model_validate(row.instance),
         goal=row.goal and Goal.model_validate(row.goal),
+        grant=Grant.model_validate(row.grant),
+        charges=Charges.model_validate(row.charges),
         busy=bool(row.busy),
         **{name: getattr(row, name) for name in ("created_at", "holder", "epoch", *_PLAIN)},
     )
 
 
+def _held(record: SandboxRecord) -> dict[str, object]:
+    """A stopped one holds only its disk, and an ended one all that it did until its cleanup is confirmed."""
+    placement = None if record.state == State.REQUESTED else record.placement
+    size, price = placement.size if placement else record.request, placement and placement.billable and placement.price
+    slots = int(record.state.starting or record.takes_place)
+    return {
+        "held_for": None if record.cleanup == Cleanup.CONFIRMED else record.tenant,
+        "slots": slots,
+        "cpus": size.cpus if slots else None,
+        "memory": size.memory if slots else None,
+        "disk": size.disk,
+        "reserved": record.reserved,
+        "rate": str(price.per_hour) if price else None,
+        "unit": price.unit if price else None,
+    }
+
+
 def _changing(record: SandboxRecord) -> dict[str, object]:
     return {
+        **_held(record),
+        "grant": record.grant.model_dump(mode="json", exclude_defaults=True),
+        "charges": record.charges.model_dump(mode="json", exclude_defaults=True),
         "live_name": None if record.state.final else record.request.name,
         "request": record.request.model_dump(mode="json", exclude_none=True),
         "placement": record.placement and record.placement.model_dump(mode="json"),
@@ -270,8 +358,24 @@ def unsettled(db: Connection, horizon: float) -> dict[str, State]:
     return {row.id: State(row.state) for row in rows}
 
 
-def count_on(db: Connection, backend: str) -> int:
-    return db.execute(select(func.count()).where(sandboxes.c.backend == backend)).scalar_one()
+def up(db: Connection, tenant: str | None) -> list[SandboxRecord]:
+    held = sandboxes.c.held_for == tenant if tenant else sandboxes.c.held_for > ""
+    return [*map(_record, db.execute(_ALL.where(held, sandboxes.c.up_since.is_not(None))))]
+
+
+def census(db: Connection) -> list[Row[str, str, int]]:
+    """By tenant and state, how many are live or not cleaned up."""
+    groups = sandboxes.c.held_for, sandboxes.c.state
+    return [*db.execute(select(*groups, func.count()).where(sandboxes.c.held_for > "").group_by(*groups))]
+
+
+def to_bill(db: Connection, now: float) -> list[SandboxRecord]:
+    return [*map(_record, db.execute(_ALL.where(sandboxes.c.bill_at < now).order_by(sandboxes.c.bill_at).limit(50)))]
+
+
+def count_on(db: Connection, backend: str, tenant: str | None = None) -> int:
+    query = select(func.count()).where(sandboxes.c.backend == backend)
+    return db.execute(query.where(sandboxes.c.held_for == tenant) if tenant else query).scalar_one()
 
 
 def count_waiting(db: Connection, backend: str, before: float) -> int:
@@ -280,15 +384,17 @@ def count_waiting(db: Connection, backend: str, before: float) -> int:
     return sum(backend in row.waiting_for for row in rows)
 
 
-def count_live(db: Connection) -> int:
+def count_live(db: Connection, tenant: str | None = None) -> int:
     """Not counting the stopped ones, which need no server."""
-    live = sandboxes.c.cleanup == Cleanup.NOT_STARTED.value, ~_AT_REST
-    return db.execute(select(func.count()).where(*live)).scalar_one()
+    query = select(func.count()).where(sandboxes.c.cleanup == Cleanup.NOT_STARTED.value, ~_AT_REST)
+    return db.execute(query.where(sandboxes.c.held_for == tenant) if tenant else query).scalar_one()
 
 
 def search(db: Connection, tenant: str, wanted: Selection, *, before: int | None, limit: int) -> Page[SandboxInfo]:
     """Newest first."""
-    query = _ALL.where(sandboxes.c.tenant == tenant).order_by(sandboxes.c.serial.desc()).limit(limit + 1)
+    ended_too = any(state.final for state in wanted.state) if wanted.state else wanted.include_ended
+    whose = sandboxes.c.tenant if ended_too else sandboxes.c.held_for  # whose index has no past sandboxes
+    query = _ALL.where(whose == tenant).order_by(sandboxes.c.serial.desc()).limit(limit + 1)
     if states := wanted.state:
         query = query.where(sandboxes.c.state.in_({State.READY if s == State.RUNNING else s for s in states}))
         if (State.READY in states) != (State.RUNNING in states):
@@ -300,7 +406,8 @@ def search(db: Connection, tenant: str, wanted: Selection, *, before: int | None
             query = query.where(column == given)
     for key, value in wanted.labels.items():
         labelled = select(labels.c.sandbox_id).where(labels.c.key == key, labels.c.value == value)
-        query = query.where(sandboxes.c.id.in_(labelled))
+        has_label = labelled.where(labels.c.sandbox_id == sandboxes.c.id).exists()
+        query = query.where(sandboxes.c.id.in_(labelled) if ended_too else has_label)
     if before is not None:
         query = query.where(sandboxes.c.serial < before)
     rows = db.execute(query).all()

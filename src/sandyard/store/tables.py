@@ -59,6 +59,19 @@ sandboxes = Table(
     Column("retained_until", Double),
     Column("expired_by", String),
     Column("ended_at", Double),
+    Column("grant", JSON, nullable=False),
+    Column("charges", JSON, nullable=False),
+    Column("promised_until", Double),
+    Column("bill_at", Double),  # when to ask its provider what it cost
+    # What it holds of its tenant's quota. All of these follow from the rest, and are here to be added up.
+    Column("held_for", String),  # the tenant, until its cleanup is confirmed
+    Column("slots", Integer, nullable=False),
+    Column("cpus", Double),
+    Column("memory", Double),
+    Column("disk", Double),
+    Column("reserved", Double),  # seconds from `up_since`, or from whenever it will be up
+    Column("rate", String),
+    Column("unit", String),
     Column("forget_at", Double),  # when its request IDs, processes and output go
     Column("holder", String, nullable=False),  # the server that has its lease
     Column("epoch", BigInteger, nullable=False),
@@ -66,8 +79,10 @@ sandboxes = Table(
     Index("sandboxes_by_forget_at", "forget_at"),
     Index("sandboxes_by_live_name", "tenant", "live_name", unique=True),
     Index("sandboxes_by_name", "tenant", "name"),
-    Index("sandboxes_by_state", "tenant", "state"),
-    Index("sandboxes_by_cleanup", "cleanup"),
+    Index("sandboxes_by_tenant", "tenant", "serial"),
+    Index("sandboxes_by_held_for", "held_for", "serial"),
+    Index("sandboxes_by_bill_at", "bill_at"),
+    Index("sandboxes_by_cleanup", "cleanup", "ended_at"),
     Index("sandboxes_by_backend", "backend"),
 )
 
@@ -84,17 +99,22 @@ events = Table(
     "events",
     metadata,
     Column("serial", _Serial, primary_key=True),
-    Column("sandbox_id", String, ForeignKey("sandboxes.id", ondelete="CASCADE"), nullable=False),
+    Column("sandbox_id", String, ForeignKey("sandboxes.id", ondelete="CASCADE")),
+    Column("tenant", String, nullable=False),
+    Column("owner", String),  # this and the task only where they are not the sandbox's
+    Column("task_id", String),
     Column("time", Double, nullable=False),
     Column("type", String, nullable=False),
-    Column("state", String, nullable=False),
-    Column("cleanup", String, nullable=False),
+    Column("state", String),
+    Column("cleanup", String),
     Column("failure_category", String),
     Column("message", String, nullable=False),
     Column("request_id", String),
     Column("policy_decision", String),
+    Column("policy_rule", String),
     Column("process_id", String),
     Index("events_by_sandbox", "sandbox_id", "serial"),
+    Index("events_by_tenant", "tenant", "serial"),
 )
 
 processes = Table(
@@ -103,6 +123,8 @@ processes = Table(
     Column("serial", _Serial, primary_key=True),
     Column("id", String, nullable=False, unique=True),
     Column("sandbox_id", String, ForeignKey("sandboxes.id", ondelete="CASCADE"), nullable=False),
+    Column("tenant", String, nullable=False),
+    Column("task_id", String),
     Column("boot_id", String, nullable=False),
     Column("request_id", String, nullable=False),
     Column("command", JSON, nullable=False),
@@ -157,4 +179,72 @@ images = Table(
     Column("image", JSON, nullable=False),
     Column("added_at", Double, nullable=False),
     Column("used_at", Double, nullable=False),
+)
+
+intervals = Table(
+    "intervals",  # each time that a sandbox was up, once that is over
+    metadata,
+    Column("serial", _Serial, primary_key=True),
+    Column("sandbox_id", String, ForeignKey("sandboxes.id", ondelete="CASCADE"), nullable=False),
+    Column("tenant", String, nullable=False),
+    Column("backend", String, nullable=False),
+    Column("start", Double, nullable=False),
+    Column("end", Double, nullable=False),
+    Column("billable", Boolean, nullable=False),
+    Column("amount", String),
+    Column("unit", String),
+    Column("settled", Boolean, nullable=False),
+    Index("intervals_by_sandbox", "sandbox_id"),
+    Index("intervals_by_tenant", "tenant", "serial"),
+)
+
+tallies = Table(
+    "tallies",  # the intervals added up, so that a quota is checked in the same time however many there are
+    metadata,
+    Column("tenant", String, primary_key=True),
+    Column("day", BigInteger, primary_key=True),  # since 1970, in UTC
+    Column("unit", String, primary_key=True),  # empty for what has no amount
+    Column("seconds", Double, nullable=False),
+    Column("amount", String, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+keys = Table(
+    "keys",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("hash", String, nullable=False, unique=True),
+    Column("tenant", String, nullable=False),
+    Column("owner", String, nullable=False),
+    Column("role", String, nullable=False),
+    Column("permissions", JSON, nullable=False),
+    Column("all_tenants", Boolean, nullable=False),
+    Column("created_by", String, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("expires_at", Double),
+    Column("revoked_at", Double),
+    Index("keys_by_tenant", "tenant"),
+)
+
+approvals = Table(
+    "approvals",
+    metadata,
+    Column("serial", _Serial, primary_key=True),
+    Column("id", String, nullable=False, unique=True),
+    Column("tenant", String, nullable=False),
+    Column("owner", String, nullable=False),
+    Column("request_id", String, nullable=False),
+    Column("kind", String, nullable=False),
+    Column("sandbox_id", String),
+    Column("task_id", String),
+    Column("request", JSON, nullable=False),
+    Column("rules", JSON, nullable=False),
+    Column("reason", String, nullable=False),
+    Column("status", String, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("expires_at", Double, nullable=False),
+    Column("decided_by", String),
+    Column("note", String),
+    Index("approvals_by_status", "tenant", "status"),
+    Index("approvals_by_expiry", "expires_at"),
 )

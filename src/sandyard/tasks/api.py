@@ -11,7 +11,7 @@ from pathlib import Path
 from sandyard.client._sync.client import Client
 from sandyard.client.endpoint import request_id_or_new
 from sandyard.model.base import to_json
-from sandyard.model.errors import SandyardError
+from sandyard.model.errors import ErrorCode, SandyardError
 from sandyard.tasks import plan as plans
 from sandyard.tasks import resuming
 from sandyard.tasks.folder import MANIFEST, RunFolder
@@ -75,15 +75,22 @@ def _new_manifest(plan: Plan, folder: RunFolder, request_id: str, redact: Redact
     )
 
 
-def _drive(client: Client, plan: Plan, journal: Journal) -> TaskReport:
+def _drive(client: Client, plan: Plan, journal: Journal, *, confirm: bool, fresh: bool = False) -> TaskReport:
+    """A `fresh` run that is refused leaves no manifest, unless it waits for an approval."""
+    journal.manifest.confirmed |= confirm
     try:
         Runner(client, plan, journal).run()
     except SandyardError as error:
         error.details["out"] = str(journal.folder.path)
-        if error.subtype == "request_id_reused" and not any(each.sandbox_id for each in journal.manifest.sandboxes):
+        refused = fresh and error.effect == "none" and error.code != ErrorCode.APPROVAL_REQUIRED
+        if (refused or error.subtype == "request_id_reused") and not any(
+            each.sandbox_id for each in journal.manifest.sandboxes
+        ):
             (journal.folder.path / MANIFEST).unlink()
         elif journal.attempt.sandbox_id:
             error.after_acting().hint = journal.folder.resume_hint
+        elif error.code == ErrorCode.APPROVAL_REQUIRED:
+            error.message = f"{error.message.partition(', repeat it')[0]}, run `{journal.folder.resume_hint.command}`"
         else:
             error.hint = error.hint or journal.folder.resume_hint
         raise
@@ -94,6 +101,7 @@ def run_task(
     task: TaskSource,
     out: Folder | None = None,
     *,
+    confirm: bool = False,
     watcher: Watcher | None = None,
     request_id: str | None = None,
     client: Client | None = None,
@@ -101,7 +109,7 @@ def run_task(
     """Checks the task, runs it, and writes its artifacts, manifest and report to `out`.
 
     A task that fails is a report, with its `outcome`. This raises only if the task is refused, or `out` cannot be
-    written. Interrupting it leaves the sandbox to its ttl, for `resume_task`.
+    written. Interrupting it leaves the sandbox to its ttl, for `resume_task`. `confirm` accepts what it costs.
     """
     named, request_id = request_id, request_id_or_new(request_id)
     folder = None if out is None else RunFolder(out)
@@ -109,17 +117,18 @@ def run_task(
     folder = folder or _default_folder(plan.task.name, named)
     earlier = folder.load() if named and folder.has_run else None
     if earlier and (earlier.request_id, earlier.task_sha256) == (named, plan.digest):
-        return resume_task(folder.path, watcher=watcher, client=client)
+        return resume_task(folder.path, confirm=confirm, watcher=watcher, client=client)
     folder.check_free()
     with _connected(client) as ready:
-        plans.try_out(plan, ready)
+        if (route := plans.try_out(plan, ready).route).needs_confirmation and not confirm:
+            raise route.unconfirmed()
         with folder.locked():
             folder.check_free()
             redact = Redactor(plan.task, ready.api_key)
             journal = Journal(folder, _new_manifest(plan, folder, request_id, redact), redact, watcher or Watcher())
             journal.save()
             journal.watcher.opened(folder.path)
-            return _drive(ready, plan, journal)
+            return _drive(ready, plan, journal, confirm=confirm, fresh=True)
 
 
 def _plan_of(folder: RunFolder, manifest: RunManifest) -> Plan:
@@ -141,6 +150,7 @@ def resume_task(
     *,
     settle: Mapping[str, str] | None = None,
     start_over: bool = False,
+    confirm: bool = False,
     watcher: Watcher | None = None,
     client: Client | None = None,
 ) -> TaskReport:
@@ -148,6 +158,7 @@ def resume_task(
 
     `settle` says of each external stage with an unknown outcome whether it is "done", or whether to "redo" it.
     `start_over` takes the task and its inputs as they are now, in a new sandbox; it repeats no external stage.
+    A new sandbox on a billable backend needs `confirm` again.
     """
     folder = RunFolder(out)
     folder.load()  # before the lock, which would make the folder
@@ -159,7 +170,7 @@ def resume_task(
         journal = Journal(folder, manifest, Redactor(plan.task, ready.api_key), watcher or Watcher())
         journal.watcher.opened(folder.path)
         resuming.Resumption(ready, plan, journal).prepare(settle or {}, start_over=start_over)
-        return _drive(ready, plan, journal)
+        return _drive(ready, plan, journal, confirm=confirm)
 
 
 def read_report(out: Folder) -> TaskReport:

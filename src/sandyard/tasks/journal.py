@@ -23,7 +23,7 @@ def is_out_of_touch(error: SandyardError) -> bool:
     return (
         unknown
         or is_server_down(error)
-        or error.subtype in ("sandbox_unreachable", "never_sent", "connection_lost", "database")
+        or error.subtype in ("sandbox_unreachable", "never_sent", "connection_lost", "database", "rate_limited")
     )
 
 

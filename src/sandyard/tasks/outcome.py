@@ -2,7 +2,8 @@
 
 from decimal import Decimal
 
-from sandyard.model.sandbox import Cleanup, Cost, State
+from sandyard.model.money import Cost
+from sandyard.model.sandbox import Cleanup, State
 from sandyard.tasks.records import Attempt, RunManifest, Step, TaskOutcome
 
 
@@ -84,7 +85,8 @@ def add_up(manifest: RunManifest) -> None:
     used = [attempt for attempt in manifest.sandboxes if attempt.sandbox_id]
     known = [attempt.usage_seconds for attempt in used if attempt.usage_seconds is not None]
     manifest.usage_seconds = round(sum(known), 3) if len(known) == len(used) else None
-    manifest.cost = _total_cost(used)
+    manifest.billable = any(attempt.billable for attempt in used) or not used
+    manifest.cost = _total_cost([attempt for attempt in used if attempt.billable])
     manifest.seconds = manifest.sandboxes[-1].seconds
     manifest.sandbox_id = used[-1].sandbox_id if used else None
     manifest.limits = _limits(manifest)

@@ -6,7 +6,8 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from sandyard.model.files import ManifestEntry
-from sandyard.model.sandbox import Cleanup, Cost, State
+from sandyard.model.money import Cost
+from sandyard.model.sandbox import Cleanup, State
 from sandyard.tasks.spec import Effects, Format
 
 VERSION = 1
@@ -103,6 +104,7 @@ class Attempt(_Record):
     cleanup: Cleanup = Cleanup.UNKNOWN
     retained_until: datetime | None = None
     usage_seconds: float | None = None
+    billable: bool = True  # until it is known not to be
     cost: Cost | None = None
 
     @property
@@ -125,6 +127,7 @@ class TaskReport(_Record):
     reserve: float
     seconds: float | None = None
     usage_seconds: float | None = None
+    billable: bool = True
     cost: Cost | None = None
     sandbox_id: str | None = None
     cleanup: Cleanup = Cleanup.UNKNOWN
@@ -153,6 +156,7 @@ class RunManifest(TaskReport):
     task_file: str
     base: str
     task_sha256: str
+    confirmed: bool = False  # the cost of its latest sandbox
     requests: int = 0
     fetched: list[Fetched] | None = None
     remarks: list[str] = []  # limits that were found on the way

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 
 from sandyard.model.base import printable, to_json
-from sandyard.model.sandbox import Cleanup, Cost, State
+from sandyard.model.money import cost_in_words
+from sandyard.model.sandbox import Cleanup, State
 from sandyard.model.units import format_duration, format_size
 from sandyard.tasks.folder import RunFolder
 from sandyard.tasks.outcome import add_up
@@ -40,10 +41,6 @@ def _table(header: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
 
 def duration(seconds: float | None) -> str:
     return "unknown" if seconds is None else format_duration(seconds)
-
-
-def cost_in_words(cost: Cost | None) -> str:
-    return f"{cost.amount} {cost.unit}".strip() + " (not settled)" * (not cost.settled) if cost else "unknown"
 
 
 def cleanup_in_words(report: TaskReport) -> str:
@@ -91,7 +88,7 @@ def _parts(report: TaskReport) -> Iterator[str]:
             f"- Time: {duration(report.seconds)} of a budget of {duration(report.budget)}"
             f", with a reserve of {duration(report.reserve)}",
             f"- Usage: {'unknown' if report.usage_seconds is None else f'{report.usage_seconds} seconds'}",
-            f"- Cost: {_prose(cost_in_words(report.cost))}",
+            f"- Cost: {_prose(cost_in_words(report.cost, billable=report.billable))}",
             f"- Cleanup: {cleanup_in_words(report)}",
         ]
     )

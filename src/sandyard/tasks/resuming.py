@@ -143,6 +143,7 @@ class Resumption:
                 ran[stage.name].name, ran[stage.name].definition = stage.name, stage.definition
         steps = fresh_steps(task, journal.redact)
         manifest.stages = [ran.get(step.name, step) if step.kind == "stage" else step for step in steps]
+        manifest.confirmed = False
         manifest.checks = fresh_checks(task, journal.redact)
         manifest.inputs, manifest.artifacts, manifest.remarks, manifest.fetched = [], [], [], None
         for name in dropped:

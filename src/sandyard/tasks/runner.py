@@ -26,7 +26,7 @@ _LEAST_FOR_A_STAGE = 0.05
 
 def note_sandbox(attempt: Attempt, info: SandboxInfo) -> None:
     attempt.sandbox_id, attempt.expired = info.id, attempt.expired or bool(info.expired_by)
-    for name in ("backend", "isolation", "state", "cleanup", "retained_until", "usage_seconds", "cost"):
+    for name in ("backend", "isolation", "state", "cleanup", "retained_until", "usage_seconds", "billable", "cost"):
         setattr(attempt, name, getattr(info, name))
 
 
@@ -61,7 +61,9 @@ class Runner:
         journal.begin(step, attempt.request_id)
         journal.watcher.began(step)
         try:
-            box = self._client.create(wait=False, request_id=attempt.request_id, **request)
+            box = self._client.create(
+                wait=False, confirm=self._manifest.confirmed, request_id=attempt.request_id, **request
+            )
             note_sandbox(attempt, box.latest)
             note_sandbox(attempt, box.wait_ready())
         except SandyardError as error:

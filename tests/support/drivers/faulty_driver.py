@@ -8,6 +8,7 @@ import socket
 import threading
 from contextlib import suppress
 from dataclasses import replace
+from decimal import Decimal
 from pathlib import Path
 
 import failpoints
@@ -112,3 +113,13 @@ class FaultyDriver(HostDriver):
 
     create, find, connect, extend, delete = map(_faulty, ("create", "find", "connect", "extend", "delete"))
     stop, resume, set_paused = map(_faulty, ("stop", "resume", "set_paused"))
+
+
+class BillingDriver(FaultyDriver):
+    """Its provider has a figure once the file `bill` is there."""
+
+    async def bill(self, sandbox_id):
+        with suppress(FileNotFoundError):
+            amount, unit = (self.control / "bill").read_text().split()
+            return Decimal(amount), unit
+        return None

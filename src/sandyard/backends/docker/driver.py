@@ -13,6 +13,7 @@ from pydantic import JsonValue
 from sandyard.backends.contract import Alive, BackendError, DataPlane, Driver, Ended, Installation
 from sandyard.backends.docker import address, container, probe
 from sandyard.backends.docker.options import DockerOptions
+from sandyard.backends.limits import granted
 from sandyard.model.base import Input
 from sandyard.model.capabilities import Assurances, Capabilities
 from sandyard.model.image import Image
@@ -46,6 +47,7 @@ class DockerDriver(Driver):
         assert isinstance(options, DockerOptions)
         self._installation = installation
         self._options = options
+        self.default_limits = options.defaults
         self._opened: _Engine | None = None
         self._probed: tuple[float, Capabilities] | None = None
 
@@ -120,7 +122,7 @@ class DockerDriver(Driver):
         capabilities = await self.capabilities()
         if problem := capabilities.problem:
             raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, problem.detail, effect="none")
-        limits = self._options.granted(request, capabilities.max_limits)
+        limits = granted(request, self.default_limits, capabilities.max_limits)
         try:
             host = await self.host()
             image, name = await self._image(image, capabilities.arch)

@@ -40,9 +40,16 @@ class EngineImages:
         self._loading = KeyedLock()
 
     async def find(self, name: str) -> Image | None:
+        """Among the engine's own. Those that were loaded from the store are their tenants', by any name."""
+        found = await self._inspect(name)
+        tags = (found or {}).get("RepoTags") or []
+        loaded = bool(tags) and all(tag.startswith(loading.repository("")) for tag in tags)
+        return _as_image(name, found) if found and not loaded and loading.repository("") not in name else None
+
+    async def _inspect(self, name: str) -> Mapping[str, Any] | None:
         try:
             async with translated("its image could not be looked up"):
-                return _as_image(name, await self._client.images.inspect(name))
+                return await self._client.images.inspect(name)
         except EngineError as error:
             if error.status in (400, 404):
                 return None
@@ -53,7 +60,7 @@ class EngineImages:
         """Returns its name in the engine."""
         tag = loading.tag_of(self._installation.mark, image)
         async with self._loading(tag):
-            if await self.find(tag):
+            if await self._inspect(tag):
                 return tag
             try:
                 async with translated("its image could not be loaded", patience=None):

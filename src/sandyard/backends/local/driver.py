@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from sandyard.backends.contract import BackendError, Installation
-from sandyard.backends.limits import DefaultLimits
+from sandyard.backends.limits import DefaultLimits, granted
 from sandyard.backends.local.ids import IdMode
 from sandyard.backends.local.launched import LaunchedDriver, this_machine, translated
 from sandyard.backends.local.probe import TRIAL, Host, machine_at
@@ -20,7 +20,7 @@ class LocalDriver(LaunchedDriver):
 
     def __init__(self, installation: Installation, options: Input) -> None:
         assert isinstance(options, DefaultLimits)
-        self._defaults = options
+        self.default_limits = options.defaults
         self._machine = machine_at(installation.folder, installation.blobs)
         self.sandboxes = self._machine.sandboxes
 
@@ -49,8 +49,8 @@ class LocalDriver(LaunchedDriver):
 
     async def _boot(self, sandbox_id: str, request: SandboxRequest, image: Image | None, *, again: bool) -> Instance:
         host = await self._host()
-        limits = self._defaults.granted(request, host.most)
-        processes = request.max_processes or self._defaults.default_max_processes
+        limits = granted(request, self.default_limits, host.most)
+        processes = request.max_processes or self.default_limits.max_processes
         async with translated("it did not start"):
             await self.sandboxes.prepare(sandbox_id, request, again=again)
             root = self._machine.layers.root_of(image, host.setup.ids) if image else host.base

@@ -65,11 +65,11 @@ class AsyncSandbox:
     @staticmethod
     @runtime.opener
     async def create(
-        *, wait: bool = True, request_id: str | None = None, **request: Unpack[RequestOptions]
+        *, wait: bool = True, confirm: bool = False, request_id: str | None = None, **request: Unpack[RequestOptions]
     ) -> "AsyncSandbox":
         """Makes a sandbox, ready on return. Leaving its `with` block deletes it; its ttl ends it in any case."""
         async with _lent_client() as client:
-            box = await client.create(wait=wait, request_id=request_id, **request)
+            box = await client.create(wait=wait, confirm=confirm, request_id=request_id, **request)
         box._owns_transport = True
         return box
 

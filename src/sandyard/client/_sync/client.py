@@ -6,10 +6,13 @@ import os
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import suppress
+from datetime import date
 from typing import Self, Unpack
 
 from sandyard.client import private_server
 from sandyard.client.endpoint import Endpoint, request_id_or_new, segment, selection
+from sandyard.model.access import Readiness
+from sandyard.model.accounts import Pricing, Quota, Usage
 from sandyard.model.base import Page
 from sandyard.model.capabilities import BackendInfo, Diagnosis, DryRun, ServerStatus
 from sandyard.model.errors import SandyardError
@@ -19,6 +22,7 @@ from sandyard.model.units import DurationLike
 from sandyard.model.validation import duration_of, parse
 
 from . import runtime
+from .access import Approvals, Keys
 from .doctor import diagnose
 from .history import history
 from .images import SyncImages
@@ -29,8 +33,9 @@ from .transport import Transport
 class Client:
     """Talks to `url`, or else to the private server of `home`, which it starts when needed.
 
-    The defaults come from SANDYARD_URL, SANDYARD_API_KEY and SANDYARD_HOME. `timeout` is how many seconds the
-    server may stay silent. It never limits how long a command runs.
+    The defaults come from SANDYARD_URL, SANDYARD_API_KEY, SANDYARD_HOME and SANDYARD_TENANT. `tenant` is for a caller
+    who may act as any. `timeout` is how many seconds the server may stay silent. It never limits how long a
+    command runs.
     """
 
     def __init__(
@@ -39,10 +44,13 @@ class Client:
         api_key: str | None = None,
         *,
         home: str | os.PathLike[str] | None = None,
+        tenant: str | None = None,
         timeout: DurationLike = 60,
     ) -> None:
-        self._transport = Transport(Endpoint(url, api_key, home), duration_of(timeout, "timeout"))
+        self._transport = Transport(Endpoint(url, api_key, home, tenant), duration_of(timeout, "timeout"))
         self.images = SyncImages(self._transport)
+        self.keys = Keys(self._transport)
+        self.approvals = Approvals(self._transport)
 
     @property
     def api_key(self) -> str | None:
@@ -58,8 +66,9 @@ class Client:
         with runtime.shielded():
             self._transport.close()
 
-    def _post(self, request: SandboxRequest, request_id: str, wait: float) -> Sandbox:
-        options = {"body": request.model_dump(exclude_defaults=True), "query": {"wait": wait}, "request_id": request_id}
+    def _post(self, request: SandboxRequest, request_id: str, wait: float, confirm: bool) -> Sandbox:
+        query = {"wait": wait, "confirm": confirm or None}
+        options = {"body": request.model_dump(exclude_unset=True), "query": query, "request_id": request_id}
         info = self._transport.call(SandboxInfo, "POST", "/sandboxes", **options)
         return Sandbox(self._transport, info, delete_on_exit=True)
 
@@ -68,18 +77,22 @@ class Client:
         self,
         *,
         wait: bool = True,
+        confirm: bool = False,
         on_wait: Callable[[SandboxInfo], object] | None = None,
         request_id: str | None = None,
         **request: Unpack[RequestOptions],
     ) -> Sandbox:
         """Makes a sandbox, ready on return unless `wait` is false. Interrupting or cancelling this deletes it.
 
-        `on_wait` gets its state several times a second, for as long as it is queued or starting.
+        `confirm` accepts what a billable backend costs. `on_wait` gets its state several times a second, for as long
+        as it is queued or starting.
         """
         checked, named, began = parse(SandboxRequest, request), request_id is not None, time.time()
         request_id, box = request_id_or_new(request_id), None
         try:
-            box = self._post(checked, request_id, (GLANCE if on_wait else self._transport.long_poll) if wait else 0)
+            box = self._post(
+                checked, request_id, (GLANCE if on_wait else self._transport.long_poll) if wait else 0, confirm
+            )
             if wait and box.latest.state.starting:
                 box.wait_ready(on_wait=on_wait)
         except SandyardError as error:
@@ -87,7 +100,7 @@ class Client:
         except BaseException:
             # The request may or may not have arrived. Repeating it settles that, and gives the ID.
             with runtime.shielded(), suppress(SandyardError):
-                box = self._post(checked, request_id, 0)
+                box = self._post(checked, request_id, 0, confirm)
                 if not named or box.latest.created_at.timestamp() >= began:  # or else an earlier call made it
                     box.delete(outcome="cancelled")
             raise
@@ -95,7 +108,7 @@ class Client:
 
     def dry_run(self, **request: Unpack[RequestOptions]) -> DryRun:
         """Where `create` would go, and why. Raises what `create` would, and changes nothing."""
-        body = parse(SandboxRequest, request).model_dump(exclude_defaults=True)
+        body = parse(SandboxRequest, request).model_dump(exclude_unset=True)
         return self._transport.call(DryRun, "POST", "/dry-run", body=body)
 
     @runtime.opener
@@ -168,6 +181,23 @@ class Client:
 
     def backends(self, *, refresh: bool = False) -> builtins.list[BackendInfo]:
         return self._transport.pages(BackendInfo, "/backends", {"refresh": refresh})
+
+    def readiness(self) -> Readiness:
+        """Who this is, and what billable backends still need of its tenant."""
+        return self._transport.call(Readiness, "GET", "/readiness")
+
+    def quota(self) -> Quota:
+        return self._transport.call(Quota, "GET", "/quota")
+
+    def pricing(self) -> builtins.list[Pricing]:
+        return self._transport.pages(Pricing, "/pricing", {})
+
+    def usage(
+        self, by: str | Sequence[str] = "tenant", *, since: date | str | None = None, until: date | str | None = None
+    ) -> Usage:
+        """`by` is any of tenant, owner, task, backend, sandbox and label:KEY. A time with no zone is in UTC."""
+        query = {"by": [by] if isinstance(by, str) else [*by], "since": since, "until": until}
+        return self._transport.call(Usage, "GET", "/usage", query=query, patient=True)
 
     def doctor(self) -> Diagnosis:
         """Tries what a first user would, in a real sandbox. A failure is a check, never an error."""

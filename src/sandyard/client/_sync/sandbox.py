@@ -65,10 +65,12 @@ class Sandbox:
 
     @staticmethod
     @runtime.opener
-    def create(*, wait: bool = True, request_id: str | None = None, **request: Unpack[RequestOptions]) -> "Sandbox":
+    def create(
+        *, wait: bool = True, confirm: bool = False, request_id: str | None = None, **request: Unpack[RequestOptions]
+    ) -> "Sandbox":
         """Makes a sandbox, ready on return. Leaving its `with` block deletes it; its ttl ends it in any case."""
         with _lent_client() as client:
-            box = client.create(wait=wait, request_id=request_id, **request)
+            box = client.create(wait=wait, confirm=confirm, request_id=request_id, **request)
         box._owns_transport = True
         return box
 

@@ -54,7 +54,7 @@ class SocketAnswer:
         if not self._connection:
             raise BrokenStreamError("the answer was closed")
         if not runtime.ready(self._connection, timeout, writing=writing):
-            raise BrokenStreamError(f"silent for {timeout:g} seconds", timed_out=True)
+            raise BrokenStreamError(f"silent for {timeout:g} seconds", hopeless=True)
         return self._connection
 
     def _write(self, data: bytes) -> None:

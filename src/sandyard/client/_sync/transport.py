@@ -10,7 +10,15 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from sandyard.client import private_server
-from sandyard.client.endpoint import GATEWAY_STATUSES, PASSING_TROUBLES, RETRY_DELAYS, Endpoint, Query, error_in
+from sandyard.client.endpoint import (
+    GATEWAY_STATUSES,
+    PASSING_TROUBLES,
+    RETRY_DELAYS,
+    Endpoint,
+    Query,
+    error_in,
+    is_before_replay,
+)
 from sandyard.client.wire import BrokenStreamError, Head, NoConnectionError
 from sandyard.model.base import Page, to_json
 from sandyard.model.errors import ErrorCode, ErrorInfo, SandyardError, error_from
@@ -111,13 +119,13 @@ class Transport:
                     self._revive(request_id, sent=sent)
                 else:
                     sent = True
-                if error.timed_out:
+                if error.hopeless:
                     break
                 continue
             if succeeded:
                 return answer, whole
             if refusal := error_in(whole):
-                if sent and refusal.subtype in ("database", "server_replaced"):  # it has not looked for an earlier try
+                if sent and is_before_replay(refusal):
                     refusal.effect = "unknown" if request_id else "none"
                 if refusal.subtype not in PASSING_TROUBLES or delay == RETRY_DELAYS[-1] or not repeatable:
                     raise refusal.about(request_id=request_id).final()

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import httpx2
 
 from sandyard.client.wire import BrokenStreamError, Head, NoConnectionError
+from sandyard.model.errors import invalid
 
 
 @contextmanager
@@ -17,7 +18,11 @@ def _translated() -> Iterator[None]:
     except httpx2.TransportError as error:
         unsent = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout)
         kind = NoConnectionError if unsent else BrokenStreamError
-        raise kind(error, timed_out=isinstance(error, httpx2.TimeoutException)) from error
+        raise kind(
+            error,
+            hopeless=isinstance(error, httpx2.TimeoutException)
+            or (unsent and "[SSL" in str(error) and "EOF" not in str(error)),
+        ) from error
 
 
 class UrlAnswer:
@@ -41,7 +46,10 @@ class UrlWire:
 
     def send(self, head: Head, content: bytes | Iterable[bytes]) -> UrlAnswer:
         if self._client is None or self._owner != os.getpid():  # a forked child must not share connections
-            self._client = httpx2.Client(limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32))
+            try:
+                self._client = httpx2.Client(limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32))
+            except OSError as error:
+                raise invalid(f"cannot load the authorities in SSL_CERT_FILE ({error.strerror})", "tls") from None
             self._owner = os.getpid()
         timeout = httpx2.Timeout(head.write_timeout, read=head.read_timeout)
         url = self._base + head.target

@@ -3,22 +3,26 @@
 import inspect
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 from urllib.parse import parse_qsl, unquote_to_bytes
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
 
+from sandyard.admission.identity import authorize
 from sandyard.home import CONFIG_HEADER, ENVIRONMENT_HEADER
 from sandyard.lifecycle.requests import Change, new_id
 from sandyard.lifecycle.router import Fleet
-from sandyard.model.errors import invalid
+from sandyard.model.access import Caller, Permission
+from sandyard.model.errors import ErrorCode, SandyardError, invalid
 from sandyard.model.units import MIB, format_size
 from sandyard.model.validation import check_request_id
 from sandyard.server.responses import JSON_LINES, ErrorBody, Stream, error_line, json_line
 from sandyard.server.services import Services
 from sandyard.store.sandboxes import Origin
+
+_F = TypeVar("_F", bound=Callable[..., Any])
 
 Wait = Annotated[float, Query(ge=0, le=300, description="How many seconds to wait for the outcome")]
 PageSize = Annotated[int, Query(ge=1, le=1000)]
@@ -39,12 +43,18 @@ class Call(Request):
     def __init__(self, request: Request) -> None:
         super().__init__(request.scope, request.receive)
         self.services: Services = request.app.state.services
-        self.caller = self.services.local_caller
+        self.caller: Caller = self.scope["caller"]
 
     def fleet(self) -> Fleet:
         """Reads the config again if it has changed. A private server takes it, and some variables, from its caller."""
-        if not (self.services.private and (named := self.headers.get(CONFIG_HEADER))):
-            return self.services.config.current()
+        if not (self.services.private and self.caller.key_id is None and (named := self.headers.get(CONFIG_HEADER))):
+            try:
+                return self.services.config.current()
+            except SandyardError:
+                if self.caller.is_operator:
+                    raise
+                message = "the server's config has an error; its operator can see it with `sandyard doctor`"
+                raise SandyardError(ErrorCode.UNAVAILABLE, "config", message, retryable=True) from None
         environment = dict(parse_qsl(self.headers.get(ENVIRONMENT_HEADER, ""), errors="surrogateescape"))
         return self.services.config.current(
             Origin(config=os.fsdecode(unquote_to_bytes(named)), environment=environment)
@@ -64,11 +74,16 @@ class Call(Request):
 
     async def body(self, limit: int = 8 * MIB) -> bytes:
         if not hasattr(self, "_body"):
-            whole = bytearray()
+            whole, large = (
+                bytearray(),
+                invalid(f"the body is larger than the limit of {format_size(limit)}", "body_too_large"),
+            )
+            if self.caller.key_id and int(self.headers.get("content-length", 0)) > limit:
+                raise large
             async for piece in self.pieces():
                 whole += piece
                 if len(whole) > limit:
-                    raise invalid(f"the body is larger than the limit of {format_size(limit)}", "body_too_large")
+                    raise large
             self._body = bytes(whole)
         return self._body
 
@@ -89,24 +104,37 @@ class ChangeCall(Call):
         self.change = Change(self.caller, self.scope["request_id"])
 
 
+def needs(permission: Permission) -> Callable[[_F], _F]:
+    """Every route must say this, or the server does not start."""
+
+    def mark(route: _F) -> _F:
+        route.__dict__["permission"] = permission
+        return route
+
+    return mark
+
+
 class _Route(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
         kind: type[Call] = inspect.signature(self.endpoint).parameters["call"].annotation
+        permission: Permission = self.endpoint.__dict__["permission"]
+        self.openapi_extra = (self.openapi_extra or {}) | {"x-permission": permission.value}
         if kind is ChangeCall:
-            self.openapi_extra = (self.openapi_extra or {}) | {"parameters": [_REQUEST_ID]}
+            self.openapi_extra = self.openapi_extra | {"parameters": [_REQUEST_ID]}
 
         async def handle_as_call(request: Request) -> Response:
+            authorize(request.scope["caller"], permission)
             return await handle(kind(request))
 
         return handle_as_call
 
 
-def new_router(tag: str) -> APIRouter:
+def new_router(tag: str, prefix: str = "/v1") -> APIRouter:
     errors: dict[int | str, dict[str, Any]] = {
         status: {"model": ErrorBody, "description": "An error"} for status in ("4XX", "5XX")
     }
-    return APIRouter(prefix="/v1", tags=[tag], route_class=_Route, responses=errors)
+    return APIRouter(prefix=prefix, tags=[tag], route_class=_Route, responses=errors)
 
 
 def streams(media_type: str, description: str) -> dict[int | str, dict[str, Any]]:
@@ -114,6 +142,7 @@ def streams(media_type: str, description: str) -> dict[int | str, dict[str, Any]
     return {200: {"description": description, "content": {media_type: {}}}}
 
 
-def takes(media_type: str) -> dict[str, Any]:
+def takes_bytes(description: str) -> dict[str, Any]:
     """Documents a body that is not JSON."""
-    return {"requestBody": {"content": {media_type: {"schema": {"type": "string", "format": "binary"}}}}}
+    content = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+    return {"requestBody": {"description": description, "content": content}}

@@ -5,11 +5,22 @@ from typing import Annotated
 
 from fastapi import Query, Response
 
+from sandyard.model.access import Permission
 from sandyard.model.base import Page
 from sandyard.model.files import Changed
 from sandyard.model.process import MAX_STDIN_WRITE, Chunk, Command, Kill, ProcessInfo, TerminalSize
 from sandyard.server.responses import JSON_LINES, json_line, json_response
-from sandyard.server.routes.common import Call, ChangeCall, PageSize, PageToken, Wait, new_router, streams, takes
+from sandyard.server.routes.common import (
+    Call,
+    ChangeCall,
+    PageSize,
+    PageToken,
+    Wait,
+    needs,
+    new_router,
+    streams,
+    takes_bytes,
+)
 from sandyard.store.processes import ProcessRecord
 
 router = new_router("processes")
@@ -40,6 +51,7 @@ async def _lines(
 
 
 @router.post("/sandboxes/{sandbox}/exec", response_class=Response, responses=_OUTPUT)
+@needs(Permission.EXEC)
 async def run_command(call: ChangeCall, sandbox: str, command: Command) -> Response:
     """Starts a process and follows its output. It runs on if the connection breaks."""
     record, replayed = await call.services.processes.start(call.change, sandbox, command)
@@ -51,6 +63,7 @@ async def run_command(call: ChangeCall, sandbox: str, command: Command) -> Respo
 
 
 @router.post("/sandboxes/{sandbox}/processes", response_model=ProcessInfo, status_code=201)
+@needs(Permission.EXEC)
 async def start_process(call: ChangeCall, sandbox: str, command: Command) -> Response:
     """Answers once the process has started."""
     record, replayed = await call.services.processes.start(call.change, sandbox, command)
@@ -58,6 +71,7 @@ async def start_process(call: ChangeCall, sandbox: str, command: Command) -> Res
 
 
 @router.get("/sandboxes/{sandbox}/processes", response_model=Page[ProcessInfo])
+@needs(Permission.READ)
 async def list_processes(
     call: Call, sandbox: str, running: bool = False, limit: PageSize = 1000, page: PageToken = None
 ) -> Response:
@@ -67,11 +81,13 @@ async def list_processes(
 
 
 @router.get("/sandboxes/{sandbox}/processes/{process}", response_model=ProcessInfo)
+@needs(Permission.READ)
 async def describe_process(call: Call, sandbox: str, process: str, wait: Wait = 0) -> Response:
     return json_response(await call.services.processes.describe(call.caller, sandbox, process, wait))
 
 
 @router.get("/sandboxes/{sandbox}/processes/{process}/output", response_class=Response, responses=_OUTPUT)
+@needs(Permission.READ)
 async def read_output(call: Call, sandbox: str, process: str, cursor: Position = 0, follow: bool = True) -> Response:
     record = await call.services.processes.find(call.caller, sandbox, process)
     return call.json_lines(_lines(call, record, cursor, follow=follow, replayed=False))
@@ -80,8 +96,9 @@ async def read_output(call: Call, sandbox: str, process: str, cursor: Position =
 @router.post(
     "/sandboxes/{sandbox}/processes/{process}/stdin",
     response_model=Changed,
-    openapi_extra=takes("application/octet-stream"),
+    openapi_extra=takes_bytes("The input"),
 )
+@needs(Permission.EXEC)
 async def write_stdin(
     call: ChangeCall, sandbox: str, process: str, offset: Position | None = None, close: bool = False
 ) -> Response:
@@ -95,12 +112,14 @@ async def write_stdin(
 
 
 @router.post("/sandboxes/{sandbox}/processes/{process}/resize", response_model=Changed)
+@needs(Permission.EXEC)
 async def resize_terminal(call: ChangeCall, sandbox: str, process: str, size: TerminalSize) -> Response:
     replayed = await call.services.processes.resize(call.change, sandbox, process, size)
     return json_response(Changed(request_id=call.change.request_id, replayed=replayed))
 
 
 @router.post("/sandboxes/{sandbox}/processes/{process}/kill", response_model=ProcessInfo)
+@needs(Permission.EXEC)
 async def kill_process(call: ChangeCall, sandbox: str, process: str, kill: Kill | None = None) -> Response:
     """Signals the process and all its descendants. After SIGKILL, the default, answers once they are gone."""
     return json_response(await call.services.processes.kill(call.change, sandbox, process, (kill or Kill()).signal))

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from fastapi import Depends, Query, Response
 
+from sandyard.model.access import Permission
 from sandyard.model.base import Page
 from sandyard.model.capabilities import DryRun, Report
 from sandyard.model.errors import invalid
@@ -12,17 +13,20 @@ from sandyard.model.request import Extension, Resumption, SandboxRequest
 from sandyard.model.sandbox import Event, Outcome, Receipt, SandboxInfo, Selection, State
 from sandyard.model.validation import Label, parse
 from sandyard.server.responses import json_response
-from sandyard.server.routes.common import Call, ChangeCall, PageSize, PageToken, Wait, new_router
+from sandyard.server.routes.common import Call, ChangeCall, PageSize, PageToken, Wait, needs, new_router
 from sandyard.store import events, sandboxes
 
 router = new_router("sandboxes")
 
 
 @router.post("/sandboxes", response_model=SandboxInfo, status_code=201)
-async def create_sandbox(call: ChangeCall, request: SandboxRequest | None = None, wait: Wait = 30) -> Response:
-    """Answers once the sandbox is ready, or after `wait` seconds with it still on its way."""
+@needs(Permission.CREATE)
+async def create_sandbox(
+    call: ChangeCall, request: SandboxRequest | None = None, wait: Wait = 30, confirm: bool = False
+) -> Response:
+    """Answers once it is ready, or after `wait` seconds with it still on its way. `confirm` accepts what it costs."""
     lifecycle = call.services.lifecycle
-    info = await lifecycle.create(call.change, request or SandboxRequest(), call.fleet, wait)
+    info = await lifecycle.create(call.change, request or SandboxRequest(), call.fleet, wait, confirm=confirm)
     if info.failure and not info.ready_at:
         error = info.unusable()
         error.effect = "applied"
@@ -31,6 +35,7 @@ async def create_sandbox(call: ChangeCall, request: SandboxRequest | None = None
 
 
 @router.post("/dry-run", response_model=DryRun)
+@needs(Permission.CREATE)
 async def dry_run(call: Call, request: SandboxRequest | None = None) -> Response:
     """Where a create would go, and why, or the error that it would get. Changes nothing."""
     return json_response(await call.services.lifecycle.dry_run(call.caller, request or SandboxRequest(), call.fleet()))
@@ -54,6 +59,7 @@ Wanted = Annotated[Selection, Depends(_selection)]
 
 
 @router.get("/sandboxes", response_model=Page[SandboxInfo])
+@needs(Permission.READ)
 async def list_sandboxes(
     call: Call, wanted: Wanted, include_ended: bool = False, limit: PageSize = 200, page: PageToken = None
 ) -> Response:
@@ -65,6 +71,7 @@ async def list_sandboxes(
 
 
 @router.delete("/sandboxes", response_model=Page[SandboxInfo])
+@needs(Permission.CREATE)
 async def delete_sandboxes(call: ChangeCall, wanted: Wanted, everything: bool = False, wait: Wait = 30) -> Response:
     """Those that match, at most 10,000. With no filter it takes `everything`."""
     if wanted.is_everything and not everything:
@@ -73,47 +80,55 @@ async def delete_sandboxes(call: ChangeCall, wanted: Wanted, everything: bool = 
 
 
 @router.get("/sandboxes/{sandbox}/report", response_model=Report)
+@needs(Permission.READ)
 async def report_on_sandbox(call: Call, sandbox: str) -> Response:
     return json_response(await call.services.lifecycle.report(call.caller, sandbox))
 
 
 @router.get("/sandboxes/{sandbox}", response_model=SandboxInfo)
+@needs(Permission.READ)
 async def describe_sandbox(call: Call, sandbox: str, wait: Wait = 0) -> Response:
     """`sandbox` is an ID or a name, here and in every route. `wait` is for a change or a cleanup under way."""
     return json_response(await call.services.lifecycle.describe(call.caller, sandbox, wait))
 
 
 @router.delete("/sandboxes/{sandbox}", response_model=SandboxInfo)
+@needs(Permission.CREATE)
 async def delete_sandbox(call: ChangeCall, sandbox: str, outcome: Outcome = "deleted", wait: Wait = 30) -> Response:
     """`outcome` becomes its final state. Nothing is left once `cleanup` is `confirmed`."""
     return json_response(await call.services.lifecycle.delete(call.change, sandbox, outcome, wait))
 
 
 @router.post("/sandboxes/{sandbox}/extend", response_model=SandboxInfo)
+@needs(Permission.CREATE)
 async def extend_sandbox(call: ChangeCall, sandbox: str, extension: Extension, wait: Wait = 30) -> Response:
     """Lets it live at least `ttl` from now."""
-    return json_response(await call.services.lifecycle.extend(call.change, sandbox, extension.ttl, wait))
+    return json_response(await call.services.lifecycle.extend(call.change, sandbox, extension.ttl, call.fleet, wait))
 
 
 @router.post("/sandboxes/{sandbox}/stop", response_model=SandboxInfo)
+@needs(Permission.CREATE)
 async def stop_sandbox(call: ChangeCall, sandbox: str, wait: Wait = 30) -> Response:
     """Ends its processes, and keeps its files for `retain`."""
     return json_response(await call.services.lifecycle.switch(call.change, sandbox, "stop", call.fleet, wait))
 
 
 @router.post("/sandboxes/{sandbox}/pause", response_model=SandboxInfo)
+@needs(Permission.CREATE)
 async def pause_sandbox(call: ChangeCall, sandbox: str, wait: Wait = 30) -> Response:
     """Holds its processes still. Its ttl runs on."""
     return json_response(await call.services.lifecycle.switch(call.change, sandbox, "pause", call.fleet, wait))
 
 
 @router.post("/sandboxes/{sandbox}/resume", response_model=SandboxInfo)
+@needs(Permission.CREATE)
 async def resume_sandbox(call: ChangeCall, sandbox: str, body: Resumption | None = None, wait: Wait = 30) -> Response:
     ttl = body.ttl if body else None
     return json_response(await call.services.lifecycle.switch(call.change, sandbox, "resume", call.fleet, wait, ttl))
 
 
 @router.get("/events", response_model=Page[Event])
+@needs(Permission.READ)
 async def list_events(
     call: Call,
     sandbox: str | None = None,
@@ -140,6 +155,7 @@ async def list_events(
 
 
 @router.get("/requests/{request_id}", response_model=Receipt)
+@needs(Permission.READ)
 async def describe_request(call: Call, request_id: str) -> Response:
     """What became of a request ID."""
     await call.services.reconciler.caught_up()

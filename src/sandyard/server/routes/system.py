@@ -2,10 +2,12 @@ import os
 
 from fastapi import Response
 
+from sandyard.admission.identity import denied
+from sandyard.model.access import Permission
 from sandyard.model.base import Page
 from sandyard.model.capabilities import BackendInfo, ServerStatus
 from sandyard.server.responses import json_response
-from sandyard.server.routes.common import Call, new_router
+from sandyard.server.routes.common import Call, needs, new_router
 from sandyard.store import sandboxes
 from sandyard.version import __version__
 
@@ -13,29 +15,35 @@ router = new_router("system")
 
 
 @router.get("/backends", response_model=Page[BackendInfo])
+@needs(Permission.READINESS)
 async def list_backends(call: Call, refresh: bool = False) -> Response:
-    """What each backend can enforce. `refresh` probes them again."""
-    backends = await call.services.router.backends(call.fleet(), refresh=refresh)
+    """What each backend can enforce. For an admin of all tenants, `refresh` probes them again."""
+    refresh = refresh and call.caller.is_operator
+    backends = await call.services.router.backends(call.fleet(), call.caller.scope, refresh=refresh)
     return json_response(Page[BackendInfo](items=backends))
 
 
 async def _status(call: Call) -> Response:
-    await call.services.reconciler.caught_up()
-    live = await call.services.database.run(sandboxes.count_live)
-    home = str(call.services.home.path)
-    return json_response(
-        ServerStatus(running=True, pid=os.getpid(), version=__version__, home=home, live_sandboxes=live)
-    )
+    services = call.services
+    await services.reconciler.caught_up()
+    live = await services.database.run(sandboxes.count_live, call.caller.scope)
+    status = ServerStatus(running=True, version=__version__, live_sandboxes=live, private=services.private)
+    inside = {"pid": os.getpid(), "home": str(services.home.path), "url": services.url}
+    return json_response(status.model_copy(update=inside) if call.caller.is_operator else status)
 
 
 @router.get("/server", response_model=ServerStatus)
+@needs(Permission.READINESS)
 async def server_status(call: Call) -> Response:
     return await _status(call)
 
 
 @router.post("/server/stop", response_model=ServerStatus)
+@needs(Permission.ADMIN)
 async def stop_server(call: Call) -> Response:
-    """Sandboxes live on until their deadlines."""
+    """For an admin of all tenants. Sandboxes live on until their deadlines."""
+    if not call.caller.is_operator:
+        raise denied("permission", "only an admin of all tenants can stop the server")
     status = await _status(call)
     call.services.stopping.set()
     return status

@@ -12,7 +12,7 @@ def test_a_sandbox_is_ready_and_then_gone_with_its_cleanup_confirmed(target: Tar
     with target.create() as box:
         info = box.latest
         assert (info.backend, info.isolation, info.usable) == (target.request["backend"], target.can.isolation, True)
-    assert [(event.state.value, event.cleanup.value) for event in box.events()][-3:] == [
+    assert [(event.state, event.cleanup) for event in box.events()][-3:] == [
         ("ready", "not_started"),
         ("deleted", "pending"),
         ("deleted", "confirmed"),

@@ -9,6 +9,29 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "approvals",
+        sa.Column("serial", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("tenant", sa.String(), nullable=False),
+        sa.Column("owner", sa.String(), nullable=False),
+        sa.Column("request_id", sa.String(), nullable=False),
+        sa.Column("kind", sa.String(), nullable=False),
+        sa.Column("sandbox_id", sa.String(), nullable=True),
+        sa.Column("task_id", sa.String(), nullable=True),
+        sa.Column("request", sa.JSON(), nullable=False),
+        sa.Column("rules", sa.JSON(), nullable=False),
+        sa.Column("reason", sa.String(), nullable=False),
+        sa.Column("status", sa.String(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+        sa.Column("decided_by", sa.String(), nullable=True),
+        sa.Column("note", sa.String(), nullable=True),
+        sa.PrimaryKeyConstraint("serial"),
+        sa.UniqueConstraint("id"),
+    )
+    op.create_index("approvals_by_expiry", "approvals", ["expires_at"], unique=False)
+    op.create_index("approvals_by_status", "approvals", ["tenant", "status"], unique=False)
+    op.create_table(
         "images",
         sa.Column("tenant", sa.String(), nullable=False),
         sa.Column("name", sa.String(), nullable=False),
@@ -20,6 +43,23 @@ def upgrade() -> None:
         sa.Column("used_at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("tenant", "name", "arch"),
     )
+    op.create_table(
+        "keys",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("hash", sa.String(), nullable=False),
+        sa.Column("tenant", sa.String(), nullable=False),
+        sa.Column("owner", sa.String(), nullable=False),
+        sa.Column("role", sa.String(), nullable=False),
+        sa.Column("permissions", sa.JSON(), nullable=False),
+        sa.Column("all_tenants", sa.Boolean(), nullable=False),
+        sa.Column("created_by", sa.String(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=True),
+        sa.Column("revoked_at", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("id"),
+        sa.UniqueConstraint("hash"),
+    )
+    op.create_index("keys_by_tenant", "keys", ["tenant"], unique=False)
     op.create_table(
         "sandboxes",
         sa.Column("serial", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
@@ -52,6 +92,18 @@ def upgrade() -> None:
         sa.Column("retained_until", sa.Double(), nullable=True),
         sa.Column("expired_by", sa.String(), nullable=True),
         sa.Column("ended_at", sa.Double(), nullable=True),
+        sa.Column("grant", sa.JSON(), nullable=False),
+        sa.Column("charges", sa.JSON(), nullable=False),
+        sa.Column("promised_until", sa.Double(), nullable=True),
+        sa.Column("bill_at", sa.Double(), nullable=True),
+        sa.Column("held_for", sa.String(), nullable=True),
+        sa.Column("slots", sa.Integer(), nullable=False),
+        sa.Column("cpus", sa.Double(), nullable=True),
+        sa.Column("memory", sa.Double(), nullable=True),
+        sa.Column("disk", sa.Double(), nullable=True),
+        sa.Column("reserved", sa.Double(), nullable=True),
+        sa.Column("rate", sa.String(), nullable=True),
+        sa.Column("unit", sa.String(), nullable=True),
         sa.Column("forget_at", sa.Double(), nullable=True),
         sa.Column("holder", sa.String(), nullable=False),
         sa.Column("epoch", sa.BigInteger(), nullable=False),
@@ -59,12 +111,14 @@ def upgrade() -> None:
         sa.UniqueConstraint("id"),
     )
     op.create_index("sandboxes_by_backend", "sandboxes", ["backend"], unique=False)
-    op.create_index("sandboxes_by_cleanup", "sandboxes", ["cleanup"], unique=False)
+    op.create_index("sandboxes_by_bill_at", "sandboxes", ["bill_at"], unique=False)
+    op.create_index("sandboxes_by_cleanup", "sandboxes", ["cleanup", "ended_at"], unique=False)
     op.create_index("sandboxes_by_forget_at", "sandboxes", ["forget_at"], unique=False)
+    op.create_index("sandboxes_by_held_for", "sandboxes", ["held_for", "serial"], unique=False)
     op.create_index("sandboxes_by_live_name", "sandboxes", ["tenant", "live_name"], unique=True)
     op.create_index("sandboxes_by_name", "sandboxes", ["tenant", "name"], unique=False)
-    op.create_index("sandboxes_by_state", "sandboxes", ["tenant", "state"], unique=False)
     op.create_index("sandboxes_by_task", "sandboxes", ["tenant", "task_id"], unique=False)
+    op.create_index("sandboxes_by_tenant", "sandboxes", ["tenant", "serial"], unique=False)
     op.create_table(
         "settings",
         sa.Column("key", sa.String(), nullable=False),
@@ -72,22 +126,54 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("key"),
     )
     op.create_table(
+        "tallies",
+        sa.Column("tenant", sa.String(), nullable=False),
+        sa.Column("day", sa.BigInteger(), nullable=False),
+        sa.Column("unit", sa.String(), nullable=False),
+        sa.Column("seconds", sa.Double(), nullable=False),
+        sa.Column("amount", sa.String(), nullable=False),
+        sa.PrimaryKeyConstraint("tenant", "day", "unit"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
         "events",
         sa.Column("serial", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
-        sa.Column("sandbox_id", sa.String(), nullable=False),
+        sa.Column("sandbox_id", sa.String(), nullable=True),
+        sa.Column("tenant", sa.String(), nullable=False),
+        sa.Column("owner", sa.String(), nullable=True),
+        sa.Column("task_id", sa.String(), nullable=True),
         sa.Column("time", sa.Double(), nullable=False),
         sa.Column("type", sa.String(), nullable=False),
-        sa.Column("state", sa.String(), nullable=False),
-        sa.Column("cleanup", sa.String(), nullable=False),
+        sa.Column("state", sa.String(), nullable=True),
+        sa.Column("cleanup", sa.String(), nullable=True),
         sa.Column("failure_category", sa.String(), nullable=True),
         sa.Column("message", sa.String(), nullable=False),
         sa.Column("request_id", sa.String(), nullable=True),
         sa.Column("policy_decision", sa.String(), nullable=True),
+        sa.Column("policy_rule", sa.String(), nullable=True),
         sa.Column("process_id", sa.String(), nullable=True),
         sa.ForeignKeyConstraint(["sandbox_id"], ["sandboxes.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("serial"),
     )
     op.create_index("events_by_sandbox", "events", ["sandbox_id", "serial"], unique=False)
+    op.create_index("events_by_tenant", "events", ["tenant", "serial"], unique=False)
+    op.create_table(
+        "intervals",
+        sa.Column("serial", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("sandbox_id", sa.String(), nullable=False),
+        sa.Column("tenant", sa.String(), nullable=False),
+        sa.Column("backend", sa.String(), nullable=False),
+        sa.Column("start", sa.Double(), nullable=False),
+        sa.Column("end", sa.Double(), nullable=False),
+        sa.Column("billable", sa.Boolean(), nullable=False),
+        sa.Column("amount", sa.String(), nullable=True),
+        sa.Column("unit", sa.String(), nullable=True),
+        sa.Column("settled", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(["sandbox_id"], ["sandboxes.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("serial"),
+    )
+    op.create_index("intervals_by_sandbox", "intervals", ["sandbox_id"], unique=False)
+    op.create_index("intervals_by_tenant", "intervals", ["tenant", "serial"], unique=False)
     op.create_table(
         "labels",
         sa.Column("sandbox_id", sa.String(), nullable=False),
@@ -130,6 +216,8 @@ def upgrade() -> None:
         sa.Column("serial", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("sandbox_id", sa.String(), nullable=False),
+        sa.Column("tenant", sa.String(), nullable=False),
+        sa.Column("task_id", sa.String(), nullable=True),
         sa.Column("boot_id", sa.String(), nullable=False),
         sa.Column("request_id", sa.String(), nullable=False),
         sa.Column("command", sa.JSON(), nullable=False),

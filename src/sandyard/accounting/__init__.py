@@ -1,0 +1,1 @@
+"""Reads what tenants have used, and what is left of their quotas."""

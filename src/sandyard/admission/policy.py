@@ -1,0 +1,125 @@
+"""Rules on what may be asked for."""
+
+import fnmatch
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from sandyard.model.base import Input
+from sandyard.model.image import DOCKER_HUB, Reference
+from sandyard.model.request import Isolation, Network, SandboxRequest
+from sandyard.model.units import Duration, format_duration
+from sandyard.model.validation import Label
+from sandyard.store.sandboxes import Placement
+
+
+def _split(pattern: str) -> tuple[list[str], str]:
+    """The parts of its name, registry first, and its tag or digest."""
+    name, _, version = pattern.partition("@")
+    *folders, last = name.split("/")
+    last, _, tag = last.partition(":")
+    if not folders or not (folders[0] in ("localhost", "*") or "." in folders[0] or ":" in folders[0]):
+        folders.insert(0, DOCKER_HUB)
+    if folders == [DOCKER_HUB] and last != "*":
+        folders.append("library")
+    return [*map(str.lower, folders), last], version or tag or "*"
+
+
+def _check_pattern(pattern: str) -> str:
+    name = pattern.partition("@")[0]
+    try:
+        Reference.parse(name.replace("*", "1"))
+    except ValueError:
+        raise ValueError(f"{pattern[:80]!r} matches no image; write as in python:3.* or ghcr.io/acme/*") from None
+    return pattern.strip()
+
+
+def image_matches(pattern: str, image: Reference) -> bool:
+    """A `*` stays within one part of the name, unless it is the whole last part."""
+    parts, version = _split(pattern)
+    theirs = [image.registry, *image.repository.split("/")]
+    if parts[-1] == "*":
+        theirs = theirs[: len(parts)]
+    same = len(parts) == len(theirs) and all(map(fnmatch.fnmatchcase, theirs, parts))
+    return pattern == "*" or (same and fnmatch.fnmatchcase(image.digest or image.tag or "", version))
+
+
+class Rules(Input):
+    """One that is not stated allows everything."""
+
+    images: list[Annotated[str, AfterValidator(_check_pattern)]] | None = None
+    max_ttl: Duration | None = None
+    min_isolation: Isolation | None = None
+    networks: list[Network] | None = None
+    regions: list[Label] | None = None
+    pin_backend: Literal["anyone", "admin", "nobody"] | None = None
+    max_gpus: int | None = Field(default=None, ge=0)
+    billable: bool | None = None
+
+
+class Policy(Rules):
+    confirm_billable: bool | None = None
+    unless_approved: Rules = Rules()
+
+
+@dataclass(frozen=True)
+class Breach:
+    rule: str  # its whole key in the config
+    message: str
+
+
+def _only(allowed: list[str] | list[Network]) -> str:
+    return f"only {', '.join(allowed[:20])}" if allowed else "none"
+
+
+@dataclass(frozen=True)
+class Book:
+    """The rules of one table of the config."""
+
+    table: str
+    rules: Rules
+
+    def in_force(self) -> list[str]:
+        return [f"{self.table}.{name}" for name in Rules.model_fields if getattr(self.rules, name) is not None]
+
+    def _breach(self, name: str, message: str) -> Breach:
+        return Breach(f"{self.table}.{name}", message)
+
+    def on_image(self, image: Reference) -> Iterator[Breach]:
+        if (allowed := self.rules.images) is not None and not any(image_matches(each, image) for each in allowed):
+            yield self._breach("images", f"image {image} is not among those allowed ({_only(allowed)})")
+
+    def on_lifetime(self, seconds: float) -> Iterator[Breach]:
+        """`seconds` is all the time that it would be up."""
+        if (most := self.rules.max_ttl) and seconds > most + 0.001:
+            times = f"{format_duration(seconds)} in all, and the most is {format_duration(most)}"
+            yield self._breach("max_ttl", f"it would be up for {times}")
+
+    def on_request(self, request: SandboxRequest, *, admin: bool) -> Iterator[Breach]:
+        rules = self.rules
+        if request.image:
+            yield from self.on_image(Reference.parse(request.image))
+        yield from self.on_lifetime(request.ttl)
+        if rules.networks is not None and (network := request.network or Network.NONE) not in rules.networks:
+            yield self._breach("networks", f"network {network} is not among those allowed ({_only(rules.networks)})")
+        if rules.regions is not None and request.region and request.region not in rules.regions:
+            yield self._breach(
+                "regions", f"region {request.region} is not among those allowed ({_only(rules.regions)})"
+            )
+        if request.backend and (rules.pin_backend == "nobody" or (rules.pin_backend == "admin" and not admin)):
+            who = "no one" if rules.pin_backend == "nobody" else "only an admin"
+            yield self._breach("pin_backend", f"{who} may name a backend; ask for a class or an isolation instead")
+        if rules.max_gpus is not None and (request.gpus or 0) > rules.max_gpus:
+            yield self._breach("max_gpus", f"it asks for {request.gpus} GPUs, and the most is {rules.max_gpus}")
+
+    def on_backend(self, placement: Placement) -> Iterator[Breach]:
+        rules, name = self.rules, f"backend {placement.backend}"
+        if rules.min_isolation not in (None, Isolation.NONE) and not placement.isolation.satisfies(rules.min_isolation):
+            message = f"{name} has isolation {placement.isolation}, and the least is {rules.min_isolation}"
+            yield self._breach("min_isolation", message)
+        if rules.regions is not None and placement.region not in rules.regions:
+            yield self._breach("regions", f"{name} is in no region that is allowed ({_only(rules.regions)})")
+        if rules.billable is False and placement.billable:
+            yield self._breach("billable", f"{name} is billable")

@@ -1,0 +1,136 @@
+"""What the config says of a tenant: its policy, its quotas and its standing."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from sandyard.admission.policy import Book, Policy, Rules
+from sandyard.model.access import DEFAULT_TENANT
+from sandyard.model.base import Input
+from sandyard.model.capabilities import Check
+from sandyard.model.money import Amount, Unit
+from sandyard.model.request import Isolation
+from sandyard.model.units import Size, long_duration
+from sandyard.model.validation import Moment
+
+EVERY_TENANT = "*"
+
+_Count = Annotated[int, Field(ge=0)]
+
+
+def _by_unit(limits: object) -> object:
+    if not isinstance(limits, dict):
+        raise ValueError('give each limit with its unit, as in { USD = "100" }')
+    return limits
+
+
+class TenantSettings(Input):
+    verified: bool = False
+    billing_enrolled: bool = False
+    max_sandboxes: _Count | None = None
+    max_cpus: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    max_memory: Size | None = None
+    max_disk: Size | None = None
+    max_templates: _Count | None = None
+    max_runtime: Annotated[float, BeforeValidator(long_duration)] | None = None
+    max_spend: Annotated[dict[Unit, Amount], BeforeValidator(_by_unit)] | None = None
+    cycle: Literal["month", "week", "day"] = "month"
+    cycle_day: int = Field(default=1, ge=1, le=28)
+    plan_ends: Moment | None = None
+    max_requests_per_second: float = Field(default=500, ge=0.01, allow_inf_nan=False)
+    policy: Policy = Policy()
+
+    def cycle_at(self, timestamp: float) -> tuple[float, float]:
+        """Its start and its end, at midnight in UTC. A week starts on Monday."""
+        start: date = datetime.fromtimestamp(timestamp, UTC).date()
+        if self.cycle == "month":
+            month = start.year * 12 + start.month - 1 - (start.day < self.cycle_day)
+            start, end = (date(each // 12, each % 12 + 1, self.cycle_day) for each in (month, month + 1))
+        else:
+            start -= timedelta(start.weekday() * (self.cycle == "week"))
+            end = start + timedelta(7 if self.cycle == "week" else 1)
+        return _midnight(start), _midnight(end)
+
+
+def _midnight(day: date) -> float:
+    return datetime(day.year, day.month, day.day, tzinfo=UTC).timestamp()
+
+
+def _over(base: Any, own: Input) -> Any:
+    """`base`, with all that `own` states."""
+    stated = {name: getattr(own, name) for name in own.model_fields_set}
+    tables = {name: _over(getattr(base, name), value) for name, value in stated.items() if isinstance(value, Input)}
+    return base.model_copy(update=stated | tables)
+
+
+@dataclass(frozen=True)
+class Tenancy:
+    """Every book of `rules` must hold. So must those `unless_approved`, or an admin is asked."""
+
+    name: str
+    settings: TenantSettings
+    rules: list[Book]
+    unless_approved: list[Book]
+    for_keys: Book  # what holds for callers with a key, where the config is silent
+    confirm_billable: bool
+
+    def key(self, name: str) -> str:
+        return f"tenants.{self.name}.{name}"
+
+    @property
+    def books(self) -> list[Book]:
+        return [*self.rules, *self.unless_approved]
+
+    def standing(self) -> list[Check]:
+        """What billable backends need of it."""
+        steps = {
+            "verified": ("verified by a person", "the server's operator, once a person has verified the tenant"),
+            "billing_enrolled": ("enrolled for billing", "the server's operator, once the tenant's billing is set up"),
+        }
+        return [
+            Check(
+                name=name,
+                ok=(ok := getattr(self.settings, name)),
+                detail=f"tenant {self.name} is {'' if ok else 'not '}{state}",
+                remedy=None if ok else f'set {name} = true under [tenants."{self.name}"] in the config',
+                mended_by=None if ok else who,
+            )
+            for name, (state, who) in steps.items()
+        ]
+
+
+class Tenants:
+    def __init__(self, policy: Policy, tables: Mapping[str, TenantSettings]) -> None:
+        self._policy = policy
+        self._tables = tables
+        self._known: dict[str, Tenancy] = {}
+
+    def __getitem__(self, name: str) -> Tenancy:
+        if name not in self._known:
+            self._known[name] = self._work_out(name)
+        return self._known[name]
+
+    def _work_out(self, name: str) -> Tenancy:
+        ours = name == DEFAULT_TENANT  # it is the operator's own
+        settings = TenantSettings(verified=ours, billing_enrolled=ours)
+        for table in (EVERY_TENANT, name):
+            settings = _over(settings, self._tables.get(table, TenantSettings()))
+        policies = {"policy": self._policy, f"tenants.{name}.policy": settings.policy}
+        rules = [Book(table, policy) for table, policy in policies.items()]
+        soft = [Book(f"{table}.unless_approved", policy.unless_approved) for table, policy in policies.items()]
+        cautious = {"min_isolation": Isolation.CONTAINER, "pin_backend": "admin"}
+        unstated = {
+            key: value for key, value in cautious.items() if not any(getattr(b.rules, key) for b in rules + soft)
+        }
+        confirm = settings.policy.confirm_billable
+        return Tenancy(
+            name,
+            settings,
+            [book for book in rules if book.in_force()],
+            [book for book in soft if book.in_force()],
+            Book("policy", Rules.model_validate(unstated)),
+            self._policy.confirm_billable is not False if confirm is None else confirm,
+        )

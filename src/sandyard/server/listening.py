@@ -1,0 +1,127 @@
+"""The sockets that a server listens on, and the limits on a stranger's connection."""
+
+import asyncio
+import os
+import socket
+import ssl
+from dataclasses import dataclass
+from typing import Any
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from sandyard.home import Home, socket_address
+from sandyard.model.errors import ErrorCode, SandyardError, invalid
+from sandyard.model.units import KIB
+
+# Keys of a request's scope: whether it came over the home's socket, and a function that cuts its connection.
+OWN_SOCKET, CUT = "sandyard.own_socket", "sandyard.cut"
+
+MAX_HEAD = 64 * KIB
+HEAD_PATIENCE = 10
+BACKLOG = 1024
+
+
+@dataclass(frozen=True)
+class Listener:
+    socket: socket.socket
+    tls: ssl.SSLContext | None
+
+    @property
+    def url(self) -> str:
+        host, port = self.socket.getsockname()[:2]
+        return f"http{'s' * bool(self.tls)}://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+def on_home(home: Home) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    home.socket.unlink(missing_ok=True)
+    with socket_address(home.socket) as address:
+        listener.bind(address)
+    home.socket.chmod(0o600)
+    listener.listen(BACKLOG)
+    return listener
+
+
+def _tls(certificate: str, key: str | None) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    paths = [os.path.expanduser(path) for path in (certificate, key or certificate)]
+    for path in paths:
+        if not os.access(path, os.R_OK) or os.path.isdir(path):
+            raise invalid(f"cannot read {path}; --tls-cert and --tls-key each name a PEM file", "tls")
+    try:
+        context.load_cert_chain(paths[0], paths[1], password=lambda: "")
+    except OSError as error:
+        advice = "give a PEM certificate with --tls-cert, and its own private key, not encrypted, with --tls-key"
+        raise invalid(f"cannot use {' with '.join(dict.fromkeys(paths))} ({error.strerror}); {advice}", "tls") from None
+    return context
+
+
+def on_address(address: str, certificate: str | None, key: str | None) -> Listener:
+    """HOST:PORT. With no host it is loopback, and port 0 is any free one."""
+    host, _, port = address.strip().rpartition(":")
+    if "/" in host or not (port.isascii() and port.isdigit() and len(port) < 6 and int(port) < 65536):
+        raise invalid(f"--listen {address[:80]!r}: write HOST:PORT, as in 127.0.0.1:8700 or [::]:8700", "listen")
+    if key and not certificate:
+        raise invalid("--tls-key needs --tls-cert", "tls")
+    tls = _tls(certificate, key) if certificate else None
+    try:
+        found = socket.getaddrinfo(host.strip("[]") or "127.0.0.1", int(port), type=socket.SOCK_STREAM)
+        family, *_, where = min(found, key=lambda each: each[0] != socket.AF_INET)
+        both = family == socket.AF_INET6 and where[0] == "::"
+        return Listener(socket.create_server(where, family=family, backlog=BACKLOG, dualstack_ipv6=both), tls)
+    except (OSError, ValueError) as error:
+        why = os.strerror(number) if (number := getattr(error, "errno", 0) or 0) > 0 else error
+        raise SandyardError(
+            ErrorCode.UNAVAILABLE, "listen", f"cannot listen on {address} ({why}); choose another"
+        ) from None
+
+
+class Protocol(HttpToolsProtocol):
+    """uvicorn would wait for a request's head for ever, and take any size of it."""
+
+    _own_socket = _serving = False
+    _head_size = 0
+    _patience: asyncio.TimerHandle | None = None
+
+    def _await_head(self) -> None:
+        if not (self._own_socket or self._patience):
+            self._patience = self.loop.call_later(HEAD_PATIENCE, self.transport.abort)
+
+    def _stop_waiting(self) -> None:
+        if self._patience:
+            self._patience.cancel()
+        self._patience, self._head_size = None, 0
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self._own_socket = transport.get_extra_info("socket").family == socket.AF_UNIX
+        self._await_head()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_waiting()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        if not self._serving:  # so it is a head, or the rest of a body that was refused
+            self._await_head()
+        super().data_received(data)
+        if self._head_size and not self._own_socket and not self.transport.is_closing():
+            self._head_size += len(data)
+            if self._head_size > MAX_HEAD:
+                self.send_400_response("The request line and headers are longer than the limit of 64 KiB.")
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self._head_size = 1
+        self.scope.update({OWN_SOCKET: self._own_socket, CUT: self.transport.abort})  # type: ignore[misc]
+
+    def on_headers_complete(self) -> None:
+        if not self._own_socket and len(self.url) + sum(len(name + value) for name, value in self.headers) > MAX_HEAD:
+            raise OverflowError  # the parser answers 400
+        self._stop_waiting()
+        self._serving = True
+        super().on_headers_complete()
+
+    def on_response_complete(self) -> None:
+        self._serving = bool(self.pipeline)
+        super().on_response_complete()

@@ -1,0 +1,170 @@
+"""What sandboxes hold now, and the time and money that they have used."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, delete, func, insert, select, update
+
+from sandyard.store.prepared import Prepared
+from sandyard.store.sandboxes import SandboxRecord
+from sandyard.store.tables import intervals, labels, sandboxes, tallies
+
+DAY = 86400
+
+
+@dataclass(frozen=True)
+class Held:
+    sandboxes: int
+    cpus: float
+    memory: int
+    disk: int
+
+
+@dataclass(frozen=True)
+class Run:
+    """A stretch of time that is reserved, and may have begun."""
+
+    start: float
+    end: float
+    rate: str | None = None
+    unit: str | None = None
+
+
+@dataclass
+class Tally:
+    seconds: float = 0
+    amounts: dict[str, Decimal] = field(default_factory=lambda: defaultdict(Decimal))
+
+
+@dataclass(frozen=True)
+class Interval:
+    sandbox_id: str
+    tenant: str
+    backend: str
+    start: float
+    end: float
+    billable: bool
+    amount: Decimal | None
+    unit: str | None
+    settled: bool
+
+    def within(self, start: float, end: float) -> "Interval":
+        """Its part between two moments, with that share of its amount."""
+        if start <= self.start and self.end <= end:
+            return self
+        start, end = max(start, self.start), min(end, self.end)
+        share = Decimal(end - start) / Decimal(self.end - self.start)
+        return replace(self, start=start, end=end, amount=self.amount and self.amount * share)
+
+    def by_day(self) -> Iterator[tuple[int, "Interval"]]:
+        first = int(self.start // DAY)
+        for day in range(first, max(math.ceil(self.end / DAY), first + 1)):
+            yield day, self.within(day * DAY, (day + 1) * DAY)
+
+
+_OTHERS = sandboxes.c.held_for == bindparam("tenant"), sandboxes.c.id != bindparam("but")
+_SUMS = (func.sum(sandboxes.c[name]).label(name) for name in ("slots", "cpus", "memory", "disk"))
+_HELD = Prepared(select(*_SUMS).where(*_OTHERS))
+_RUN = sandboxes.c.up_since, sandboxes.c.reserved, sandboxes.c.rate, sandboxes.c.unit
+_RUNS = Prepared(select(*_RUN).where(*_OTHERS, sandboxes.c.reserved.is_not(None)))
+_DAYS = tallies.c.tenant == bindparam("tenant"), tallies.c.day >= bindparam("first"), tallies.c.day < bindparam("end")
+_TALLIES = Prepared(select(tallies.c.unit, tallies.c.seconds, tallies.c.amount).where(*_DAYS))
+_KEY = [tallies.c[name] == bindparam(f"of_{name}") for name in ("tenant", "day", "unit")]
+_TALLY = Prepared(select(tallies.c.seconds, tallies.c.amount).where(*_KEY))
+_SET_TALLY, _NEW_TALLY = Prepared(update(tallies).where(*_KEY)), Prepared(insert(tallies))
+_INSERT = Prepared(insert(intervals))
+
+
+def held(db: Connection, tenant: str, but: str = "") -> Held:
+    [row] = _HELD.all(db, {"tenant": tenant, "but": but})
+    return Held(row["slots"] or 0, round(row["cpus"] or 0, 6), int(row["memory"] or 0), int(row["disk"] or 0))
+
+
+def runs(db: Connection, tenant: str, now: float, but: str = "") -> list[Run]:
+    """One that is not up yet is taken to start now."""
+    return [
+        Run(start := row["up_since"] or now, start + row["reserved"], row["rate"], row["unit"])
+        for row in _RUNS.all(db, {"tenant": tenant, "but": but})
+    ]
+
+
+def tallied(db: Connection, tenant: str, start: float, end: float) -> Tally:
+    """Between two midnights."""
+    total = Tally()
+    for row in _TALLIES.all(db, {"tenant": tenant, "first": int(start // DAY), "end": int(end // DAY)}):
+        total.seconds += row["seconds"]
+        if row["unit"]:
+            total.amounts[row["unit"]] += Decimal(row["amount"])
+    return total
+
+
+def tenants(db: Connection) -> set[str]:
+    return set(db.scalars(select(tallies.c.tenant).distinct()))
+
+
+def _tally(db: Connection, interval: Interval, sign: int) -> None:
+    for day, part in interval.by_day():
+        key = {"tenant": interval.tenant, "day": day, "unit": interval.unit or ""}
+        where = {f"of_{name}": value for name, value in key.items()}
+        before = _TALLY.first(db, where) or {"seconds": 0, "amount": 0}
+        after = {
+            "seconds": before["seconds"] + sign * (part.end - part.start),
+            "amount": str(Decimal(before["amount"]) + sign * (part.amount or 0)),
+        }
+        if not _SET_TALLY.change(db, where | after):
+            _NEW_TALLY.change(db, key | after)
+
+
+def add(db: Connection, interval: Interval) -> None:
+    _INSERT.change(db, vars(interval) | {"amount": None if interval.amount is None else str(interval.amount)})
+    _tally(db, interval, 1)
+
+
+def open_interval(record: SandboxRecord, at: float) -> Interval:
+    assert record.up_since and record.placement
+    placement, seconds = record.placement, record.up_for(at)
+    price = placement.price if placement.billable else None
+    amount, unit = (price.of(seconds), price.unit) if price else (None, None)
+    when = record.up_since, record.up_since + seconds
+    return Interval(record.id, record.tenant, placement.backend, *when, placement.billable, amount, unit, False)
+
+
+def interval_of(row: Row[Any]) -> Interval:
+    amount = None if row.amount is None else Decimal(row.amount)
+    return Interval(
+        row.sandbox_id, row.tenant, row.backend, row.start, row.end, row.billable, amount, row.unit, row.settled
+    )
+
+
+def restate(db: Connection, whole: Interval) -> None:
+    """Shares a provider's figure out over a sandbox's intervals, in place of what the price gave."""
+    ours = intervals.c.sandbox_id == whole.sandbox_id
+    before = [*map(interval_of, db.execute(select(intervals).where(ours)))]
+    db.execute(delete(intervals).where(ours))
+    left, seconds = whole.amount or Decimal(0), sum(each.end - each.start for each in before)
+    for interval in before:
+        _tally(db, interval, -1)
+    for interval in before[:-1]:
+        share = round((whole.amount or 0) * Decimal((interval.end - interval.start) / (seconds or 1)), 9)
+        add(db, replace(whole, start=interval.start, end=interval.end, amount=share))
+        left -= share
+    last = before[-1] if before else whole
+    add(db, replace(whole, start=last.start, end=last.end, amount=left))
+
+
+def page(
+    db: Connection, tenant: str | None, start: float, end: float, keys: Sequence[str], after: int, limit: int
+) -> list[Row[Any]]:
+    """Intervals that reach into that time, each with its sandbox's owner and task, and last the labels in `keys`."""
+    values = (
+        select(labels.c.value).where(labels.c.sandbox_id == intervals.c.sandbox_id, labels.c.key == key) for key in keys
+    )
+    query = select(intervals, sandboxes.c.owner, sandboxes.c.task_id, *(each.scalar_subquery() for each in values))
+    query = query.select_from(intervals.join(sandboxes))
+    query = query.where(intervals.c.serial > after, intervals.c.end > start, intervals.c.start < end)
+    query = query.where(intervals.c.tenant == tenant) if tenant else query
+    return [*db.execute(query.order_by(intervals.c.serial).limit(limit))]
