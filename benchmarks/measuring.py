@@ -15,4 +15,4 @@ def compare(title: str, ours: Callable[[], float], peer: Callable[[], float], ta
     """Takes turns, so that both meet the same machine. The first rounds warm both up."""
     rounds = [(ours(), peer()) for _ in range(10 + count)][10:]
     mine, theirs = (statistics.median(times) * 1000 for times in zip(*rounds, strict=True))
-    print(f"{title}: {mine:.1f} ms against {theirs:.1f} ms, ratio {mine / theirs:.3f} (target: at most {target})")
+    print(f"{title}: {mine:.2f} ms against {theirs:.2f} ms, ratio {mine / theirs:.3f} (target: at most {target})")

@@ -1,13 +1,17 @@
 """What the conformance suite cannot know of the `docker` driver: finding the engine, its images, its failures."""
 
+import asyncio
 import os
 import socket
+import sqlite3
 import subprocess
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 
 from sandyard import Client, SandyardError
+from sandyard.backends.contract import Installation
+from sandyard.backends.docker.driver import DockerDriver
 from sandyard.testing.images import image_of
 from sandyard.testing.target import eventually
 from support.engines import run, running_engine
@@ -204,3 +208,24 @@ def test_stopped_files_outlast_the_engine_and_a_stop_that_it_missed_is_made_up(o
         for box in (stopped, running):
             box.resume()
             assert (box.files.read_text("f"), box.delete().cleanup) == (box.id, "confirmed")
+
+
+def test_an_image_that_was_loaded_into_the_engine_stays_its_tenants(own, docker):
+    own.configure(docker.table())
+    own.client.images.import_(image_of([layer("private")], ARCH), "private:1")
+    listed = docker.get("/images/json")
+    [(tag, identity)] = [(tag, each["Id"]) for each in listed for tag in each["RepoTags"] or [] if mark_of(own) in tag]
+    driver = DockerDriver(Installation("", own.home, own.home), DockerDriver.Options(host=docker.host))
+
+    async def held(*names):  # asked of the driver, since a create would go on to a registry
+        try:
+            return [await driver.holds_image(name) for name in names]
+        finally:
+            await driver.close()
+
+    assert asyncio.run(held(tag, identity, identity[7:19], "localhost/base:1")) == [False, False, False, True]
+
+
+def mark_of(own):
+    with closing(sqlite3.connect(own.home / "store/sandyard.db")) as db:
+        return db.execute("SELECT value FROM settings WHERE key = 'mark'").fetchone()[0]

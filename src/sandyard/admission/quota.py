@@ -1,5 +1,6 @@
 """Whether a tenant has room for more, and how much it has left."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from decimal import Decimal
@@ -116,6 +117,13 @@ def check_plan(tenancy: Tenancy, asked: Run) -> None:
         )
         rule = tenancy.key("plan_ends")
         raise RefusalError(ErrorCode.QUOTA_EXCEEDED, "plan", message, rule, "quota_exceeded", hint=_HINT)
+
+
+def fits_anyhow(tenancy: Tenancy, closed: Tally, runs: list[Run]) -> bool:
+    """Even if all of every run fell into this cycle."""
+    settings, total = tenancy.settings, between(runs, -math.inf, math.inf, closed)
+    spends = (total.amounts[unit] <= limit for unit, limit in (settings.max_spend or {}).items())
+    return all(spends) and (settings.max_runtime is None or total.seconds <= settings.max_runtime)
 
 
 def check_time(tenancy: Tenancy, closed: Tally, runs: list[Run], asked: Run, now: float) -> None:

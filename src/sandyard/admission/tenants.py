@@ -1,7 +1,7 @@
 """What the config says of a tenant: its policy, its quotas and its standing."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from typing import Annotated, Any, Literal
 
@@ -102,11 +102,11 @@ class Tenancy:
         ]
 
 
+@dataclass(frozen=True)
 class Tenants:
-    def __init__(self, policy: Policy, tables: Mapping[str, TenantSettings]) -> None:
-        self._policy = policy
-        self._tables = tables
-        self._known: dict[str, Tenancy] = {}
+    _policy: Policy
+    _tables: Mapping[str, TenantSettings]
+    _known: dict[str, Tenancy] = field(default_factory=dict, compare=False)
 
     def __getitem__(self, name: str) -> Tenancy:
         if name not in self._known:

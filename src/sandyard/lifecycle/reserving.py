@@ -17,7 +17,8 @@ def check_time(db: Connection, tenancy: Tenancy, placement: Placement, start: fl
     quota.check_plan(tenancy, asked)
     if quota.limits_time(tenancy):
         closed = ledger.tallied(db, tenancy.name, *tenancy.settings.cycle_at(now))
-        quota.check_time(tenancy, closed, ledger.runs(db, tenancy.name, now, but), asked, now)
+        if not quota.fits_anyhow(tenancy, closed, [asked, *ledger.reserved(db, tenancy.name, but)]):
+            quota.check_time(tenancy, closed, ledger.runs(db, tenancy.name, now, but), asked, now)
 
 
 def check_start(db: Connection, tenancy: Tenancy, placement: Placement, ttl: float, but: str = "") -> None:

@@ -71,6 +71,8 @@ _SUMS = (func.sum(sandboxes.c[name]).label(name) for name in ("slots", "cpus", "
 _HELD = Prepared(select(*_SUMS).where(*_OTHERS))
 _RUN = sandboxes.c.up_since, sandboxes.c.reserved, sandboxes.c.rate, sandboxes.c.unit
 _RUNS = Prepared(select(*_RUN).where(*_OTHERS, sandboxes.c.reserved.is_not(None)))
+_PRICE = sandboxes.c.rate, sandboxes.c.unit
+_RESERVED = Prepared(select(func.sum(sandboxes.c.reserved).label("seconds"), *_PRICE).where(*_OTHERS).group_by(*_PRICE))
 _DAYS = tallies.c.tenant == bindparam("tenant"), tallies.c.day >= bindparam("first"), tallies.c.day < bindparam("end")
 _TALLIES = Prepared(select(tallies.c.unit, tallies.c.seconds, tallies.c.amount).where(*_DAYS))
 _KEY = [tallies.c[name] == bindparam(f"of_{name}") for name in ("tenant", "day", "unit")]
@@ -90,6 +92,12 @@ def runs(db: Connection, tenant: str, now: float, but: str = "") -> list[Run]:
         Run(start := row["up_since"] or now, start + row["reserved"], row["rate"], row["unit"])
         for row in _RUNS.all(db, {"tenant": tenant, "but": but})
     ]
+
+
+def reserved(db: Connection, tenant: str, but: str = "") -> list[Run]:
+    """The same, end to end for each price, and so with no real start. It is far quicker to read."""
+    rows = _RESERVED.all(db, {"tenant": tenant, "but": but})
+    return [Run(0, row["seconds"] or 0, row["rate"], row["unit"]) for row in rows]
 
 
 def tallied(db: Connection, tenant: str, start: float, end: float) -> Tally:

@@ -81,6 +81,7 @@ sandboxes = Table(
     Index("sandboxes_by_name", "tenant", "name"),
     Index("sandboxes_by_tenant", "tenant", "serial"),
     Index("sandboxes_by_held_for", "held_for", "serial"),
+    Index("sandboxes_held", "held_for", "rate", "unit", "id", "slots", "cpus", "memory", "disk", "reserved"),
     Index("sandboxes_by_bill_at", "bill_at"),
     Index("sandboxes_by_cleanup", "cleanup", "ended_at"),
     Index("sandboxes_by_backend", "backend"),

@@ -119,6 +119,12 @@ def upgrade() -> None:
     op.create_index("sandboxes_by_name", "sandboxes", ["tenant", "name"], unique=False)
     op.create_index("sandboxes_by_task", "sandboxes", ["tenant", "task_id"], unique=False)
     op.create_index("sandboxes_by_tenant", "sandboxes", ["tenant", "serial"], unique=False)
+    op.create_index(
+        "sandboxes_held",
+        "sandboxes",
+        ["held_for", "rate", "unit", "id", "slots", "cpus", "memory", "disk", "reserved"],
+        unique=False,
+    )
     op.create_table(
         "settings",
         sa.Column("key", sa.String(), nullable=False),
