@@ -154,7 +154,7 @@ def test_spend_that_cannot_be_counted_is_barred_and_so_is_time_past_the_plan(own
 
 @given(st.sampled_from(["day", "week", "month"]), st.integers(1, 28), st.integers(1_700_000_000, 2_000_000_000))
 def test_cycles_follow_each_other_with_no_gap(cycle, day, now):
-    settings = TenantSettings(cycle=cycle, cycle_day=day)
+    settings = TenantSettings(cycle_day=day) if cycle == "month" else TenantSettings(cycle=cycle)
     start, end = settings.cycle_at(now)
     assert (start <= now < end, settings.cycle_at(end)[0], settings.cycle_at(start - 1)[1]) == (True, end, start)
 
@@ -271,3 +271,11 @@ def test_old_records_are_pruned_and_the_quota_still_counts_them(own):
     assert lines(own.client)["runtime"].used == pytest.approx(used, abs=0.01)
     with Client(home=own.home, tenant="noisy") as noisy:
         assert len(noisy.events()) == 10_000
+
+
+def test_what_waits_in_the_queue_reserves_its_spend(own):
+    limit = f"[tenants.default]\n{far_from_a_cycles_end()}max_spend = {{ USD = 250 }}"
+    own.fleet(own.faulty("b", price=per_second(), max_sandboxes=1), more=limit)
+    request = {"ttl": 100, "queue_timeout": 60, "confirm": True, "wait": False}
+    assert [own.client.create(**request).latest.backend for _ in range(2)] == ["b", None]
+    assert refusal(own.client.create, **request).subtype == "spend"

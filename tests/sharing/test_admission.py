@@ -261,3 +261,47 @@ def test_a_digest_alone_gives_no_tenant_anothers_layer(own):
     with Client(home=own.home, tenant="other") as other:
         assert refusal(other.images.import_, without_layer(archive), "stolen").subtype == "image_failure"
         assert other.images.import_(BytesIO(archive), "honest").layers == 1
+
+
+def test_an_approval_holds_only_for_the_price_that_the_admin_saw(own):
+    cheap, dear = own.fleet(
+        own.faulty("cheap", price=PRICE, max_sandboxes=1),
+        own.faulty("dear", price=PRICE | {"per_hour": "50"}),
+        more="[policy]\nconfirm_billable = false\nunless_approved = { billable = false }",
+    )
+    for name in "abc":
+        approval = own.client.approvals.approve(refusal(own.client.create, request_id=name).details["approval_id"])
+    assert approval.request["max_cost"] == "0.015 USD"
+    cheap.next("create", "full")
+    assert "was not approved" in refusal(own.client.create, request_id="a").message
+    own.client.create(request_id="b")
+    assert (refusal(own.client.create, request_id="c").code, dear.calls("create")) == ("APPROVAL_REQUIRED", [])
+
+
+def test_a_config_that_vanishes_lifts_no_limit(served):
+    served.own.configure('[tenants."*"]\nmax_sandboxes = 0')
+    client, file = served.client(), served.own.home / "config.toml"
+    assert refusal(client.create).details["rule"] == 'tenants."*".max_sandboxes'
+    for spoil in (lambda: file.write_text(""), file.unlink):
+        spoil()
+        assert refusal(client.create).subtype == "config"
+
+
+def test_extend_and_resume_meet_the_config_as_it_is_now(own):
+    [backend] = own.fleet(own.faulty("b", price=PRICE, region="eu"))
+    up, stopped = (own.client.create(confirm=True) for _ in range(2))
+    stopped.stop()
+    own.fleet(backend, more="[tenants.default]\nmax_spend = { EUR = 1 }")
+    assert "may spend only EUR" in refusal(up.extend, "1d").message
+    moved = backend.table.replace("[backends.b]", "[backends.renamed]").replace('"eu"', '"us"')
+    own.configure(moved + '[tenants."*".policy]\nregions = ["eu"]')
+    assert refusal(stopped.resume).details["rule"] == 'tenants."*".policy.regions'
+
+
+def test_a_plain_resume_needs_no_approval_and_a_key_counts_without_a_url(own):
+    own.configure('[policy.unless_approved]\nmax_ttl = "30s"')
+    box = own.client.create()
+    box.stop()
+    assert box.resume().usable
+    key = own.client.keys.create(tenant="acme", role="bootstrap").key
+    assert own.json("create", env={"SANDYARD_API_KEY": key})[1]["error"]["code"] == "PERMISSION_DENIED"

@@ -99,7 +99,9 @@ class Applicant:
             if not price:
                 yield Breach(self.tenancy.key("max_spend"), f"{name} has no known price to count against the quota")
             elif price.per_hour and price.unit not in settings.max_spend:
-                yield Breach(self.tenancy.key("max_spend"), f"{name} is paid in {price.unit}, which has no quota")
+                units = f"only {', '.join(settings.max_spend)}" if settings.max_spend else "nothing"
+                message = f"{name} is paid in {price.unit}, and the tenant may spend {units}"
+                yield Breach(self.tenancy.key("max_spend"), message)
 
     def bars(self, request: SandboxRequest, placement: Placement, *, probed: bool = True) -> Iterator[Breach]:
         """Why it may not have this backend. Little is known of one that is not `probed`."""
@@ -111,5 +113,7 @@ class Applicant:
             return
         yield from (breach for breach in self.to_approve(request, placement) if breach.rule not in self.grant.approved)
         dearer = (most := self.grant.dearest) and placement.billable and not _is_within(placement.price, most)
+        if self.grant.approved and placement.billable and (dearer or not self.grant.billable):
+            yield Breach(self.grant.approved[0], f"what backend {placement.backend} costs was not approved")
         if self.needs_confirmation(placement) or (dearer and self.tenancy.confirm_billable):
             yield Breach("policy.confirm_billable", f"what backend {placement.backend} costs was not confirmed")

@@ -80,12 +80,17 @@ class Book:
 
     table: str
     rules: Rules
+    inherited: frozenset[str] = frozenset()  # those that stand in the table for every tenant
+
+    def _key(self, name: str) -> str:
+        own = f"{self.table}.{name}"
+        return f'tenants."*".policy{own.rpartition(".policy")[2]}' if name in self.inherited else own
 
     def in_force(self) -> list[str]:
-        return [f"{self.table}.{name}" for name in Rules.model_fields if getattr(self.rules, name) is not None]
+        return [self._key(name) for name in Rules.model_fields if getattr(self.rules, name) is not None]
 
     def _breach(self, name: str, message: str) -> Breach:
-        return Breach(f"{self.table}.{name}", message)
+        return Breach(self._key(name), message)
 
     def on_image(self, image: Reference) -> Iterator[Breach]:
         if (allowed := self.rules.images) is not None and not any(image_matches(each, image) for each in allowed):

@@ -136,8 +136,9 @@ def check_time(tenancy: Tenancy, closed: Tally, runs: list[Run], asked: Run, now
             if line.limit is not None and Decimal(needs) > Decimal(line.remaining or 0):
                 soon = Decimal(needs) <= Decimal(line.limit) - Decimal(line.used)
                 until = f"no retry can help before the cycle ends at {moment(end):%Y-%m-%d %H:%M} UTC"
+                until = "no retry can help" if Decimal(needs) > Decimal(line.limit) else until
                 advice = "a retry can help if another sandbox ends early" if soon else until
-                raise exceeded(tenancy, line, needs, f"{advice}; or ask for a shorter ttl", retryable=soon)
+                raise exceeded(tenancy, line, needs, f"{advice}; a shorter ttl needs less", retryable=soon)
         runs, closed = [run for run in runs if run.end > end], Tally()
         start, end = tenancy.settings.cycle_at(end)
 

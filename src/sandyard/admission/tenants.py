@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from sandyard.admission.policy import Book, Policy, Rules
 from sandyard.model.access import DEFAULT_TENANT
-from sandyard.model.base import Input
+from sandyard.model.base import Input, wrong_key
 from sandyard.model.capabilities import Check
 from sandyard.model.money import Amount, Unit
 from sandyard.model.request import Isolation
@@ -43,6 +43,15 @@ class TenantSettings(Input):
     max_requests_per_second: float = Field(default=500, ge=0.01, allow_inf_nan=False)
     policy: Policy = Policy()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _check_places(cls, data: Any) -> Any:
+        for key in data.keys() & Policy.model_fields.keys() if isinstance(data, dict) else ():
+            raise wrong_key(key, f"{key} is a rule; put it under [tenants.NAME.policy]")
+        if isinstance(data, dict) and "cycle_day" in data and data.get("cycle", "month") != "month":
+            raise wrong_key("cycle_day", "cycle_day is for the cycle month; a week starts on Monday")
+        return data
+
     def cycle_at(self, timestamp: float) -> tuple[float, float]:
         """Its start and its end, at midnight in UTC. A week starts on Monday."""
         start: date = datetime.fromtimestamp(timestamp, UTC).date()
@@ -66,19 +75,24 @@ def _over(base: Any, own: Input) -> Any:
     return base.model_copy(update=stated | tables)
 
 
+def _only_in(every: Input, own: Input) -> frozenset[str]:
+    return frozenset(every.model_fields_set - own.model_fields_set)
+
+
 @dataclass(frozen=True)
 class Tenancy:
     """Every book of `rules` must hold. So must those `unless_approved`, or an admin is asked."""
 
     name: str
     settings: TenantSettings
+    inherited: frozenset[str]  # the settings that come from the table for every tenant
     rules: list[Book]
     unless_approved: list[Book]
     for_keys: Book  # what holds for callers with a key, where the config is silent
     confirm_billable: bool
 
     def key(self, name: str) -> str:
-        return f"tenants.{self.name}.{name}"
+        return f'tenants."*".{name}' if name in self.inherited else f"tenants.{self.name}.{name}"
 
     @property
     def books(self) -> list[Book]:
@@ -118,9 +132,19 @@ class Tenants:
         settings = TenantSettings(verified=ours, billing_enrolled=ours)
         for table in (EVERY_TENANT, name):
             settings = _over(settings, self._tables.get(table, TenantSettings()))
-        policies = {"policy": self._policy, f"tenants.{name}.policy": settings.policy}
-        rules = [Book(table, policy) for table, policy in policies.items()]
-        soft = [Book(f"{table}.unless_approved", policy.unless_approved) for table, policy in policies.items()]
+        every, own = (self._tables.get(table, TenantSettings()) for table in (EVERY_TENANT, name))
+        rules = [
+            Book("policy", self._policy),
+            Book(f"tenants.{name}.policy", settings.policy, _only_in(every.policy, own.policy)),
+        ]
+        soft = [
+            Book("policy.unless_approved", self._policy.unless_approved),
+            Book(
+                f"tenants.{name}.policy.unless_approved",
+                settings.policy.unless_approved,
+                _only_in(every.policy.unless_approved, own.policy.unless_approved),
+            ),
+        ]
         cautious = {"min_isolation": Isolation.CONTAINER, "pin_backend": "admin"}
         unstated = {
             key: value for key, value in cautious.items() if not any(getattr(b.rules, key) for b in rules + soft)
@@ -129,6 +153,7 @@ class Tenants:
         return Tenancy(
             name,
             settings,
+            _only_in(every, own),
             [book for book in rules if book.in_force()],
             [book for book in soft if book.in_force()],
             Book("policy", Rules.model_validate(unstated)),

@@ -25,6 +25,7 @@ from sandyard.model.errors import ErrorCode, Hint, RefusalError, SandyardError
 from sandyard.model.image import Image, ImageInfo, Progress, Reference
 from sandyard.store import images
 from sandyard.store.database import Database
+from sandyard.store.events import Decision
 from sandyard.store.images import ImageRecord
 
 _PROGRESS_INTERVAL = 0.1
@@ -93,7 +94,14 @@ class Images:
 
     async def _admit(self, change: Change, intent: Intent, fleet: Fleet, name: Reference | None) -> None:
         applicant = Applicant.of(change.caller, fleet.tenants[intent.tenant])
-        await Admission(change, intent).run(self._database, lambda _: applicant.check_image(name))
+        admission = Admission(change, intent)
+
+        def decide(db: Connection) -> None:
+            applicant.check_image(name)
+            if rules := [rule for rule in applicant.in_force().split(", ") if rule.endswith(".images")]:
+                admission.note(db, Decision("allowed", ", ".join(rules)), f"{intent.kind} {name or ''}".strip())
+
+        await admission.run(self._database, decide)
 
     async def pull(
         self, change: Change, name: Reference, arch: str | None, fleet: Fleet

@@ -6,7 +6,7 @@ import typer
 
 from sandyard.cli.options import Group, RequestId, client
 from sandyard.cli.output import out, plain, table
-from sandyard.model.access import ROLES, Approval, KeyInfo
+from sandyard.model.access import DEFAULT_TENANT, ROLES, Approval, KeyInfo
 from sandyard.model.base import to_json
 
 keys = Group("Keys for a shared server.")
@@ -48,6 +48,8 @@ def create(
         all_tenants=all_tenants,
         request_id=out.request_id(request_id),
     )
+    if made.tenant == DEFAULT_TENANT and not made.all_tenants:
+        out.note("tenant", "this key is for the tenant default, which is the operator's own; for others, give --tenant")
     if made.key:
         out.status(f"{made.id}: {_role(made)} in tenant {made.tenant}; keep the key, since it is shown only now")
     else:

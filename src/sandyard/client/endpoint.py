@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import secrets
 from collections.abc import Mapping, Sequence
 from urllib.parse import quote, urlencode, urlsplit
@@ -57,6 +58,7 @@ class Endpoint:
         self, url: str | None, api_key: str | None, home: str | os.PathLike[str] | None, tenant: str | None = None
     ) -> None:
         url = url or (None if home else os.environ.get("SANDYARD_URL"))
+        is_meant_here = bool(api_key or not home)
         api_key = (api_key or os.environ.get("SANDYARD_API_KEY") or "").strip()
         self.api_key = api_key
         self.home = None if url else Home.locate(home)
@@ -71,6 +73,8 @@ class Endpoint:
             self.headers[VERSION_HEADER] = __version__
             self.headers[CONFIG_HEADER] = quote(os.fsencode(self.home.config))
             self.headers[ENVIRONMENT_HEADER] = urlencode(followed_variables(), errors="surrogateescape")
+            if is_meant_here and re.fullmatch(r"sy_[0-9a-f]{64}", api_key):  # its holder must not act as the operator
+                self.headers["Authorization"] = f"Bearer {api_key}"
         elif not _is_http(self.base):
             raise invalid(f"SANDYARD_URL is {url!r}; it must look like https://HOST:PORT", "url")
         elif api_key:

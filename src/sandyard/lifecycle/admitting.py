@@ -111,11 +111,13 @@ class Admission:
         )
         approvals.put(db, record)
 
-    def _approved(self, db: Connection, breaches: list[Breach], request: dict[str, JsonValue]) -> Decision:
-        """Uses up the approval of this very request, or asks for one."""
+    def _approved(
+        self, db: Connection, breaches: list[Breach], request: dict[str, JsonValue], terms: str = ""
+    ) -> Decision:
+        """Uses up the approval of this very request on these `terms`, or asks for one."""
         intent, rules = self.intent, [breach.rule for breach in breaches]
         about = self.record.id if self.record else ""  # a name can pass to another sandbox
-        exact = intent.tenant, self.change.caller.owner, intent.request_id, intent.kind, intent.body_hash, about
+        exact = intent.tenant, self.change.caller.owner, intent.request_id, intent.kind, intent.body_hash, about + terms
         approval_id, rule = "apr_" + hashlib.sha256("\0".join(exact).encode()).hexdigest()[:24], ", ".join(rules)
         known, details = approvals.get(db, approval_id), {"approval_id": approval_id}
         if known and known.status == "denied" and known.expires_at > time.time():
@@ -147,9 +149,18 @@ class Admission:
         if breaches := applicant.to_approve(request, placement):
             shown = request.model_dump(mode="json", exclude_defaults=True) | {"backend": placement.backend}
             shown |= {"ttl": request.ttl} | ({"env": dict.fromkeys(request.env, "[hidden]")} if request.env else {})
-            decision = self._approved(db, breaches, shown)
+            terms = str(placement.price or "an unknown price") if placement.billable else ""
+            most = placement.billable and placement.price and placement.price.at_most(request.ttl)
+            shown |= ({"price": terms} if terms else {}) | ({"max_cost": f"{most.amount} {most.unit}"} if most else {})
+            decision = self._approved(db, breaches, shown, terms)
         dearest = placement.price if placement.billable else None
-        return applicant.grant.model_copy(update={"dearest": dearest, "approved": [b.rule for b in breaches]}), decision
+        granted: dict[str, object] = {
+            "billable": placement.billable,
+            "dearest": dearest,
+            "approved": [breach.rule for breach in breaches],
+        }
+        granted |= {} if route.placement else {"offer": placement}
+        return applicant.grant.model_copy(update=granted), decision
 
     def _conclude(self, db: Connection, tenancy: Tenancy, breaches: Iterable[Breach], ttl: float) -> None:
         assert self.record
@@ -166,8 +177,8 @@ class Admission:
         if (deadline := time.time() + ttl) <= record.deadline:
             return record
         lifetime = record.used + deadline - record.up_since
-        refuse_any(breach for book in tenancy.rules for breach in book.on_lifetime(lifetime))
-        refuse_any(Applicant(tenancy, record.grant).unready(record.placement))
+        longer = record.request.model_copy(update={"ttl": lifetime})
+        refuse_any(Applicant(tenancy, record.grant).bars(longer, record.placement))
         reserving.check_time(db, tenancy, record.placement, record.deadline, deadline)
         self._conclude(db, tenancy, (b for book in tenancy.unless_approved for b in book.on_lifetime(lifetime)), ttl)
         return replace(record, promised_until=deadline)
@@ -180,7 +191,9 @@ class Admission:
             own = record.ttl_left or record.request.ttl
             ttl = max(own, min(record.request.ttl, _LEAST_TTL))
             allowed = (book.rules.max_ttl - record.used for book in tenancy.rules if book.rules.max_ttl)
-            ttl = min([ttl, *(left for left in allowed if left >= 1)])
+            unasked = (book.rules.max_ttl - record.used for book in tenancy.unless_approved if book.rules.max_ttl)
+            limits = *allowed, *(max(left, record.ttl_left or 0) for left in unasked)
+            ttl = min([ttl, *(left for left in limits if left >= 1)])
         request, applicant = (
             record.request.model_copy(update={"ttl": record.used + ttl}),
             Applicant(tenancy, record.grant),

@@ -102,16 +102,20 @@ class Router:
         was = record.placement
         assert was
         driver = self._drivers.get(was.driver, was.options)
-        probed = (await driver.capabilities()).model_copy(update={"region": was.region})
+        same = [each for each in fleet.backends if (each.terms.driver, each.options) == (was.driver, was.options)]
+        listed = [*(each for each in fleet.backends if each.name == was.backend), *same]  # it may have been renamed
+        terms, probed = listed[0].terms if listed else None, await driver.capabilities()
+        probed = probed.model_copy(update={"region": (terms.region or probed.region) if terms else was.region})
         if (verdict := routing.judge(record.request, was.backend, probed)).reasons:
             raise routing.refusal(record.request, [verdict], {was.backend: probed}).about(sandbox_id=record.id)
-        now = was.model_copy(update={"size": granted(record.request, driver.default_limits, probed.max_limits)})
-        counts = [probed.max_sandboxes]
-        for backend in fleet.backends:
-            if backend.name == was.backend:
-                now = now.model_copy(update={"billable": backend.billable, "price": backend.terms.price})
-                counts.append(backend.terms.max_sandboxes)
-        return now, min((count for count in counts if count is not None), default=None)
+        today: dict[str, object] = {
+            "region": probed.region,
+            "size": granted(record.request, driver.default_limits, probed.max_limits),
+        }
+        if terms:
+            today |= {"backend": listed[0].name, "billable": listed[0].billable, "price": terms.price}
+        counts = probed.max_sandboxes, terms.max_sandboxes if terms else None
+        return was.model_copy(update=today), min((count for count in counts if count is not None), default=None)
 
     async def backends(self, fleet: Fleet, tenant: str | None, *, refresh: bool = False) -> list[BackendInfo]:
         """In the order in which they are preferred."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
 from sandyard.model.errors import invalid
 from sandyard.model.units import parse_size, positive_duration
@@ -107,7 +107,7 @@ def _at_most(most: int, things: str) -> BeforeValidator:
 SandboxPath = Annotated[str, AfterValidator(check_path)]
 Environment = Annotated[dict[str, str], AfterValidator(_check_env), _at_most(MAX_VARIABLES, "variables")]
 Label = Annotated[str, AfterValidator(_check_label)]
-Labels = Annotated[dict[Label, Label], _at_most(MAX_LABELS, "labels")]
+Labels = Annotated[dict[Label, Label], Field(max_length=MAX_LABELS), _at_most(MAX_LABELS, "labels")]
 Moment = Annotated[datetime, BeforeValidator(_moment)]  # in UTC unless it says otherwise
 Arch = Annotated[Label, AfterValidator(normalize_arch)]
 User = Annotated[

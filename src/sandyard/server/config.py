@@ -101,7 +101,9 @@ def load(path: Path, *, required: bool) -> Config:
 class ConfigFile:
     """The latest caller's config, and those of earlier ones. Each is read again whenever its file has changed."""
 
-    def __init__(self, path: Path, default_path: Path) -> None:
+    def __init__(self, path: Path, default_path: Path, *, shared: bool = False) -> None:
+        self._shared = shared
+        self._had_text = False
         self._default_path = default_path
         self._read: dict[Path, tuple[object, Config]] = {}
         self._origin = Origin(config=str(path), environment=followed_variables())
@@ -114,6 +116,10 @@ class ConfigFile:
             stamp: object = status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size
         except OSError:
             stamp = None
+        if self._shared and not (has_text := bool(stamp and status.st_size)) and self._had_text:
+            message = f"the config file {path} is gone or empty, which would lift every limit; put it back, or restart"
+            raise invalid(message, "config")
+        self._had_text = self._shared and has_text
         if path not in self._read or self._read[path][0] != stamp:
             try:
                 self._read[path] = stamp, load(path, required=path != self._default_path)

@@ -58,7 +58,9 @@ class Keyring:
 
     def authenticate(self, key: bytes) -> Caller:
         if not (record := self._by_hash.get(_hash(key))):
-            raise unauthenticated("unknown_key", "this server knows no such key; check SANDYARD_API_KEY")
+            raise unauthenticated(
+                "unknown_key", "this server knows no such key; check SANDYARD_API_KEY and SANDYARD_URL"
+            )
         if record.revoked_at or record.expired:
             status = record.info().status
             raise unauthenticated(f"key_{status}", f"key {record.id} is {status}; ask an admin for another")

@@ -38,7 +38,7 @@ class Services:
         self.private = private
         self.url = url
         self.local_caller = Caller(DEFAULT_TENANT, _own_name(), Role.ADMIN, ROLES[Role.ADMIN], all_tenants=True)
-        self.config = ConfigFile(home.config, home.path / "config.toml")
+        self.config = ConfigFile(home.config, home.path / "config.toml", shared=not private)
         self.database = Database(home.database)
         self.keyring = Keyring(self.database)
         self.metrics = Metrics(self.database)

@@ -59,7 +59,9 @@ class Grant(Model):
     keyed: bool = False
     admin: bool = False
     confirmed: bool = False
+    billable: bool = False  # the backend that it was admitted to
     dearest: Price | None = None  # the price that was confirmed
+    offer: Placement | None = None  # the one that its quota is held for while it waits
     approved: list[str] = []  # rules
 
 
@@ -258,8 +260,8 @@ def _record(row: Row[Any] | SimpleNamespace) -> SandboxRecord:
 
 def _held(record: SandboxRecord) -> dict[str, object]:
     """A stopped one holds only its disk, and an ended one all that it did until its cleanup is confirmed."""
-    placement = None if record.state == State.REQUESTED else record.placement
-    size, price = placement.size if placement else record.request, placement and placement.billable and placement.price
+    placement = record.placement or record.grant.offer
+    size, price = placement.size if placement else Limits(), placement and placement.billable and placement.price
     slots = int(record.state.starting or record.takes_place)
     return {
         "held_for": None if record.cleanup == Cleanup.CONFIRMED else record.tenant,
