@@ -88,3 +88,10 @@ bool keep_only(const int *fds, int count) {
 }
 
 bool is_dot_or_dot_dot(const char *name) { return !strcmp(name, ".") || !strcmp(name, ".."); }
+
+uint8_t *from_hex(const char *hex, size_t *size) {
+    uint8_t *bytes = allocate((*size = strlen(hex) / 2) + 1);
+    for (size_t i = 0; i < *size; i++)
+        bytes[i] = (uint8_t)strtoul((char[]){hex[2 * i], hex[2 * i + 1], '\0'}, NULL, 16);
+    return bytes;
+}

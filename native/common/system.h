@@ -16,6 +16,9 @@ void *allocate(size_t size);
 void *reallocate(void *memory, size_t size);
 char *duplicate(const char *text);
 
+/* Returns bytes that are to be freed. */
+uint8_t *from_hex(const char *hex, size_t *size);
+
 int64_t clock_ms(clockid_t clock);
 bool write_all(int fd, const void *data, size_t size);
 

@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "../common/folders.h"
@@ -13,6 +15,7 @@ enum { BACKLOG = 256 * 1024 }; /* unsent bytes past which no channel may add dat
 struct connection {
     struct connection *next;
     int input, output, tether;
+    int enclosure; /* a descriptor that goes with the next write */
     bool broken;
     struct buffer received, unsent;
     struct channel *channels;
@@ -37,6 +40,7 @@ static void put_header(struct connection *connection, uint32_t channel, enum fra
 void connection_add(int input, int output, int tether) {
     struct connection *connection = allocate(sizeof *connection);
     *connection = (struct connection){.next = connections, .input = input, .output = output, .tether = tether};
+    connection->enclosure = -1;
     connections = connection;
     struct buffer hello = {0};
     put_u32(&hello, PROTOCOL_VERSION);
@@ -75,6 +79,12 @@ void channel_fail(struct channel *channel, enum subject subject, int error, cons
     put_failure(&payload, subject, error, detail);
     channel_send(channel, FRAME_FAIL, buffer_bytes(&payload), buffer_size(&payload));
     buffer_free(&payload);
+}
+
+void channel_hand_over(struct channel *channel, int fd) {
+    close_fd(&channel->connection->enclosure);
+    channel->connection->enclosure = fd;
+    channel_send(channel, FRAME_DONE, NULL, 0);
 }
 
 void channel_consume(struct channel *channel, size_t size) {
@@ -143,11 +153,24 @@ static void receive(void *context) {
     }
 }
 
+static ssize_t send_unsent(struct connection *connection) {
+    struct iovec body = {buffer_bytes(&connection->unsent), buffer_size(&connection->unsent)};
+    if (connection->enclosure < 0) return write(connection->output, body.iov_base, body.iov_len);
+    _Alignas(struct cmsghdr) char room[CMSG_SPACE(sizeof(int))] = {0};
+    struct msghdr message = {.msg_iov = &body, .msg_iovlen = 1, .msg_control = room, .msg_controllen = sizeof room};
+    struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
+    *rights = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA(rights), &connection->enclosure, sizeof(int));
+    ssize_t count = sendmsg(connection->output, &message, 0);
+    if (count > 0) close_fd(&connection->enclosure);
+    return count;
+}
+
 static void flush(struct connection *connection) {
     struct buffer *unsent = &connection->unsent;
     if (connection->broken || buffer_size(unsent) == 0) return;
     bool was_backed_up = buffer_size(unsent) >= BACKLOG;
-    ssize_t count = write(connection->output, buffer_bytes(unsent), buffer_size(unsent));
+    ssize_t count = send_unsent(connection);
     if (count >= 0) buffer_consume(unsent, (size_t)count);
     else if (errno != EAGAIN && errno != EINTR) connection->broken = true;
     if (connection->broken || (was_backed_up && buffer_size(unsent) < BACKLOG)) loop_wake_within(0);
@@ -193,6 +216,7 @@ void connections_turn(void) {
             if (connection->output != connection->input) close_fd(&connection->output);
             close_fd(&connection->input);
             close_fd(&connection->tether);
+            close_fd(&connection->enclosure);
             buffer_free(&connection->received);
             buffer_free(&connection->unsent);
             free(connection);
@@ -200,7 +224,8 @@ void connections_turn(void) {
         }
         flush(connection);
         /* An idle sandbox keeps no large buffers. */
-        if (!connection->channels) shrink(&connection->received), shrink(&connection->unsent);
+        struct channel *first = connection->channels;
+        if (!first || (first->standing && !first->next)) shrink(&connection->received), shrink(&connection->unsent);
         /* A server that does not read is not listened to either, which bounds `unsent`. */
         if (buffer_size(&connection->unsent) < 4 * BACKLOG) loop_watch(connection->input, POLLIN, receive, connection);
         link = &connection->next;

@@ -13,6 +13,7 @@ struct channel {
     struct connection *connection;
     uint32_t id;
     bool closed;
+    bool standing;         /* it is open even while the sandbox is idle */
     int64_t credit;        /* how much more we may send */
     struct buffer inbound; /* at most WINDOW bytes that the operation has not used yet */
     bool inbound_ends;     /* no more will follow them */
@@ -43,6 +44,9 @@ bool channel_can_send(const struct channel *channel);
 /* Sends DATA, or DONE or FAIL, which close the channel. */
 void channel_send(struct channel *channel, enum frame_type type, const void *payload, size_t size);
 void channel_fail(struct channel *channel, enum subject subject, int error, const char *detail);
+
+/* Sends DONE, and gives `fd` away with it. For a connection that is a Unix socket, and serves nothing else. */
+void channel_hand_over(struct channel *channel, int fd);
 
 /* Drops bytes from `inbound`, and lets the server send as many more. */
 void channel_consume(struct channel *channel, size_t size);

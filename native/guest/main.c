@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "../common/folders.h"
+#include "../common/netlink.h"
 #include "../common/system.h"
 #include "doors.h"
 #include "lifetime.h"
@@ -20,6 +21,7 @@
 #include "operations.h"
 #include "pause.h"
 #include "process.h"
+#include "relay.h"
 #include "user.h"
 
 static _Noreturn void die(const char *what) {
@@ -66,6 +68,13 @@ int main(int argc, char **argv) {
     char *key = getenv("SANDYARD_GUEST_KEY");
     if (argc == 2 && !strcmp(argv[1], "--join")) return doors_hand_over(key) ? 0 : (die("--join"), 1);
 
+    if (argc > 1 && !strcmp(argv[1], "--netlink")) {
+        for (int i = 2; i + 1 < argc; i += 2)
+            if (!netlink_send(argv[i], argv[i + 1])) die("netlink");
+        return 0;
+    }
+
+    bool relays = false;
     int listener = -1, logs = -1, oom_counter = -1;
     const char *workdir = NULL, *owner = "";
     for (int i = 1; i + 1 < argc; i += 2) {
@@ -74,6 +83,7 @@ int main(int argc, char **argv) {
         if (!strcmp(name, "--logs")) logs = descriptor(value);
         if (!strcmp(name, "--oom-counter") && oom_counter < 0) oom_counter = descriptor(value);
         if (!strcmp(name, "--workdir")) workdir = value;
+        if (!strcmp(name, "--relay")) relays = atoi(value);
         if (!strcmp(name, "--owner")) owner = value;
         if (!strcmp(name, "--lifetime") && !lifetime_setup(strtoull(value, NULL, 10))) die(name);
     }
@@ -85,6 +95,7 @@ int main(int argc, char **argv) {
     if (setrlimit(RLIMIT_CORE, &(struct rlimit){1, 1}) < 0 && errno != EPERM) die("setrlimit");
     umask(022);
     if (workdir) furnish(workdir, owner);
+    if (relays) relay_setup();
     files_changed = false;
     logs_setup(logs);
     connections_setup(new_boot_id(), open_operation);
@@ -96,6 +107,7 @@ int main(int argc, char **argv) {
         processes_turn();
         pause_turn();
         connections_turn();
+        relay_turn();
         doors_turn();
         loop_wait();
     }

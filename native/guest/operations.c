@@ -5,6 +5,8 @@
 
 #include "lifetime.h"
 #include "pause.h"
+#include "relay.h"
+#include "tunnel.h"
 
 void open_operation(struct channel *channel, struct reader *request) {
     switch (take_u8(request)) {
@@ -17,6 +19,9 @@ void open_operation(struct channel *channel, struct reader *request) {
     case OP_LIFETIME: open_lifetime(channel, request); break;
     case OP_PAUSE: open_pause(channel, request); break;
     case OP_RESIZE: open_resize(channel, request); break;
+    case OP_RELAY: open_relay(channel, request); break;
+    case OP_TAKE: open_take(channel, request); break;
+    case OP_DIAL: open_dial(channel, request); break;
     case OP_PUT: open_worker(channel, request, put_tree); break;
     case OP_GET: open_worker(channel, request, get_tree); break;
     case OP_STAT: open_worker(channel, request, stat_path); break;

@@ -33,6 +33,9 @@ enum operation {
     OP_LIFETIME,
     OP_PAUSE,
     OP_RESIZE,
+    OP_RELAY,
+    OP_TAKE,
+    OP_DIAL,
     OP_PUT = 32,
     OP_GET,
     OP_STAT,
@@ -43,6 +46,11 @@ enum operation {
     OP_REMOVE,
     OP_WATCH,
 };
+
+/* The kinds of note on a RELAY channel. */
+enum note { NOTE_LOOKUP = 'q', NOTE_CONNECTION = 'c', NOTE_LISTEN = 'l' };
+
+enum { RELAY_PORT = 2 };
 
 enum { EXIT_BAD_IMAGE = 65, EXIT_DEADLINE = 124 };
 
@@ -55,6 +63,7 @@ enum subject {
     ABOUT_USER,
     ABOUT_RESOURCES,
     ABOUT_STDIN,
+    ABOUT_SOCKET,
 };
 
 enum status {

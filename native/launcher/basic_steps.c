@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "../common/folders.h"
+#include "../common/netlink.h"
 #include "../common/system.h"
 #include "plan.h"
 
@@ -109,22 +110,17 @@ static bool raise_loopback(char **arguments) {
     return ok;
 }
 
+/* netlink PROTOCOL HEX */
+static bool send_netlink(char **arguments) { return netlink_send(arguments[0], arguments[1]); }
+
 const struct verb basic_verbs[] = {
-    {"sandbox", 3, describe_sandbox},
-    {"chdir", 1, change_folder},
-    {"mkdir", 1, make_folder},
-    {"chown", 2, change_owner},
-    {"symlink", 2, make_link},
-    {"write", 2, write_file},
-    {"open", 2, open_file},
-    {"writable", 1, check_writable},
-    {"remove", 1, remove_path},
-    {"remove-cgroup", 1, remove_cgroup},
-    {"listen", 2, listen_at},
-    {"hostname", 1, set_hostname},
-    {"loopback", 0, raise_loopback},
-    {"replace", 2, replace_file},
-    {"create", 2, create_file},
-    {"keep-if", 1, keep_if},
-    {NULL, 0, NULL},
+    {"sandbox", 3, describe_sandbox}, {"chdir", 1, change_folder},
+    {"mkdir", 1, make_folder},        {"chown", 2, change_owner},
+    {"symlink", 2, make_link},        {"write", 2, write_file},
+    {"open", 2, open_file},           {"writable", 1, check_writable},
+    {"remove", 1, remove_path},       {"remove-cgroup", 1, remove_cgroup},
+    {"listen", 2, listen_at},         {"hostname", 1, set_hostname},
+    {"loopback", 0, raise_loopback},  {"netlink", 2, send_netlink},
+    {"replace", 2, replace_file},     {"create", 2, create_file},
+    {"keep-if", 1, keep_if},          {NULL, 0, NULL},
 };

@@ -57,6 +57,13 @@ static bool join_user_namespace(char **arguments) {
     return setns(sandbox.user_namespace, CLONE_NEWUSER) == 0;
 }
 
+/* join-network-namespace */
+static bool join_network_namespace(char **arguments) {
+    (void)arguments;
+    int process = (int)syscall(SYS_pidfd_open, sandbox.pid, 0);
+    return process >= 0 && setns(process, CLONE_NEWNET) == 0;
+}
+
 /* become PROGRAM ARGUMENT...: the launcher turns into that program. */
 static bool become_program(char **arguments) { return execv(arguments[0], arguments) == 0; }
 
@@ -80,10 +87,8 @@ static bool forbid_new_privileges(char **arguments) {
 
 /* seccomp HEX: installs a BPF program. */
 static bool install_filter(char **arguments) {
-    size_t size = strlen(arguments[0]) / 2;
-    uint8_t *bytes = allocate(size);
-    for (size_t i = 0; i < size; i++)
-        bytes[i] = (uint8_t)strtoul((char[]){arguments[0][2 * i], arguments[0][2 * i + 1], '\0'}, NULL, 16);
+    size_t size;
+    uint8_t *bytes = from_hex(arguments[0], &size);
     struct sock_fprog program = {(unsigned short)(size / sizeof(struct sock_filter)), (void *)bytes};
     bool ok = prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
     free(bytes);
@@ -132,6 +137,7 @@ const struct verb identity_verbs[] = {
     {"map-with", 2, map_with_helper},
     {"become-root", 0, become_root},
     {"join-user-namespace", 0, join_user_namespace},
+    {"join-network-namespace", 0, join_network_namespace},
     {"become", 1, become_program},
     {"unshare", 1, unshare_namespaces},
     {"rlimit", 3, set_limit},

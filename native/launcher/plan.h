@@ -12,6 +12,7 @@ enum phase {
     BEFORE = 'b',  /* in the launcher, before there is a sandbox */
     OUTSIDE = 'o', /* in the launcher, while the sandbox's first process waits */
     INSIDE = 'i',  /* in that process; the last step runs the guest */
+    DIVERT = 'd',  /* in a child of the launcher, whenever it is told to */
     AFTER = 'a',   /* in the launcher, once every process of the sandbox is gone */
 };
 

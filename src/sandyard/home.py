@@ -89,6 +89,10 @@ class Home:
         return self.path / "images"
 
     @property
+    def secrets_key(self) -> Path:
+        return self.path / "secrets.key"
+
+    @property
     def database(self) -> Path:
         return self.path / "store" / "sandyard.db"
 

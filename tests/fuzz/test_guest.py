@@ -29,6 +29,9 @@ def session(shell, terminal):
         (Operation.WAIT, text("p")),
         (Operation.RESIZE, text("p"), u32(0x10001)),
         (Operation.STAT, text("0"), text("/"), text("/")),
+        (Operation.RELAY,),
+        (Operation.TAKE, u32(1), u8(0)),
+        (Operation.DIAL, u8(1), blob(bytes([127, 0, 0, 1])), u32(9)),
         (Operation.PAUSE, u8(1)),
         (Operation.LIFETIME, u64(5)),
         (Operation.SIGNAL, text("p"), u8(9)),
@@ -47,11 +50,12 @@ TREE = entry("d", 0) + entry("d", 1, b"a") + entry("f", 2, b"b") + entry("l", 1,
 TARGETS = {
     "frames": (GUEST - {"main", "process", "spawn"}, [session(0, 0), session(1, 0), session(0, 0x500018)]),
     "tree": ({"wire"}, [TREE, entry("f", 0) + entry("e", 0)]),
+    "names": ({"names"}, [b"id\1\0\0\1" + bytes(6) + b"\1a\3org\0\0\1\0\1"]),
     "users": ({"user"}, [b"root:x:0:0::/root:/bin/sh\na:x:1:1::/home/a:\n" + b"g:x:5:b,a\n" * 70]),
 }
 
 
-@pytest.mark.parametrize(("name", "least_edges"), [("frames", 400), ("tree", 120), ("users", 50)])
+@pytest.mark.parametrize(("name", "least_edges"), [("frames", 400), ("tree", 120), ("names", 25), ("users", 50)])
 def test_no_input_breaks_the_guest(box, scratch, name, least_edges):
     parts, seeds = TARGETS[name]
     sources = [f"tests/fuzz/{name}.c", "native/common/system.c", "native/common/folders.c"]

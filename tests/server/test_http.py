@@ -39,7 +39,8 @@ def test_every_change_in_the_openapi_document_takes_a_request_id(http):
     paths = http.get("/openapi.json").json()["paths"]
     changes = {path: route for path, methods in paths.items() for method, route in methods.items() if method != "get"}
     keyless = [path for path, route in changes.items() if "Idempotency-Key" not in json.dumps(route)]
-    assert (len(changes) > 10, keyless) == (True, ["/v1/dry-run", "/v1/server/stop"])
+    connections = [f"/v1/sandboxes/{{sandbox}}/{path}" for path in ("network/probe", "tunnels", "tunnels/{tunnel}")]
+    assert (len(changes) > 10, keyless) == (True, ["/v1/dry-run", *connections, "/v1/server/stop"])
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def server(session_scratch):
         own.configure("""
             [policy]
             images = ["localhost:1/none"]  # so that no registry is ever asked
-            networks = ["none"]
+            egress = ["victim.invalid"]  # and no other host
             unless_approved = { max_ttl = "1h" }
             [tenants."*"]
             max_sandboxes = 5
@@ -79,6 +79,9 @@ def theirs(server):
         "sandbox": box.id,
         "process": box.spawn("echo victim; sleep 600", pty=True).id,
         "request_id": "victim-request",
+        "secret": admin.secrets.set("victim_secret", from_env="PATH", host="victim.invalid").name,
+        "port": str(box.ports.expose(54321).port),
+        "tunnel": "tun_victim",
         "key": admin.keys.list()[0].id,
         "approval": refusal(admin.create, ttl="2h").details["approval_id"],
     }
@@ -93,6 +96,10 @@ BODIES = {
     "mkdir": {"path": "new"},
     "remove": {"path": "file"},
     "move": {"path": "file", "destination": "other"},
+    "network": {"mode": "none"},
+    "probe": {"target": "localhost:1"},
+    "ports": {"port": 1},
+    "{secret}": {"value_base64": "eA=="},
     "pull": {"name": "victim-image"},
 }
 
@@ -100,7 +107,7 @@ BODIES = {
 def send(http, method, path, names, /, **query):
     """A request that would be valid, if those things were the caller's."""
     url = re.sub(r"\{(\w+)\}", lambda found: names[found[1]], path)
-    query = {"path": "file", "name": "victim-image", "wait": 0, "follow": False, "by": "owner"} | query
+    query = {"path": "file", "name": "victim-image", "wait": 0, "follow": False, "by": "owner", "port": 1} | query
     return http.request(method, url, params=query, json=BODIES.get(path.rpartition("/")[2]))
 
 
@@ -118,7 +125,8 @@ def test_no_route_answers_without_a_good_key(server, routes, theirs, kind):
 
 @pytest.mark.parametrize("role", ["admin", "agent", "viewer", "bootstrap"])
 def test_each_role_has_its_routes_and_no_others(server, routes, role):
-    names = dict.fromkeys(("sandbox", "process", "request_id", "key", "approval"), "nothing")
+    names = dict.fromkeys(("sandbox", "process", "request_id", "key", "approval", "secret", "tunnel"), "nothing")
+    names["port"] = "1"
     with http_as(server, server.key(f"of-{role}", role).key) as http:
         for method, path in routes:
             answer = send(http, method, path, names)
@@ -134,7 +142,9 @@ def test_a_tenant_sees_and_changes_nothing_of_anothers(server, routes, theirs, b
     with http_as(server, server.key(f"other-{by}", "admin").key) as http:
         for method, path in routes:
             answer = send(http, method, path, names, everything=True, include_ended=True, include_decided=True)
-            if "{" in path:
+            if (method, path) == ("put", "/v1/secrets/{secret}"):  # that makes one of its own
+                assert http.delete(answer.request.url).json()["host"] is None
+            elif "{" in path:
                 assert answer.status_code == 404, (method, path, answer.text)
             elif answer.is_success:
                 said = answer.text.replace("victim-image", "") if path == "/v1/events" else answer.text  # its own pull
@@ -151,6 +161,10 @@ def test_a_tenant_sees_and_changes_nothing_of_anothers(server, routes, theirs, b
         same = http.post("/v1/sandboxes", json={"name": "victim-box"}, headers={"Idempotency-Key": "victim-request"})
         assert (same.status_code, same.json()["replayed"]) == (201, False)
     assert (theirs.admin.events(), theirs.admin.keys.list(), theirs.admin.approvals.list()) == before
+    assert ([each.host for each in theirs.admin.secrets.list()], len(theirs.box.ports.list())) == (
+        ["victim.invalid"],
+        1,
+    )
     assert (theirs.box.files.read("file"), len(theirs.admin.images.list())) == (b"victim", 1)
 
 
@@ -175,9 +189,9 @@ def test_no_input_gets_a_server_error(server, routes, mode):
     ours = {"sandbox": box.id, "process": box.spawn("true", pty=True).id}
 
     def call(case):
-        ends_it = case.method.upper() == "DELETE" or case.path.endswith(("/stop", "/pause", "/watch"))
+        ends_it = case.method.upper() == "DELETE" or case.path.endswith(("/stop", "/pause", "/watch", "/tunnels"))
         if "sandbox" in (case.path_parameters or {}) and not ends_it:
-            case.path_parameters = {name: ours[name] for name in case.path_parameters}
+            case.path_parameters = {name: ours.get(name, value) for name, value in case.path_parameters.items()}
         if isinstance(case.query, dict):
             case.query |= {"wait": 0} if "wait" in case.query else {}
             case.query |= {"owner": "nobody"} if ends_it else {}

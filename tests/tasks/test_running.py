@@ -52,7 +52,7 @@ def test_the_examples_from_another_folder(shared, scratch, out, example, code, o
     [
         ({"inputs": ["nowhere"]}, "INVALID_ARGUMENT"),
         ({"sandbox": {"isolation": "vm"}}, "UNSUPPORTED"),
-        ({"stages": [{"name": "a", "run": "true", "allow": ["example.org"]}]}, "UNSUPPORTED"),
+        ({"stages": [{"name": "a", "run": "true", "allow": ["no-such-group"]}]}, "INVALID_ARGUMENT"),
     ],
 )
 def test_a_task_that_fails_its_check_allocates_nothing(shared, scratch, out, keys, code):

@@ -9,7 +9,7 @@ from sandyard.model.access import Caller, Permission
 from sandyard.model.errors import ErrorCode, Hint, RefusalError
 from sandyard.model.image import Reference
 from sandyard.model.money import Price
-from sandyard.model.request import SandboxRequest
+from sandyard.model.request import Network, SandboxRequest
 from sandyard.store.sandboxes import Grant, Placement
 
 _STANDING = ".verified", ".billing_enrolled"
@@ -74,6 +74,11 @@ class Applicant:
             message = "only an admin may import an image while the images are restricted"
             lists = (book for book in self.tenancy.books if book.rules.images is not None)
             refuse_any(Breach(f"{book.table}.images", message) for book in lists)
+
+    def check_brokered(self, host: str, *, is_new: bool) -> None:
+        """A brokered secret is a way out. What would need an approval needs an admin to set it."""
+        books = self.tenancy.books if is_new and not self.grant.admin else self.tenancy.rules
+        refuse_any(breach for book in books for breach in book.on_network(Network.RESTRICTED, [host]))
 
     def to_approve(self, request: SandboxRequest, placement: Placement) -> list[Breach]:
         return [*self._breaches(self.tenancy.unless_approved, request, placement)]

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from sandyard.model.access import ROLES, Caller, KeyRequest, Permission
 from sandyard.model.errors import ErrorCode, SandyardError, invalid
+from sandyard.model.request import SandboxRequest
 
 
 def denied(subtype: str, message: str) -> SandyardError:
@@ -35,3 +36,14 @@ def delegate(caller: Caller, request: KeyRequest, now: float) -> Caller:
     if caller.expires_at and expires_at and expires_at > caller.expires_at:
         raise denied("permission", "a key cannot outlast the one that makes it; shorten its life, or state none")
     return Caller(tenant, request.owner or "", request.role, permissions, request.all_tenants, expires_at=expires_at)
+
+
+def check_inheritance(caller: Caller, request: SandboxRequest) -> None:
+    """For a create or a resume, each of which mints a key."""
+    if request.inherit_auth and caller.sandbox_id:
+        raise denied("permission", "an inherited key cannot be passed on, since it could then renew itself")
+
+
+def check_reach(caller: Caller, sandbox_id: str, request: SandboxRequest) -> None:
+    if request.inherit_auth and caller.sandbox_id not in (None, sandbox_id):
+        raise denied("permission", f"an inherited key cannot enter {sandbox_id}, which holds a key of its own")

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, IPvAnyNetwork
 
 from sandyard.model.base import Input
 from sandyard.model.image import DOCKER_HUB, Reference
+from sandyard.model.network import Allow, parse_target
 from sandyard.model.request import Isolation, Network, SandboxRequest
 from sandyard.model.units import Duration, format_duration
 from sandyard.model.validation import Label
@@ -53,6 +54,7 @@ class Rules(Input):
     max_ttl: Duration | None = None
     min_isolation: Isolation | None = None
     networks: list[Network] | None = None
+    egress: Allow | None = None
     regions: list[Label] | None = None
     pin_backend: Literal["anyone", "admin", "nobody"] | None = None
     max_gpus: int | None = Field(default=None, ge=0)
@@ -61,6 +63,8 @@ class Rules(Input):
 
 class Policy(Rules):
     confirm_billable: bool | None = None
+    private_networks: list[IPvAnyNetwork] = []
+    public_previews: bool | None = None
     unless_approved: Rules = Rules()
 
 
@@ -102,13 +106,23 @@ class Book:
             times = f"{format_duration(seconds)} in all, and the most is {format_duration(most)}"
             yield self._breach("max_ttl", f"it would be up for {times}")
 
+    def on_network(self, mode: Network, allow: list[str]) -> Iterator[Breach]:
+        """A group must be named as such."""
+        if self.rules.networks is not None and mode not in self.rules.networks:
+            yield self._breach("networks", f"network {mode} is not among those allowed ({_only(self.rules.networks)})")
+        if (egress := self.rules.egress) is not None:
+            beyond = [
+                each for each in allow if not any(parse_target(ours).covers(parse_target(each)) for ours in egress)
+            ]
+            for entry in ["an open network"] if mode == Network.OPEN else beyond[:1]:
+                yield self._breach("egress", f"{entry} goes beyond the hosts that are allowed ({_only(egress)})")
+
     def on_request(self, request: SandboxRequest, *, admin: bool) -> Iterator[Breach]:
         rules = self.rules
         if request.image:
             yield from self.on_image(Reference.parse(request.image))
         yield from self.on_lifetime(request.ttl)
-        if rules.networks is not None and (network := request.network or Network.NONE) not in rules.networks:
-            yield self._breach("networks", f"network {network} is not among those allowed ({_only(rules.networks)})")
+        yield from self.on_network(request.network or Network.NONE, request.allow or [])
         if rules.regions is not None and request.region and request.region not in rules.regions:
             yield self._breach(
                 "regions", f"region {request.region} is not among those allowed ({_only(rules.regions)})"

@@ -73,6 +73,8 @@ def _missed_as_probed(request: SandboxRequest, capabilities: Capabilities) -> li
         missed.append(f"runs {capabilities.arch}, not {request.arch}")
     if (network := network_on(request, capabilities)) not in capabilities.networks:
         missed.append(f"has no network mode {network}")
+    if request.holds_secrets and not (capabilities.secrets and (capabilities.gateway or not request.inherit_auth)):
+        missed.append(f"cannot be given {'a key' if request.inherit_auth else 'secrets'}")
     if request.on_expiry == "stop" and not capabilities.stop:
         missed.append("cannot stop a sandbox and keep its files")
     if request.max_processes and request.max_processes < capabilities.min_processes:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
+from ipaddress import IPv4Network, IPv6Network
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -90,6 +91,8 @@ class Tenancy:
     unless_approved: list[Book]
     for_keys: Book  # what holds for callers with a key, where the config is silent
     confirm_billable: bool
+    private_networks: list[IPv4Network | IPv6Network]
+    no_public_previews: str | None  # the rule that says so
 
     def key(self, name: str) -> str:
         return f'tenants."*".{name}' if name in self.inherited else f"tenants.{self.name}.{name}"
@@ -149,6 +152,7 @@ class Tenants:
         unstated = {
             key: value for key, value in cautious.items() if not any(getattr(b.rules, key) for b in rules + soft)
         }
+        policies = {"policy": self._policy, f"tenants.{name}.policy": settings.policy}
         confirm = settings.policy.confirm_billable
         return Tenancy(
             name,
@@ -158,4 +162,8 @@ class Tenants:
             [book for book in soft if book.in_force()],
             Book("policy", Rules.model_validate(unstated)),
             self._policy.confirm_billable is not False if confirm is None else confirm,
+            [network for policy in policies.values() for network in policy.private_networks],
+            next(
+                (f"{table}.public_previews" for table, each in policies.items() if each.public_previews is False), None
+            ),
         )

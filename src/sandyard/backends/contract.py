@@ -7,13 +7,16 @@ sandbox never overlap, but any call may be cut short by a crash and then made ag
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from decimal import Decimal
+from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path
 from typing import ClassVar, Protocol, runtime_checkable
 
 from pydantic import JsonValue
 
+from sandyard.gateway.session import Relay
 from sandyard.model.base import Input
 from sandyard.model.capabilities import Assurances, Capabilities
 from sandyard.model.errors import Effect
@@ -23,6 +26,7 @@ from sandyard.model.plane import Context, Instance, Launch, ProcessState
 from sandyard.model.process import Chunk, TerminalSize
 from sandyard.model.request import Isolation, SandboxRequest
 from sandyard.model.sandbox import Failure, FailureCategory, Limits
+from sandyard.streams import Stream
 
 
 @dataclass(frozen=True)
@@ -127,6 +131,16 @@ class DataPlane(Protocol):
         """Yields None once the watch is in place, then each change."""
 
 
+class Networked(DataPlane, Protocol):
+    """The data plane of a driver that declares `gateway` or `ports`."""
+
+    def relay(self) -> AbstractContextManager[Relay]:
+        """There is one at a time. Once it is closed, nothing gets out."""
+
+    async def dial(self, address: IPv4Address | IPv6Address, port: int, *, udp: bool = False) -> Stream:
+        """Connects from within, as a command would. Raises `OSError`."""
+
+
 class Driver(ABC):
     """Every method but `capabilities` raises `BackendError` when the backend fails."""
 
@@ -157,6 +171,8 @@ class Driver(ABC):
     async def create(self, sandbox_id: str, request: SandboxRequest, image: Image | str | None) -> Instance:
         """Starts a sandbox that ends after `request.ttl` even with no server alive. The request fits the
         capabilities. `image` is one in `blobs`, a name that `holds_image` accepted, or None for a template.
+
+        If it `holds_secrets`, /run/secrets is a tmpfs that every user can write to.
 
         Whatever has this ID already has never been used, and may be returned or replaced. `delete` follows any
         failure that had an effect."""
@@ -210,6 +226,14 @@ class Pauses(Protocol):
 
     async def set_paused(self, sandbox_id: str, instance: Instance, paused: bool) -> None:
         """While paused, its deadline holds, output can be read, and new commands and file calls are refused."""
+
+
+@runtime_checkable
+class Diverts(Protocol):
+    """For a driver that declares `gateway`. Its sandboxes have only a loopback, in every mode."""
+
+    async def divert(self, sandbox_id: str) -> None:
+        """Leads this boot's TCP connections to its relay, unless that is done already."""
 
 
 @runtime_checkable

@@ -53,10 +53,13 @@ def invocation_options(
     user: UserOption = None,
     stdin: Annotated[bool, typer.Option("--stdin", "-i", help="Pass this command's stdin on.")] = False,
     max_output: Annotated[str | None, typer.Option(metavar="SIZE", help="Keep at most this much output.")] = None,
+    secret_env: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Give this command alone a secret, as a variable.")
+    ] = None,
 ) -> Invocation:
     if (script is None) == (not argv):
         raise invalid("give the command either after --, as in `-- ls -l`, or as a script, as in `-c 'ls | wc -l'`")
-    options = {"timeout": timeout, "cwd": cwd, "user": user, "max_output": max_output}
+    options = {"timeout": timeout, "cwd": cwd, "user": user, "max_output": max_output, "secrets": secret_env or None}
     given = {name: value for name, value in options.items() if value is not None}
     command = argv or script or ""
     parse(Command, {"command": command, **given})

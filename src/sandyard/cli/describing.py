@@ -54,6 +54,8 @@ def _show_sandbox(info: SandboxInfo) -> None:
         "cleanup": info.cleanup if info.state.final else None,
         "failure": info.failure and f"{info.failure.category}: {info.failure.message}",
         "backend": info.backend and f"{info.backend} (isolation {info.isolation}, network {info.network})",
+        "allowed": ", ".join(info.allow),
+        "secrets": ", ".join(info.secrets + ["an inherited key"] * info.inherit_auth),
         "class": info.environment_class and info.environment_class + " (the fallback)" * info.fallback,
         "region": info.region,
         "template": info.template,

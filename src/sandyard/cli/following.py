@@ -60,6 +60,13 @@ def pass_output(process: "Process", cursor: int = 0, *, follow: bool = True) -> 
     return cursor
 
 
+def _note_denials(info: ProcessInfo) -> None:
+    for denial in info.denials:
+        out.status(denial.message)
+    if info.denials:
+        out.notice["network"] = ". ".join(denial.message for denial in info.denials)
+
+
 def follow(process: "Process") -> ProcessInfo:
     """Waits for the end. Under `-o json` the output is gathered into `out.data`, and otherwise passed on."""
     out.known["process_id"] = process.id
@@ -67,6 +74,7 @@ def follow(process: "Process") -> ProcessInfo:
         pass_output(process)
         if process.latest.message:
             out.say(process.latest.message)
+        _note_denials(process.latest)
         return process.latest
     try:
         result = process.wait()
@@ -74,6 +82,7 @@ def follow(process: "Process") -> ProcessInfo:
         out.data = error.result and result_data(error.result)
         raise
     out.data = result_data(result)
+    _note_denials(result)
     if result.truncated:
         out.note("truncated", f"part of the output is missing, at gap_at; {_why_missing(result)}")
     return result

@@ -17,9 +17,11 @@ from sandyard.cli import (
     describing,
     files,
     images,
+    network,
     processes,
     run,
     sandboxes,
+    secrets,
     server,
     shell,
     tasks,
@@ -49,6 +51,9 @@ app.add_typer(processes.group, name="process")
 app.add_typer(files.group, name="files")
 app.add_typer(images.group, name="image")
 app.add_typer(tasks.group, name="task")
+app.add_typer(network.network, name="network")
+app.add_typer(network.ports, name="port")
+app.add_typer(secrets.group, name="secret")
 app.add_typer(access.keys, name="key")
 app.add_typer(access.approvals, name="approval")
 app.add_typer(server.group, name="server")

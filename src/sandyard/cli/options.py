@@ -139,6 +139,10 @@ def _option(metavar: str, text: str, *names: str) -> Any:
 
 
 TaskOption = Annotated[str | None, _option("ID", "Only of this task.", "--task", "--task-id")]
+AllowOption = Annotated[
+    list[str] | None,
+    _option("HOST", "Let it reach a host, *.domain, host:port, CIDR or group, such as package-indexes."),
+]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 ConfirmCost = Annotated[bool, typer.Option("--yes", "-y", help="Accept what a billable backend costs.")]
 
@@ -172,7 +176,12 @@ def request_options(
     gpus: Annotated[int | None, _option("N", "GPUs, on a backend that has them.")] = None,
     limits: Annotated[str | None, _option("MODE", "best_effort runs even where a limit cannot be enforced.")] = None,
     isolation: Annotated[str | None, _option("CLASS", "At least this. Default: container.")] = None,
-    network: Annotated[str | None, _option("MODE", "none (default) or open.")] = None,
+    network: Annotated[str | None, _option("MODE", "none (default), restricted or open.")] = None,
+    allow: AllowOption = None,
+    secret: Annotated[list[str] | None, _option("NAME", "Put this secret in /run/secrets, or broker it.")] = None,
+    inherit_auth: Annotated[
+        bool, typer.Option("--inherit-auth", help="Give it a short-lived key for this API.")
+    ] = False,
     arch: Annotated[str | None, _option("NAME", "x86_64 or aarch64.")] = None,
     region: Annotated[str | None, _option("NAME", "Only a backend in this region.", "--region")] = None,
     placement: Annotated[str | None, _option("MODE", "private rules hosted providers out.")] = None,
@@ -184,5 +193,6 @@ def request_options(
     backend: Annotated[str | None, _option("NAME", "Use this configured backend and no other.")] = None,
 ) -> dict[str, Any]:
     given = dict(locals())
-    del given["label"]
+    del given["label"], given["secret"]
+    given |= {"allow": allow or None, "secrets": secret or None, "inherit_auth": inherit_auth or None}
     return given | {"env": variables(env), "labels": pairs("--label", label)}

@@ -6,17 +6,17 @@ from typing import Annotated
 
 import typer
 
-from sandyard.cli.options import Group, client
+from sandyard.cli.options import Group, client, connect
 from sandyard.cli.output import out, plain
 from sandyard.home import Home
 from sandyard.model.capabilities import Diagnosis, ServerStatus
-from sandyard.model.errors import SandyardError
+from sandyard.model.errors import SandyardError, invalid
 
 top = Group("")
 group = Group("The private server, which starts by itself and exits when idle.")
 
 
-def _show_diagnosis(diagnosis: Diagnosis) -> None:
+def _show_diagnosis(diagnosis: Diagnosis, verdict: str) -> None:
     width = max(len(check.name) for check in diagnosis.checks)
     for check in diagnosis.checks:
         word, colour = ("ok", "green") if check.ok else ("FAIL", "red") if check.required else ("warn", "yellow")
@@ -25,21 +25,33 @@ def _show_diagnosis(diagnosis: Diagnosis) -> None:
             typer.echo(f"      to fix it:  {plain(check.remedy)}")
         if check.mended_by:
             typer.echo(f"      who can:    {plain(check.mended_by)}")
-    typer.echo(
-        "\nReady: sandboxes work here." if diagnosis.ready else "\nNot ready: fix what failed, and run this again."
-    )
+    typer.echo(f"\n{verdict}")
 
 
-@top.action("doctor", "sandyard doctor", "sandyard doctor -o json | jq .data.ready")
-def doctor() -> None:
+@top.action("doctor", "sandyard doctor", "sandyard doctor --sandbox dev --target https://example.org")
+def doctor(
+    sandbox: Annotated[
+        str | None, typer.Option("--sandbox", metavar="SANDBOX", help="Try --target from within it.")
+    ] = None,
+    target: Annotated[str | None, typer.Option(metavar="URL", help="A URL, or HOST:PORT.")] = None,
+) -> None:
     """Check what really works here. Exits 0 whenever it ran; `ready` has the answer."""
+    if (sandbox is None) != (target is None):
+        raise invalid("give --sandbox and --target together")
+    if sandbox is not None and target is not None:
+        found = connect(sandbox).network.probe(target)
+        layer = None if found.ready else found.checks[-1].name
+        verdict = f"It fails at {layer.upper()}." if layer else "It can be reached."
+        out.done({**dict(found), "failed_layer": layer}, lambda: _show_diagnosis(found, verdict))
+        return
     from sandyard.client._sync.doctor import unready
 
     try:
         diagnosis = client().doctor()
     except SandyardError as error:
         diagnosis = unready(error)
-    out.done(diagnosis, lambda: _show_diagnosis(diagnosis))
+    verdict = "Ready: sandboxes work here." if diagnosis.ready else "Not ready: fix what failed, and run this again."
+    out.done(diagnosis, lambda: _show_diagnosis(diagnosis, verdict))
 
 
 @contextmanager

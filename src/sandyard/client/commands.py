@@ -28,6 +28,7 @@ def build_command(
     max_output: SizeLike | None,
     *,
     open_stdin: bool,
+    secrets: str | Sequence[str] | None = None,
     terminal: tuple[int, int] | None = None,
 ) -> tuple[Command, Data | None]:
     """Also returns the stdin that is too long to travel with the command, and must be written after it."""
@@ -43,6 +44,7 @@ def build_command(
         "command": [_text(word) for word in command] if isinstance(command, list | tuple) else command,
         "cwd": _text(cwd),
         "env": env,
+        "secrets": secrets,
         "user": user,
         "timeout": timeout,
         "max_output": max_output,

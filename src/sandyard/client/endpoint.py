@@ -53,13 +53,23 @@ def segment(identifier: str) -> str:
     return quote(identifier, safe="")
 
 
+def _key_in_file() -> str:
+    if not (path := os.environ.get("SANDYARD_API_KEY_FILE")):
+        return ""
+    try:
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            return file.read(4096)
+    except OSError as error:
+        raise invalid(f"cannot read SANDYARD_API_KEY_FILE, {path} ({error.strerror})", "api_key") from None
+
+
 class Endpoint:
     def __init__(
         self, url: str | None, api_key: str | None, home: str | os.PathLike[str] | None, tenant: str | None = None
     ) -> None:
         url = url or (None if home else os.environ.get("SANDYARD_URL"))
         is_meant_here = bool(api_key or not home)
-        api_key = (api_key or os.environ.get("SANDYARD_API_KEY") or "").strip()
+        api_key = (api_key or os.environ.get("SANDYARD_API_KEY") or _key_in_file()).strip()
         self.api_key = api_key
         self.home = None if url else Home.locate(home)
         self.base = (url or "http://sandyard").strip().rstrip("/")

@@ -3,11 +3,13 @@
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 
+from sandyard.admission.identity import denied
 from sandyard.execution.changes import Changes
+from sandyard.execution.vault import Vault
 from sandyard.lifecycle.planes import Live
 from sandyard.lifecycle.requests import Change
 from sandyard.lifecycle.service import Lifecycle
-from sandyard.model.access import Caller
+from sandyard.model.access import Caller, Permission
 from sandyard.model.errors import invalid
 from sandyard.model.files import (
     MAX_LISTING,
@@ -30,7 +32,8 @@ def _context(live: Live, target: PathRequest) -> Context:
 
 
 class Files:
-    def __init__(self, lifecycle: Lifecycle, changes: Changes) -> None:
+    def __init__(self, lifecycle: Lifecycle, changes: Changes, vault: Vault) -> None:
+        self._vault = vault
         self._lifecycle = lifecycle
         self._changes = changes
 
@@ -75,6 +78,13 @@ class Files:
         self, caller: Caller, reference: str, target: PathRequest, *, file_only: bool
     ) -> AsyncGenerator[bytes]:
         live = await self._lifecycle.attach(caller, reference)
+        enters = live.record.request.inherit_auth or any(
+            not each.host for each in self._vault.of(caller.tenant).values()
+        )
+        if (
+            enters and Permission.EXEC not in caller.permissions
+        ):  # any path can be a link to one, or to a command's variables
+            raise denied("permission", "its files may hold a secret, so reading them needs the permission exec")
         tree = live.plane.get(_context(live, target), target.path, file_only=file_only)
         async with self._lifecycle.using(live), aclosing(tree):
             async for data in tree:

@@ -51,6 +51,7 @@ def ended(record: ProcessRecord, state: ProcessState, live: Live) -> ProcessReco
         truncated=state.truncated,
         stdout_size=state.stdout_size,
         stderr_size=state.stderr_size,
+        denials=[denial for denial, at in live.denials.items() if at >= record.created_at][-10:],
     )
     return replace(record, status=state.status, start_confirmed=True, result=result, ended_at=state.ended_at)
 

@@ -14,6 +14,7 @@ from sqlalchemy import Connection
 from sandyard.concurrency import Tasks
 from sandyard.execution.changes import Changes
 from sandyard.execution.follower import UNSENT_GRACE, Follower, lost
+from sandyard.execution.vault import Vault
 from sandyard.lifecycle import transitions
 from sandyard.lifecycle.planes import Live
 from sandyard.lifecycle.requests import Change, new_id
@@ -45,7 +46,7 @@ def _shortened(command: str | list[str]) -> str | list[str]:
     return kept
 
 
-def _launch(command: Command, live: Live) -> Launch:
+def _launch(command: Command, live: Live, secrets: dict[str, str]) -> Launch:
     instance = live.instance
     cwd = posixpath.join(instance.workdir, command.cwd) if command.cwd else instance.workdir
     return Launch(
@@ -53,8 +54,11 @@ def _launch(command: Command, live: Live) -> Launch:
         context=Context(user=instance.user_for(command.user), cwd=cwd),
         env=({"TERM": "xterm-256color"} if command.terminal else {})
         | instance.env
+        | live.network_env
+        | live.env
         | live.record.request.env
-        | command.env,
+        | command.env
+        | secrets,
         timeout=command.timeout,
         max_output=command.max_output,
         stdin=base64.b64decode(command.stdin_base64),
@@ -98,7 +102,8 @@ def _cut_short(record: ProcessRecord) -> SandyardError:
 
 
 class Processes:
-    def __init__(self, database: Database, lifecycle: Lifecycle, changes: Changes) -> None:
+    def __init__(self, database: Database, lifecycle: Lifecycle, changes: Changes, vault: Vault) -> None:
+        self._vault = vault
         self._database = database
         self._lifecycle = lifecycle
         self._changes = changes
@@ -165,6 +170,8 @@ class Processes:
         attached: Live | SandyardError
         try:
             attached = await self._lifecycle.attach(change.caller, reference)
+            await attached.prepared()
+            secrets = self._vault.variables(change.caller.tenant, command.secrets)
         except SandyardError as refusal:
             attached = refusal  # a replay gets its process, even from a sandbox that has ended
 
@@ -187,6 +194,7 @@ class Processes:
                 request_id=change.request_id,
                 command=_shortened(command.command),
                 user=attached.instance.user_for(command.user),
+                secrets=command.secrets,
                 terminal=bool(command.terminal),
                 timeout=command.timeout,
                 max_output=command.max_output,
@@ -206,7 +214,7 @@ class Processes:
             return await self._database.run(
                 transitions.advance_process, lost(record, "its sandbox has restarted since")
             ), True
-        follower = self._follow(attached, record, _launch(command, attached), new=not replayed)
+        follower = self._follow(attached, record, _launch(command, attached, secrets), new=not replayed)
         await follower.answered.wait()
         if isinstance(follower.error, SandyardError) and follower.error.subtype != "database":
             raise follower.error.about(sandbox_id=record.sandbox_id)
@@ -284,7 +292,7 @@ class Processes:
         try:
             if record.status != ProcessStatus.LOST:
                 live = await self._attach(caller, record)
-                async with aclosing(live.plane.output(record.id, cursor, follow=follow)) as items:
+                async with aclosing(live.output(record, cursor, follow=follow)) as items:
                     async for item in items:
                         if isinstance(item, Chunk):
                             cursor = item.cursor

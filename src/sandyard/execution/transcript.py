@@ -34,7 +34,7 @@ class Transcript:
         return self._cursor
 
     async def _fetch(self, start: int, end: int) -> None:
-        async with aclosing(self._live.plane.output(self._record.id, start, follow=False)) as items:
+        async with aclosing(self._live.output(self._record, start, follow=False)) as items:
             async for item in items:
                 if not isinstance(item, Chunk) or (begins := item.cursor - len(item.data)) >= end:
                     break

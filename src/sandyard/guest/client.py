@@ -2,19 +2,23 @@
 
 import math
 import posixpath
+import socket
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
+from ipaddress import IPv4Address, IPv6Address
 from typing import Literal, TypeVar
 
 from sandyard.guest.connection import ByteSink, ByteSource, Channel, Connection, RefusedError
 from sandyard.guest.protocol import Operation, Reader, ShortMessageError, blob, text, texts, u8, u32, u64
 from sandyard.guest.refusals import explain
+from sandyard.guest.relay import GuestRelay, dial
 from sandyard.model.errors import invalid
 from sandyard.model.files import KINDS, FileEntry, FileEvent
 from sandyard.model.plane import Context, Launch, NonsenseError, PlaneLostError, ProcessState
 from sandyard.model.process import Chunk, ProcessStatus, TerminalSize
 from sandyard.model.sandbox import moment
+from sandyard.streams import Stream
 
 _T = TypeVar("_T")
 _STATUSES = [
@@ -95,11 +99,12 @@ async def _records(channel: Channel, read: Callable[[Reader], _T]) -> AsyncItera
 
 
 class GuestPlane:
-    """Implements `sandyard.backends.contract.DataPlane`."""
+    """Implements `sandyard.backends.contract.DataPlane` and `Networked`."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self.boot_id = connection.boot_id
+        self.door: Callable[[], socket.socket] | None = None  # see `GuestRelay`
 
     @classmethod
     async def open(cls, source: ByteSource, sink: ByteSink) -> "GuestPlane":
@@ -149,6 +154,14 @@ class GuestPlane:
     async def set_paused(self, paused: bool) -> None:
         with self._call(Operation.PAUSE, u8(paused)) as channel:
             await channel.result()
+
+    @contextmanager
+    def relay(self) -> Iterator[GuestRelay]:
+        with self._call(Operation.RELAY) as channel:
+            yield GuestRelay(self._connection, channel, self.door)
+
+    async def dial(self, address: IPv4Address | IPv6Address, port: int, *, udp: bool = False) -> Stream:
+        return await dial(self._connection, address, port, udp=udp)
 
     async def follow(self, process_id: str, launch: Launch | None) -> AsyncGenerator[ProcessState]:
         fields = [text(process_id)]

@@ -11,6 +11,7 @@ HEADER = struct.Struct("<IIB")
 MAX_PAYLOAD = 128 * 1024
 WINDOW = 1024 * 1024
 FRAME_COST = 256
+RELAY_PORT = 2
 EXIT_BAD_IMAGE, EXIT_DEADLINE = 65, 124
 
 
@@ -35,6 +36,9 @@ class Operation(IntEnum):
     LIFETIME = 7
     PAUSE = 8
     RESIZE = 9
+    RELAY = 10
+    TAKE = 11
+    DIAL = 12
     PUT = 32
     GET = 33
     STAT = 34
@@ -54,6 +58,7 @@ class Subject(IntEnum):
     USER = 5
     RESOURCES = 6
     STDIN = 7
+    SOCKET = 8
 
 
 def u8(value: int) -> bytes:

@@ -5,7 +5,7 @@ The order is policy, readiness, quota, confirmation, approval: nobody is asked a
 
 import hashlib
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -13,13 +13,14 @@ from pydantic import JsonValue
 from sqlalchemy import Connection
 
 from sandyard.admission.applicant import Applicant, denial, refuse_any
-from sandyard.admission.policy import Breach
+from sandyard.admission.policy import Book, Breach
 from sandyard.admission.tenants import Tenancy
 from sandyard.lifecycle import reserving
 from sandyard.lifecycle.requests import Change, Intent
 from sandyard.lifecycle.router import Route
 from sandyard.model.capabilities import DryRun, unconfirmed
 from sandyard.model.errors import ErrorCode, Hint, RefusalError
+from sandyard.model.network import Network, NetworkSetting
 from sandyard.model.units import format_duration
 from sandyard.store import approvals, events
 from sandyard.store.approvals import ApprovalRecord
@@ -45,6 +46,7 @@ def dry_run(db: Connection, route: Route) -> DryRun:
         environment_class=route.request.environment_class,
         fallback=bool(placement and placement.fallback),
         cost_class=placement.cost_class if placement else None,
+        features=offered.features,
         billable=offered.billable,
         price=offered.price,
         ttl=request.ttl,
@@ -160,7 +162,27 @@ class Admission:
             "approved": [breach.rule for breach in breaches],
         }
         granted |= {} if route.placement else {"offer": placement}
-        return applicant.grant.model_copy(update=granted), decision
+        caller = self.change.caller
+        heir = {"key_id": caller.key_id, "permissions": sorted(caller.permissions)} if request.inherit_auth else {}
+        return applicant.grant.model_copy(update=granted | heir), decision
+
+    def change_network(
+        self, db: Connection, record: SandboxRecord, tenancy: Tenancy, setting: NetworkSetting
+    ) -> tuple[Grant, Decision]:
+        """Turning it off is always allowed."""
+        self.record, self.task_id = record, record.request.task_id
+
+        def breaches(books: list[Book]) -> Iterator[Breach]:
+            for book in books if setting.mode != Network.NONE else ():
+                yield from book.on_network(setting.mode, setting.allow)
+
+        refuse_any(breaches(tenancy.rules))
+        if not (held := [*breaches(tenancy.unless_approved)]):
+            return record.grant, Decision("allowed", Applicant(tenancy, record.grant).in_force())
+        approved = sorted({*record.grant.approved, *(breach.rule for breach in held)})
+        return record.grant.model_copy(update={"approved": approved}), self._approved(
+            db, held, setting.model_dump(mode="json")
+        )
 
     def _conclude(self, db: Connection, tenancy: Tenancy, breaches: Iterable[Breach], ttl: float) -> None:
         assert self.record

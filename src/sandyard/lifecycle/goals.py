@@ -8,6 +8,7 @@ from sandyard.backends.contract import BackendError, Driver, Pauses, Stops
 from sandyard.lifecycle import transitions
 from sandyard.lifecycle.leases import Lease
 from sandyard.lifecycle.planes import Live, Planes
+from sandyard.lifecycle.provisioning import Provisioner
 from sandyard.model.plane import PlaneLostError
 from sandyard.model.sandbox import Failure, FailureCategory, State
 from sandyard.model.units import format_duration
@@ -24,12 +25,14 @@ async def check_host(driver: Driver, record: SandboxRecord) -> None:
         raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, message, effect="none")
 
 
-async def pursue(record: SandboxRecord, lease: Lease, driver: Driver, planes: Planes) -> SandboxRecord:
+async def pursue(
+    record: SandboxRecord, lease: Lease, driver: Driver, planes: Planes, provisioner: Provisioner
+) -> SandboxRecord:
     """Raises `BackendError` if the goal still stands."""
     goal, instance = record.goal, record.instance
     assert goal and instance
     if record.state == State.STOPPED:
-        return await _boot(record, goal, lease, driver, planes)
+        return await _boot(record, goal, lease, driver, planes, provisioner)
     await check_host(driver, record)
     if goal.action == "stop":
         assert isinstance(driver, Stops)
@@ -46,14 +49,16 @@ async def pursue(record: SandboxRecord, lease: Lease, driver: Driver, planes: Pl
     return await lease.run(transitions.set_paused, deadline or 0)
 
 
-async def _boot(record: SandboxRecord, goal: Goal, lease: Lease, driver: Driver, planes: Planes) -> SandboxRecord:
+async def _boot(
+    record: SandboxRecord, goal: Goal, lease: Lease, driver: Driver, planes: Planes, provisioner: Provisioner
+) -> SandboxRecord:
     """A boot that nobody was told of changes no file, so after any failure the sandbox is as good as stopped."""
     assert isinstance(driver, Stops) and record.instance
     request = record.request.model_copy(update={"ttl": goal.ttl})
     try:
         async with asyncio.timeout(request.startup_timeout):
             instance = await driver.resume(record.id, request, record.instance)
-            plane = await driver.connect(record.id, instance)
+            plane = await provisioner.open(record, driver, instance)
     except BackendError as error:
         failure = error.failure
     except PlaneLostError as loss:

@@ -2,13 +2,17 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from contextlib import aclosing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 
 from sandyard.backends.contract import DataPlane
 from sandyard.concurrency import Tasks
-from sandyard.model.plane import Instance, PlaneLostError
+from sandyard.model.network import Denial
+from sandyard.model.plane import Instance, PlaneLostError, ProcessState
+from sandyard.model.process import Chunk
+from sandyard.model.secrets import Mask
+from sandyard.store.processes import ProcessRecord
 from sandyard.store.sandboxes import SandboxRecord
 
 _BRIEF = 5
@@ -27,6 +31,24 @@ class Live:
     calls: int = 0
     dropped: bool = False
     output_since_trim: int = 0
+    env: dict[str, str] = field(default_factory=dict)  # what its secrets add
+    network_env: dict[str, str] = field(default_factory=dict)
+    preparing: asyncio.Event | None = None  # commands wait for it
+    denials: dict[Denial, float] = field(default_factory=dict)  # the latest ones, each with its last time
+    hidden: Callable[[list[str]], list[bytes]] = lambda names: []  # values to mask, with those of a command's secrets
+
+    async def output(
+        self, process: ProcessRecord, cursor: int, *, follow: bool
+    ) -> AsyncGenerator[Chunk | ProcessState]:
+        values = self.hidden(process.secrets)
+        masks = {"stdout": Mask(values), "stderr": Mask(values)} if values else {}
+        async with aclosing(self.plane.output(process.id, cursor, follow=follow)) as items:
+            async for item in items:
+                yield replace(item, data=masks[item.stream](item.data)) if masks and isinstance(item, Chunk) else item
+
+    async def prepared(self) -> None:
+        if self.preparing:
+            await self.preparing.wait()
 
     def touch(self) -> None:
         self.used_at = time.time()
@@ -47,6 +69,7 @@ class Planes:
         self._tasks = Tasks()
         self._live: dict[str, Live] = {}
         self._brief_ones: dict[str, int] = {}
+        self.on_hold: list[Callable[[Live], None]] = []
         self.on_reconnect: list[Callable[[Live], Awaitable[None]]] = []
         self.before_end: list[Callable[[Live], Awaitable[None]]] = []
 
@@ -62,6 +85,8 @@ class Planes:
             earlier.plane.close()
         self._live[live.record.id] = live
         self._tasks.spawn(self._watch(live))
+        for listener in self.on_hold:
+            listener(live)
 
     async def _watch(self, live: Live) -> None:
         """A guest that hangs up again and again is called less and less often."""

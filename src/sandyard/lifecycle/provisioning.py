@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -26,6 +26,9 @@ from sandyard.store.sandboxes import Creation, Origin, SandboxRecord
 _CANCEL_GRACE = 5
 _LONGEST_PAUSE = 15
 
+# Gives a boot what it needs before it is ready. It raises `BackendError` or `PlaneLostError`, and can be done again.
+Furnish = Callable[[SandboxRecord, Driver, Instance, DataPlane], Awaitable[None]]
+
 
 def preparer(driver: Driver) -> Prepare:
     """A backend that is down says nothing about the image, and `create` will report it."""
@@ -39,6 +42,10 @@ def preparer(driver: Driver) -> Prepare:
                 raise ImageError("corrupt", str(error), str(error.failure.native)) from error
 
     return prepare
+
+
+class FurnishError(BackendError):
+    """Its guest answers, but it could not be given its network or its secrets."""
 
 
 def _with_cause(failure: Failure) -> Failure:
@@ -69,7 +76,19 @@ class Provisioner:
         self._images = images
         self._fleet = fleet
         self._starts: dict[str, _Start] = {}
+        self.furnishers: list[Furnish] = []
         self.untouched: set[str] = set()  # recorded by this server, and not sent to a backend yet
+
+    async def open(self, record: SandboxRecord, driver: Driver, instance: Instance) -> DataPlane:
+        """The data plane of a new boot."""
+        plane = await driver.connect(record.id, instance)
+        try:
+            for furnish in self.furnishers:
+                await furnish(record, driver, instance, plane)
+        except BaseException:
+            plane.close()
+            raise
+        return plane
 
     def progress(self, sandbox_id: str) -> Progress | None:
         start = self._starts.get(sandbox_id)
@@ -188,7 +207,9 @@ class Provisioner:
             raise
         start.creation = Creation.ANSWERED
         try:
-            return instance, await driver.connect(record.id, instance)
+            return instance, await self.open(record, driver, instance)
+        except FurnishError:
+            raise
         except (BackendError, PlaneLostError) as error:
             for delay in (0, 0.01, 0.1, 1):  # a guest's connection closes a moment before its end shows
                 await asyncio.sleep(delay)

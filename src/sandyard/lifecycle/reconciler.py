@@ -130,7 +130,7 @@ class Reconciler:
         for pause in _PAUSES:
             await asyncio.sleep(pause)
             try:
-                record = await goals.pursue(record, lease, self.driver(record), self.planes)
+                record = await goals.pursue(record, lease, self.driver(record), self.planes, self._provisioner)
             except BackendError as error:
                 _log.info("%s: %s", record.id, error)
             else:

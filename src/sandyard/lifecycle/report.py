@@ -10,7 +10,7 @@ from sandyard.store.sandboxes import SandboxRecord
 _NETWORKS = {
     Network.NONE: "none: it has only its own loopback",
     Network.RESTRICTED: "restricted: it reaches only the hosts that are allowed",
-    Network.OPEN: "open: it reaches whatever its backend's network does",
+    Network.OPEN: "open: it reaches every public address; with no isolation, all that its host does",
 }
 _RISKS = {
     Isolation.NONE: "its commands can do all that the server's user can",
@@ -46,6 +46,10 @@ def report_of(record: SandboxRecord, driver: Driver | None) -> Report:
         risks.append(f"nothing limits its {', '.join(unlimited)}")
     if info.network == Network.OPEN:
         risks.append("it can send whatever it can read to any host that it reaches")
+    if info.allow:
+        risks.append("it can send whatever it can read to the hosts that are allowed")
+    if info.secrets or info.inherit_auth:
+        risks.append(f"its commands can use {', '.join(info.secrets + ['a key for this API'] * info.inherit_auth)}")
     if info.fallback:
         risks.append(f"it is of the fallback class {info.environment_class}, not of the one that was asked for")
     risks = [] if info.state.final else risks + said.risks
@@ -56,7 +60,7 @@ def report_of(record: SandboxRecord, driver: Driver | None) -> Report:
         driver=record.placement.driver if record.placement else None,
         handle=instance.handle if instance else None,
         boundary=said.boundary,
-        network_policy=_NETWORKS[info.network],
+        network_policy=_NETWORKS[info.network] + f" ({', '.join(info.allow)})" * bool(info.allow),
         reaping=_reaping(record, info, said.reaping),
         risks=risks,
     )

@@ -18,6 +18,7 @@ from sandyard.admission.classes import Need, needs
 from sandyard.admission.tenants import Tenants
 from sandyard.backends.limits import granted
 from sandyard.backends.registry import Backend, Drivers, has_bills
+from sandyard.gateway.settings import NetworkSettings
 from sandyard.model.capabilities import BackendInfo, Capabilities, Verdict
 from sandyard.model.errors import ErrorCode, SandyardError
 from sandyard.model.request import Isolation, Requirements, SandboxRequest
@@ -36,6 +37,7 @@ class Fleet:
     backends: list[Backend]
     classes: Mapping[str, Requirements]
     tenants: Tenants
+    network: NetworkSettings
     min_free_disk: int
     origin: Origin
 
@@ -185,6 +187,7 @@ class Router:
     ) -> Route:
         """Looks no further than the first backend that can take it, unless `thorough` is set."""
         wanted = needs(asked, fleet.classes)
+        fleet.network.check_groups([entry for need in wanted for entry in need.request.allow or ()])
         applicant.check_request(wanted[0].request)
         route = Route(wanted[0].request, fleet.origin, applicant)
         for need in wanted:

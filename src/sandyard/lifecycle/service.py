@@ -12,6 +12,7 @@ from typing import TypeVar
 from sqlalchemy import Connection
 
 from sandyard.admission.applicant import Applicant
+from sandyard.admission.identity import check_inheritance, check_reach
 from sandyard.admission.tenants import Tenancy
 from sandyard.backends.contract import BackendError
 from sandyard.lifecycle import admitting, clocks, transitions
@@ -48,12 +49,16 @@ class Lifecycle:
         self._router = router
         self._provisioner = provisioner
         self._reconciler = reconciler
+        self.vetters: list[Callable[[Applicant, SandboxRequest], None]] = []  # each can refuse a create
 
     async def _route(
         self, caller: Caller, request: SandboxRequest, fleet: Fleet, *, confirmed: bool, thorough: bool = False
     ) -> Route:
         self._router.check_disk(fleet)
         applicant = Applicant.of(caller, fleet.tenants[caller.tenant], confirmed=confirmed)
+        check_inheritance(caller, request)
+        for vet in self.vetters:
+            vet(applicant, request)
         route = await self._router.route(applicant.fitted(request), fleet, applicant, thorough=thorough)
         if not route.placement and not (request.queue_timeout and route.offer):
             raise route.refusal()
@@ -269,6 +274,7 @@ class Lifecycle:
             if needed := _is_needed(found, goal):
                 if terms:
                     placement, places = _or_raise(terms)
+                    check_inheritance(change.caller, found.request)
                     _check_room(db, found := replace(found, placement=placement), places)
                     goal = goal.model_copy(update={"ttl": admission.resume(db, found, _or_raise(tenancy), ttl)})
                 elif ttl:
@@ -304,6 +310,7 @@ class Lifecycle:
                 record = await self._advance(record.id, 30)
             if not (record.state.up and (live := planes.get(record.id))):
                 raise _unreachable(record, "its backend does not answer")
+        check_reach(caller, live.record.id, live.record.request)
         live.touch()
         return live
 

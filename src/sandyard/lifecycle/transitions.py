@@ -11,10 +11,11 @@ from sandyard.backends.contract import Ended
 from sandyard.lifecycle import reserving
 from sandyard.lifecycle.router import Route
 from sandyard.model.errors import ErrorCode, Hint, RefusalError, SandyardError
+from sandyard.model.network import NetworkSetting
 from sandyard.model.plane import Instance
 from sandyard.model.process import ProcessStatus
 from sandyard.model.sandbox import RETENTION, TRANSITIONS, Cleanup, Clock, Failure, FailureCategory, State, moment
-from sandyard.store import events, images, ledger, operations, processes, sandboxes
+from sandyard.store import events, images, keys, ledger, operations, processes, sandboxes
 from sandyard.store.events import Decision
 from sandyard.store.ledger import Interval
 from sandyard.store.processes import ProcessRecord
@@ -181,6 +182,8 @@ def _go_down(db: Connection, record: SandboxRecord, at: float, why: str, *, on_r
         advance_process(db, process.cut_short(ProcessStatus.CANCELLED if on_request else ProcessStatus.LOST, why))
     for asked in operations.pending(db, record.id, "extend"):
         operations.remove(db, asked.tenant, asked.request_id)
+    if record.request.inherit_auth:
+        keys.end_inherited(db, record.id)
     return replace(_close_interval(db, record, at), up_since=None, promised_until=None, busy=False)
 
 
@@ -235,6 +238,7 @@ def stay_stopped(db: Connection, sandbox_id: str, failure: Failure) -> SandboxRe
     record = load(db, sandbox_id)
     if not record.goal:
         return record
+    keys.end_inherited(db, record.id)
     message = f"sandbox {record.id} could not be resumed, and stays stopped: {failure.message}"
     error = SandyardError(ErrorCode.UNAVAILABLE, failure.category.value, message, retryable=True, sandbox_id=record.id)
     error.details["failure"] = failure.model_dump(mode="json")
@@ -277,6 +281,20 @@ def note_end(db: Connection, sandbox_id: str, found: object, *, may_stop: bool =
     gone = Failure(category=FailureCategory.INFRASTRUCTURE_ERROR, message="its backend no longer has it")
     at, failure = (found.at or time.time(), found.failure or gone) if isinstance(found, Ended) else (time.time(), gone)
     return end(db, sandbox_id, State.FAILED, failure.message, failure=failure, at=at)
+
+
+def set_network(
+    db: Connection, record: SandboxRecord, setting: NetworkSetting, request_id: str, why: Decision
+) -> SandboxRecord:
+    request = record.request.model_copy(update={"network": setting.mode, "allow": setting.allow or None})
+    sandboxes.save(db, record := replace(record, request=request))
+    events.add(db, record, "network", " ".join([f"network {setting.mode}", *setting.allow]), request_id, why)
+    return record
+
+
+def note_denial(db: Connection, sandbox_id: str, message: str) -> None:
+    if (record := sandboxes.get(db, sandbox_id)) and record.cleanup != Cleanup.CONFIRMED:
+        events.add(db, record, "denial", message, None)
 
 
 def finish_extensions(db: Connection, sandbox_id: str, enforced: float) -> SandboxRecord:

@@ -23,6 +23,7 @@ class Permission(StrEnum):
     CREATE = "create"  # and extend, stop, pause, resume, delete
     EXEC = "exec"  # commands, and changes to files
     IMAGES = "images"
+    SECRETS = "secrets"
     ADMIN = "admin"  # keys and approvals
 
 
@@ -53,6 +54,7 @@ class Caller:
     names_tenant: bool = False
     key_id: str | None = None
     expires_at: float | None = None
+    sandbox_id: str | None = None  # the one that inherited this key
 
     @property
     def is_operator(self) -> bool:
@@ -82,6 +84,7 @@ class KeyInfo(Model):
     permissions: list[Permission]
     all_tenants: bool
     status: Literal["active", "expired", "revoked"]
+    sandbox_id: str | None = Field(default=None, description="The one that inherited it")
     created_by: str
     created_at: datetime
     expires_at: datetime | None

@@ -36,6 +36,9 @@ class Capabilities(Model):
     images: bool = False
     base_image: str | None = None  # where `base` is an image
     networks: list[Network] = [Network.NONE]
+    gateway: bool = False  # its traffic is relayed: TCP and names alone, with no UDP; and its network can be changed
+    ports: bool = False
+    secrets: bool = False  # it has a tmpfs for them
     max_limits: Limits = Limits()  # the most that it can give of each limit that it enforces
     default_limits: Limits = Limits()  # for a request that states none
     min_processes: int = 0
@@ -59,7 +62,7 @@ class Capabilities(Model):
 
     @property
     def features(self) -> list[str]:
-        return [name for name in ("stop", "pause", "terminals") if getattr(self, name)]
+        return [name for name in ("stop", "pause", "terminals", "gateway", "ports", "secrets") if getattr(self, name)]
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -108,6 +111,7 @@ class DryRun(Model):
     environment_class: str | None
     fallback: bool
     cost_class: CostClass | None
+    features: list[str] = Field(default=[], description="Those of its backend")
     billable: bool
     price: Price | None
     ttl: float

@@ -1,6 +1,7 @@
 """What passes between the server and a backend."""
 
 from dataclasses import dataclass
+from ipaddress import IPv4Address
 
 from pydantic import JsonValue
 
@@ -61,6 +62,16 @@ class ProcessState:
     stdout_size: int
     stderr_size: int
     ended_at: float | None
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A look-up, which has no port, or a connection from within. `name` is empty for one to a plain address."""
+
+    id: int
+    name: str
+    address: IPv4Address
+    port: int | None
 
 
 class PlaneLostError(Exception):

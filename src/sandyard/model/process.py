@@ -13,6 +13,8 @@ from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema, fie
 
 from sandyard.model.base import Input, Model
 from sandyard.model.errors import CommandError, ErrorCode
+from sandyard.model.network import Denial
+from sandyard.model.secrets import SecretNames
 from sandyard.model.units import GIB, KIB, MIB, Duration, Size, format_size
 from sandyard.model.validation import MAX_ARGUMENT_BYTES, Environment, SandboxPath, User, check_c_string, raw
 
@@ -68,6 +70,7 @@ class Command(Input):
     command: CommandLine = Field(description="A list is argv; a string goes to the shell")
     cwd: SandboxPath | None = None
     env: Environment = {}
+    secrets: SecretNames = Field(default=[], description="Each becomes a variable of this command alone")
     user: User | None = None
     timeout: Duration | None = None
     max_output: Size = DEFAULT_MAX_OUTPUT
@@ -130,6 +133,7 @@ class ProcessInfo(Model):
     max_output: int
     stdout_size: int | None = Field(description="All that it wrote, kept or not; null until it has ended")
     stderr_size: int | None
+    denials: list[Denial] = Field(default=[], description="What its sandbox was kept from reaching while it ran")
     started_at: datetime
     ended_at: datetime | None
     replayed: bool = False

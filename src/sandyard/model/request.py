@@ -1,7 +1,7 @@
 """What a caller asks for."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import Annotated, Any, Literal, Self, TypedDict
 
@@ -9,6 +9,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 
 from sandyard.model.base import Input
 from sandyard.model.image import ImageName
+from sandyard.model.network import Allow, imply_restricted
+from sandyard.model.network import Network as Network
+from sandyard.model.secrets import SecretNames
 from sandyard.model.units import (
     DURATION_SCHEMA,
     MIB,
@@ -36,12 +39,6 @@ class Isolation(StrEnum):
         """A stronger class will do, but `none` and `js-isolate` serve only those who name them."""
         ladder = [Isolation.NONE, Isolation.CONTAINER, Isolation.USER_KERNEL, Isolation.VM]
         return self == wanted or (self in ladder and wanted in ladder and ladder.index(self) > ladder.index(wanted))
-
-
-class Network(StrEnum):
-    NONE = "none"
-    RESTRICTED = "restricted"
-    OPEN = "open"
 
 
 def check_name(name: str) -> str:
@@ -80,6 +77,12 @@ class Requirements(Input):
     region: Label | None = None
     placement: Literal["any", "private"] | None = None
     network: Network | None = Field(default=None, description="By default `none`")
+    allow: Allow | None = Field(default=None, description="Hosts, *.domains, CIDRs and groups; implies `restricted`")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_network(cls, data: Any) -> Any:
+        return imply_restricted(data, "network")
 
     @model_validator(mode="after")
     def _check_one_source(self) -> Self:
@@ -103,6 +106,12 @@ class SandboxRequest(Requirements):
     queue_timeout: Annotated[float, BeforeValidator(parse_duration), DURATION_SCHEMA] = 0
     startup_timeout: Duration = 5 * 60.0
     backend: Label | None = None
+    secrets: SecretNames = Field(default=[], description="Each becomes a file in /run/secrets, or is brokered")
+    inherit_auth: bool = Field(default=False, description="Gives it a short-lived key, and a way to this API")
+
+    @property
+    def holds_secrets(self) -> bool:
+        return bool(self.secrets or self.inherit_auth)
 
     @model_validator(mode="before")
     @classmethod
@@ -143,6 +152,9 @@ class RequestOptions(TypedDict, total=False):
     region: str | None
     placement: str | None
     network: str | None
+    allow: str | Sequence[str] | None
+    secrets: str | Sequence[str] | None
+    inherit_auth: bool | None
     env: Mapping[str, str] | None
     labels: Mapping[str, str] | None
     task_id: str | None

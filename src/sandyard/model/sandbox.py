@@ -77,6 +77,9 @@ class FailureCategory(StrEnum):
     INFRASTRUCTURE_ERROR = "infrastructure_error"
 
 
+INJECTION_FAILED: JsonValue = {"cause": "injection"}  # a failure's `native`
+
+
 class Failure(Model):
     category: FailureCategory
     message: str
@@ -116,6 +119,9 @@ class SandboxInfo(Model):
     image_digest: str | None
     progress: Progress | None = Field(default=None, description="Of its image, while that is being pulled")
     network: Network
+    allow: list[str] = []
+    secrets: list[str] = []
+    inherit_auth: bool = False
     limits: Limits | None
     workdir: str | None
     labels: dict[str, str]
@@ -148,6 +154,9 @@ class SandboxInfo(Model):
         if self.failure:
             code, subtype = ErrorCode.UNAVAILABLE, self.failure.category.value
             message = f"sandbox {self.id} failed: {self.failure.message}"
+            if self.failure.native == INJECTION_FAILED:
+                code, subtype = ErrorCode.PARTIAL_FAILURE, "injection_failed"
+                message += f"; it was deleted, and its cleanup is {self.cleanup}"
             details["failure"] = self.failure.model_dump(mode="json")
         elif self.state == State.EXPIRED:
             clock = self.expired_by or "ttl"

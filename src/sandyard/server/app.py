@@ -18,7 +18,18 @@ from sandyard.model.errors import ErrorCode, SandyardError, invalid
 from sandyard.model.validation import describe_problem
 from sandyard.server.gate import Gate
 from sandyard.server.responses import error_response, internal_error
-from sandyard.server.routes import access, accounts, files, images, probes, processes, sandboxes, system
+from sandyard.server.routes import (
+    access,
+    accounts,
+    files,
+    images,
+    network,
+    probes,
+    processes,
+    sandboxes,
+    secrets,
+    system,
+)
 from sandyard.server.services import Services
 from sandyard.store.sandboxes import count_live
 from sandyard.version import __version__
@@ -105,7 +116,7 @@ def _api(services: Services) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     api.state.services = services
-    for module in (processes, sandboxes, files, images, accounts, access, system, probes):
+    for module in (processes, sandboxes, files, images, network, secrets, accounts, access, system, probes):
         api.router.routes += module.router.routes  # `include_router` would match every request twice
     for kind in (SandyardError, RequestValidationError, HTTPException, Exception):
         api.add_exception_handler(kind, _answer)

@@ -1,12 +1,13 @@
 """The config file."""
 
+import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, JsonValue
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, JsonValue, PlainValidator
 
 from sandyard.admission.policy import Policy
 from sandyard.admission.tenants import EVERY_TENANT, Tenants, TenantSettings
@@ -14,6 +15,7 @@ from sandyard.backends.registry import DEFAULT_DRIVERS, Backend, Terms, driver_c
 from sandyard.documents.document import Document
 from sandyard.documents.syntax import parse_toml
 from sandyard.documents.values import typed
+from sandyard.gateway.settings import NetworkSettings
 from sandyard.home import followed_variables
 from sandyard.images.cache import ImageSettings
 from sandyard.lifecycle.router import Fleet
@@ -31,6 +33,13 @@ def _kept_for(value: object) -> float:
     return seconds
 
 
+def _port_range(value: object) -> range | None:
+    found = re.fullmatch(r"([0-9]{1,5}) *- *([0-9]{1,5})|any", str(value))
+    if not found or (found[1] and not 0 < int(found[1]) <= int(found[2]) < 65536):
+        raise ValueError('write "any", or the first and the last, as in "20000-20999"')
+    return range(int(found[1]), int(found[2]) + 1) if found[1] else None
+
+
 _TenantName = Annotated[str, AfterValidator(lambda name: name if name == EVERY_TENANT else check_name(name))]
 
 
@@ -40,6 +49,8 @@ class ServerSettings(Input):
     min_free_disk: Size = 100 * MIB
     keep_records: Annotated[float, BeforeValidator(_kept_for)] = MAX_DURATION
     public_health: bool = False
+    preview_ports: Annotated[range | None, PlainValidator(_port_range)] = None
+    inherited_key_ttl: Duration = 3600.0
 
 
 class _BackendTable(Terms):
@@ -51,6 +62,7 @@ class _File(Input):
     images: ImageSettings = ImageSettings()
     backends: dict[Name, _BackendTable] = {}
     classes: dict[Name, Requirements] = {}
+    network: NetworkSettings = NetworkSettings()
     policy: Policy = Policy()
     tenants: dict[_TenantName, TenantSettings] = {}
 
@@ -62,6 +74,7 @@ class Config:
     backends: list[Backend]
     classes: dict[str, Requirements]
     tenants: Tenants
+    network: NetworkSettings
 
 
 def _backend(document: Document, name: str, table: _BackendTable) -> Backend:
@@ -82,7 +95,7 @@ def _config(document: Document) -> Config:
     backends = [_backend(document, name, table) for name, table in file.backends.items()] or [
         Backend(name, Terms(driver=name), {}, implied=index > 0) for index, name in enumerate(DEFAULT_DRIVERS)
     ]
-    return Config(file.server, file.images, backends, file.classes, Tenants(file.policy, file.tenants))
+    return Config(file.server, file.images, backends, file.classes, Tenants(file.policy, file.tenants), file.network)
 
 
 _NO_FILE = Document("", "config", {})
@@ -156,4 +169,4 @@ class ConfigFile:
 
 def _fleet(config: Config, origin: Origin) -> Fleet:
     backends = [backend.pinned(origin.environment) for backend in config.backends]
-    return Fleet(backends, config.classes, config.tenants, config.server.min_free_disk, origin)
+    return Fleet(backends, config.classes, config.tenants, config.network, config.server.min_free_disk, origin)

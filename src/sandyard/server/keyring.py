@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 import secrets
 import time
 from collections.abc import Callable
@@ -9,12 +10,14 @@ from collections.abc import Callable
 from sqlalchemy import Connection
 
 from sandyard.admission.identity import delegate, denied
+from sandyard.lifecycle import transitions
 from sandyard.lifecycle.requests import Change, new_id
-from sandyard.model.access import KEY_PREFIX, Caller, KeyInfo, KeyRequest, Permission
+from sandyard.model.access import KEY_PREFIX, ROLES, Caller, KeyInfo, KeyRequest, Permission, Role
 from sandyard.model.errors import ErrorCode, Hint, SandyardError
 from sandyard.store import keys
 from sandyard.store.database import Database
 from sandyard.store.keys import KeyRecord
+from sandyard.store.sandboxes import SandboxRecord
 
 _log = logging.getLogger(__name__)
 
@@ -39,18 +42,23 @@ def _visible(db: Connection, caller: Caller, key_id: str) -> KeyRecord:
 
 
 class Keyring:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, inherited_ttl: Callable[[], float]) -> None:
+        self._inherited_ttl = inherited_ttl
         self._database = database
         self._by_hash: dict[str, KeyRecord] = {}
+        self._by_id: dict[str, KeyRecord] = {}
         self.on_revoke: Callable[[str], None] = lambda key_id: None
         database.observers.append(self._follow)
 
     async def load(self) -> None:
-        self._by_hash = {record.hash: record for record in await self._database.run(keys.search, None)}
+        self._by_id = {record.id: record for record in await self._database.run(keys.search, None)}
+        self._by_hash = {record.hash: record for record in self._by_id.values()}
 
     def _follow(self, news: object) -> None:
         if isinstance(news, KeyRecord):
-            self._by_hash[news.hash] = news
+            self._by_hash[news.hash] = self._by_id[news.id] = news
+            if news.revoked_at and news.sandbox_id:
+                del self._by_hash[news.hash], self._by_id[news.id]
             facts = {"key_id": news.id, "tenant": news.tenant, "role": news.role}
             _log.info("key revoked" if news.revoked_at else "key created", extra={"facts": facts})
             if news.revoked_at:
@@ -65,6 +73,34 @@ class Keyring:
             status = record.info().status
             raise unauthenticated(f"key_{status}", f"key {record.id} is {status}; ask an admin for another")
         return record.caller()
+
+    async def bequeath(self, sandbox: SandboxRecord, key: str) -> None:
+        """For one boot. It can do what the sandbox's creator could, but make no key and approve nothing."""
+        maker, now = self._by_id.get(sandbox.grant.key_id or ""), time.time()
+        if sandbox.grant.key_id and (not maker or maker.revoked_at or maker.expired):
+            raise unauthenticated("key_revoked", "the key that created it is no longer valid")
+        record = KeyRecord(
+            id=new_id("key_"),
+            hash=_hash(key.encode()),
+            tenant=sandbox.tenant,
+            owner=sandbox.owner,
+            role=Role.AGENT,
+            permissions=[
+                each for each in Permission if each in sandbox.grant.permissions and each in ROLES[Role.AGENT]
+            ],
+            all_tenants=False,
+            created_by=sandbox.grant.key_id or sandbox.owner,
+            created_at=now,
+            expires_at=min(now + self._inherited_ttl(), (maker and maker.expires_at) or math.inf),
+            sandbox_id=sandbox.id,
+        )
+
+        def add(db: Connection) -> None:
+            keys.end_inherited(db, sandbox.id)
+            if not transitions.load(db, sandbox.id).state.final:
+                keys.add(db, record)
+
+        await self._database.run(add)
 
     async def create(self, change: Change, request: KeyRequest) -> KeyInfo:
         intent, key, key_id = change.intent("key create", request), KEY_PREFIX + secrets.token_hex(32), new_id("key_")
@@ -103,6 +139,9 @@ class Keyring:
                 raise denied("permission", f"{key_id} is for all tenants, and only an admin of all can revoke it")
             if not earlier:
                 intent.record(db, None, "done")
+            for heir in keys.search(db, record.tenant if not record.all_tenants else None):
+                if heir.sandbox_id and heir.created_by == key_id:
+                    keys.end_inherited(db, heir.sandbox_id)
             return keys.revoke(db, record).info(replayed=bool(earlier))
 
         return await self._database.run(end)

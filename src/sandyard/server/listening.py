@@ -94,7 +94,6 @@ class Protocol(HttpToolsProtocol):
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
-        self._own_socket = transport.get_extra_info("socket").family == socket.AF_UNIX
         self._await_head()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -125,3 +124,9 @@ class Protocol(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         self._serving = bool(self.pipeline)
         super().on_response_complete()
+
+
+class HomeProtocol(Protocol):
+    """For the home's socket alone."""
+
+    _own_socket = True

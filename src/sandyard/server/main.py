@@ -10,7 +10,7 @@ import signal
 import socket
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 import filelock
 import uvicorn
@@ -26,6 +26,7 @@ from sandyard.server.config import ConfigFile
 from sandyard.server.listening import Listener
 from sandyard.server.services import Services
 from sandyard.store import retention, sandboxes
+from sandyard.streams import SocketStream, Stream, pump
 from sandyard.version import __version__
 
 _log = logging.getLogger(__name__)
@@ -41,7 +42,7 @@ class _Server(uvicorn.Server):
         self._grace = _SHARED_GRACE if listener else _TICK
         config = uvicorn.Config(
             build_app(services),
-            http=listening.Protocol,
+            http=listening.HomeProtocol,
             ws="none",
             lifespan="off",
             log_config=None,
@@ -83,13 +84,23 @@ class _Server(uvicorn.Server):
             services.last_busy = time.monotonic()
         return quiet()
 
+    def _protocol(self) -> listening.Protocol:
+        """Every call on it needs a key."""
+        return listening.Protocol(self.config, self.server_state, {})
+
+    async def serve_sandbox(self, inside: Stream) -> None:
+        ours, theirs = socket.socketpair()
+        with closing(SocketStream(ours)) as api:
+            await asyncio.get_running_loop().connect_accepted_socket(self._protocol, theirs)
+            await pump(inside, api)
+
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         """uvicorn would give TLS to every socket or to none."""
         await super().startup(sockets)
         if listener := self._listener:
             patience = listening.HEAD_PATIENCE if listener.tls else None
             server = await asyncio.get_running_loop().create_server(
-                lambda: listening.Protocol(self.config, self.server_state, {}),
+                self._protocol,
                 sock=listener.socket,
                 backlog=listening.BACKLOG,
                 ssl=listener.tls,
@@ -135,12 +146,13 @@ async def _keep_reconciling(services: Services) -> None:
 
 
 async def _run(home: Home, listener: Listener | None, *, private: bool, on_ready: Callable[[], None]) -> None:
-    services, tasks = Services(home, private=private, url=listener.url if listener else None), Tasks()
+    services, tasks = Services(home, private=private, listener=listener), Tasks()
     server = _Server(services, listener, on_ready)
+    services.networks.api = server.serve_sandbox
     if not private:  # a private one's log is a file that nobody rotates while it runs
         services.database.observers.append(logs.log_event)
     try:
-        await services.keyring.load()
+        await services.load()
         # A private server starts with a bad config too, so that sandboxes can still be listed and deleted.
         with suppress(*([SandyardError] if private else [])):
             services.config.current()

@@ -9,7 +9,12 @@ from sandyard.backends.registry import Drivers
 from sandyard.catalog.images import Images, keep_only
 from sandyard.execution.changes import Changes
 from sandyard.execution.files import Files
+from sandyard.execution.injection import Injector
+from sandyard.execution.networks import Networks
+from sandyard.execution.previews import Frontage, Previews
 from sandyard.execution.processes import Processes
+from sandyard.execution.tunnels import Tunnels
+from sandyard.execution.vault import Vault
 from sandyard.home import Home
 from sandyard.images.blobs import Blobs
 from sandyard.images.cache import ImageCache
@@ -21,6 +26,7 @@ from sandyard.lifecycle.service import Lifecycle
 from sandyard.model.access import DEFAULT_TENANT, ROLES, Caller, Role
 from sandyard.server.config import ConfigFile
 from sandyard.server.keyring import Keyring
+from sandyard.server.listening import Listener
 from sandyard.server.metrics import Metrics
 from sandyard.store.database import Database
 
@@ -33,14 +39,15 @@ def _own_name() -> str:
 
 
 class Services:
-    def __init__(self, home: Home, *, private: bool, url: str | None = None) -> None:
+    def __init__(self, home: Home, *, private: bool, listener: Listener | None = None) -> None:
         self.home = home
         self.private = private
-        self.url = url
+        self.url = listener.url if listener else None
         self.local_caller = Caller(DEFAULT_TENANT, _own_name(), Role.ADMIN, ROLES[Role.ADMIN], all_tenants=True)
         self.config = ConfigFile(home.config, home.path / "config.toml", shared=not private)
         self.database = Database(home.database)
-        self.keyring = Keyring(self.database)
+        self.keyring = Keyring(self.database, lambda: self.config.last_good.server.inherited_key_ttl)
+        self.vault = Vault(self.database, home.secrets_key)
         self.metrics = Metrics(self.database)
         blobs = Blobs(home.images / "blobs", home.images / "incoming")
         self.drivers = Drivers(self.database.mark, home.path, blobs.folder)
@@ -57,18 +64,35 @@ class Services:
         self.requests = Requests(self.database)
         self.lifecycle = Lifecycle(self.database, self.router, provisioner, self.reconciler)
         changes = Changes(self.lifecycle, self.requests)
-        self.processes = Processes(self.database, self.lifecycle, changes)
-        self.files = Files(self.lifecycle, changes)
+        self.processes = Processes(self.database, self.lifecycle, changes, self.vault)
+        self.files = Files(self.lifecycle, changes, self.vault)
         self.reconciler.planes.on_reconnect.append(self.processes.resume)
         self.reconciler.planes.before_end.append(self.processes.drain)
+
+        injector = Injector(self.vault, self.keyring.bequeath)
+        self.networks = Networks(self.database, self.reconciler, self.vault, self.config.fleet)
+        self.lifecycle.vetters.append(self.vault.vet)
+        provisioner.furnishers += [self.networks.furnish, injector.furnish]
+        self.reconciler.planes.on_hold += [self.networks.hold, injector.hold]
+        self.tunnels = Tunnels(self.lifecycle)
+        frontage = Frontage(listener.socket.getsockname()[0], listener.tls) if listener else Frontage()
+        self.previews = Previews(
+            self.database, self.lifecycle, self.vault, frontage, lambda: self.config.last_good.server.preview_ports
+        )
 
         self.requests_in_flight = 0
         self.last_busy = time.monotonic()
         self.stopping = asyncio.Event()
 
+    async def load(self) -> None:
+        for part in (self.keyring, self.vault, self.previews):
+            await part.load()
+
     async def close(self, *, end_sandboxes: bool) -> None:
+        await self.previews.close()
         await self.processes.close()
         await self.reconciler.close(end_sandboxes=end_sandboxes)
+        await self.networks.close()
         await self._cache.close()
         await self.drivers.close()
         self.database.close()

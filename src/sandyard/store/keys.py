@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sqlalchemy import Connection, Row, func, insert, select, update
+from sqlalchemy import Connection, Row, delete, func, insert, select, update
 
 from sandyard.model.access import Caller, KeyInfo, Permission, Role
 from sandyard.model.sandbox import moment
@@ -25,6 +25,7 @@ class KeyRecord:
     created_at: float
     expires_at: float | None
     revoked_at: float | None = None
+    sandbox_id: str | None = None
 
     @property
     def expired(self) -> bool:
@@ -40,6 +41,7 @@ class KeyRecord:
             self.all_tenants,
             key_id=self.id,
             expires_at=self.expires_at,
+            sandbox_id=self.sandbox_id,
         )
 
     def info(self, key: str | None = None, *, replayed: bool = False) -> KeyInfo:
@@ -71,6 +73,12 @@ def revoke(db: Connection, record: KeyRecord) -> KeyRecord:
     return record
 
 
+def end_inherited(db: Connection, sandbox_id: str) -> None:
+    for row in db.execute(select(keys).where(keys.c.sandbox_id == sandbox_id)).all():
+        announce(db, replace(_record(row), revoked_at=time.time()))
+    db.execute(delete(keys).where(keys.c.sandbox_id == sandbox_id))
+
+
 def search(db: Connection, tenant: str | None) -> list[KeyRecord]:
     """Oldest first."""
     query = select(keys).order_by(keys.c.created_at)
@@ -79,4 +87,6 @@ def search(db: Connection, tenant: str | None) -> list[KeyRecord]:
 
 def count_active(db: Connection, tenant: str) -> int:
     active = keys.c.revoked_at.is_(None), keys.c.expires_at.is_(None) | (keys.c.expires_at > time.time())
-    return db.execute(select(func.count()).where(keys.c.tenant == tenant, *active)).scalar_one()
+    return db.execute(
+        select(func.count()).where(keys.c.tenant == tenant, keys.c.sandbox_id.is_(None), *active)
+    ).scalar_one()

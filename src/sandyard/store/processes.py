@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, bindparam, delete, insert, select, update
 
 from sandyard.model.base import Model, Page
+from sandyard.model.network import Denial
 from sandyard.model.process import ProcessInfo, ProcessStatus
 from sandyard.model.sandbox import moment
 from sandyard.store.prepared import Prepared
@@ -24,6 +25,7 @@ class Ending(Model):
     truncated: bool = False
     stdout_size: int | None = None
     stderr_size: int | None = None
+    denials: list[Denial] = []
 
 
 _NOT_ENDED = Ending(known=False)
@@ -39,6 +41,7 @@ class ProcessRecord:
     request_id: str
     command: str | list[str]
     user: str
+    secrets: list[str]
     terminal: bool
     timeout: float | None
     max_output: int
@@ -80,6 +83,7 @@ class ProcessRecord:
             max_output=self.max_output,
             stdout_size=result.stdout_size,
             stderr_size=result.stderr_size,
+            denials=result.denials,
             started_at=moment(self.created_at),
             ended_at=moment(self.ended_at),
             replayed=replayed,

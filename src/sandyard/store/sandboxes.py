@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import JsonValue
 from sqlalchemy import Connection, Row, bindparam, exists, func, insert, select, update
 
+from sandyard.model.access import Permission
 from sandyard.model.base import Model, Page
 from sandyard.model.capabilities import CostClass
 from sandyard.model.money import Cost, Price, format_amount
@@ -63,6 +64,8 @@ class Grant(Model):
     dearest: Price | None = None  # the price that was confirmed
     offer: Placement | None = None  # the one that its quota is held for while it waits
     approved: list[str] = []  # rules
+    key_id: str | None = None  # this and the next only for `inherit_auth`
+    permissions: list[Permission] = []
 
 
 class Charges(Model):
@@ -198,6 +201,9 @@ class SandboxRecord:
             image=placement.image if placement else request.image,
             image_digest=self.instance.image_digest if self.instance else None,
             network=request.network or Network.NONE,
+            allow=request.allow or [],
+            secrets=request.secrets,
+            inherit_auth=request.inherit_auth,
             limits=self.instance.limits if self.instance else None,
             workdir=self.instance.workdir if self.instance else None,
             labels=request.labels,

@@ -130,6 +130,7 @@ processes = Table(
     Column("request_id", String, nullable=False),
     Column("command", JSON, nullable=False),
     Column("user", String, nullable=False),
+    Column("secrets", JSON, nullable=False),  # their names
     Column("terminal", Boolean, nullable=False),
     Column("timeout", Double),
     Column("max_output", BigInteger, nullable=False),
@@ -220,11 +221,13 @@ keys = Table(
     Column("role", String, nullable=False),
     Column("permissions", JSON, nullable=False),
     Column("all_tenants", Boolean, nullable=False),
+    Column("sandbox_id", String),
     Column("created_by", String, nullable=False),
     Column("created_at", Double, nullable=False),
     Column("expires_at", Double),
     Column("revoked_at", Double),
     Index("keys_by_tenant", "tenant"),
+    Index("keys_by_sandbox", "sandbox_id"),
 )
 
 approvals = Table(
@@ -248,4 +251,28 @@ approvals = Table(
     Column("note", String),
     Index("approvals_by_status", "tenant", "status"),
     Index("approvals_by_expiry", "expires_at"),
+)
+
+secrets = Table(
+    "secrets",
+    metadata,
+    Column("tenant", String, primary_key=True),
+    Column("name", String, primary_key=True),
+    Column("sealed", LargeBinary, nullable=False),  # a nonce of 12 bytes, then AES-GCM over the value
+    Column("host", String),
+    Column("header", String),
+    Column("set_by", String, nullable=False),
+    Column("set_at", Double, nullable=False),
+)
+
+previews = Table(
+    "previews",
+    metadata,
+    Column("sandbox_id", String, ForeignKey("sandboxes.id", ondelete="CASCADE"), primary_key=True),
+    Column("port", Integer, primary_key=True),
+    Column("id", String, nullable=False),  # its token is derived from this
+    Column("tenant", String, nullable=False),
+    Column("outer_port", Integer, nullable=False),
+    Column("public", Boolean, nullable=False),
+    Column("expires_at", Double, nullable=False),
 )

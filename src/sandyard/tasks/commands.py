@@ -84,6 +84,8 @@ def _record_output(journal: Journal, step: Step, process: Process) -> None:
 def _note_end(journal: Journal, step: Step, info: ProcessInfo) -> None:
     seconds = (info.ended_at - info.started_at).total_seconds() if info.ended_at else None
     step.exit_code = info.exit_code
+    for denial in info.denials:
+        journal.remark(f"during {step.name!r}, {denial.message.partition(';')[0]}")
     if step.told_to_end or info.status == ProcessStatus.TIMED_OUT:
         why = f"it was ended at its timeout of {format_duration(step.term_after or 0)}"
         journal.end(step, "timed_out", "time ran short, and it was ended" if step.out_of_time else why, seconds)

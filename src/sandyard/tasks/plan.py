@@ -13,7 +13,6 @@ from sandyard.documents.values import MAX_DEPTH, Location, typed
 from sandyard.model.base import Model, to_json
 from sandyard.model.capabilities import DryRun
 from sandyard.model.errors import ErrorCode, SandyardError, invalid
-from sandyard.model.request import Network
 from sandyard.model.units import format_duration
 from sandyard.tasks import inputs, schemas
 from sandyard.tasks.inputs import Upload
@@ -165,13 +164,25 @@ def load(source: TaskSource, base: Path | None = None, out: Path | None = None) 
     return Plan(task, document, file and file.absolute(), base, *_find_inputs(task, document, base, out))
 
 
-def _check_networks(plan: Plan, route: DryRun) -> None:
+def _check_networks(plan: Plan, route: DryRun, client: Client) -> None:
+    """A stage's own network must pass the policy as the sandbox's would, and with no approval."""
     for index, stage in enumerate(plan.task.stages):
-        if stage.allow or stage.network not in (None, route.network or Network.NONE):
-            message = f"stage {stage.name!r} asks for a network of its own, and no backend can change a sandbox's"
-            error = plan.document.error(("stages", index, "allow" if stage.allow else "network"), message)
-            error.code, error.subtype = ErrorCode.UNSUPPORTED, "no_capability"
-            raise error
+        if not (stage.network and (stage.allow or stage.network != route.network)):
+            continue
+        at = "stages", index, "allow" if stage.allow else "network"
+        try:
+            if "gateway" not in route.features:
+                raise SandyardError(
+                    ErrorCode.UNSUPPORTED, "no_capability", f"backend {route.backend} cannot change a network"
+                )
+            own = client.dry_run(**(plan.request() | dict[str, Any](network=stage.network, allow=stage.allow or None)))
+            if rules := [rule for rule in own.needs_approval if rule.endswith((".networks", ".egress"))]:
+                message = f"{rules[0]} demands an approval for that; ask for it under `sandbox`, and not in a stage"
+                raise SandyardError(ErrorCode.POLICY_DENIED, "networks", message)
+        except SandyardError as error:
+            located = plan.document.error(at, f"stage {stage.name!r}: {error.message}")
+            error.message, error.details = located.message, error.details | located.details
+            raise
 
 
 def _warnings(task: Task) -> list[str]:
@@ -200,7 +211,7 @@ def _route(plan: Plan, client: Client) -> DryRun:
 def try_out(plan: Plan, client: Client) -> TaskCheck:
     """Raises what a create would."""
     task, route = plan.task, _route(plan, client)
-    _check_networks(plan, route)
+    _check_networks(plan, route, client)
     return TaskCheck(
         name=task.name,
         deliverable=task.deliverable,

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from sandyard.model.files import ManifestEntry
 from sandyard.model.money import Cost
+from sandyard.model.network import Network
 from sandyard.model.sandbox import Cleanup, State
 from sandyard.tasks.spec import Effects, Format
 
@@ -96,6 +97,8 @@ class Attempt(_Record):
     keep: bool = Field(description="It is to be stopped, not deleted")
     sandbox_id: str | None = None
     expired: bool = False
+    network: Network | None = Field(default=None, description="With `allow`, what it was created with")
+    allow: list[str] = []
     seconds: float | None = None
     lost: str | None = Field(default=None, description="Why it was of no use before the run was over")
     backend: str | None = None

@@ -1,5 +1,6 @@
 """Takes a run from wherever its manifest stands to its report. A new run and a resumed one go the same way."""
 
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -73,7 +74,7 @@ class Runner:
             attempt.lost = error.message
             journal.end(step, "failed", error.message)
             return None
-        step.sandbox_id = box.id
+        step.sandbox_id, attempt.network, attempt.allow = box.id, box.latest.network, box.latest.allow
         journal.end(step, "succeeded", f"{box.id} on {attempt.backend}, with isolation {attempt.isolation}")
         return box
 
@@ -120,6 +121,15 @@ class Runner:
         count, size = len(self._manifest.inputs), format_size(sum(each.size for each in self._manifest.inputs))
         return True, f"{count} input{'s' * (count != 1)} ({size}), verified by SHA-256" if count else "no inputs"
 
+    def _give_network(self, box: Sandbox, spec: StageSpec | None) -> None:
+        """A stage's own, or else the sandbox's. Setting the same again does no harm, so it needs no record."""
+        attempt = self._journal.attempt
+        mode, allow = (spec.network, spec.allow) if spec and spec.network else (attempt.network, attempt.allow)
+        if any(stage.network for stage in self._plan.task.stages):
+            info = persistently(box.info)
+            if (info.network, info.allow) != (mode, allow):
+                persistently(lambda: box.network.set(mode, allow))
+
     def _begin_stage(self, box: Sandbox, spec: StageSpec, step: Step) -> None:
         journal = self._journal
         earlier = self._manifest.user_stages[: self._manifest.user_stages.index(step)]
@@ -136,8 +146,17 @@ class Runner:
             step.out_of_time = True
             journal.end(step, "skipped", "no time was left for it")
             return
-        commands.allow(step, left, spec.timeout)
-        step.effects = spec.effects or ("none" if box.latest.network == Network.NONE else "external")
+        began = time.monotonic()
+        try:
+            self._give_network(box, spec)
+        except SandyardError as error:
+            if is_fatal(error):
+                raise
+            journal.end(step, "failed", f"it could not be given its network: {error.message}")
+            return
+        commands.allow(step, max(left - (time.monotonic() - began), _LEAST_FOR_A_STAGE), spec.timeout)
+        is_closed = (spec.network or journal.attempt.network) == Network.NONE and not box.latest.inherit_auth
+        step.effects = spec.effects or ("none" if is_closed and not box.latest.secrets else "external")
         journal.begin(step, step.request_id or journal.new_request_id())
 
     def _work(self, box: Sandbox, acceptance: Acceptance) -> None:
@@ -150,7 +169,15 @@ class Runner:
             if step.status == "pending":
                 self._begin_stage(box, spec, step)
             if step.status == "running":
-                commands.run(self._journal, box, step, spec.run, cwd=spec.cwd, env=spec.env, user=spec.user)
+                commands.run(
+                    self._journal, box, step, spec.run, cwd=spec.cwd, env=spec.env, user=spec.user, secrets=spec.secrets
+                )
+        try:
+            self._give_network(box, None)
+        except SandyardError as error:
+            if is_fatal(error):
+                raise
+            self._journal.remark(f"the checks ran with the last stage's network: {error.message}")
         self._journal.begin(step := self._manifest.own("validate"), None)
         self._journal.watcher.began(step)
         acceptance.examine(box)

@@ -8,8 +8,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_va
 
 from sandyard.documents.values import typed
 from sandyard.model.base import Input, to_json, wrong_key
+from sandyard.model.network import Allow, imply_restricted
 from sandyard.model.process import CommandLine
 from sandyard.model.request import Network, SandboxRequest
+from sandyard.model.secrets import SecretNames
 from sandyard.model.units import GIB, Duration, Size
 from sandyard.model.validation import Environment, Label, SandboxPath, User
 
@@ -85,7 +87,13 @@ class StageSpec(_Part):
     env: Environment = {}
     user: User | None = None
     network: Network | None = Field(default=None, description="By default the sandbox's")
-    allow: Words = []
+    allow: Allow = []
+    secrets: SecretNames = Field(default=[], description="Each becomes a variable of this stage alone")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_network(cls, data: Any) -> Any:
+        return imply_restricted(data, "network")
 
     @property
     def definition(self) -> str:

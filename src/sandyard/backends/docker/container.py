@@ -8,10 +8,12 @@ from datetime import datetime
 from functools import cache
 from typing import Any
 
+from sandyard.backends import diversion
 from sandyard.backends.contract import Alive, Ended
 from sandyard.binaries import binary
 from sandyard.guest.protocol import EXIT_BAD_IMAGE, EXIT_DEADLINE
-from sandyard.model.request import Network, SandboxRequest
+from sandyard.model import secrets
+from sandyard.model.request import SandboxRequest
 from sandyard.model.sandbox import Failure, FailureCategory, Limits
 from sandyard.model.units import MIB, format_size
 
@@ -57,7 +59,7 @@ def limit_settings(limits: Limits) -> dict[str, int]:
 def specification(
     request: SandboxRequest, limits: Limits, *, image: str, user: str, workdir: str, runtime: str | None, key: str
 ) -> dict[str, Any]:
-    arguments = ["--workdir", workdir, "--owner", user, "--logs", "/"]
+    arguments = ["--workdir", workdir, "--owner", user, "--logs", "/", "--relay", "1"]
     arguments += ["--lifetime", str(round((request.ttl + _UNTIL_TOLD) * 1000))]
     arguments += [word for path in _OOM_COUNTERS for word in ("--oom-counter", path)]
     gpus = [{"Count": request.gpus, "Capabilities": [["gpu"]]}] if request.gpus else []
@@ -76,7 +78,7 @@ def specification(
         "StopSignal": "SIGKILL",
         "Healthcheck": {"Test": ["NONE"]},
         "HostConfig": {
-            "NetworkMode": "bridge" if request.network == Network.OPEN else "none",
+            "NetworkMode": "none",
             "ExtraHosts": ["sandbox:127.0.0.1"],
             "CapDrop": ["ALL"],
             "CapAdd": _CAPABILITIES.split(),
@@ -87,9 +89,30 @@ def specification(
             "LogConfig": {"Type": "none"},
             "ShmSize": limits.memory // 2 if limits.memory else 512 * MIB,
             "DeviceRequests": gpus,
+            "Tmpfs": {secrets.FOLDER: "mode=1777,size=4m"} if request.holds_secrets else {},
             **limit_settings(limits),
             **({"MemorySwap": limits.memory} if limits.memory else {}),
             **({"Runtime": runtime} if runtime else {}),
+        },
+    }
+
+
+def diverter(inspected: Mapping[str, Any]) -> dict[str, Any]:
+    """A container that changes a sandbox's network and exits, so that the sandbox itself never has the power to."""
+    return {
+        "Image": inspected["Image"],
+        "Entrypoint": [GUEST],
+        "Cmd": ["--netlink", *(word for step in diversion.steps() for word in step)],
+        "Labels": {name: inspected["Config"]["Labels"][name] for name in (MARK_LABEL, ID_LABEL)},
+        "User": "0:0",
+        "WorkingDir": "/",
+        "Healthcheck": {"Test": ["NONE"]},
+        "HostConfig": {
+            "NetworkMode": f"container:{inspected['Id']}",
+            "CapDrop": ["ALL"],
+            "CapAdd": ["NET_ADMIN"],
+            "SecurityOpt": ["no-new-privileges"],
+            "Init": False,
         },
     }
 
@@ -102,7 +125,7 @@ def not_applied(wanted: Mapping[str, Any], inspected: Mapping[str, Any]) -> list
     ]
     if asked["DeviceRequests"] and not applied.get("DeviceRequests") and not applied.get("Devices"):
         dropped.append("DeviceRequests")
-    if asked["NetworkMode"] == "none" and applied.get("NetworkMode") != "none":
+    if applied.get("NetworkMode") != "none":
         dropped.append("NetworkMode")
     return dropped
 

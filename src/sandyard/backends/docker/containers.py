@@ -18,6 +18,7 @@ from sandyard.model.plane import PlaneLostError
 from sandyard.model.sandbox import FailureCategory
 
 _GONE, _CONFLICT = 404, 409
+_DIVERTER = "-diverter"  # after its sandbox's ID
 
 
 class Containers:
@@ -133,9 +134,27 @@ class Containers:
                 return None
             raise
 
+    async def divert(self, sandbox_id: str, arch: str) -> None:
+        name, doing = sandbox_id + _DIVERTER, "its network could not be set up"
+        await self._remove(name)
+        try:
+            async with translated(doing):
+                specification = container.diverter(await self._of(sandbox_id).show())
+                helper = await self._client.containers.create(specification, name=container.name_of(name))
+                await helper.put_archive("/", container.guest_archive(arch))  # type: ignore[no-untyped-call]
+                await helper.start()
+                if code := (await helper.wait())["StatusCode"]:
+                    message = f"{doing}: its helper exited {code}; the engine's kernel needs nftables NAT"
+                    raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, message)
+        finally:
+            await self._remove(name)
+
     async def remove(self, sandbox_id: str) -> bool:
         if plane := self._planes.pop(sandbox_id, None):
             plane.close()
+        return any([await self._remove(sandbox_id + _DIVERTER), await self._remove(sandbox_id)])
+
+    async def _remove(self, sandbox_id: str) -> bool:
         found = False
         async with translated("it could not be removed", patience=120):
             while True:
@@ -155,4 +174,4 @@ class Containers:
         ours = json.dumps({"label": [f"{container.MARK_LABEL}={self._mark}"]})
         async with translated("its containers could not be listed"):
             listed = await self._client.containers.list(all=True, filters=ours)
-        return [name for entry in listed if (name := entry["Labels"].get(container.ID_LABEL))]
+        return [*{name for entry in listed if (name := entry["Labels"].get(container.ID_LABEL))}]

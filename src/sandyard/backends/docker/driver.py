@@ -160,6 +160,9 @@ class DockerDriver(Driver):
     async def set_paused(self, sandbox_id: str, instance: Instance, paused: bool) -> None:
         await self._engine.containers.tell(sandbox_id, lambda plane: plane.set_paused(paused))
 
+    async def divert(self, sandbox_id: str) -> None:
+        await self._engine.containers.divert(sandbox_id, (await self.capabilities()).arch)
+
     def assurances(self, instance: Instance, isolation: Isolation) -> Assurances:
         runtime = f"the runtime {self._options.runtime}" if self._options.runtime else "its default runtime"
         shared = ["its root is the host's, unless the engine is rootless or remaps users"]

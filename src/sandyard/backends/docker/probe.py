@@ -34,6 +34,9 @@ def down(options: DockerOptions, detail: str, remedy: str = _START) -> Capabilit
         stop=True,
         pause=True,
         terminals=True,
+        gateway=True,
+        ports=True,
+        secrets=True,
         maturity="supported",
         checks=[Check(name="engine", ok=False, detail=detail, remedy=remedy)],
     )
@@ -88,15 +91,17 @@ def capabilities_of(options: DockerOptions, info: Mapping[str, Any]) -> Capabili
     setup = runtimes.get(runtime) or {}
     isolation = _isolation(setup.get("runtimeType") or setup.get("path") or runtime)  # not by a name alone
     most, limits = _limits(info)
-    networked = "bridge" in ((info.get("Plugins") or {}).get("Network") or [])
-    networked &= "--network=none" not in (setup.get("runtimeArgs") or [])
+    gateway = isolation == Isolation.CONTAINER  # the others have a network stack that no helper can join
     engine = f"{'Podman' if is_podman else 'Docker'} {info.get('ServerVersion')} answers at {options.host}"
     return Capabilities(
         isolation=isolation,
         arch=arch,
         images=True,
         base_image=options.base_image,
-        networks=[Network.NONE, Network.OPEN] if networked else [Network.NONE],
+        networks=[*Network] if gateway else [Network.NONE],
+        gateway=gateway,
+        ports=True,
+        secrets=True,
         max_limits=most,
         min_processes=64 * (isolation == Isolation.USER_KERNEL),  # gVisor's own threads count
         max_gpus=_gpus(info) if options.gpus is None else options.gpus,

@@ -152,3 +152,14 @@ def working(setup: Setup) -> list[Check]:
         )
     started = Check(name="namespaces", ok=True, detail="a trial sandbox started, with seccomp and an overlay root")
     return [started, _limits(setup), _users(setup.ids), storage]
+
+
+def network(problem: str | None) -> Check:
+    if not problem:
+        return Check(
+            name="network", ok=True, required=False, detail="sandboxes' TCP can be relayed, where it is allowed"
+        )
+    detail = f"sandboxes can have no network, since the kernel's nftables NAT cannot be used ({problem})"
+    return Check(
+        name="network", ok=False, required=False, detail=detail, remedy="sudo modprobe -a nft_chain_nat nft_redir"
+    )

@@ -60,6 +60,7 @@ class LocalDriver(LaunchedDriver):
                 process_rlimit=None if limits.max_processes else processes,
                 startup_timeout=request.startup_timeout,
                 ttl=request.ttl,
+                holds_secrets=request.holds_secrets,
             )
             deadline = await host.start(blueprint, self.sandboxes, image, request.retain)
         return Instance(
@@ -72,6 +73,10 @@ class LocalDriver(LaunchedDriver):
             image_digest=image.digest if image else None,
             host=this_machine(),
         )
+
+    async def divert(self, sandbox_id: str) -> None:
+        async with translated("its network could not be set up"):
+            await self.sandboxes.divert(sandbox_id)
 
     def assurances(self, instance: Instance, isolation: Isolation) -> Assurances:
         risks = [] if instance.image_digest else ["it can read the programs that are installed on the host"]

@@ -4,6 +4,7 @@ import asyncio
 import errno
 import fcntl
 import os
+import socket
 import subprocess
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -106,6 +107,18 @@ async def open_socket(path: Path) -> tuple[asyncio.StreamReader, asyncio.StreamW
         return await asyncio.open_unix_connection(address, limit=512 * 1024)
 
 
+def connect_now(path: Path) -> socket.socket:
+    """Raises `BlockingIOError` if its queue is full."""
+    connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+    try:
+        with socket_address(path) as address:
+            connection.connect(address)
+    except OSError:
+        connection.close()
+        raise
+    return connection
+
+
 async def tell(folder: Path, line: str) -> float | None:
     """Sends a line of native/launcher/supervise.h. Returns the deadline, or None if the sandbox is not alive."""
     with suppress(ConnectionError, FileNotFoundError):
@@ -114,6 +127,9 @@ async def tell(folder: Path, line: str) -> float | None:
             writer.write(f"{line}\n".encode())
             if (answer := await reader.readline()).startswith(b"alive "):
                 return int(answer[6:]) / 1000
+            if answer.startswith(b"failed "):
+                _, number, *step = os.fsdecode(answer).split()
+                raise LaunchError(int(number), " ".join(step[:2]))
         finally:
             writer.close()
     return None

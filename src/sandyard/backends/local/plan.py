@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
+from sandyard.backends import diversion
 from sandyard.backends.local import ids
 from sandyard.backends.local.cgroups import Hierarchy
 from sandyard.backends.local.ids import IdMode
 from sandyard.backends.local.rootfs import RootFs
 from sandyard.backends.local.seccomp import compile_filter
 from sandyard.binaries import host_arch
+from sandyard.model import secrets
 from sandyard.model.sandbox import Limits
 from sandyard.model.units import MIB
 
@@ -61,6 +63,7 @@ class Blueprint:
     process_rlimit: int | None = None  # a weak stand-in where no cgroup counts processes
     startup_timeout: float = 30
     ttl: float = 30
+    holds_secrets: bool = False
 
 
 class Plan:
@@ -71,6 +74,7 @@ class Plan:
         self.before = partial(self._add, "b")
         self.outside = partial(self._add, "o")
         self.inside = partial(self._add, "i")
+        self.divert = partial(self._add, "d")
         self.after = partial(self._add, "a")
 
     def _add(self, *words: str | int | Path) -> None:
@@ -207,6 +211,8 @@ def _furnish(plan: Plan, blueprint: Blueprint) -> None:
     # What is in here cannot be reclaimed, so it must never be able to fill the sandbox's memory.
     shared = blueprint.limits.memory // 2 if blueprint.limits.memory else 512 * MIB
     _mount(plan, "/dev/shm", "tmpfs", _NO_SUID | _NO_DEV, "mode=1777", f"size={shared}", "nr_inodes=4096")
+    if blueprint.holds_secrets:
+        _mount(plan, secrets.FOLDER, "tmpfs", _INERT, "mode=1777", "size=4m", "nr_inodes=128")
 
     def show_host_trees(*, under_hidden: bool) -> None:
         for index, tree in enumerate(root.host_trees):
@@ -286,9 +292,12 @@ def launch_plan(blueprint: Blueprint) -> Plan:
     _furnish(plan, blueprint)
     plan.inside("open", "null", "/dev/null")
     _confine(plan, blueprint)
-    _run_guest(
-        plan, "--oom-counter", 5 if blueprint.limits.memory else -1, "--workdir", root.workdir, "--owner", root.user
-    )
+    oom_counter = 5 if blueprint.limits.memory else -1
+    _run_guest(plan, "--oom-counter", oom_counter, "--workdir", root.workdir, "--owner", root.user, "--relay", 1)
+    plan.divert("join-user-namespace")
+    plan.divert("join-network-namespace")
+    for step in diversion.steps():
+        plan.divert("netlink", *step)
     _clean_up(plan, setup.ids, [hierarchy.folder(blueprint.sandbox_id) for hierarchy in setup.cgroups])
     return plan
 

@@ -21,7 +21,7 @@ from sandyard.binaries import binary, host_arch
 from sandyard.model.capabilities import Capabilities, Check
 from sandyard.model.image import Image
 from sandyard.model.plane import PlaneLostError
-from sandyard.model.request import Isolation
+from sandyard.model.request import Isolation, Network
 from sandyard.model.sandbox import Limits
 
 _log = logging.getLogger(__name__)
@@ -34,6 +34,7 @@ class Host:
     setup: Setup
     base: RootFs
     most: Limits
+    no_network: str | None = None  # why its sandboxes' traffic cannot be diverted
 
     def blueprint(self, sandbox_id: str, sandboxes: Sandboxes, limits: Limits) -> Blueprint:
         return Blueprint(
@@ -65,12 +66,17 @@ class Host:
             return await sandboxes.start(blueprint.sandbox_id, footprint, launch_plan(blueprint), held)
 
 
-async def _try(host: Host, sandboxes: Sandboxes) -> None:
+async def _try(host: Host, sandboxes: Sandboxes) -> Host:
     name = f"{TRIAL}{secrets.token_hex(8)}"
     try:
         await sandboxes.prepare(name, None, again=False)
         await host.start(host.blueprint(name, sandboxes, host.most), sandboxes)
         (await sandboxes.connect(name)).close()
+        try:
+            await sandboxes.divert(name)
+        except LaunchError as error:
+            return replace(host, no_network=str(error))
+        return host
     except (PlaneLostError, ConnectionError) as error:
         raise LaunchError(errno.ECHILD, "the guest did not answer") from error
     finally:
@@ -86,8 +92,7 @@ async def _without_limits(templates: Path, sandboxes: Sandboxes) -> Host:
                 base = await asyncio.to_thread(
                     base_template.prepare, templates, binary("guest"), owner, privileged=mode == IdMode.PRIVATE
                 )
-                host = Host(Setup(mode, in_memory, []), base, Limits())
-                await _try(host, sandboxes)
+                host = await _try(Host(Setup(mode, in_memory, []), base, Limits()), sandboxes)
             except (LaunchError, OSError) as error:
                 _log.info("a trial sandbox (%s IDs, in memory: %s) failed: %s", mode, in_memory, error)
                 failures.append(error)
@@ -105,8 +110,7 @@ async def _probe(folder: Path, sandboxes: Sandboxes) -> Host:
     if hierarchies := cgroups.discover():
         limited = Host(replace(host.setup, cgroups=hierarchies), host.base, cgroups.most(hierarchies))
         try:
-            await _try(limited, sandboxes)
-            host = limited
+            host = await _try(limited, sandboxes)
         except LaunchError as error:
             _log.info("a trial sandbox with cgroups failed: %s", error)
     return host
@@ -128,6 +132,8 @@ class Machine:
             images=True,
             pause=True,
             terminals=True,
+            ports=True,
+            secrets=True,
             maturity="supported",
         )
         self._tidied = False
@@ -144,8 +150,10 @@ class Machine:
                 most = self.host.most if self.host else Limits()
                 users = bool(self.host and self.host.setup.ids != IdMode.SINGLE)
                 stop = not (self.host and self.host.setup.in_memory)
+                gateway = not (self.host and self.host.no_network)
+                network = {"gateway": gateway, "networks": [*Network] if gateway else [Network.NONE]}
                 self._capabilities = self._capabilities.model_copy(
-                    update={"checks": found, "max_limits": most, "users": users, "stop": stop}
+                    update={"checks": found, "max_limits": most, "users": users, "stop": stop, **network}
                 )
             return self._capabilities
 
@@ -159,7 +167,7 @@ class Machine:
         if not self._tidied:  # later on, a sandbox may be about to start from the one before
             self._tidied = True
             await asyncio.to_thread(_remove_templates, self._folder, self.sandboxes.in_use() | {host.base.store})
-        return host, checks.working(host.setup)
+        return host, [*checks.working(host.setup), checks.network(host.no_network)]
 
 
 # All the local backends of a home share its folder, and so must share this.

@@ -109,7 +109,13 @@ class Sandboxes:
         return deadline
 
     async def connect(self, sandbox_id: str) -> GuestPlane:
-        return await GuestPlane.open(*await launcher.open_socket(self.folder / sandbox_id / GUEST_SOCKET))
+        plane = await GuestPlane.open(*await launcher.open_socket(path := self.folder / sandbox_id / GUEST_SOCKET))
+        plane.door = lambda: launcher.connect_now(path)
+        return plane
+
+    async def divert(self, sandbox_id: str) -> None:
+        if await launcher.tell(self.folder / sandbox_id, "divert") is None:
+            raise launcher.LaunchError(errno.ESRCH, "diverting")
 
     async def extend(self, sandbox_id: str, deadline: float) -> bool:
         """Says whether it was alive."""

@@ -26,6 +26,7 @@ from .doctor import diagnose
 from .history import history
 from .images import AsyncImages
 from .sandbox import GLANCE, AsyncSandbox
+from .secrets import AsyncSecrets
 from .transport import AsyncTransport
 
 
@@ -48,6 +49,7 @@ class AsyncClient:
     ) -> None:
         self._transport = AsyncTransport(Endpoint(url, api_key, home, tenant), duration_of(timeout, "timeout"))
         self.images = AsyncImages(self._transport)
+        self.secrets = AsyncSecrets(self._transport)
         self.keys = AsyncKeys(self._transport)
         self.approvals = AsyncApprovals(self._transport)
 

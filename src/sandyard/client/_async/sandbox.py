@@ -21,6 +21,7 @@ from . import runtime
 from .canaries import both_canaries
 from .files import AsyncFiles, RemotePath
 from .history import history
+from .network import AsyncNetwork, AsyncPorts
 from .process import AsyncProcess, run, start
 from .transport import AsyncTransport
 
@@ -58,6 +59,8 @@ class AsyncSandbox:
         self.id = info.id
         self.latest = info
         self.files = AsyncFiles(transport, self._path)
+        self.network = AsyncNetwork(transport, self._path)
+        self.ports = AsyncPorts(transport, self._path)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id}>"
@@ -193,6 +196,7 @@ class AsyncSandbox:
         *,
         cwd: RemotePath | None = None,
         env: Mapping[str, str] | None = None,
+        secrets: str | Sequence[str] | None = None,
         user: str | int | None = None,
         stdin: Data | None = None,
         timeout: DurationLike | None = None,
@@ -203,10 +207,12 @@ class AsyncSandbox:
         """Runs a command to its end. A list is argv, and a string goes to the shell.
 
         A command that fails is a result; with `check`, it raises `CommandError`. Interrupting or cancelling this
-        call kills the command.
+        call kills the command. Each of `secrets` becomes a variable of this command alone.
         """
         request_id = request_id_or_new(request_id)
-        body, rest = build_command(command, cwd, env, user, stdin, timeout, max_output, open_stdin=False)
+        body, rest = build_command(
+            command, cwd, env, user, stdin, timeout, max_output, open_stdin=False, secrets=secrets
+        )
         try:
             if rest is None:
                 result = await run(self._transport, self._path, body, request_id)
@@ -224,6 +230,7 @@ class AsyncSandbox:
         *,
         cwd: RemotePath | None = None,
         env: Mapping[str, str] | None = None,
+        secrets: str | Sequence[str] | None = None,
         user: str | int | None = None,
         stdin: Data | None = None,
         timeout: DurationLike | None = None,
@@ -239,7 +246,16 @@ class AsyncSandbox:
         """
         size = (rows, cols) if pty else None
         body, rest = build_command(
-            command, cwd, env, user, stdin, timeout, max_output, open_stdin=stdin is None, terminal=size
+            command,
+            cwd,
+            env,
+            user,
+            stdin,
+            timeout,
+            max_output,
+            open_stdin=stdin is None,
+            secrets=secrets,
+            terminal=size,
         )
         return await self._start(body, rest, request_id_or_new(request_id))
 
@@ -249,6 +265,7 @@ class AsyncSandbox:
         *,
         cwd: RemotePath | None = None,
         env: Mapping[str, str] | None = None,
+        secrets: str | Sequence[str] | None = None,
         user: str | int | None = None,
         rows: int = 24,
         cols: int = 80,
@@ -259,6 +276,7 @@ class AsyncSandbox:
             command or 'exec "$0"  # the shell',
             cwd=cwd,
             env=env,
+            secrets=secrets,
             user=user,
             max_output=2 * MIB,
             pty=True,

@@ -126,7 +126,8 @@ class AsyncTransport:
             if refusal := error_in(whole):
                 if sent and is_before_replay(refusal):
                     refusal.effect = "unknown" if request_id else "none"
-                if refusal.subtype not in PASSING_TROUBLES or delay == RETRY_DELAYS[-1] or not repeatable:
+                can_resend = repeatable or isinstance(content, bytes)  # a refusal means that it was not acted on
+                if refusal.subtype not in PASSING_TROUBLES or delay == RETRY_DELAYS[-1] or not can_resend:
                     raise refusal.about(request_id=request_id).final()
                 continue
             sent, cause = True, f"HTTP {answer.status}, and not from Sandyard"

@@ -27,6 +27,7 @@ from .doctor import diagnose
 from .history import history
 from .images import SyncImages
 from .sandbox import GLANCE, Sandbox
+from .secrets import Secrets
 from .transport import Transport
 
 
@@ -49,6 +50,7 @@ class Client:
     ) -> None:
         self._transport = Transport(Endpoint(url, api_key, home, tenant), duration_of(timeout, "timeout"))
         self.images = SyncImages(self._transport)
+        self.secrets = Secrets(self._transport)
         self.keys = Keys(self._transport)
         self.approvals = Approvals(self._transport)
 

@@ -22,6 +22,7 @@ from . import runtime
 from .canaries import both_canaries
 from .files import Files, RemotePath
 from .history import history
+from .network import Network, Ports
 from .process import Process, run, start
 from .transport import Transport
 
@@ -59,6 +60,8 @@ class Sandbox:
         self.id = info.id
         self.latest = info
         self.files = Files(transport, self._path)
+        self.network = Network(transport, self._path)
+        self.ports = Ports(transport, self._path)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id}>"
@@ -188,6 +191,7 @@ class Sandbox:
         *,
         cwd: RemotePath | None = None,
         env: Mapping[str, str] | None = None,
+        secrets: str | Sequence[str] | None = None,
         user: str | int | None = None,
         stdin: Data | None = None,
         timeout: DurationLike | None = None,
@@ -198,10 +202,12 @@ class Sandbox:
         """Runs a command to its end. A list is argv, and a string goes to the shell.
 
         A command that fails is a result; with `check`, it raises `CommandError`. Interrupting or cancelling this
-        call kills the command.
+        call kills the command. Each of `secrets` becomes a variable of this command alone.
         """
         request_id = request_id_or_new(request_id)
-        body, rest = build_command(command, cwd, env, user, stdin, timeout, max_output, open_stdin=False)
+        body, rest = build_command(
+            command, cwd, env, user, stdin, timeout, max_output, open_stdin=False, secrets=secrets
+        )
         try:
             if rest is None:
                 result = run(self._transport, self._path, body, request_id)
@@ -219,6 +225,7 @@ class Sandbox:
         *,
         cwd: RemotePath | None = None,
         env: Mapping[str, str] | None = None,
+        secrets: str | Sequence[str] | None = None,
         user: str | int | None = None,
         stdin: Data | None = None,
         timeout: DurationLike | None = None,
@@ -234,7 +241,16 @@ class Sandbox:
         """
         size = (rows, cols) if pty else None
         body, rest = build_command(
-            command, cwd, env, user, stdin, timeout, max_output, open_stdin=stdin is None, terminal=size
+            command,
+            cwd,
+            env,
+            user,
+            stdin,
+            timeout,
+            max_output,
+            open_stdin=stdin is None,
+            secrets=secrets,
+            terminal=size,
         )
         return self._start(body, rest, request_id_or_new(request_id))
 
@@ -244,6 +260,7 @@ class Sandbox:
         *,
         cwd: RemotePath | None = None,
         env: Mapping[str, str] | None = None,
+        secrets: str | Sequence[str] | None = None,
         user: str | int | None = None,
         rows: int = 24,
         cols: int = 80,
@@ -254,6 +271,7 @@ class Sandbox:
             command or 'exec "$0"  # the shell',
             cwd=cwd,
             env=env,
+            secrets=secrets,
             user=user,
             max_output=2 * MIB,
             pty=True,

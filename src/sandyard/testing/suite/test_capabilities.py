@@ -26,6 +26,7 @@ def _undeclared(can: Capabilities) -> list[dict[str, Any]]:
         if most is None or most < 1_000_000 or name != "max_processes":
             asked.append({name: most + 1 if most else least})
     asked += [] if can.stop else [{"on_expiry": "stop"}]
+    asked += [] if can.secrets and can.gateway else [{"inherit_auth": True}]
     asked += [] if can.images else [{"image": "127.0.0.1:1/none"}]
     return asked + ([] if can.placement == "private" else [{"placement": "private"}])
 
@@ -98,7 +99,7 @@ def test_network_none_has_no_route_and_does_not_reach_this_machine(target: Targe
 
 
 def test_network_open_has_more_than_loopback(target: Target) -> None:
-    target.need(Network.OPEN in target.can.networks, "the network mode open")
+    target.need(Network.OPEN in target.can.networks and not target.can.gateway, "an open network with no gateway")
     target.need_shell()
     with target.create(network="open") as box:
         assert (box.latest.network.value, bool(_interfaces(box) - {"lo"})) == ("open", True)

@@ -52,6 +52,7 @@ def upgrade() -> None:
         sa.Column("role", sa.String(), nullable=False),
         sa.Column("permissions", sa.JSON(), nullable=False),
         sa.Column("all_tenants", sa.Boolean(), nullable=False),
+        sa.Column("sandbox_id", sa.String(), nullable=True),
         sa.Column("created_by", sa.String(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("expires_at", sa.Double(), nullable=True),
@@ -59,6 +60,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("hash"),
     )
+    op.create_index("keys_by_sandbox", "keys", ["sandbox_id"], unique=False)
     op.create_index("keys_by_tenant", "keys", ["tenant"], unique=False)
     op.create_table(
         "sandboxes",
@@ -124,6 +126,17 @@ def upgrade() -> None:
         "sandboxes",
         ["held_for", "rate", "unit", "id", "slots", "cpus", "memory", "disk", "reserved"],
         unique=False,
+    )
+    op.create_table(
+        "secrets",
+        sa.Column("tenant", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("sealed", sa.LargeBinary(), nullable=False),
+        sa.Column("host", sa.String(), nullable=True),
+        sa.Column("header", sa.String(), nullable=True),
+        sa.Column("set_by", sa.String(), nullable=False),
+        sa.Column("set_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("tenant", "name"),
     )
     op.create_table(
         "settings",
@@ -218,6 +231,18 @@ def upgrade() -> None:
     )
     op.create_index("output_by_process", "output", ["sandbox_id", "process_id", "start"], unique=False)
     op.create_table(
+        "previews",
+        sa.Column("sandbox_id", sa.String(), nullable=False),
+        sa.Column("port", sa.Integer(), nullable=False),
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("tenant", sa.String(), nullable=False),
+        sa.Column("outer_port", sa.Integer(), nullable=False),
+        sa.Column("public", sa.Boolean(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(["sandbox_id"], ["sandboxes.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("sandbox_id", "port"),
+    )
+    op.create_table(
         "processes",
         sa.Column("serial", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("id", sa.String(), nullable=False),
@@ -228,6 +253,7 @@ def upgrade() -> None:
         sa.Column("request_id", sa.String(), nullable=False),
         sa.Column("command", sa.JSON(), nullable=False),
         sa.Column("user", sa.String(), nullable=False),
+        sa.Column("secrets", sa.JSON(), nullable=False),
         sa.Column("terminal", sa.Boolean(), nullable=False),
         sa.Column("timeout", sa.Double(), nullable=True),
         sa.Column("max_output", sa.BigInteger(), nullable=False),

@@ -1,0 +1,51 @@
+"""The config's [network] table."""
+
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, IPvAnyAddress
+
+from sandyard.model.base import Input, suggest
+from sandyard.model.errors import invalid
+from sandyard.model.network import PACKAGE_INDEXES, Allow, Host, parse_target
+
+
+def _check_proxy(url: str) -> str:
+    try:
+        parts = urlsplit(url := url if "://" in url else f"http://{url}")
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return url
+    except ValueError:
+        pass
+    raise ValueError("write http://HOST:PORT, with USER:PASSWORD@ before the host if it needs a login")
+
+
+def _check_group(name: str) -> str:
+    if not parse_target(name).may_be_group or name != name.lower():
+        raise ValueError(f"{name[:80]!r} cannot name a group; use one word in lower case, with no dot")
+    return name
+
+
+def _no_port(host: str) -> str:
+    if parse_target(host).port:
+        raise ValueError(f"give {host} without its port")
+    return host
+
+
+class NetworkSettings(Input):
+    hosts: dict[Annotated[Host, AfterValidator(_no_port)], IPvAnyAddress] = {}
+    groups: dict[Annotated[str, AfterValidator(_check_group)], Allow] = {}
+    proxy: Annotated[str, AfterValidator(_check_proxy)] | None = Field(default=None, repr=False)
+    proxy_resolves: bool = False
+    max_connections: int = Field(default=128, ge=1, le=1024)
+
+    def check_groups(self, allow: list[str]) -> None:
+        """One word alone is more likely a mistyped group than a host."""
+        known = {PACKAGE_INDEXES, *self.groups}
+        for entry in allow:
+            if entry.partition(":")[0] == "localhost" and "localhost" not in self.hosts:
+                message = "localhost is the sandbox itself; the operator can name this machine in [network] hosts"
+                raise invalid(f"allow: {message}", "allow")
+            if parse_target(entry).may_be_group and entry not in known and entry not in self.hosts:
+                what = f"{entry!r} is no group, and no host such as example.org or {entry}:443"
+                raise invalid(f"allow: {what}; {suggest(entry, known)}", "allow")

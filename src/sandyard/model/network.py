@@ -1,0 +1,163 @@
+"""What a sandbox may reach, what it was denied, and the ways in to it."""
+
+import ipaddress
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from functools import lru_cache
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from sandyard.model.base import Input, Model, wrong_key
+from sandyard.model.units import Duration
+
+MAX_ALLOW = 256
+PACKAGE_INDEXES = "package-indexes"
+
+_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443, "ssh": 22, "git": 9418}
+_NAME = re.compile(r"(?:[a-z0-9_](?:[a-z0-9_-]{0,61}[a-z0-9])?\.)*[a-z_](?:[a-z0-9_-]{0,61}[a-z0-9])?")
+_EXAMPLES = "example.org, *.example.org, example.org:443, 203.0.113.0/24 or a group's name"
+
+
+class Network(StrEnum):
+    NONE = "none"
+    RESTRICTED = "restricted"
+    OPEN = "open"
+
+
+@dataclass(frozen=True)
+class Target:
+    """One entry of `allow`: a name, all the names below one, or addresses. With no `port`, any."""
+
+    name: str = ""
+    addresses: ipaddress.IPv4Network | None = None
+    port: int | None = None
+
+    def __str__(self) -> str:
+        where = self.name or str(self.addresses).removesuffix("/32")
+        return f"{where}:{self.port}" if self.port else where
+
+    @property
+    def may_be_group(self) -> bool:
+        return bool(self.name) and "." not in self.name and not self.port
+
+    def covers_host(self, other: "Target") -> bool:
+        if self.addresses or other.addresses:
+            return bool(self.addresses and other.addresses and other.addresses.subnet_of(self.addresses))
+        return self.name == other.name or (self.name.startswith("*.") and other.name.endswith(self.name[1:]))
+
+    def covers(self, other: "Target") -> bool:
+        return self.port in (None, other.port) and self.covers_host(other)
+
+
+def _host_and_port(text: str) -> tuple[str, str]:
+    if url := re.fullmatch(r"([a-z+]+)://(?:[^/?#]*@)?([^/?#:]*)(?::([^/?#]*))?(?:[/?#].*)?", text):
+        return url[2], url[3] or str(_PORTS.get(url[1].rpartition("+")[2], ""))
+    if like_scp := re.fullmatch(r"[^@/:]+@([^@/:]+):\D.*", text):
+        return like_scp[1], "22"
+    host, colon, port = text.removesuffix("/").partition(":")
+    return host, port or colon
+
+
+def _as_target(text: str) -> Target:
+    host, port = _host_and_port(text)
+    if "[" in host or port.count(":") > (port == ":"):
+        raise ValueError("a sandbox has only IPv4, though a name may lead to IPv6")
+    if port and not (port.isascii() and port.isdigit() and len(port) < 6 and 0 < int(port) < 65536):
+        raise ValueError("a port is a number from 1 to 65535")
+    number = int(port) if port else None
+    if re.fullmatch(r"[0-9.]+(/[0-9]+)?", host):
+        return Target(addresses=ipaddress.IPv4Network(host, strict=False), port=number)
+    if host == "*":
+        raise ValueError("for every host, set the network to open")
+    wild, name = "*." * host.startswith("*."), host.removeprefix("*.").removesuffix(".")
+    if not name.isascii():
+        import idna
+
+        name = idna.encode(name, uts46=True).decode()
+    if len(name) > 253 or not _NAME.fullmatch(name):
+        raise ValueError("only a whole host can be allowed" if "/" in name else "it is not a host's name")
+    return Target(wild + name, port=number)
+
+
+@lru_cache(4096)
+def parse_target(text: str) -> Target:
+    """A URL stands for its host and port."""
+    try:
+        return _as_target(text.strip().lower()[:2000])
+    except ValueError as error:
+        shown = re.sub(r"(?<=//).*@|\?.*", "", text)[:80]  # it may hold a login or a token
+        raise ValueError(f"{shown!r} cannot be allowed ({str(error)[:80]}); write as in {_EXAMPLES}") from None
+
+
+def _entries(value: object) -> object:
+    """Commas and spaces part them too."""
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
+        return items
+    words = re.split(r"[,\s]+", " ".join(items), maxsplit=4 * MAX_ALLOW)
+    if len(words := [word for word in words if word]) > MAX_ALLOW:
+        raise ValueError(f"the limit is {MAX_ALLOW} entries; name a group, a *.domain or a CIDR")
+    if items and not words:
+        raise ValueError(f"it is empty; write as in {_EXAMPLES}")
+    return [*dict.fromkeys(str(parse_target(word)) for word in words)]
+
+
+def _one_host(text: str) -> str:
+    if not (target := parse_target(text)).name or target.name.startswith("*"):
+        raise ValueError(f"{str(target)!r} is not one host's name")
+    return str(target)
+
+
+Allow = Annotated[list[str], BeforeValidator(_entries, json_schema_input_type=str | list[str])]
+Host = Annotated[str, AfterValidator(_one_host)]
+Port = Annotated[int, Field(ge=1, le=65535)]
+
+
+def imply_restricted(data: Any, key: str) -> Any:
+    """For a model with `allow`, whose mode is at `key`."""
+    if not (isinstance(data, dict) and data.get("allow")):
+        return data
+    if data.get(key) in ("none", "open"):
+        raise wrong_key("allow", f"allow is for the network restricted, not {data[key]}; leave one of them out")
+    return data | {key: data.get(key) or "restricted"}
+
+
+class NetworkSetting(Input):
+    mode: Network = Field(description="With `allow` it can be left out")
+    allow: Allow = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_mode(cls, data: Any) -> Any:
+        return imply_restricted(data, "mode")
+
+
+class Denial(Model):
+    host: str
+    port: int | None = Field(description="Null for a look-up")
+    reason: Literal["network_off", "not_allowed", "private_address", "too_many_connections"]
+    flag: str | None = Field(description="The one that would allow it, if one can")
+    message: str
+
+
+class ProbeRequest(Input):
+    target: str = Field(max_length=2000, description="An http or https URL, or HOST:PORT")
+
+
+class Exposure(Input):
+    port: Port
+    ttl: Duration = Field(default=3600.0, description="How long its URL works")
+    public: bool = Field(default=False, description="Its URL needs no token")
+
+
+class Preview(Model):
+    sandbox_id: str
+    port: int
+    url: str | None = Field(description="With its token. Null for a caller who may not run commands")
+    token: str | None = Field(repr=False, description="Also accepted in the header Sandyard-Preview-Token")
+    public: bool
+    expires_at: datetime
+    replayed: bool = False

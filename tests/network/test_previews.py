@@ -1,0 +1,154 @@
+import os
+import re
+import socket
+import subprocess
+from urllib.parse import urlsplit
+
+import httpx2
+import pytest
+import trustme
+import websockets
+from websockets.sync.client import connect
+
+from sandyard.testing.target import eventually
+from support.harness import SANDYARD, Served, refusal
+
+# Like a dev server, it listens on the loopback alone. It answers with the headers that it got.
+SERVER = """if True:
+    import asyncio, json, sys
+    from websockets.asyncio.server import serve
+
+    async def answer(link, request):
+        if request.path == "/events":
+            link.transport.write(b"HTTP/1.1 200 OK\\r\\nContent-Type: text/event-stream\\r\\n\\r\\ndata: first\\n\\n")
+            await asyncio.sleep(600)
+        if "Upgrade" not in request.headers:
+            return link.respond(200, json.dumps({"path": request.path, **request.headers}))
+
+    async def echo(link):
+        await link.send(link.request.headers["Host"])
+        async for message in link:
+            await link.send(message)
+
+    async def main():
+        async with serve(echo, sys.argv[1], 3000, process_request=answer, max_size=None, open_timeout=None):
+            print("listening", flush=True)
+            await asyncio.sleep(600)
+
+    asyncio.run(main())
+"""
+
+
+def serving(box, address="127.0.0.1"):
+    box.files.upload(os.path.dirname(websockets.__file__), "websockets", exclude=["*.pyc"])
+    assert next(box.spawn(["python3", "-c", SERVER, address]).stream()).data == b"listening\n"
+    return box
+
+
+def get(url, **options):
+    return httpx2.get(url, trust_env=False, **options)
+
+
+def socket_to(url):
+    return connect(url.replace("http", "ws"), proxy=None, max_size=None)
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1", "::1"])
+def test_a_get_events_and_a_websocket_arrive_with_the_same_host(own, address):
+    box = serving(own.client.create(), address)
+    url = own.cli("port", "expose", box.id, 3000).stdout.strip()
+    base, host = url.partition("?")[0], urlsplit(url).netloc
+    with httpx2.Client(trust_env=False, cookies={"theirs": "1", "sandyard_other": "hush"}) as browser:
+        first, second = browser.get(f"{url}&a=b").json(), browser.get(f"{base}next").json()
+        with browser.stream("GET", f"{base}events") as events:
+            assert next(events.iter_lines()) == "data: first"
+    assert (first["path"], second["path"], first["host"], second["cookie"]) == ("/?a=b", "/next", host, "theirs=1")
+    frames = [os.urandom(size) for size in (1, 100, 70_000, 3_000_000)] * 3
+    with socket_to(url) as link:
+        assert link.recv() == host
+        assert [link.send(frame) or link.recv() for frame in frames] == frames
+
+
+def test_a_preview_is_private_and_really_ends(own):
+    box = serving(own.client.create())
+    made, other = box.ports.expose(3000, request_id="once"), box.ports.expose(3001)
+    base, cookie = made.url.partition("?")[0], get(made.url).headers["set-cookie"].partition(";")[0]
+    for headers, status in [
+        ({}, 401),
+        ({"Sandyard-Preview-Token": other.token}, 401),
+        ({"Sandyard-Preview-Token": made.token}, 200),
+        ({"Cookie": cookie, "Origin": base[:-1]}, 200),
+        ({"Cookie": cookie, "Origin": other.url.partition("/?")[0]}, 401),
+        ({"Cookie": cookie, "Sec-Fetch-Site": "same-site", "Sec-Fetch-Dest": "script"}, 401),
+    ]:
+        assert get(base, headers=headers).status_code == status, headers
+    assert "nothing answers on port 3001" in get(other.url).text
+    assert box.ports.expose(3000, request_id="once").url == made.url
+
+    own.kill_server()
+    assert box.ports.list() == [made, other]
+    with socket_to(made.url) as link:
+        link.recv()
+        box.ports.close(3000)
+        with pytest.raises(websockets.ConnectionClosedError):
+            link.recv(10)
+    short, public = box.ports.expose(3002, ttl=0.2), box.ports.expose(3000, public=True)
+    eventually(lambda: [each.port for each in box.ports.list()] == [3000, 3001])
+    assert ("?" in public.url, get(public.url).status_code) == (False, 200)
+    box.delete()
+    own.kill_server()
+    assert box.ports.list() == []
+    for ended in (made, short, public):
+        with pytest.raises(httpx2.ConnectError):
+            get(ended.url)
+    assert made.token.encode() not in b"".join(
+        path.read_bytes() for path in (*own.home.glob("store/*"), own.home / "server.log")
+    )
+
+
+def test_on_a_shared_server_it_has_tls_and_an_origin_of_its_own(own, world, scratch, monkeypatch):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(scratch / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(scratch / "cert.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(scratch / "ca.pem"))
+    own.configure('[server]\npreview_ports = "20000-20000"\n[policy]\npublic_previews = false')
+    with Served(own, "--tls-cert", scratch / "cert.pem") as served:
+        box = serving(served.client().create())
+        assert refusal(box.ports.expose, 3000, public=True).details["rule"] == "policy.public_previews"
+        url = box.ports.expose(3000).url
+        answer = httpx2.get(url)
+        assert (url.startswith("https://127.0.0.1:20000/"), answer.json()["path"]) == (True, "/")
+        assert answer.headers["set-cookie"].endswith("; Secure")
+        assert refusal(box.ports.expose, 3001).subtype == "preview_ports"
+        assert [each.url for each in served.client(role="viewer").connect(box.id).ports.list()] == [None]
+
+
+def test_port_forward_is_plain_tcp(own):
+    box = own.client.create()
+    script = """if True:
+        import socket
+        listener = socket.create_server(("127.0.0.1", 5000))
+        print(flush=True)
+        link, _ = listener.accept()
+        link.sendall(b"greeting")
+        link.sendall(link.makefile("rb").read()[::-1])
+        link.close()
+    """
+    next((process := box.spawn(["python3", "-c", script])).stream())
+    with subprocess.Popen(
+        [*SANDYARD, "port", "forward", box.id, "0:5000"], env=own.env, stderr=subprocess.PIPE, text=True
+    ) as cli:
+        try:
+            address = "127.0.0.1", int(re.search(r":(\d+)", cli.stderr.readline())[1])
+            with socket.create_connection(address) as link, link.makefile("rb") as answer:
+                assert answer.read(8) == b"greeting"
+                link.sendall(data := os.urandom(3_000_000))
+                link.shutdown(socket.SHUT_WR)
+                assert answer.read() == data[::-1]
+            process.wait()
+            with socket.create_connection(address) as link, pytest.raises(ConnectionResetError):
+                link.recv(1)
+            assert "nothing answers on port 5000" in cli.stderr.readline()
+        finally:
+            cli.terminate()
+    assert cli.returncode == 0
