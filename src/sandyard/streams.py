@@ -70,12 +70,12 @@ class SocketStream:
 class Wrapped:
     """The same as `inner`, but for what a subclass changes. `ahead` is read first."""
 
-    def __init__(self, inner: Stream, ahead: bytes = b"", change: Callable[[bytes], bytes] = bytes) -> None:
-        self.inner, self._ahead, self._change = inner, ahead, change
+    def __init__(self, inner: Stream, ahead: bytes = b"") -> None:
+        self.inner, self._ahead = inner, ahead
 
     async def read(self) -> bytes:
         data, self._ahead = self._ahead, b""
-        return self._change(data or await self.inner.read())
+        return data or await self.inner.read()
 
     async def write(self, data: bytes) -> None:
         await self.inner.write(data)

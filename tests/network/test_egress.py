@@ -322,3 +322,12 @@ def test_clients_that_ignore_proxy_variables(own, world, scratch):
         finally:
             sshd.terminate()
     assert "proxy" not in box.exec("env").stdout.lower()
+
+
+def test_a_connection_to_an_address_that_is_no_longer_named_is_cut(own):
+    own.configure('[policy]\nprivate_networks = ["10.9.0.0/16"]')
+    box = own.client.create(network="open")
+    private, public = holding(box, PRIVATE), holding(box)
+    own.configure("")
+    box.network.set("open")
+    assert (private.wait().stdout, public.info().status) == ("open\nreset\n", "running")

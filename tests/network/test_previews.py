@@ -58,7 +58,7 @@ def test_a_get_events_and_a_websocket_arrive_with_the_same_host(own, address):
     box = serving(own.client.create(), address)
     url = own.cli("port", "expose", box.id, 3000).stdout.strip()
     base, host = url.partition("?")[0], urlsplit(url).netloc
-    with httpx2.Client(trust_env=False, cookies={"theirs": "1", "sandyard_other": "hush"}) as browser:
+    with httpx2.Client(trust_env=False, cookies={"theirs": "1", "sandyard_preview_other": "hush"}) as browser:
         first, second = browser.get(f"{url}&a=b").json(), browser.get(f"{base}next").json()
         with browser.stream("GET", f"{base}events") as events:
             assert next(events.iter_lines()) == "data: first"
@@ -152,3 +152,11 @@ def test_port_forward_is_plain_tcp(own):
         finally:
             cli.terminate()
     assert cli.returncode == 0
+
+
+def test_a_server_that_closes_without_an_answer_gives_502(own):
+    box = own.client.create()
+    script = "import socket; s = socket.create_server(('', 3000)); print(flush=True); s.accept()[0].recv(9999)"
+    next(box.spawn(["python3", "-c", script]).stream())
+    answer = httpx2.get(box.ports.expose(3000).url, trust_env=False)
+    assert (answer.status_code, "without an HTTP answer" in answer.text) == (502, True)

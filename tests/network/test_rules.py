@@ -1,5 +1,6 @@
 """The rules alone. Nothing is sent anywhere."""
 
+import asyncio
 from ipaddress import IPv4Address, ip_address, ip_network
 from itertools import pairwise
 
@@ -8,7 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sandyard.gateway.rules import Rules, is_public, target_of
+from sandyard.gateway.settings import NetworkSettings
+from sandyard.lifecycle.masking import masked
 from sandyard.model.network import Network, NetworkSetting, parse_target
+from sandyard.model.plane import ProcessState
+from sandyard.model.process import Chunk, ProcessStatus
 from sandyard.model.request import SandboxRequest
 from sandyard.model.secrets import Mask
 from sandyard.model.validation import parse
@@ -117,9 +122,37 @@ def test_only_the_operators_word_leads_to_a_private_address():
     assert [each for each in cases + others if rules.reaches(target_of(*each[:2]), each[2])] == cases
 
 
-@given(st.lists(st.integers(0, 40), max_size=5))
-def test_a_mask_keeps_the_length_and_never_lets_a_whole_value_through(cuts):
-    text, mask = b"say hush-hush-hush and hush-hush-hush.", Mask([b"hush-hush-hush\r\n", b"say"])
-    edges = [0, *sorted(cuts), 40]
-    shown = b"".join(mask(text[start:end]) for start, end in pairwise(edges))
-    assert (len(shown), b"hush-hush-hush" in shown, shown[:4]) == (len(text), False, b"say ")
+TEXT = b"say hush-hush-hush and hush, then hush-hush-hush. hush-h"
+SHOWN = TEXT.replace(b"hush-hush-hush", b"*" * 14)
+
+
+@given(st.sets(st.integers(1, len(TEXT) - 1), max_size=6), st.integers(0, len(TEXT)))
+def test_output_is_masked_alike_wherever_it_is_cut_and_wherever_a_reader_begins(cuts, cursor):
+    async def read_from(start):
+        for begin, end in pairwise([start, *sorted(cut for cut in cuts if cut > start), len(TEXT)]):
+            yield Chunk("stdout", TEXT[begin:end], end)
+        yield ProcessState(ProcessStatus.EXITED, 0, None, False, len(TEXT), 0, 1)
+
+    async def read():
+        return [item async for item in masked(read_from, cursor, [b"hush-hush-hush\r\n", b"say"])][:-1]
+
+    chunks = asyncio.run(read())
+    assert b"".join(chunk.data for chunk in chunks) == SHOWN[cursor:]
+    assert all(SHOWN[: chunk.cursor].endswith(chunk.data) and not chunk.skipped for chunk in chunks)
+
+
+def test_the_parts_of_a_value_beside_a_pause_or_a_gap_are_starred():
+    mask = Mask([b"hush-3c1f9a7e55"])
+    assert (mask.feed(b"a hush-3c"), mask.release(ended=False)) == (b"a ", b"*******")
+    assert (mask.feed(b"9a7e55 h", after_gap=True), mask.release(ended=False)) == (b"****** ", b"h")
+
+
+def test_a_comma_in_a_path_allows_no_other_host_and_a_login_is_not_quoted():
+    typed = "https://a.org/a,b.txt, c.org,https://d.org/x,http://e.org"
+    assert NetworkSetting(allow=typed).allow == ["a.org:443", "c.org", "d.org:443", "e.org:80"]
+    assert "passw0rd" not in refusal(parse, NetworkSetting, {"allow": "u:passw0rd@a.org"}).message
+
+
+@pytest.mark.parametrize(("member", "said"), [("a", "cannot hold each other"), ("pakage-indexes", "package-indexes")])
+def test_a_group_that_would_allow_nothing_is_refused(member, said):
+    assert said in refusal(parse, NetworkSettings, {"groups": {"a": ["a.org"], "b": [member]}}).message

@@ -42,6 +42,22 @@ def test_a_secret_is_in_a_tmpfs_or_one_commands_environment_and_in_no_record(tab
     assert (report.outcome, holders(own.home), holders(scratch / "out")) == ("succeeded", [], [])
 
 
+def test_no_part_of_a_value_shows_in_long_output_or_after_it_was_replaced(own, monkeypatch):
+    own.client.secrets.set("TOKEN")
+    box, other = own.client.create(secrets="TOKEN"), own.client.create()
+    many = "yes $(cat /run/secrets/TOKEN) | head -n 50000"
+    assert set(box.exec(many).stdout.splitlines()) == {"*" * len(VALUE)}
+    running = other.spawn("echo $TOKEN; sleep 100", secrets="TOKEN")
+    next(running.stream())
+    monkeypatch.setenv("TOKEN", "another-value")
+    own.client.secrets.set("TOKEN")
+    own.client.secrets.delete("TOKEN")
+    own.cli("server", "stop")
+    assert box.exec("cat /run/secrets/TOKEN").stdout == "*" * len(VALUE)
+    assert next(running.stream(cursor=1)).data == b"*" * (len(VALUE) - 1) + b"\n"
+    assert own.client.secrets.list() == []
+
+
 def test_a_value_is_never_an_argument_and_never_quoted(own):
     for arguments in (
         ["secret", "set", "A", VALUE],
@@ -81,6 +97,12 @@ def test_a_brokered_secret_reaches_only_its_host_and_never_the_sandbox(own, worl
     assert [(each["Host"], each["X-Key"]) for each in world.requests] == [("api.site.test", f"k={VALUE}")] * 3
     assert box.exec("ls /run/secrets; env | grep -c hush").stdout == "0\n"
     assert "never enters" in refusal(box.exec, "env", secrets="MY_API").message
+    assert "call http://my-api" in box.exec("curl https://my-api.secret.internal").denials[0].message
+    for size in range(16_100, 16_500, 9):  # one of these puts the value across two TLS records
+        assert "hush" not in curl(f"$MY_API_URL/echo -H 'A: {'a' * size}'")
+    assert refusal(own.client.secrets.set, "MY_API", from_env="TOKEN").subtype == "secret_brokered"
+    assert "host alone" in refusal(own.client.secrets.set, "TOKEN", host="https://a.site.test/v1").message
+    assert own.client.secrets.set("MY_API", from_env="TOKEN", host="api.site.test:443").header == "X-Key: k={}"
     own.client.secrets.delete("MY_API")
     assert "no longer brokered" in curl("$MY_API_URL")
 

@@ -1,5 +1,6 @@
 """`network` and `port`."""
 
+import re
 import socket
 import struct
 import threading
@@ -107,7 +108,7 @@ def forward(
 ) -> None:
     """Carry plain TCP from this machine's loopback into a sandbox, until Ctrl-C or the sandbox's end."""
     numbers = mapping.split(":")
-    if len(numbers) > 2 or not all(each.isascii() and each.isdigit() and int(each[:6]) < 65536 for each in numbers):
+    if not re.fullmatch(r"([0-9]{1,5}:)?[1-9][0-9]{0,4}", mapping) or max(map(int, numbers)) > 65535:
         raise invalid(f"{mapping[:40]!r} is not a port; write 5432, or 15432:5432 for another one here")
     box, local, port = connect(sandbox), int(numbers[0]), int(numbers[-1])
     try:

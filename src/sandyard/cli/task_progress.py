@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sandyard.cli.output import out
 from sandyard.model.base import printable
+from sandyard.model.network import Denial
 from sandyard.model.units import format_duration
 from sandyard.tasks import Step, Watcher, read_report
 
@@ -42,6 +43,12 @@ class Progress(Watcher):
             lines, self._unfinished = [*lines, self._unfinished], b""
         for line in lines:
             _show("  | " + line[:_LONGEST_LINE].rstrip(b"\r").decode(errors="replace").expandtabs())
+
+    def denied(self, step: Step, denial: Denial) -> None:
+        fix = f"`allow: [{denial.flag.split()[-1]}]` in the task would allow it" if denial.flag else None
+        _show(
+            f"{_title(step)}: {denial.message.partition(';')[0]}; {fix}" if fix else f"{_title(step)}: {denial.message}"
+        )
 
     def ended(self, step: Step) -> None:
         if self._unfinished:

@@ -78,12 +78,9 @@ class Files:
         self, caller: Caller, reference: str, target: PathRequest, *, file_only: bool
     ) -> AsyncGenerator[bytes]:
         live = await self._lifecycle.attach(caller, reference)
-        enters = live.record.request.inherit_auth or any(
-            not each.host for each in self._vault.of(caller.tenant).values()
-        )
-        if (
-            enters and Permission.EXEC not in caller.permissions
-        ):  # any path can be a link to one, or to a command's variables
+        enters = live.record.request.inherit_auth or self._vault.any_entered(caller.tenant)
+        # Any path can be a link to a secret, or to a command's variables.
+        if enters and Permission.EXEC not in caller.permissions:
             raise denied("permission", "its files may hold a secret, so reading them needs the permission exec")
         tree = live.plane.get(_context(live, target), target.path, file_only=file_only)
         async with self._lifecycle.using(live), aclosing(tree):

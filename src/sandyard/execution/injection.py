@@ -15,6 +15,8 @@ from sandyard.model.secrets import API_HOST, FOLDER, KEY_FILE, broker_host
 from sandyard.model.tree import Entry, TreeEncoder
 from sandyard.store.sandboxes import SandboxRecord
 
+_SLACK = 5  # seconds between reading a value and recording what it went into
+
 
 async def _one_file(data: bytes) -> AsyncIterator[bytes]:
     encoder = TreeEncoder()
@@ -47,21 +49,20 @@ class Injector:
             message = f"its {'key' if record.request.inherit_auth else 'secrets'} could not be put in: {error.message}"
             raise FurnishError(FailureCategory.INFRASTRUCTURE_ERROR, message, INJECTION_FAILED) from None
 
-    def _values(self, tenant: str, names: list[str]) -> list[bytes]:
+    def _values(self, tenant: str, names: list[str], since: float) -> list[bytes]:
         values = []
-        for name in names:
+        for record in (each for name in names for each in self._vault.entered(tenant, name, since - _SLACK)):
             with suppress(SandyardError):
-                if not (record := self._vault.find(tenant, name)).host:
-                    values.append(self._vault.value(record))
+                values.append(self._vault.value(record))
         return values
 
     def hold(self, live: Live) -> None:
         record, request = live.record, live.record.request
-        own = self._values(record.tenant, request.secrets)
+        own = self._values(record.tenant, request.secrets, record.up_since or 0)
         for secret in filter(None, map(self._vault.of(record.tenant).get, request.secrets)):
             live.env |= {f"{secret.name}_URL": f"http://{broker_host(secret.name)}"} if secret.host else {}
         if request.inherit_auth:
             live.env |= {"SANDYARD_URL": f"http://{API_HOST}", "SANDYARD_API_KEY_FILE": KEY_FILE}
             with suppress(SandyardError):
                 own.append(self._key(record, live.plane).encode())
-        live.hidden = lambda names: own + self._values(record.tenant, names)
+        live.hidden = lambda process: own + self._values(record.tenant, process.secrets, process.created_at)

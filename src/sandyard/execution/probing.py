@@ -26,6 +26,7 @@ from sandyard.model.units import MIB
 from sandyard.streams import Stream, Tls
 
 _PATIENCE = 45  # for each layer
+_SCHEMES = "", "http", "https", "ssh", "git", "git+ssh", "tcp"
 _RESOLVER = IPv4Address("127.0.0.53")
 _BUNDLES = "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"
 
@@ -37,7 +38,7 @@ def _read_target(text: str) -> tuple[str, Target, str]:
         if "://" not in text and not target.port:
             target, text = parse_target(f"https://{target}"), f"https://{text}"
         parts = urlsplit(text if "://" in text else "")
-        if target.name.startswith("*") or "/" in str(target) or not target.port:
+        if target.name.startswith("*") or "/" in str(target) or not target.port or parts.scheme not in _SCHEMES:
             raise ValueError
     except ValueError:
         raise invalid("target: give one URL or HOST:PORT, as in https://example.org/ or example.org:22") from None

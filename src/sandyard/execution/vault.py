@@ -6,8 +6,7 @@ import hmac
 import os
 import re
 import time
-from collections import defaultdict
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
 from secrets import token_bytes
 from typing import TYPE_CHECKING
@@ -32,6 +31,7 @@ if TYPE_CHECKING:
 MOST_SECRETS = 200  # of one tenant
 
 _KEY_SIZE, _NONCE_SIZE = 32, 12
+_MOST_VERSIONS = 8
 
 
 def _decode(given: SecretValue) -> bytes:
@@ -51,23 +51,51 @@ def _bound_to(tenant: str, name: str, host: str | None, header: str | None) -> b
     return to_json([tenant, name, host, header]).encode()
 
 
+@dataclass(frozen=True)
+class _Held:
+    tenant: str
+    records: list[SecretRecord]
+
+
+def _publish(db: Connection, tenant: str) -> None:
+    announce(db, _Held(tenant, secrets.of_tenant(db, tenant)))
+
+
 class Vault:
     def __init__(self, database: Database, key_file: Path) -> None:
         self._database, self._key_file = database, key_file
         self._key = b""
-        self._records: dict[str, dict[str, SecretRecord]] = defaultdict(dict)
+        self._records: dict[str, dict[str, SecretRecord]] = {}
+        self._retired: dict[str, list[SecretRecord]] = {}
         database.observers.append(self._follow)
 
     async def load(self) -> None:
-        for record in await self._database.run(secrets.everything):
-            self._follow(record)
+        records = await self._database.run(secrets.everything)
+        for tenant in {record.tenant for record in records}:
+            self._follow(_Held(tenant, [record for record in records if record.tenant == tenant]))
 
     def _follow(self, news: object) -> None:
-        """One with nothing sealed in it has been deleted."""
-        if isinstance(news, SecretRecord) and news.sealed:
-            self._records[news.tenant][news.name] = news
-        elif isinstance(news, SecretRecord):
-            self._records[news.tenant].pop(news.name, None)
+        if isinstance(news, _Held):
+            self._records[news.tenant] = {each.name: each for each in news.records if not each.retired_at}
+            self._retired[news.tenant] = sorted(
+                (each for each in news.records if each.retired_at), key=lambda each: each.retired_at
+            )
+
+    async def tidy(self) -> None:
+        def forget(db: Connection, tenant: str) -> None:
+            secrets.forget_retired(db)
+            _publish(db, tenant)
+
+        for tenant in [tenant for tenant, retired in self._retired.items() if retired]:
+            await self._database.run(forget, tenant)
+
+    def entered(self, tenant: str, name: str, since: float) -> list[SecretRecord]:
+        """The values that a boot or a command which began then may have been given."""
+        earlier = [each for each in self._retired.get(tenant, ()) if each.name == name and each.retired_at >= since]
+        return [each for each in (*earlier, self.of(tenant).get(name)) if each and not each.host][:_MOST_VERSIONS]
+
+    def any_entered(self, tenant: str) -> bool:
+        return bool(self._retired.get(tenant)) or any(not each.host for each in self.of(tenant).values())
 
     def _load_key(self) -> bytes:
         try:
@@ -130,9 +158,11 @@ class Vault:
 
     async def set(self, change: Change, name: str, given: SecretValue, fleet: Fleet) -> SecretInfo:
         caller, value, nonce = change.caller, _decode(given), token_bytes(_NONCE_SIZE)
-        header = given.header or (given.host and "Authorization: Bearer {}")
+        old = self.of(caller.tenant).get(name)
+        kept = old.header if old and old.host == given.host else None
+        header = given.header or kept or (given.host and "Authorization: Bearer {}")
         # A plain hash would let whoever has the store try guesses.
-        intent = change.intent("secret set", name, given.host, header, self.derive("request", value.hex()).hex())
+        intent = change.intent("secret set", name, given.host, given.header, self.derive("request", value.hex()).hex())
         sealed = nonce + self._cipher().encrypt(nonce, value, _bound_to(caller.tenant, name, given.host, header))
         record = SecretRecord(caller.tenant, name, sealed, given.host, header, caller.owner, time.time())
 
@@ -141,14 +171,18 @@ class Vault:
                 return SecretInfo.model_validate(earlier.result).model_copy(update={"replayed": True})
             if given.host:
                 Applicant.of(caller, fleet.tenants[caller.tenant]).check_brokered(given.host, is_new=True)
-            others = {other.lower(): other for other in secrets.names(db, caller.tenant) if other != name}
+            current = {each.name: each for each in secrets.of_tenant(db, caller.tenant) if not each.retired_at}
+            if name in current and (host := current[name].host) and not given.host:
+                message = f"{name} is brokered, and would now enter sandboxes; give --host {host}, or delete it first"
+                raise SandyardError(ErrorCode.CONFLICT, "secret_brokered", message)
+            others = {other.lower(): other for other in current if other != name}
             if name.lower() in others:
                 raise invalid(f"there is a secret {others[name.lower()]}, and names must differ by more than case")
             if len(others) >= MOST_SECRETS:
                 message = f"tenant {caller.tenant} has {MOST_SECRETS} secrets, which is the limit; delete one"
                 raise SandyardError(ErrorCode.QUOTA_EXCEEDED, "secrets", message, retryable=True)
             secrets.put(db, record)
-            announce(db, record)
+            _publish(db, record.tenant)
             intent.record(db, None, "done", result=record.info().model_dump(mode="json"))
             return record.info()
 
@@ -161,8 +195,8 @@ class Vault:
             if earlier := intent.earlier(db):
                 return SecretInfo.model_validate(earlier.result).model_copy(update={"replayed": True})
             record = self.find(intent.tenant, name)
-            secrets.remove(db, intent.tenant, name)
-            announce(db, replace(record, sealed=b""))
+            secrets.retire(db, intent.tenant, name, time.time())
+            _publish(db, intent.tenant)
             intent.record(db, None, "done", result=record.info().model_dump(mode="json"))
             return record.info()
 

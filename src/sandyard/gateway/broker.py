@@ -11,6 +11,8 @@ from sandyard.model.network import Target
 from sandyard.model.secrets import Mask
 from sandyard.streams import Stream, Tls, Wrapped, pump
 
+_PATIENCE = 1  # for the rest of what may be the secret
+
 # They could lead the request, and so the secret, to another site at the same address.
 _ROUTING = b"Forwarded", b"X-Forwarded-Host", b"X-Host", b"X-HTTP-Method-Override", b"Proxy-Authorization"
 
@@ -20,6 +22,26 @@ class Credential:
     target: Target
     header: str  # with {} for the value
     value: bytes = field(repr=False)
+
+
+class _Masked(Wrapped):
+    def __init__(self, inner: Stream, mask: Mask) -> None:
+        super().__init__(inner)
+        self._mask = mask
+
+    async def read(self) -> bytes:
+        while True:
+            try:
+                async with asyncio.timeout(_PATIENCE if self._mask.held else None):
+                    data = await self.inner.read()
+            except TimeoutError:
+                if not self._mask.held:
+                    raise
+                return self._mask.release(ended=False)
+            if not data:
+                return self._mask.release(ended=True)
+            if clear := self._mask.feed(data):
+                return clear
 
 
 async def broker(inside: Stream, credential: Credential | None, connect: Callable[[Target], Awaitable[Stream]]) -> None:
@@ -51,4 +73,4 @@ async def broker(inside: Stream, credential: Credential | None, connect: Callabl
         except OSError as error:
             await refuse(inside, 502, f"{target} cannot be reached: {upstream.in_words(error)}")
             return
-        await pump(request.rest, Wrapped(Answer(outside), change=Mask([credential.value])))
+        await pump(request.rest, _Masked(Answer(outside), Mask([credential.value])))

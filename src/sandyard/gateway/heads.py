@@ -57,12 +57,16 @@ class Answer(Wrapped):
     def __init__(self, inner: Stream, *lines: bytes) -> None:
         super().__init__(inner)
         self._lines: tuple[bytes, ...] | None = lines
-        self._rest = b""
+        self._rest, self._failed = b"", False
 
     async def read(self) -> bytes:
         if self._lines is None:
-            return await self.inner.read()
-        head, self._rest = await read_head(self.inner, self._rest)
+            return b"" if self._failed else await self.inner.read()
+        try:
+            head, self._rest = await read_head(self.inner, self._rest)
+        except OSError:
+            self._lines, self._failed = None, True
+            return _refusal(502, "the server closed the connection without an HTTP answer")
         first, *lines = head[:-4].split(b"\r\n")
         if (status := first[9:12]).startswith(b"1") and status != b"101":
             return head
@@ -73,15 +77,19 @@ class Answer(Wrapped):
         return head + self._rest
 
 
-async def refuse(stream: Stream, status: int, message: str) -> None:
+def _refusal(status: int, message: str) -> bytes:
     body = f"sandyard: {message}\n".encode(errors="replace")
     head = (
         f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\nContent-Type: text/plain; charset=utf-8\r\n"
         f"X-Content-Type-Options: nosniff\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n"
     )
+    return head.encode() + body
+
+
+async def refuse(stream: Stream, status: int, message: str) -> None:
     with suppress(OSError):
         async with asyncio.timeout(2):
-            await stream.write(head.encode() + body)
+            await stream.write(_refusal(status, message))
             await stream.finish()
             while await stream.read():  # or its client would see a reset, and not the answer
                 pass

@@ -12,7 +12,7 @@ from sandyard.streams import Stream, pump
 PARAMETER = "sandyard_token"
 
 _HEADER = b"sandyard-preview-token"
-_OURS = b"sandyard"  # a browser sends all of a host's cookies to each of its ports
+_OURS = b"sandyard_preview"  # a browser sends all of a host's cookies to each of its ports
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,8 @@ class Rules:
             return private_address(target)
         off, flag = self.mode == Network.NONE, f"--allow {target}"
         why = "the sandbox's network is none" if off else "it is not among the hosts that are allowed"
-        message = f"{target} was denied, since {why}; {flag} on create, run or `network set` would allow it"
+        how = flag if off else f"{flag}, beside those,"
+        message = f"{target} was denied, since {why}; {how} on create, run or `network set` would allow it"
         return _denial(target, "network_off" if off else "not_allowed", flag, message)
 
 
@@ -84,6 +85,11 @@ def private_address(target: Target) -> Denial:
         "only the operator can allow that, with [network] hosts or the policy's private_networks"
     )
     return _denial(target, "private_address", None, message)
+
+
+def only_http(target: Target) -> Denial:
+    message = f"{target} was denied, since that name has no such port; call http://{target.name}"
+    return _denial(target, "not_allowed", None, message)
 
 
 def too_many(target: Target, most: int) -> Denial:

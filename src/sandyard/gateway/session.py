@@ -67,6 +67,7 @@ class Session:
         self._tasks, self._turns = Tasks(), asyncio.Semaphore(_LOOKUPS_AT_ONCE)
         self._lookups = 0
         self._open: dict[asyncio.Task[None], Target] = {}
+        self._checked: dict[asyncio.Task[None] | None, tuple[Target, list[Address]]] = {}
         self._resolved: dict[str, tuple[float, list[Address]]] = {}
 
     def _permits(self, target: Target) -> bool:
@@ -74,10 +75,14 @@ class Session:
             return target.port in (None, 80)
         return "?" not in target.name and self._orders.rules.allows(target)
 
+    def _may_stay(self, task: asyncio.Task[None]) -> bool:
+        target, addresses = self._checked.get(task, (self._open[task], []))
+        return self._permits(self._open[task]) and all(self._orders.rules.reaches(target, each) for each in addresses)
+
     async def push(self, orders: Orders) -> None:
         """When this returns or raises, no connection is open that they do not allow."""
         self._orders = orders
-        if cut := [task for task, target in self._open.items() if not self._permits(target) and task.cancel()]:
+        if cut := [task for task in self._open if not self._may_stay(task) and task.cancel()]:
             await asyncio.wait(cut)
         await self._relay.listen(orders.lead_anywhere)
 
@@ -107,6 +112,7 @@ class Session:
         """To one that is allowed. What the operator has named is not reached through the proxy."""
         settings, addresses = self._orders.settings, await self._addresses(target)
         assert target.port
+        self._checked[asyncio.current_task()] = target, addresses
         outside = settings.proxy and target.name not in self._orders.rules.hosts and all(map(is_public, addresses))
         if settings.proxy and outside and settings.proxy_resolves and target.name:
             return await upstream.through(settings.proxy, target.name, target.port)
@@ -147,13 +153,16 @@ class Session:
 
     async def _handle(self, attempt: Attempt) -> None:
         target = target_of(attempt.name or attempt.address, attempt.port)
-        if not self._permits(target) or attempt.port == 0:
+        if target.name in self._orders.services and not self._permits(target):
+            await self._turn_away(attempt, target, rules.only_http(target))
+        elif not self._permits(target) or attempt.port == 0:
             await self._turn_away(attempt, target, self._orders.rules.not_allowed(target))
         elif attempt.port and len(self._open) >= (most := self._orders.settings.max_connections):
             await self._turn_away(attempt, target, rules.too_many(target, most))
         elif attempt.port:
             self._open[task := self._tasks.spawn(self._carry(attempt, target))] = target
             task.add_done_callback(self._open.pop)
+            task.add_done_callback(lambda _: self._checked.pop(task, None))
             task.add_done_callback(lambda _: task.cancelled() and self._tasks.spawn(self._relay.refuse(attempt)))
         elif self._lookups < _MOST_LOOKUPS:
             self._lookups += 1

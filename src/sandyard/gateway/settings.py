@@ -1,9 +1,9 @@
 """The config's [network] table."""
 
-from typing import Annotated
+from typing import Annotated, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, IPvAnyAddress
+from pydantic import AfterValidator, Field, IPvAnyAddress, model_validator
 
 from sandyard.model.base import Input, suggest
 from sandyard.model.errors import invalid
@@ -38,6 +38,15 @@ class NetworkSettings(Input):
     proxy: Annotated[str, AfterValidator(_check_proxy)] | None = Field(default=None, repr=False)
     proxy_resolves: bool = False
     max_connections: int = Field(default=128, ge=1, le=1024)
+
+    @model_validator(mode="after")
+    def _check_members(self) -> Self:
+        for name, members in self.groups.items():
+            for entry in members:
+                if parse_target(entry).may_be_group and entry not in (PACKAGE_INDEXES, *self.hosts):
+                    why = "groups cannot hold each other" if entry in self.groups else suggest(entry, [PACKAGE_INDEXES])
+                    raise ValueError(f"{entry!r} in the group {name} is no host such as {entry}:443; {why}")
+        return self
 
     def check_groups(self, allow: list[str]) -> None:
         """One word alone is more likely a mistyped group than a host."""

@@ -2,16 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from contextlib import aclosing, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
 
 from sandyard.backends.contract import DataPlane
 from sandyard.concurrency import Tasks
+from sandyard.lifecycle.masking import Output, masked
 from sandyard.model.network import Denial
-from sandyard.model.plane import Instance, PlaneLostError, ProcessState
-from sandyard.model.process import Chunk
-from sandyard.model.secrets import Mask
+from sandyard.model.plane import Instance, PlaneLostError
 from sandyard.store.processes import ProcessRecord
 from sandyard.store.sandboxes import SandboxRecord
 
@@ -35,16 +35,11 @@ class Live:
     network_env: dict[str, str] = field(default_factory=dict)
     preparing: asyncio.Event | None = None  # commands wait for it
     denials: dict[Denial, float] = field(default_factory=dict)  # the latest ones, each with its last time
-    hidden: Callable[[list[str]], list[bytes]] = lambda names: []  # values to mask, with those of a command's secrets
+    hidden: Callable[[ProcessRecord], list[bytes]] = lambda process: []  # the values to mask in its output
 
-    async def output(
-        self, process: ProcessRecord, cursor: int, *, follow: bool
-    ) -> AsyncGenerator[Chunk | ProcessState]:
-        values = self.hidden(process.secrets)
-        masks = {"stdout": Mask(values), "stderr": Mask(values)} if values else {}
-        async with aclosing(self.plane.output(process.id, cursor, follow=follow)) as items:
-            async for item in items:
-                yield replace(item, data=masks[item.stream](item.data)) if masks and isinstance(item, Chunk) else item
+    def output(self, process: ProcessRecord, cursor: int, *, follow: bool) -> Output:
+        read_from = partial(self.plane.output, process.id, follow=follow)
+        return masked(read_from, cursor, values) if (values := self.hidden(process)) else read_from(cursor)
 
     async def prepared(self) -> None:
         if self.preparing:

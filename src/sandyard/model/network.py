@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 from functools import lru_cache
+from itertools import islice
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -18,6 +19,8 @@ PACKAGE_INDEXES = "package-indexes"
 
 _PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443, "ssh": 22, "git": 9418}
 _NAME = re.compile(r"(?:[a-z0-9_](?:[a-z0-9_-]{0,61}[a-z0-9])?\.)*[a-z_](?:[a-z0-9_-]{0,61}[a-z0-9])?")
+# A comma within a URL's path parts nothing, unless another URL follows it.
+_WORD = re.compile(r"[A-Za-z+]{1,16}://[^/,\s]*/(?:[^,\s]|,(?![A-Za-z+]{1,16}://)(?=\S))*|[^,\s]+")
 _EXAMPLES = "example.org, *.example.org, example.org:443, 203.0.113.0/24 or a group's name"
 
 
@@ -88,7 +91,7 @@ def parse_target(text: str) -> Target:
     try:
         return _as_target(text.strip().lower()[:2000])
     except ValueError as error:
-        shown = re.sub(r"(?<=//).*@|\?.*", "", text)[:80]  # it may hold a login or a token
+        shown = re.sub(r"(?<=//).*@|^[^/]*@|\?.*", "", text)[:80]  # it may hold a login or a token
         raise ValueError(f"{shown!r} cannot be allowed ({str(error)[:80]}); write as in {_EXAMPLES}") from None
 
 
@@ -97,8 +100,7 @@ def _entries(value: object) -> object:
     items = [value] if isinstance(value, str) else value
     if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
         return items
-    words = re.split(r"[,\s]+", " ".join(items), maxsplit=4 * MAX_ALLOW)
-    if len(words := [word for word in words if word]) > MAX_ALLOW:
+    if len(words := [found[0] for found in islice(_WORD.finditer(" ".join(items)), MAX_ALLOW + 1)]) > MAX_ALLOW:
         raise ValueError(f"the limit is {MAX_ALLOW} entries; name a group, a *.domain or a CIDR")
     if items and not words:
         raise ValueError(f"it is empty; write as in {_EXAMPLES}")

@@ -16,7 +16,7 @@ FOLDER = "/run/secrets"
 KEY_FILE = f"{FOLDER}/sandyard-api-key"
 API_HOST = "api.sandyard.internal"
 
-_LEAST_MASKED, _MOST_LINES = 8, 64
+_LEAST_MASKED, _LEAST_PART, _MOST_LINES = 8, 4, 64
 _OF_THE_CONNECTION = "host", "connection", "content-length", "transfer-encoding", "upgrade"
 
 
@@ -55,9 +55,17 @@ def as_line(value: bytes) -> bytes:
     return value.removeprefix(b"\xef\xbb\xbf").rstrip(b"\r\n")
 
 
+def _no_path(host: object) -> object:
+    if isinstance(host, str) and re.search(r"(?<![:/])/.", host):
+        raise ValueError("give the host alone; a secret cannot be kept to one path of it")
+    return host
+
+
 class SecretValue(Input):
     value_base64: str = Field(repr=False, description="At most 64 KiB")
-    host: Host | None = Field(default=None, description="Makes it brokered: it is sent only to this host, over TLS")
+    host: Annotated[Host, BeforeValidator(_no_path)] | None = Field(
+        default=None, description="Makes it brokered: it is sent only to this host, over TLS"
+    )
     header: Annotated[str, AfterValidator(_check_header)] | None = Field(
         default=None, description="By default `Authorization: Bearer {}`"
     )
@@ -79,8 +87,19 @@ class SecretInfo(Model):
     replayed: bool = False
 
 
+def _open_end(data: bytes, needles: list[bytes]) -> int:
+    """The length of the longest end of `data` that a needle begins with."""
+    view, first = memoryview(data), len(data)
+    for needle in needles:
+        at = data.find(needle[:1], max(len(data) - len(needle) + 1, 0), first)
+        while at >= 0 and not needle.startswith(view[at:]):
+            at = data.find(needle[:1], at + 1, first)
+        first = first if at < 0 else at
+    return len(data) - first
+
+
 class Mask:
-    """Overwrites values in a stream with as many stars. Of one that two pieces share, only the second part is hit."""
+    """Overwrites values in a stream with as many stars. What may begin one is held back until that is clear."""
 
     def __init__(self, values: Iterable[bytes]) -> None:
         parts = (
@@ -88,13 +107,23 @@ class Mask:
         )
         found = {part.strip() for lines in parts for part in lines}
         self._needles = sorted((part for part in found if len(part) >= _LEAST_MASKED), key=len, reverse=True)
-        self._tail = b""
+        self.reach = len(self._needles[0]) if self._needles else 0
+        self.held = b""
+        self._recent = b""
 
-    def __call__(self, data: bytes) -> bytes:
-        if not self._needles:
-            return data
-        whole, skip = self._tail + data, len(self._tail)
-        self._tail = whole[1 - len(self._needles[0]) :]
+    def feed(self, data: bytes, *, after_gap: bool = False) -> bytes:
+        if after_gap:
+            cut = _open_end(data[: self.reach][::-1], [needle[::-1] for needle in self._needles])
+            data = b"*" * cut + data[cut:] if cut >= _LEAST_PART else data
+        whole, given = self._recent + data, len(self._recent) - len(self.held)
+        self._recent = whole[max(len(whole) - 2 * self.reach, 0) :]
         for needle in self._needles:
             whole = whole.replace(needle, b"*" * len(needle))
-        return whole[skip:]
+        clear = max(len(whole) - _open_end(whole, self._needles), given)
+        self.held = whole[clear:]
+        return whole[given:clear]
+
+    def release(self, *, ended: bool) -> bytes:
+        """For a reader who cannot wait. Unless the stream has `ended`, the rest of a value may yet follow."""
+        held, self.held = self.held, b""
+        return held if ended or len(held) < _LEAST_PART else b"*" * len(held)

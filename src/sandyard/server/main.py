@@ -136,6 +136,7 @@ async def _keep_reconciling(services: Services) -> None:
             await services.reconciler.reconcile()
             await services.reconciler.sweep(services.config.fleet().backends)
             await services.reconciler.collect_bills()
+            await services.vault.tidy()
             while await services.database.run(
                 retention.purge, time.time() - services.config.recent().server.keep_records
             ):

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, delete, exists, func, insert, select, update
 
 from sandyard.model.sandbox import moment
 from sandyard.model.secrets import SecretInfo, broker_host
-from sandyard.store.tables import secrets
+from sandyard.store.tables import sandboxes, secrets
 
 
 @dataclass(frozen=True)
@@ -18,24 +18,35 @@ class SecretRecord:
     header: str | None
     set_by: str
     set_at: float
+    retired_at: float = 0  # an earlier value is kept, to be masked, while a sandbox may hold it
 
     def info(self, *, replayed: bool = False) -> SecretInfo:
         more = {"url": self.host and f"http://{broker_host(self.name)}", "set_at": moment(self.set_at)}
         return SecretInfo.model_validate(vars(self) | more | {"replayed": replayed})
 
 
-def remove(db: Connection, tenant: str, name: str) -> None:
-    db.execute(delete(secrets).where(secrets.c.tenant == tenant, secrets.c.name == name))
+def retire(db: Connection, tenant: str, name: str, now: float) -> None:
+    current = secrets.c.tenant == tenant, secrets.c.name == name, secrets.c.retired_at == 0
+    db.execute(update(secrets).where(*current).values(retired_at=now))
+    forget_retired(db)
+
+
+def forget_retired(db: Connection) -> None:
+    since = func.coalesce(sandboxes.c.up_since, sandboxes.c.created_at)
+    holder = exists().where(
+        sandboxes.c.held_for == secrets.c.tenant, sandboxes.c.slots > 0, since <= secrets.c.retired_at
+    )
+    db.execute(delete(secrets).where(secrets.c.retired_at > 0, secrets.c.host.is_not(None) | ~holder))
 
 
 def put(db: Connection, record: SecretRecord) -> None:
-    remove(db, record.tenant, record.name)
+    retire(db, record.tenant, record.name, record.set_at)
     db.execute(insert(secrets), vars(record))
+
+
+def of_tenant(db: Connection, tenant: str) -> list[SecretRecord]:
+    return [SecretRecord(**row._mapping) for row in db.execute(select(secrets).where(secrets.c.tenant == tenant))]
 
 
 def everything(db: Connection) -> list[SecretRecord]:
     return [SecretRecord(**row._mapping) for row in db.execute(select(secrets))]
-
-
-def names(db: Connection, tenant: str) -> list[str]:
-    return [*db.scalars(select(secrets.c.name).where(secrets.c.tenant == tenant))]

@@ -258,6 +258,7 @@ secrets = Table(
     metadata,
     Column("tenant", String, primary_key=True),
     Column("name", String, primary_key=True),
+    Column("retired_at", Double, primary_key=True),  # 0 for the current value
     Column("sealed", LargeBinary, nullable=False),  # a nonce of 12 bytes, then AES-GCM over the value
     Column("host", String),
     Column("header", String),

@@ -85,6 +85,7 @@ def _note_end(journal: Journal, step: Step, info: ProcessInfo) -> None:
     seconds = (info.ended_at - info.started_at).total_seconds() if info.ended_at else None
     step.exit_code = info.exit_code
     for denial in info.denials:
+        journal.watcher.denied(step, denial)
         journal.remark(f"during {step.name!r}, {denial.message.partition(';')[0]}")
     if step.told_to_end or info.status == ProcessStatus.TIMED_OUT:
         why = f"it was ended at its timeout of {format_duration(step.term_after or 0)}"

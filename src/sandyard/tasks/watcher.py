@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from sandyard.model.network import Denial
 from sandyard.tasks.records import Step
 
 
@@ -16,6 +17,9 @@ class Watcher:
 
     def printed(self, step: Step, data: bytes) -> None:
         """Output of a stage or a check, as it is: nothing is hidden in it."""
+
+    def denied(self, step: Step, denial: Denial) -> None:
+        """The network refused something while the step ran."""
 
     def ended(self, step: Step) -> None:
         pass

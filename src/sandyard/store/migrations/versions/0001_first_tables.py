@@ -131,12 +131,13 @@ def upgrade() -> None:
         "secrets",
         sa.Column("tenant", sa.String(), nullable=False),
         sa.Column("name", sa.String(), nullable=False),
+        sa.Column("retired_at", sa.Double(), nullable=False),
         sa.Column("sealed", sa.LargeBinary(), nullable=False),
         sa.Column("host", sa.String(), nullable=True),
         sa.Column("header", sa.String(), nullable=True),
         sa.Column("set_by", sa.String(), nullable=False),
         sa.Column("set_at", sa.Double(), nullable=False),
-        sa.PrimaryKeyConstraint("tenant", "name"),
+        sa.PrimaryKeyConstraint("tenant", "name", "retired_at"),
     )
     op.create_table(
         "settings",
