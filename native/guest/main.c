@@ -48,7 +48,7 @@ static void furnish(const char *workdir, const char *owner) {
     /* An image that states no WORKDIR may still have this folder, or a volume on it. */
     bool give = stat(workdir, &status) < 0 ||
                 (user.uid && !strcmp(workdir, "/workspace") && !status.st_uid && !(status.st_mode & S_IWOTH));
-    if (!make_folders(workdir, 0755) || (give && chown(workdir, user.uid, user.gid) < 0)) {
+    if (!make_folders(workdir, 0755) || (give && chown(workdir, user.uid, user.gid) < 0 && errno != EROFS)) {
         if (errno == EINVAL) {
             fprintf(stderr, "the image's USER is '%s', and this backend has only IDs up to 65535\n", owner);
             exit(EXIT_BAD_IMAGE);
@@ -94,7 +94,7 @@ int main(int argc, char **argv) {
     /* Exactly 1 also keeps the kernel from piping a dump to the host's crash handler. It fails below a hard 0. */
     if (setrlimit(RLIMIT_CORE, &(struct rlimit){1, 1}) < 0 && errno != EPERM) die("setrlimit");
     umask(022);
-    if (workdir) furnish(workdir, owner);
+    if (workdir && *workdir) furnish(workdir, owner);
     if (relays) relay_setup();
     files_changed = false;
     logs_setup(logs);

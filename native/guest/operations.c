@@ -31,6 +31,8 @@ void open_operation(struct channel *channel, struct reader *request) {
     case OP_MOVE: open_worker(channel, request, move_path); break;
     case OP_REMOVE: open_worker(channel, request, remove_path); break;
     case OP_WATCH: open_worker(channel, request, watch_folder); break;
+    case OP_SPACE: open_worker(channel, request, report_space); break;
+    case OP_XATTRS: open_worker(channel, request, report_xattrs); break;
     default: channel_fail(channel, ABOUT_REQUEST, ENOSYS, "");
     }
 }

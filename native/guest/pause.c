@@ -65,12 +65,29 @@ static bool advance_pause(struct channel *channel) {
     return false;
 }
 
+static bool advance_hold(struct channel *channel) {
+    if (phase != PAUSING && !channel->flag) channel_send(channel, FRAME_DATA, "h", 1);
+    channel->flag = phase != PAUSING;
+    return false;
+}
+
+static void end_hold(struct channel *channel) {
+    (void)channel;
+    go_on();
+}
+
+/* A hold is a pause that ends with its channel, and so with a server that dies. */
 void open_pause(struct channel *channel, struct reader *request) {
-    bool wanted = take_u8(request);
-    channel->advance = advance_pause;
-    if (request->bad) channel_fail(channel, ABOUT_REQUEST, EINVAL, "");
-    else if (!wanted) go_on();
-    else if (phase == RUNNING) phase = PAUSING, began = clock_ms(CLOCK_MONOTONIC), loop_wake_within(0);
+    enum { GO_ON, PAUSE, HOLD } wanted = take_u8(request);
+    channel->advance = wanted == HOLD ? advance_hold : advance_pause;
+    if (request->bad || wanted > HOLD) {
+        channel_fail(channel, ABOUT_REQUEST, EINVAL, "");
+    } else if (wanted == GO_ON) {
+        go_on();
+    } else if (phase == RUNNING) {
+        phase = PAUSING, began = clock_ms(CLOCK_MONOTONIC), loop_wake_within(0);
+        if (wanted == HOLD) channel->release = end_hold;
+    }
 }
 
 bool refuse_if_paused(struct channel *channel) {

@@ -45,6 +45,8 @@ enum operation {
     OP_MOVE,
     OP_REMOVE,
     OP_WATCH,
+    OP_SPACE,
+    OP_XATTRS,
 };
 
 /* The kinds of note on a RELAY channel. */

@@ -55,10 +55,12 @@ static bool set_option(int context, const char *option) {
     return ok;
 }
 
-/* filesystem SLOT TYPE ATTRIBUTES [OPTION...] */
+/* filesystem SLOT TYPE ATTRIBUTES [OPTION...]: a device is given as the first option, source=PATH. */
 static bool make_filesystem(char **arguments) {
     int context = (int)syscall(CALL_FSOPEN, arguments[1], CLOSE_ON_EXEC);
-    bool ok = context >= 0 && syscall(CALL_FSCONFIG, context, SET_STRING, "source", arguments[1], 0) == 0;
+    bool has_source = arguments[3] && !strncmp(arguments[3], "source=", 7);
+    bool ok =
+        context >= 0 && (has_source || syscall(CALL_FSCONFIG, context, SET_STRING, "source", arguments[1], 0) == 0);
     for (char **option = arguments + 3; ok && *option; option++) ok = set_option(context, *option);
     ok = ok && syscall(CALL_FSCONFIG, context, CREATE, NULL, NULL, 0) == 0 &&
          slot_set(arguments[0], (int)syscall(CALL_FSMOUNT, context, CLOSE_ON_EXEC, strtoul(arguments[2], NULL, 10)));

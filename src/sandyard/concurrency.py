@@ -1,12 +1,17 @@
 """Small asyncio helpers for the server's side."""
 
 import asyncio
+import io
 import logging
-from collections.abc import AsyncIterator, Coroutine, Hashable
+import shutil
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Coroutine, Hashable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import IO, Any, TypeVar
 
 _T = TypeVar("_T")
+_PIECE = 1 << 20
 _log = logging.getLogger(__name__)
 
 
@@ -63,3 +68,76 @@ async def readable(fd: int) -> None:
         await ready.wait()
     finally:
         loop.remove_reader(fd)
+
+
+class _Pulled(io.RawIOBase):
+    """Pieces from the event loop, as a file for another thread."""
+
+    def __init__(self, pieces: AsyncIterable[bytes]) -> None:
+        self._pieces, self._loop, self._left = aiter(pieces), asyncio.get_running_loop(), memoryview(b"")
+        self._step: asyncio.Task[Any] | None = None
+        self._abandoned = False
+
+    def readable(self) -> bool:
+        return True
+
+    async def _next(self) -> bytes | None:
+        if self._abandoned:
+            raise asyncio.CancelledError
+        self._step = asyncio.current_task()
+        return await anext(self._pieces, None)
+
+    def abandon(self) -> None:
+        self._abandoned = True
+        if self._step:
+            self._step.cancel()
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._left:
+            if (piece := asyncio.run_coroutine_threadsafe(self._next(), self._loop).result()) is None:
+                return 0
+            self._left = memoryview(piece)
+        size = min(len(buffer), len(self._left))
+        buffer[:size], self._left = self._left[:size], self._left[size:]
+        return size
+
+
+async def in_thread(work: Callable[[], _T], on_cancel: Callable[[], object] | None = None) -> _T:
+    """For work that may be long, so it has a thread of its own. A cancel waits for it, so nothing runs on unseen."""
+    threads = ThreadPoolExecutor(1)
+    running = asyncio.get_running_loop().run_in_executor(threads, work)
+    threads.shutdown(wait=False)
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        if on_cancel:
+            on_cancel()
+        await asyncio.gather(running, return_exceptions=True)
+        raise
+
+
+async def consume(pieces: AsyncIterable[bytes], work: Callable[[IO[bytes]], _T]) -> _T:
+    """Runs blocking `work` on a stream, as on a file."""
+    source = _Pulled(pieces)
+    return await in_thread(lambda: work(io.BufferedReader(source, _PIECE)), source.abandon)
+
+
+async def produce(pieces: Iterator[bytes]) -> AsyncGenerator[bytes]:
+    """The pieces of a blocking iterator, joined into large ones."""
+
+    def some() -> bytes:
+        batch = bytearray()
+        while len(batch) < _PIECE and (piece := next(pieces, None)) is not None:
+            batch += piece
+        return bytes(batch)
+
+    while batch := await in_thread(some):
+        yield batch
+
+
+async def save(pieces: AsyncIterable[bytes], path: Path) -> None:
+    def write(stream: IO[bytes]) -> None:
+        with path.open("wb") as file:
+            shutil.copyfileobj(stream, file, _PIECE)
+
+    await consume(pieces, write)

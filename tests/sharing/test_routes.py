@@ -17,6 +17,7 @@ from hypothesis.errors import Unsatisfiable
 from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
 
+from support.folders import folder
 from support.harness import Served, installation, refusal
 
 # Written out here, so that it is not the routes' own word that is tested.
@@ -75,7 +76,12 @@ def theirs(server):
     with tarfile.open(fileobj=(archive := BytesIO()), mode="w") as tar:
         tar.addfile(tarfile.TarInfo("victim"))
     admin.images.import_(BytesIO(archive.getvalue()), "victim-image")
+    admin.datasets.create("victim-data", folder(server.own.home.parent / "victim-data", {"victim": "victim"}))
     names = {
+        "snapshot": box.snapshot("victim-snapshot").id,
+        "template": admin.templates.create("victim-template", snapshot="victim-snapshot").name,
+        "dataset": "victim-data",
+        "volume": admin.volumes.create("victim-volume").name,
         "sandbox": box.id,
         "process": box.spawn("echo victim; sleep 600", pty=True).id,
         "request_id": "victim-request",
@@ -101,6 +107,8 @@ BODIES = {
     "ports": {"port": 1},
     "{secret}": {"value_base64": "eA=="},
     "pull": {"name": "victim-image"},
+    "commit": {"name": "own:1"},
+    "storage": {"disk": "1G"},
 }
 
 
@@ -126,7 +134,7 @@ def test_no_route_answers_without_a_good_key(server, routes, theirs, kind):
 @pytest.mark.parametrize("role", ["admin", "agent", "viewer", "bootstrap"])
 def test_each_role_has_its_routes_and_no_others(server, routes, role):
     names = dict.fromkeys(("sandbox", "process", "request_id", "key", "approval", "secret", "tunnel"), "nothing")
-    names["port"] = "1"
+    names |= dict.fromkeys(("snapshot", "template", "dataset", "volume"), "nothing") | {"port": "1"}
     with http_as(server, server.key(f"of-{role}", role).key) as http:
         for method, path in routes:
             answer = send(http, method, path, names)
@@ -144,6 +152,9 @@ def test_a_tenant_sees_and_changes_nothing_of_anothers(server, routes, theirs, b
             answer = send(http, method, path, names, everything=True, include_ended=True, include_decided=True)
             if (method, path) == ("put", "/v1/secrets/{secret}"):  # that makes one of its own
                 assert http.delete(answer.request.url).json()["host"] is None
+            elif (method, path) == ("post", "/v1/datasets/{dataset}"):
+                assert http.post(answer.request.url, params={"empty": True}).json()["current"] is None
+                assert http.delete(answer.request.url).is_success
             elif "{" in path:
                 assert answer.status_code == 404, (method, path, answer.text)
             elif answer.is_success:
@@ -153,6 +164,10 @@ def test_a_tenant_sees_and_changes_nothing_of_anothers(server, routes, theirs, b
             assert http.get("/v1/sandboxes", params=query | {"include_ended": True}).json()["items"] == []
         assert http.get("/v1/events", params={"task_id": "victim"}).json()["items"] == []
         assert http.get("/v1/events", params={"sandbox": theirs.box.id}).status_code == 404
+        named = {"snapshot": names["snapshot"], "template": "victim-template", "volumes": "victim-volume:/v"}
+        for key, value in (named | {"datasets": "victim-data:/d:read"}).items():
+            assert http.post("/v1/sandboxes", json={key: value}).status_code == 404
+        assert http.get("/v1/images/export", params={"name": "victim-image"}).status_code == 404
         assert http.delete("/v1/images", params={"name": "victim-image"}).status_code == 404
         assert http.get("/v1/sandboxes", headers={"Sandyard-Tenant": "victim"}).status_code == 403
         assert http.post("/v1/keys", json={"tenant": "victim"}).status_code == 403

@@ -31,9 +31,13 @@ def debian_root():
     return DEBIAN
 
 
-def busybox_root():
+def busybox_root(users=False):
     links = (Member(f"bin/{name}", link="busybox") for name in run(BUSYBOX, "--list").split() if name != "busybox")
-    return tar_of(Member("bin/busybox", BUSYBOX.read_bytes(), 0o755), *links)
+    tables = (
+        Member("etc/passwd", b"root:x:0:0::/:/bin/sh\nada:x:1000:100::/:/bin/sh\n"),
+        Member("etc/group", b"staff:x:50:\n"),
+    )
+    return tar_of(Member("bin/busybox", BUSYBOX.read_bytes(), 0o755), *links, *(tables if users else ()))
 
 
 def image_file(kind, folder):

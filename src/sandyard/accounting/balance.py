@@ -9,7 +9,7 @@ from sandyard.admission import quota
 from sandyard.admission.tenants import Tenancy
 from sandyard.model.accounts import Quota
 from sandyard.model.sandbox import moment
-from sandyard.store import images, ledger
+from sandyard.store import catalog, ledger
 from sandyard.store.ledger import Tally
 
 
@@ -22,7 +22,7 @@ def quota_of(db: Connection, tenancy: Tenancy) -> Quota:
         cycle_start=moment(start),
         cycle_end=moment(end),
         plan_ends=tenancy.settings.plan_ends,
-        items=quota.statement(tenancy, ledger.held(db, tenant), images.count_imported(db, tenant), closed, runs, now),
+        items=quota.statement(tenancy, ledger.held(db, tenant), catalog.count_kept(db, tenant), closed, runs, now),
     )
 
 

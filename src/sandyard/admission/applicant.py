@@ -10,7 +10,7 @@ from sandyard.model.errors import ErrorCode, Hint, RefusalError
 from sandyard.model.image import Reference
 from sandyard.model.money import Price
 from sandyard.model.request import Network, SandboxRequest
-from sandyard.store.sandboxes import Grant, Placement
+from sandyard.store.sandboxes import Grant, Placement, Supplies
 
 _STANDING = ".verified", ".billing_enrolled"
 
@@ -41,9 +41,12 @@ class Applicant:
     admitted: bool = False
 
     @classmethod
-    def of(cls, caller: Caller, tenancy: Tenancy, *, confirmed: bool = False) -> "Applicant":
+    def of(
+        cls, caller: Caller, tenancy: Tenancy, *, confirmed: bool = False, supplies: Supplies | None = None
+    ) -> "Applicant":
         admin = Permission.ADMIN in caller.permissions
-        return cls(tenancy, Grant(keyed=caller.key_id is not None, admin=admin, confirmed=confirmed))
+        grant = Grant(keyed=caller.key_id is not None, admin=admin, confirmed=confirmed)
+        return cls(tenancy, grant.model_copy(update={"supplies": supplies}) if supplies else grant)
 
     @property
     def _rules(self) -> list[Book]:
@@ -61,6 +64,7 @@ class Applicant:
     def _breaches(self, books: list[Book], request: SandboxRequest, placement: Placement | None) -> Iterator[Breach]:
         for book in books:
             yield from book.on_request(request, admin=self.grant.admin)
+            yield from book.on_image(Reference.parse(origin)) if (origin := self.grant.supplies.origin) else ()
             yield from book.on_backend(placement) if placement else ()
 
     def check_request(self, request: SandboxRequest) -> None:
@@ -71,9 +75,13 @@ class Applicant:
         if name:
             refuse_any(breach for book in self._rules for breach in book.on_image(name))
         elif not self.grant.admin:
-            message = "only an admin may import an image while the images are restricted"
+            message = "only an admin may import, build or commit an image while the images are restricted"
             lists = (book for book in self.tenancy.books if book.rules.images is not None)
             refuse_any(Breach(f"{book.table}.images", message) for book in lists)
+
+    def check_pin(self, backend: str | None) -> None:
+        pinned = SandboxRequest(backend=backend)
+        refuse_any(each for each in self._breaches(self._rules, pinned, None) if each.rule.endswith(".pin_backend"))
 
     def check_brokered(self, host: str, *, is_new: bool) -> None:
         """A brokered secret is a way out. What would need an approval needs an admin to set it."""

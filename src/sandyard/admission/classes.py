@@ -34,7 +34,7 @@ def _filled(asked: SandboxRequest, name: str | None, classes: Mapping[str, Requi
         if (ours := getattr(asked, key)) and (theirs := getattr(given, key)) and ours != theirs:
             raise invalid(f"class {name!r} has {key} {theirs}, and the request {ours}; leave one of them out")
     values = {key: value for key, value in given if getattr(asked, key) is None}
-    if asked.image or asked.template:
+    if asked.image or asked.template or asked.snapshot:
         values |= {"image": asked.image, "template": asked.template}
     if given.placement == "private":
         values["placement"] = "private"

@@ -76,7 +76,11 @@ def check_size(tenancy: Tenancy, held: Held, asked: Held) -> None:
 def check_templates(tenancy: Tenancy, count: int) -> None:
     """`count` includes the new one."""
     if (limit := tenancy.settings.max_templates) is not None and count > limit:
-        advice = "a retry can help once an imported image is deleted" if limit else "no retry can help"
+        advice = (
+            "a retry can help once a template, or an image that was not pulled, is deleted"
+            if limit
+            else "no retry can help"
+        )
         raise exceeded(tenancy, _line("templates", limit, count - 1), 1, advice, retryable=bool(limit))
 
 

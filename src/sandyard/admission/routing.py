@@ -11,6 +11,7 @@ from sandyard.model.capabilities import Capabilities, Verdict
 from sandyard.model.errors import ErrorCode, Hint, SandyardError, invalid
 from sandyard.model.request import Isolation, Network, SandboxRequest
 from sandyard.model.units import format_size
+from sandyard.store.sandboxes import Supplies
 
 
 def ranked(backends: Sequence[Backend], pin: str | None) -> list[tuple[object, Backend]]:
@@ -47,7 +48,7 @@ def _missed_limits(request: SandboxRequest, capabilities: Capabilities) -> list[
     return missed
 
 
-def _missed_by_nature(request: SandboxRequest, capabilities: Capabilities) -> list[str]:
+def _missed_by_nature(request: SandboxRequest, capabilities: Capabilities, supplies: Supplies) -> list[str]:
     """What is known even of a backend that is down."""
     missed = []
     if capabilities.isolation_is_probed and not capabilities.isolation.satisfies(
@@ -60,10 +61,30 @@ def _missed_by_nature(request: SandboxRequest, capabilities: Capabilities) -> li
         )
     if request.placement == "private" and capabilities.placement != "private":
         missed.append("is hosted, not private")
-    if request.image and not capabilities.images:
+    if (request.image or supplies.image_digest) and not capabilities.images:
         missed.append("cannot run images")
-    if request.template and request.template not in capabilities.templates:
+    if request.template and not supplies.image_digest and request.template not in capabilities.templates:
         missed.append(f"has no template {request.template}")
+    if (request.datasets or request.volumes) and not capabilities.mounts:
+        missed.append("cannot mount datasets or volumes")
+    if (request.snapshot or supplies.serves == "build") and not capabilities.snapshots:
+        missed.append("has no snapshots or builds")
+    if request.shm_size and not capabilities.shm_size:
+        missed.append("cannot set shm_size")
+    return missed
+
+
+def _missed_in_memory(request: SandboxRequest, capabilities: Capabilities) -> list[str]:
+    """What cannot be reclaimed must leave room for its processes."""
+    memory = capabilities.max_limits.memory and (request.memory or capabilities.default_limits.memory)
+    disk = request.disk if capabilities.disk_in_memory and request.limits == "required" else None
+    missed = []
+    if memory and (request.shm_size or 0) >= memory:
+        missed.append(f"needs more memory than {format_size(memory)} for that shm_size")
+    if memory and (disk or 0) >= memory:
+        missed.append(f"keeps a limited disk in memory, and so needs more memory than {format_size(memory)} for it")
+    if request.disk and capabilities.disk_in_memory and request.on_expiry == "stop":
+        missed.append("keeps a limited disk in memory, and so cannot stop its sandbox")
     return missed
 
 
@@ -81,12 +102,20 @@ def _missed_as_probed(request: SandboxRequest, capabilities: Capabilities) -> li
         missed.append(f"needs a max_processes of at least {capabilities.min_processes}")
     if (request.gpus or 0) > capabilities.max_gpus:
         missed.append(f"has {capabilities.max_gpus} GPUs, not {request.gpus}")
+    missed += _missed_in_memory(request, capabilities)
     return missed + (_missed_limits(request, capabilities) if request.limits == "required" else [])
 
 
-def judge(request: SandboxRequest, name: str, capabilities: Capabilities) -> Verdict:
+def judge(request: SandboxRequest, name: str, driver: str, capabilities: Capabilities, supplies: Supplies) -> Verdict:
     problem = capabilities.problem
-    missed = _missed_by_nature(request, capabilities) + ([] if problem else _missed_as_probed(request, capabilities))
+    missed = _missed_by_nature(request, capabilities, supplies)
+    missed += [] if problem else _missed_as_probed(request, capabilities)
+    if supplies.backend not in (None, name):
+        missed.append(f"does not have its volumes, which are on {supplies.backend}")
+    if supplies.driver not in (None, driver):
+        missed.append(f"cannot run what was saved from the template base of the driver {supplies.driver}")
+    if supplies.arch not in (None, capabilities.arch) and not problem:
+        missed.append(f"runs {capabilities.arch}, and its image is for {supplies.arch}")
     if missed:
         return Verdict(backend=name, outcome="unsuitable", reasons=missed)
     if problem:
@@ -105,9 +134,11 @@ def explain(verdicts: Sequence[Verdict]) -> str:
 
 def refusal(request: SandboxRequest, verdicts: Sequence[Verdict], probed: Mapping[str, Capabilities]) -> SandyardError:
     templates = {name for capabilities in probed.values() for name in capabilities.templates}
-    if request.template and request.template not in templates:
+    lacking = (f"has no template {request.template}" in verdict.reasons for verdict in verdicts)
+    if request.template and request.template not in templates and any(lacking):
         message = f"there is no template {request.template!r}; {suggest(request.template, templates)}"
-        return SandyardError(ErrorCode.NOT_FOUND, "template_not_found", message)
+        hint = Hint(action="list", command="sandyard template list")
+        return SandyardError(ErrorCode.NOT_FOUND, "template_not_found", message, hint=hint)
     message = f"no backend can run this request: {explain(verdicts)}"
     error = SandyardError(
         ErrorCode.UNSUPPORTED, "no_backend", message, hint=Hint(action="list", command="sandyard backends")

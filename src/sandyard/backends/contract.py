@@ -6,7 +6,7 @@ sandbox never overlap, but any call may be cut short by a crash and then made ag
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from decimal import Decimal
@@ -19,10 +19,10 @@ from pydantic import JsonValue
 from sandyard.gateway.session import Relay
 from sandyard.model.base import Input
 from sandyard.model.capabilities import Assurances, Capabilities
-from sandyard.model.errors import Effect
+from sandyard.model.errors import Effect, ErrorCode, SandyardError
 from sandyard.model.files import FileEntry, FileEvent
 from sandyard.model.image import Image
-from sandyard.model.plane import Context, Instance, Launch, ProcessState
+from sandyard.model.plane import Context, Folder, Instance, Launch, ProcessState, Space
 from sandyard.model.process import Chunk, TerminalSize
 from sandyard.model.request import Isolation, SandboxRequest
 from sandyard.model.sandbox import Failure, FailureCategory, Limits
@@ -66,6 +66,12 @@ class BackendError(Exception):
         super().__init__(message)
         self.failure = Failure(category=category, message=message, native=native)
         self.effect = effect
+
+    def as_refusal(self) -> SandyardError:
+        """For a call that it leaves without an effect."""
+        return SandyardError(
+            ErrorCode.UNAVAILABLE, self.failure.category.value, str(self), details={"native": self.failure.native}
+        )
 
 
 class DataPlane(Protocol):
@@ -139,6 +145,13 @@ class Networked(DataPlane, Protocol):
 
     async def dial(self, address: IPv4Address | IPv6Address, port: int, *, udp: bool = False) -> Stream:
         """Connects from within, as a command would. Raises `OSError`."""
+
+
+@runtime_checkable
+class Measures(Protocol):
+    """A data plane that can say how full a file system is."""
+
+    async def space(self, context: Context, path: str) -> Space: ...
 
 
 class Driver(ABC):
@@ -256,3 +269,55 @@ class RunsImages(Protocol):
 
     async def keep_only_images(self, images: list[Image]) -> None:
         """Removes what `prepare_image` made for any other, unless a sandbox uses it."""
+
+
+@runtime_checkable
+class LendsImages(Protocol):
+    """For a driver whose backend has images of its own, so that snapshots, builds and templates can rest on them."""
+
+    async def own_image(self, name: str) -> Image | None:
+        """With no layers. `lend_image` takes its `config_digest`."""
+
+    def lend_image(self, name: str) -> AsyncGenerator[bytes]:
+        """As `docker save` would write it."""
+
+
+@runtime_checkable
+class Captures(Protocol):
+    """For a driver that declares `snapshots`. Both leave out its secrets and its mounts."""
+
+    captures_at_rest: bool
+    """Whether it can also do so while a sandbox is paused or stopped."""
+
+    async def changes_size(self, sandbox_id: str) -> int | None:
+        """The bytes that it has added to its image, or None if that is not known."""
+
+    async def capture(self, sandbox_id: str, instance: Instance, layer: Path) -> None:
+        """Writes what it has changed in its image as an OCI layer, uncompressed. Its processes stand still meanwhile,
+        and go on even if the server dies."""
+
+
+@runtime_checkable
+class Resizes(Protocol):
+    """For a driver that declares `resize`."""
+
+    async def grow_disk(self, sandbox_id: str, size: int) -> int:
+        """While it runs, and for good. Returns the capacity that its root file system should then show."""
+
+
+@runtime_checkable
+class KeepsFolders(Protocol):
+    """For a driver that declares `mounts`. A folder travels as a tar archive in which all lies under `data`."""
+
+    async def make_folder(self, key: str, archive: AsyncIterable[bytes]) -> None:
+        """It appears whole or not at all. If it is there, `archive` is not read."""
+
+    def read_folder(self, key: str) -> AsyncGenerator[bytes]:
+        """Called only once nothing writes to it."""
+
+    async def remove_folder(self, key: str) -> None: ...
+
+    async def create_mounting(
+        self, sandbox_id: str, request: SandboxRequest, image: Image | str | None, folders: Sequence[Folder]
+    ) -> Instance:
+        """Like `create`. A folder that is missing is a failure, then and at a resume, and never an empty one."""

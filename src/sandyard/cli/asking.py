@@ -28,6 +28,12 @@ def agrees(question: str, refusal: str) -> bool:
     return True
 
 
+def confirm_deletion(what: str, command: str) -> None:
+    if not agrees(f"Delete {what}?", "nothing was deleted"):
+        hint = Hint(action="confirm", command=f"{command} --yes")
+        raise SandyardError(ErrorCode.CONFIRMATION_REQUIRED, "destructive", f"deleting {what}, needs --yes", hint=hint)
+
+
 def confirming(spend: Callable[[bool], _T], *, yes: bool, command: str | None = None) -> _T:
     """`spend` is told whether its cost is confirmed."""
     try:

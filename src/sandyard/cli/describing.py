@@ -12,6 +12,7 @@ from sandyard.cli.processes import show_process
 from sandyard.model.capabilities import Report
 from sandyard.model.errors import invalid
 from sandyard.model.money import cost_in_words
+from sandyard.model.mounts import MountInfo
 from sandyard.model.sandbox import Event, Limits, Receipt, SandboxInfo
 from sandyard.model.units import format_duration, format_size
 
@@ -45,6 +46,14 @@ def _limits(limits: Limits) -> str:
     return "; ".join(filter(None, [", ".join(held), *missing]))
 
 
+def _mount(mount: MountInfo) -> str:
+    parts = [f"{mount.kind} {mount.name}" + f" version {mount.version}" * bool(mount.version), mount.mode]
+    parts += [mount.work.replace("_", " ")] if mount.work else []
+    parts += [f"as version {mount.produced_version}"] * bool(mount.produced_version)
+    parts += [f"until {plain(mount.recover_until)}"] * bool(mount.recover_until)
+    return ", ".join(parts) + f" ({mount.problem})" * bool(mount.problem)
+
+
 def _show_sandbox(info: SandboxInfo) -> None:
     left = _time_left(info)
     rows = {
@@ -58,7 +67,9 @@ def _show_sandbox(info: SandboxInfo) -> None:
         "secrets": ", ".join(info.secrets + ["an inherited key"] * info.inherit_auth),
         "class": info.environment_class and info.environment_class + " (the fallback)" * info.fallback,
         "region": info.region,
-        "template": info.template,
+        "template": info.template and info.template + f":{info.template_revision}" * bool(info.template_revision),
+        "snapshot": info.snapshot,
+        **{f"at {mount.path}": _mount(mount) for mount in info.mounts},
         "image": info.image,
         "digest": info.image_digest,
         "limits": info.limits and _limits(info.limits),

@@ -13,7 +13,9 @@ from sandyard.cli import (
     access,
     accounts,
     backends,
+    catalog,
     commands,
+    datasets,
     describing,
     files,
     images,
@@ -50,6 +52,11 @@ for group in (
 app.add_typer(processes.group, name="process")
 app.add_typer(files.group, name="files")
 app.add_typer(images.group, name="image")
+app.add_typer(catalog.templates, name="template")
+app.add_typer(catalog.snapshots, name="snapshot")
+app.add_typer(catalog.storage, name="storage")
+app.add_typer(datasets.datasets, name="dataset")
+app.add_typer(datasets.volumes, name="volume")
 app.add_typer(tasks.group, name="task")
 app.add_typer(network.network, name="network")
 app.add_typer(network.ports, name="port")

@@ -126,12 +126,12 @@ def pairs(flag: str, items: list[str] | None) -> dict[str, str]:
     return dict(item.split("=", 1) for item in items or [])
 
 
-def variables(items: list[str] | None) -> dict[str, str]:
+def variables(items: list[str] | None, flag: str = "--env") -> dict[str, str]:
     """A name alone passes this shell's value on, which keeps it off the command line."""
     for item in items or []:
         if "=" not in item and item not in os.environ:
-            raise invalid(f"--env {item}: no such variable is set here; write {item}=VALUE")
-    return pairs("--env", [item if "=" in item else f"{item}={os.environ[item]}" for item in items or []])
+            raise invalid(f"{flag} {item}: no such variable is set here; write {item}=VALUE")
+    return pairs(flag, [item if "=" in item else f"{item}={os.environ[item]}" for item in items or []])
 
 
 def _option(metavar: str, text: str, *names: str) -> Any:
@@ -143,6 +143,8 @@ AllowOption = Annotated[
     list[str] | None,
     _option("HOST", "Let it reach a host, *.domain, host:port, CIDR or group, such as package-indexes."),
 ]
+CommitFlag = Annotated[bool, typer.Option("--commit", help="Publish its writable datasets as new versions.")]
+DiscardFlag = Annotated[bool, typer.Option("--discard", help="Throw away what it wrote to datasets.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 ConfirmCost = Annotated[bool, typer.Option("--yes", "-y", help="Accept what a billable backend costs.")]
 
@@ -161,6 +163,12 @@ def request_options(
     name: Annotated[str | None, _option("NAME", "Works in place of the ID while the sandbox lives.", "--name")] = None,
     template: Annotated[str | None, _option("NAME", "Default: base.", "--template")] = None,
     image: Annotated[str | None, _option("REF", "An OCI image. It is pulled if it is missing.")] = None,
+    snapshot: Annotated[str | None, _option("NAME", "Start from this snapshot's files.", "--snapshot")] = None,
+    dataset: Annotated[
+        list[str] | None, _option("MOUNT", "Mount a dataset: NAME:PATH:read|write[:current|none|VERSION].")
+    ] = None,
+    dataset_token_env: Annotated[list[str] | None, _option("VARIABLE", "The one that holds a dataset's token.")] = None,
+    volume: Annotated[list[str] | None, _option("MOUNT", "Mount a volume: NAME:PATH[:read|write].")] = None,
     environment_class: Annotated[
         str | None, _option("NAME", "A class of environment, from the config.", "--class")
     ] = None,
@@ -173,6 +181,7 @@ def request_options(
     memory: Annotated[str | None, _option("SIZE", "Memory limit, such as 512M.")] = None,
     max_processes: Annotated[int | None, _option("N", "Limit on processes and threads.")] = None,
     disk: Annotated[str | None, _option("SIZE", "Disk limit, on a backend that enforces one.")] = None,
+    shm_size: Annotated[str | None, _option("SIZE", "Size of /dev/shm. Default: half of the memory.")] = None,
     gpus: Annotated[int | None, _option("N", "GPUs, on a backend that has them.")] = None,
     limits: Annotated[str | None, _option("MODE", "best_effort runs even where a limit cannot be enforced.")] = None,
     isolation: Annotated[str | None, _option("CLASS", "At least this. Default: container.")] = None,
@@ -193,6 +202,7 @@ def request_options(
     backend: Annotated[str | None, _option("NAME", "Use this configured backend and no other.")] = None,
 ) -> dict[str, Any]:
     given = dict(locals())
-    del given["label"], given["secret"]
+    del given["label"], given["secret"], given["dataset"], given["volume"]
+    given |= {"datasets": dataset or None, "volumes": volume or None}
     given |= {"allow": allow or None, "secrets": secret or None, "inherit_auth": inherit_auth or None}
     return given | {"env": variables(env), "labels": pairs("--label", label)}

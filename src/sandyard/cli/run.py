@@ -12,6 +12,7 @@ from sandyard.cli.commands import Invocation, finish, invocation_options, run_to
 from sandyard.cli.creating import create_sandbox, dry_run
 from sandyard.cli.options import (
     ConfirmCost,
+    DiscardFlag,
     DryRunFlag,
     Exclude,
     Group,
@@ -82,11 +83,17 @@ def _download_all(box: "Sandbox", downloads: list[tuple[str, str]], data: dict[s
     return failures
 
 
-def _end(box: "Sandbox", outcome: Outcome, data: dict[str, Any]) -> None:
-    data["cleanup"] = Cleanup.UNKNOWN
+def _end(box: "Sandbox", outcome: Outcome, data: dict[str, Any], *, commit: bool, discard: bool) -> None:
     with suppress(SandyardError):
-        ended = box.delete(outcome=outcome)
-        data.update(state=ended.state, cleanup=ended.cleanup)
+        box.delete(outcome=outcome, commit=commit and outcome == "succeeded", discard=discard)
+    ended = box.latest
+    data.update({"state": ended.state, "cleanup": ended.cleanup} if ended.state.final else {"cleanup": Cleanup.UNKNOWN})
+    if commit:
+        data["produced_version"] = ended.produced_version
+    for mount in (mount for mount in ended.mounts if mount.produced_version):
+        out.status(f"published version {mount.produced_version} of {mount.name}")
+    if undecided := ended.undecided():
+        out.note("undecided", undecided)
     if data["cleanup"] != Cleanup.CONFIRMED:
         out.note("cleanup", f"sandbox {box.id} may still be there; try `sandyard delete {box.id} --yes`")
     out.after_interrupt = f"sandbox {box.id} has ended, and its cleanup is {data['cleanup']}"
@@ -110,6 +117,10 @@ def run(
         list[str] | None, typer.Option(metavar="SRC[:DEST]", help="Copy a file or folder out afterwards.")
     ] = None,
     exclude: Exclude = None,
+    commit: Annotated[
+        bool, typer.Option("--commit", help="If the command succeeds, publish its writable datasets as new versions.")
+    ] = False,
+    discard: DiscardFlag = False,
     yes: ConfirmCost = False,
     plan_only: DryRunFlag = False,
     request_id: RequestId = None,
@@ -121,6 +132,9 @@ def run(
     downloads = [_split("--download", spec, source_is_local=False) for spec in download or []]
     _check_paths(uploads, downloads, exclude)
     request = _fitted(request, invocation, [uploads, downloads, exclude])
+    writes = parse(SandboxRequest, {"datasets": request["datasets"]}).writes_datasets
+    if commit + discard != writes:
+        raise invalid("give one of --commit and --discard with a writable dataset, and neither without one")
     if plan_only:
         dry_run(request)
         return 0
@@ -151,7 +165,7 @@ def run(
         raise error.after_acting() from None
     finally:
         if outcome:
-            _end(box, outcome, data)
+            _end(box, outcome, data, commit=commit, discard=discard)
         out.data = (out.data if isinstance(out.data, dict) else {}) | data
 
     problems = [f"not downloaded: {failure.message}" for failure in failures]
@@ -159,6 +173,8 @@ def run(
         problems.append(f"that run did not deliver its results, and ended as {box.latest.state}; use a new request ID")
     if data["cleanup"] != Cleanup.CONFIRMED:
         problems.append(f"the cleanup of {box.id} is not confirmed")
+    if commit and outcome == "succeeded" and not box.latest.produced_version:
+        problems.append(box.latest.not_committed().message)
     if problems and info.ok:
         message = "the command succeeded, but: " + "; ".join(problems)
         raise SandyardError(ErrorCode.PARTIAL_FAILURE, "run_incomplete", message, effect="applied")

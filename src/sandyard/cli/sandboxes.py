@@ -6,10 +6,12 @@ from typing import Annotated, Any
 
 import typer
 
-from sandyard.cli.asking import again, agrees
+from sandyard.cli.asking import again, confirm_deletion, confirming
 from sandyard.cli.creating import create_sandbox, dry_run
 from sandyard.cli.options import (
+    CommitFlag,
     ConfirmCost,
+    DiscardFlag,
     DryRunFlag,
     Group,
     RequestId,
@@ -58,6 +60,18 @@ def create(
     out.done(info, lambda: print(info.id))
 
 
+@group.action("fork", "sandyard fork dev --name try-2", "sandyard fork dev --memory 4G --ttl 5m")
+@with_options(request_options, "changes")
+def fork(
+    changes: dict[str, Any], sandbox: SandboxArgument, yes: ConfirmCost = False, request_id: RequestId = None
+) -> None:
+    """Make a sandbox with another's files and settings, and none of its processes, secrets or mounts."""
+    source, request_id = connect(sandbox), out.request_id(request_id)
+    given = {key: value for key, value in changes.items() if value not in (None, {})}
+    info = confirming(lambda ok: source.fork(confirm=ok, request_id=request_id, **given), yes=yes).latest
+    out.done(info, lambda: print(info.id))
+
+
 @group.action("extend", "sandyard extend dev 1h")
 def extend(
     sandbox: SandboxArgument,
@@ -102,10 +116,13 @@ def resume(
     _changed(connect(sandbox).resume(ttl, request_id=out.request_id(request_id)))
 
 
-def _confirm(what: str, command: str) -> None:
-    if not agrees(f"Delete {what}?", "nothing was deleted"):
-        hint = Hint(action="confirm", command=f"{command} --yes")
-        raise SandyardError(ErrorCode.CONFIRMATION_REQUIRED, "destructive", f"deleting {what}, needs --yes", hint=hint)
+def _ending(info: SandboxInfo) -> str:
+    work = (
+        f"; {mount.name} {mount.work}" + f" as version {mount.produced_version}" * bool(mount.produced_version)
+        for mount in info.mounts
+        if mount.work
+    )
+    return f"{info.id} {info.state}, cleanup {info.cleanup}{''.join(work)}\n"
 
 
 def _ended(data: object, items: list[SandboxInfo], *, wait: bool) -> None:
@@ -115,18 +132,34 @@ def _ended(data: object, items: list[SandboxInfo], *, wait: bool) -> None:
         message = f"{left[0].id} has ended, but its cleanup is {left[0].cleanup}{others}; the server keeps trying"
         hint = Hint(action="inspect", command=f"sandyard events {left[0].id}")
         raise SandyardError(ErrorCode.PARTIAL_FAILURE, "cleanup", message, effect="applied", hint=hint)
-    out.done(data, lambda: sys.stdout.writelines(f"{i.id} {i.state}, cleanup {i.cleanup}\n" for i in items))
+    for info in items:
+        if undecided := info.undecided():
+            out.note("undecided", undecided)
+    out.done(data, lambda: sys.stdout.writelines(map(_ending, items)))
 
 
-def _end_one(sandbox: str, outcome: Outcome, request_id: str | None, *, yes: bool, wait: bool) -> None:
+def _end_one(
+    sandbox: str,
+    outcome: Outcome,
+    request_id: str | None,
+    *,
+    yes: bool,
+    wait: bool,
+    commit: bool = False,
+    discard: bool = False,
+) -> None:
     box, verb = connect(sandbox), "cancel" if outcome == "cancelled" else "delete"
     info = box.latest
-    if not (yes or info.state.final or (info.state.starting and verb == "cancel")):
-        _confirm(
+    # One with a writable dataset is refused anyway, unless it is told what to do with that.
+    is_refused = (
+        verb == "delete" and not (commit or discard) and info.ready_at and any(mount.work for mount in info.mounts)
+    )
+    if not (yes or is_refused or info.state.final or (info.state.starting and verb == "cancel")):
+        confirm_deletion(
             f"{info.id}{f' ({info.name})' if info.name else ''}, with its files and processes",
-            f"sandyard {verb} {info.id}",
+            f"sandyard {verb} {info.id}{' --commit' * commit}{' --discard' * discard}",
         )
-    info = box.delete(wait=wait, outcome=outcome, request_id=out.request_id(request_id))
+    info = box.delete(wait=wait, outcome=outcome, commit=commit, discard=discard, request_id=out.request_id(request_id))
     _ended(info, [info], wait=wait)
 
 
@@ -144,6 +177,8 @@ def delete(
     wanted: dict[str, Any],
     sandbox: Annotated[str | None, typer.Argument(metavar="[SANDBOX]", help="An ID or a name.")] = None,
     everything: Annotated[bool, typer.Option("--all", "-a", help="Every live sandbox.")] = False,
+    commit: CommitFlag = False,
+    discard: DiscardFlag = False,
     yes: Yes = False,
     wait: WaitForCleanup = True,
     request_id: RequestId = None,
@@ -152,11 +187,13 @@ def delete(
     if (sandbox is None) != bool(wanted or everything):
         raise invalid("give either a sandbox, or filters such as --task, or --all")
     if sandbox is not None:
-        _end_one(sandbox, "deleted", request_id, yes=yes, wait=wait)
+        _end_one(sandbox, "deleted", request_id, yes=yes, wait=wait, commit=commit, discard=discard)
         return
+    if commit or discard:
+        raise invalid("--commit and --discard are for one sandbox at a time")
     if not yes:
         count = len(client().list(**wanted))
-        _confirm(
+        confirm_deletion(
             f"{count} sandbox{'es' * (count != 1)}, with all files and processes",
             again(),
         )

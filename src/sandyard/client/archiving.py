@@ -1,10 +1,13 @@
-"""A local file or folder, as the tar archive that an image is imported from."""
+"""A local file or folder, as the tar archive that an image is imported from or exported to."""
 
 import errno
 import os
+import secrets
 import stat
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
 
 from sandyard.client.sending import LocalPath, Progress, local_errors, pieces_of
 from sandyard.model.errors import invalid
@@ -49,3 +52,23 @@ def counted(pieces: Iterator[bytes], on_progress: Progress | None) -> Iterator[b
         yield piece
         if on_progress:
             on_progress(size := size + len(piece))
+
+
+@contextmanager
+def whole_file(destination: LocalPath | BinaryIO) -> Iterator[Callable[[bytes], int]]:
+    """A way to write to it. A plain file appears only if the block ends well."""
+    if not isinstance(destination, str | os.PathLike):
+        yield destination.write
+        return
+    path = os.path.realpath(os.path.expanduser(destination))
+    direct = os.path.exists(path) and not os.path.isfile(path)
+    partial = path if direct else os.path.join(os.path.dirname(path), f".sandyard-{secrets.token_hex(8)}.tmp")
+    try:
+        with local_errors(destination):
+            with open(partial, "wb") as file:
+                yield file.write
+            if not direct:
+                os.replace(partial, path)
+    finally:
+        if not direct and os.path.exists(partial):
+            os.unlink(partial)

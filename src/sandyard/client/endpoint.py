@@ -10,7 +10,8 @@ from urllib.parse import quote, urlencode, urlsplit
 
 from sandyard.home import CONFIG_HEADER, ENVIRONMENT_HEADER, TENANT_HEADER, VERSION_HEADER, Home, followed_variables
 from sandyard.model.errors import ErrorCode, ErrorInfo, SandyardError, error_from, invalid, outcome_unknown
-from sandyard.model.request import check_name
+from sandyard.model.mounts import TOKEN_HEADER
+from sandyard.model.names import check_name
 from sandyard.model.validation import check_request_id
 from sandyard.version import __version__
 
@@ -33,6 +34,24 @@ def derived_id(request_id: str, part: object) -> str:
     """The ID of one step of a call that takes several, the same each time that the call is repeated."""
     stem = request_id if len(request_id) <= 100 else hashlib.sha256(request_id.encode()).hexdigest()
     return f"{stem}:{part}"
+
+
+def token_headers(variables: str | Sequence[str] | None) -> dict[str, str]:
+    """A dataset's token is given by the name of a variable, so that it is in no command line or script."""
+    names = [variables] if isinstance(variables, str) else variables or []
+    for name in names:
+        if not (value := os.environ.get(name, "").strip()) or len(value) > 1024:
+            shown = (
+                f"the variable {name}" if name.isupper() and len(name) < 64 else "that variable"
+            )  # it may be a token
+            raise invalid(
+                f"{shown} must hold a dataset's token, of up to 1,024 characters; give its name, not its value"
+            )
+    return (
+        {TOKEN_HEADER: ",".join(quote(os.fsencode(os.environ[name].strip()), safe="") for name in names)}
+        if names
+        else {}
+    )
 
 
 def selection(

@@ -133,7 +133,7 @@ class SendingTree(Sending):
         if not self._source:
             raise invalid("the local path is empty; use '.' for the current folder")
         self._root = os.path.expanduser(self._source)
-        self._excluded: Callable[[str], object] = lambda _: False
+        self.excluded: Callable[[str], object] = lambda _: False
         if exclude:
             import pathspec
 
@@ -141,13 +141,13 @@ class SendingTree(Sending):
                 patterns = pathspec.GitIgnoreSpec.from_lines([exclude] if isinstance(exclude, str) else exclude)
             except ValueError as error:
                 raise invalid(f"exclude: {error}; write patterns as in .gitignore") from None
-            self._excluded = patterns.match_file
+            self.excluded = patterns.match_file
 
     def _walk(self, path: str, relative: str = "", depth: int = 0) -> Iterator[tuple[str, str, int, os.stat_result]]:
         with local_errors(path):
             status = os.lstat(path) if depth else os.stat(path)
             is_folder = stat.S_ISDIR(status.st_mode)
-            if depth and self._excluded(relative + "/" * is_folder):
+            if depth and self.excluded(relative + "/" * is_folder):
                 return
             if not depth and not is_folder and not stat.S_ISREG(status.st_mode):
                 raise OSError(errno.ENXIO, "")

@@ -32,7 +32,7 @@ class Changes:
         async def attempt() -> JsonValue:
             live = await self._lifecycle.attach(change.caller, sandbox_id)
             try:
-                with live.in_use():
+                with live.in_use(), live.writing():
                     return await effect(live)
             except PlaneLostError as loss:
                 error = await self._lifecycle.explain_loss(sandbox_id, str(loss))

@@ -5,6 +5,7 @@ from contextlib import aclosing
 
 from sandyard.admission.identity import denied
 from sandyard.execution.changes import Changes
+from sandyard.execution.finding import Finder
 from sandyard.execution.vault import Vault
 from sandyard.lifecycle.planes import Live
 from sandyard.lifecycle.requests import Change
@@ -33,6 +34,7 @@ def _context(live: Live, target: PathRequest) -> Context:
 
 class Files:
     def __init__(self, lifecycle: Lifecycle, changes: Changes, vault: Vault) -> None:
+        self.finder = Finder()
         self._vault = vault
         self._lifecycle = lifecycle
         self._changes = changes
@@ -105,7 +107,10 @@ class Files:
         """With no `limit`, an answer that would be incomplete is an error."""
         live = await self._lifecycle.attach(caller, reference)
         async with self._lifecycle.using(live):
-            entries = await live.plane.entries(_context(live, target), target.path, pattern, limit or MAX_LISTING + 1)
+            context, most = _context(live, target), limit or MAX_LISTING + 1
+            entries = await self.finder.find(live, context, target.path, pattern, most) if pattern else None
+            if entries is None:
+                entries = await live.plane.entries(context, target.path, pattern, most)
         if len(entries) > MAX_LISTING:
             raise invalid(f"{target.path!r} gives more than {MAX_LISTING:,} entries; set a limit", "too_many_entries")
         return entries

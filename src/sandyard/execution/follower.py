@@ -85,7 +85,8 @@ class Follower:
 
     async def run(self) -> None:
         try:
-            await self._follow()
+            with self.live.writing():
+                await self._follow()
         except UnknownProcessError as error:
             self.error = error
             self.answered.set()

@@ -5,7 +5,7 @@ import posixpath
 import socket
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from ipaddress import IPv4Address, IPv6Address
 from typing import Literal, TypeVar
 
@@ -15,9 +15,10 @@ from sandyard.guest.refusals import explain
 from sandyard.guest.relay import GuestRelay, dial
 from sandyard.model.errors import invalid
 from sandyard.model.files import KINDS, FileEntry, FileEvent
-from sandyard.model.plane import Context, Launch, NonsenseError, PlaneLostError, ProcessState
+from sandyard.model.plane import Context, Launch, NonsenseError, PlaneLostError, ProcessState, Space
 from sandyard.model.process import Chunk, ProcessStatus, TerminalSize
 from sandyard.model.sandbox import moment
+from sandyard.model.validation import raw
 from sandyard.streams import Stream
 
 _T = TypeVar("_T")
@@ -38,6 +39,7 @@ _CHANGES: dict[int, Literal["created", "modified", "removed", "overflowed"]] = {
 _LAST_TIME = 253_402_214_400.0  # the end of the year 9999
 _AT_THE_END = (1 << 64) - 1
 _MOST_LISTING_BYTES = 64 << 20
+_AS_ROOT = Context("0", "/")
 
 
 def _read_state(payload: bytes) -> ProcessState:
@@ -154,6 +156,29 @@ class GuestPlane:
     async def set_paused(self, paused: bool) -> None:
         with self._call(Operation.PAUSE, u8(paused)) as channel:
             await channel.result()
+
+    @asynccontextmanager
+    async def held_still(self) -> AsyncIterator[None]:
+        """A pause that cannot outlast this connection."""
+        with self._call(Operation.PAUSE, u8(2)) as channel:
+            await channel.receive()
+            yield
+
+    async def space(self, context: Context, path: str) -> Space:
+        with self._file_call(Operation.SPACE, context, path) as channel:
+            message = Reader(await channel.result())
+            return Space(*(message.number(8) for _ in range(3)))
+
+    async def xattrs(self) -> dict[str, dict[str, bytes]]:
+        """Those named user.* in its root file system, by path."""
+        found: dict[str, dict[str, bytes]] = {}
+        size = 0
+        with self._file_call(Operation.XATTRS, _AS_ROOT, "/") as channel:
+            async for path, name, value in _records(channel, lambda each: (each.text(), each.text(), raw(each.text()))):
+                found.setdefault(path, {})[name] = value
+                if (size := size + len(path) + len(name) + len(value) + 100) > _MOST_LISTING_BYTES:
+                    raise invalid("its files' extended attributes take more than 64 MiB", "too_many_entries")
+        return found
 
     @contextmanager
     def relay(self) -> Iterator[GuestRelay]:

@@ -48,6 +48,8 @@ class Operation(IntEnum):
     MOVE = 38
     REMOVE = 39
     WATCH = 40
+    SPACE = 41
+    XATTRS = 42
 
 
 class Subject(IntEnum):

@@ -1,4 +1,4 @@
-"""Reads tar archives, compressed or not, strictly. The unpacker loads this too, so it imports little."""
+"""Reads tar archives strictly, compressed or not, and writes them. Programs load this too, so it imports little."""
 
 import bz2
 import gzip
@@ -23,6 +23,14 @@ _OPENERS: dict[bytes, tuple[str, Callable[..., Any]]] = {
     **{b"BZh%d1AY&SY" % level: ("bzip2", bz2.open) for level in range(1, 10)},
 }
 _MOST_HEADER = 1 << 20
+
+WHITEOUT, OPAQUE = ".wh.", ".wh..wh..opq"
+XATTR, OPAQUE_XATTR = "SCHILY.xattr.", "user.overlay.opaque"
+END = bytes(2 * tarfile.BLOCKSIZE)
+FOLDER_ROOT = "data"  # all of a dataset or a volume lies under it
+
+# A backend writes these at every start, so they are in no snapshot.
+NOT_KEPT = "/dev", "/proc", "/sys", "/run/secrets", "/.sandyard", "/etc/hostname", "/etc/hosts", "/etc/resolv.conf"
 
 # What reading a damaged stream raises, besides an OSError with no errno.
 DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, tarfile.TarError, ValueError, OverflowError)
@@ -74,3 +82,37 @@ def members(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
     while member := archive.next():
         archive.members.clear()  # type: ignore[attr-defined]
         yield member
+
+
+def entry(name: str, kind: bytes = tarfile.REGTYPE, mode: int = 0o644, **more: Any) -> tarfile.TarInfo:
+    made = tarfile.TarInfo(name)
+    for key, value in {"type": kind, "mode": mode, **more}.items():
+        setattr(made, key, value)
+    return made
+
+
+def header(member: tarfile.TarInfo) -> bytes:
+    return member.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape")
+
+
+def padding(size: int) -> bytes:
+    return bytes(-size % tarfile.BLOCKSIZE)
+
+
+def append(archive: IO[bytes], member: tarfile.TarInfo, contents: IO[bytes] | None = None) -> None:
+    archive.write(header(member))
+    left = member.size
+    while left:
+        if not (contents and (data := contents.read(min(left, 1 << 20)))):
+            raise EOFError(f"{member.name[:200]!r} is shorter than it was")
+        left -= archive.write(data)
+    archive.write(padding(member.size))
+
+
+def renamed(member: tarfile.TarInfo, name: str, **changes: Any) -> tarfile.TarInfo:
+    """With nothing else of its old header but its extended attributes."""
+    kept: dict[str, Any] = {key: getattr(member, key) for key in ("uid", "gid", "mtime", "linkname")}
+    xattrs = {key: value for key, value in member.pax_headers.items() if key.startswith(XATTR)}
+    kind, size = (tarfile.REGTYPE, member.size) if member.isreg() else (member.type, 0)
+    kept |= {"kind": kind, "mode": member.mode, "size": size, "pax_headers": xattrs}
+    return entry(name, **kept | changes)

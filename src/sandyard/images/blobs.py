@@ -6,7 +6,7 @@ import os
 import secrets
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Protocol
@@ -100,6 +100,17 @@ class Blobs:
         finally:
             path.unlink(missing_ok=True)
 
+    async def adopt(self, path: Path, holds: ExitStack) -> tuple[str, int]:
+        """Takes in a scratch file that was written here."""
+        with path.open("rb") as file:
+            digest, size = await measure(file, 1 << 62)
+            holds.enter_context(self.holding([digest]))
+            if not self.path(digest).exists():
+                await asyncio.to_thread(os.fsync, file.fileno())
+                self.folder.mkdir(exist_ok=True)
+                path.replace(self.path(digest))  # noqa: ASYNC240
+        return digest, size
+
     async def _fetch(self, source: Source, blob: Descriptor, partial: Path, on_size: Callable[[int], None]) -> None:
         """What an earlier try left is used if it turns out right, and fetched anew if not."""
         while True:
@@ -143,7 +154,7 @@ class Blobs:
         others = [
             path
             for path in (*self.folder.glob("*"), *self._incoming.glob("*"))
-            if path.name not in needed and path.name not in self._held
+            if path.name not in needed and path.stem not in self._held
         ]
         for path in sorted(others, key=lambda path: -path.stat().st_mtime):
             partial = path.parent == self._incoming and not path.name.startswith("upload-")

@@ -5,9 +5,9 @@ import errno
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import ExitStack, aclosing, asynccontextmanager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection
 
@@ -23,6 +23,9 @@ from sandyard.model.units import GIB, Size, format_size
 from sandyard.store import images
 from sandyard.store.database import Database
 from sandyard.store.images import ImageRecord
+
+if TYPE_CHECKING:
+    from sandyard.images.registry import Registry
 
 # Gets an image ready on a backend, and so proves that it can be unpacked.
 Prepare = Callable[[Image], Awaitable[None]]
@@ -44,32 +47,47 @@ class Pull:
 
 
 def _make_room(db: Connection, new: ImageRecord, most: int, held: set[str], admit: Admit | None) -> None:
-    """Drops pulled images, least lately used first. An imported one cannot be had again, so it stays."""
-    images.remove(db, new)
-    kept, busy = [*images.everything(db), new], held | images.in_use(db) | {new.image.digest}
+    """Drops pulled and cached images, least lately used first. The others cannot be had again, so they stay."""
+    in_use = images.in_use(db)
+    for old in images.find(db, tenant=new.tenant, name=new.name, arch=new.image.arch):
+        images.remove(db, old)
+        if old.image.digest in in_use - {new.image.digest}:  # a snapshot of its sandbox would need its layers
+            images.remove_named(db, old.tenant, name := f"held/{old.image.digest}")
+            images.add(db, replace(old, name=name, source="held"))
+    kept, busy = [*images.everything(db), new], held | in_use | {new.image.digest}
     for old in sorted(kept, key=lambda record: record.used_at):
         if images.size_of(record.image for record in kept) <= most:
             break
-        if old.source == "pulled" and old.image.digest not in busy:
+        if old.source in ("pulled", "cached", "held") and old.image.digest not in busy:
             images.remove(db, old)
             kept.remove(old)
     if (size := images.size_of(record.image for record in kept)) > most:
-        sizes = f"{format_size(size)} with those that are imported or in use, and its limit is {format_size(most)}"
-        raise ImageError("no_room", f"the cache would hold {sizes}; delete an image, or raise [images] max_size")
+        sizes = (
+            f"{format_size(size)} with those that were not pulled or are in use, and its limit is {format_size(most)}"
+        )
+        raise ImageError(
+            "no_room", f"the cache would hold {sizes}; delete an image or a snapshot, or raise [images] max_size"
+        )
     images.add(db, new)
     if admit:
         admit(db)
 
 
 @contextmanager
+def disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise ImageError("no_room", "the state folder's disk is full; free some room") from error
+
+
+@contextmanager
 def _about(name: object) -> Iterator[None]:
     try:
-        try:
+        with disk_errors():
             yield
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-                raise
-            raise ImageError("no_room", "the state folder's disk is full; free some room") from error
     except ImageError as error:
         error.message = f"image {name}: {error.message}" if name else f"the image: {error.message}"
         raise
@@ -84,7 +102,7 @@ class ImageCache:
         on_collect: Callable[[list[Image]], Awaitable[None]],
     ) -> None:
         self._database = database
-        self._blobs = blobs
+        self.blobs = blobs
         self._settings = settings
         self._on_collect = on_collect
         self._tasks = Tasks()
@@ -105,26 +123,53 @@ class ImageCache:
                 if record.image.arch == arch:
                     self._hold(record.image, holds)
                     return record.image
-        if other := next((record for record in records if record.source == "imported"), None):
-            message = f"image {name}: it was imported for {other.image.arch}, and {arch} is needed"
+        if other := next((record for record in records if record.source != "pulled"), None):
+            message = f"image {name}: it was {other.source} for {other.image.arch}, and {arch} is needed"
             raise ImageError("wrong_architecture", message)
         return None
+
+    async def take_first(self, holds: ExitStack, **wanted: str) -> Image | None:
+        """Like `take`, by any columns of its record. By its digest, also one that is only held."""
+        async with self._changing:
+            held = [image for image in self._held if image.digest == wanted.get("digest")]
+            for image in held or [record.image for record in await self._database.run(images.find, **wanted)]:
+                self._hold(image, holds)
+                return image
+        return None
+
+    async def hold(self, image: Image, holds: ExitStack) -> Image:
+        """For a new one, whose blobs are held already."""
+        async with self._collecting:
+            self._hold(image, holds)
+        return image
+
+    async def keep(self, record: ImageRecord, admit: Admit | None = None) -> None:
+        async with self._changing:
+            held = {image.digest for image in self._held}
+            await self._database.run(_make_room, record, self._settings().max_size, held, admit)
+
+    async def room(self) -> int:
+        """How much more it could hold."""
+        records = await self._database.run(images.everything)
+        fixed = (record.image for record in records if record.source not in ("pulled", "cached"))
+        return self._settings().max_size - images.size_of(fixed)
 
     async def collect(self) -> None:
         """Removes the blobs and layers that no image needs."""
         async with self._collecting:
             async with self._changing:
+                await self._database.run(images.forget_held)
                 kept = [record.image for record in await self._database.run(images.everything)] + self._held
                 layers = [layer.digest for image in kept for layer in image.layers]
                 room = self._settings().max_size - images.size_of(kept)
-                self._blobs.remove_all_but([*layers, *(image.config_digest for image in kept)], room)
+                self.blobs.remove_all_but([*layers, *(image.config_digest for image in kept)], room)
             await self._on_collect(kept)
 
     async def _add(
         self,
         source: Source,
         key: tuple[str, Reference, str],
-        origin: Literal["pulled", "imported"],
+        origin: images.Source,
         prepare: Prepare,
         on_progress: Callable[[Progress], None],
         admit: Admit | None = None,
@@ -132,50 +177,50 @@ class ImageCache:
         (tenant, name, arch), most = key, self._settings().max_size
         stored = await self._database.run(images.everything)
         if origin == "pulled" and any(
-            (old.tenant, old.name, old.image.arch, old.source) == (tenant, str(name), arch, "imported")
+            (old.tenant, old.name, old.image.arch) == (tenant, str(name), arch) and old.source != "pulled"
             for old in stored
         ):
-            message = f"{name} is an imported image, which could not be had again; delete it first"
+            message = f"{name} was imported or made here, and could not be had again; delete it first"
             raise SandyardError(ErrorCode.CONFLICT, "image_imported", message)
         known = {layer.digest: layer for record in stored for layer in record.image.layers}
         owners: dict[str, set[str]] = {}
         for old in stored:
             for digest in (old.image.config_digest, *(layer.digest for layer in old.image.layers)):
                 owners.setdefault(digest, set()).add(old.tenant)
-        fetching = Fetching(source, self._blobs, Claim(tenant, owners), holds := ExitStack(), known, most, on_progress)
+        fetching = Fetching(source, self.blobs, Claim(tenant, owners), holds := ExitStack(), known, most, on_progress)
         try:
             with _about(name), holds:
                 image = await fetching.image(name.digest, arch)
                 if (size := images.size_of([image])) > most:
                     sizes = f"{format_size(size)} once unpacked, and the cache holds {format_size(most)}"
                     raise ImageError("no_room", f"it takes {sizes}; raise [images] max_size")
-                async with self._collecting:
-                    self._hold(image, holds)
+                await self.hold(image, holds)
                 on_progress(Progress(phase="unpacking", done=size, total=size))
                 await prepare(image)
                 record = ImageRecord(tenant, str(name), origin, image, time.time(), time.time())
-                async with self._changing:
-                    await self._database.run(_make_room, record, most, {held.digest for held in self._held}, admit)
+                await self.keep(record, admit)
         except SandyardError as error:
-            self._blobs.spare(fetching.digests, worth_keeping=error.retryable)
+            self.blobs.spare(fetching.digests, worth_keeping=error.retryable)
             await self.collect()
             raise
         except asyncio.CancelledError:
-            self._blobs.spare(fetching.digests, worth_keeping=origin == "pulled")
+            self.blobs.spare(fetching.digests, worth_keeping=origin == "pulled")
             self._tasks.spawn(self.collect())
             raise
-        self._blobs.spare(fetching.digests, worth_keeping=False)
+        self.blobs.spare(fetching.digests, worth_keeping=False)
         await self.collect()
         return record
+
+    def registry(self, name: Reference, environment: Mapping[str, str]) -> "Registry":
+        from sandyard.images.registry import Registry
+
+        listed = {entry.split("://")[-1].rstrip("/").lower() for entry in self._settings().insecure_registries}
+        return Registry(name, environment, insecure=name.registry in listed)
 
     async def _pull(
         self, key: tuple[str, Reference, str], prepare: Prepare, pull: Pull, environment: Mapping[str, str]
     ) -> ImageRecord:
-        from sandyard.images.registry import Registry
-
-        name = key[1]
-        listed = {entry.split("://")[-1].rstrip("/").lower() for entry in self._settings().insecure_registries}
-        async with aclosing(Registry(name, environment, insecure=name.registry in listed)) as registry:
+        async with aclosing(self.registry(key[1], environment)) as registry:
             return await self._add(registry, key, "pulled", prepare, lambda now: setattr(pull, "progress", now))
 
     @contextmanager
@@ -201,7 +246,7 @@ class ImageCache:
     async def received(self, pieces: AsyncIterable[bytes], name: Reference | None) -> AsyncIterator[Path]:
         """An upload as a file, with any compression taken off."""
         most = self._settings().max_size
-        with self._blobs.scratch() as sent, self._blobs.scratch() as plain:
+        with self.blobs.scratch() as sent, self.blobs.scratch() as plain:
             with _about(name):
                 with sent.open("wb") as file:
                     async for piece in pieces:
@@ -216,7 +261,14 @@ class ImageCache:
             yield sent
 
     async def add_archive(
-        self, tenant: str, path: Path, name: Reference | None, arch: str, prepare: Prepare, admit: Admit
+        self,
+        tenant: str,
+        path: Path,
+        name: Reference | None,
+        arch: str,
+        prepare: Prepare,
+        admit: Admit | None,
+        origin: images.Source = "imported",
     ) -> ImageRecord:
         if name and name.digest:
             raise invalid(f"{name} has a digest; an imported image is named NAME or NAME:TAG")
@@ -224,7 +276,7 @@ class ImageCache:
             archive = Archive(path, closing)
             with _about(name):
                 name = await archive.open(name, arch)
-            return await self._add(archive, (tenant, name, arch), "imported", prepare, lambda _: None, admit)
+            return await self._add(archive, (tenant, name, arch), origin, prepare, lambda _: None, admit)
 
     async def close(self) -> None:
         await self._tasks.close()

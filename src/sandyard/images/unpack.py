@@ -18,8 +18,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
-from sandyard.images.archives import DAMAGE, decompressed, members, open_tar
+from sandyard.images.archives import DAMAGE, OPAQUE, OPAQUE_XATTR, WHITEOUT, XATTR, decompressed, members, open_tar
 
 # A layer's folder holds FILES, and WHOLE if those stand in for all the layers below it too.
 FILES, WHOLE, PARTIAL = "fs", "whole", ".partial"
@@ -27,10 +28,11 @@ MOST_STACKED = 64
 MOST_ENTRIES = 2_000_000
 _MOST_LINKS, _MOST_DEPTH = 40, 255
 _IDS, _NOBODY = 65536, 65534
-_WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
-_XATTR = "SCHILY.xattr."
 
 Parts = tuple[str, ...]
+
+# What lies below a loose layer is not known. A plain archive is no layer, and has no whiteouts.
+Kind = Literal["image", "loose", "plain"]
 
 
 class BadLayerError(Exception):
@@ -104,8 +106,8 @@ def _split(name: str) -> Parts:
 class Layer:
     """The folder that is being written, above those that are done. `first_id` is None where there is one owner."""
 
-    def __init__(self, root: str, lower: list[str], first_id: int | None) -> None:
-        self._root = root
+    def __init__(self, root: str, lower: list[str], first_id: int | None, kind: Kind = "image") -> None:
+        self._root, self._kind = root, kind
         self._below = View(lower)
         self._first_id = first_id
         self._folders: dict[Parts, float] = {(): 0}  # those that are there, and their times
@@ -185,7 +187,7 @@ class Layer:
             self._empty(parts)
         elif parts not in self._written:
             self._remove(parts)
-            if self._below.find(parts):
+            if self._kind == "loose" or self._below.find(parts):
                 try:
                     os.mknod(self._path(parts), stat.S_IFCHR, 0)
                 except OSError as error:
@@ -208,14 +210,17 @@ class Layer:
 
     def add(self, member: tarfile.TarInfo, archive: tarfile.TarFile) -> None:
         given = _split(member.name)
-        if not given or any(part.startswith(_WHITEOUT) for part in given[:-1]):
+        is_layer = self._kind != "plain"
+        if not given or (is_layer and any(part.startswith(WHITEOUT) for part in given[:-1])):
             return
         folder, name = self._resolve(given[:-1]), given[-1]
         self._written.update(folder[: depth + 1] for depth in range(len(folder)))
-        if name == _OPAQUE:
+        if name == OPAQUE and self._kind == "loose":
+            os.setxattr(self._path(folder), OPAQUE_XATTR, b"y")
+        elif name == OPAQUE and is_layer:
             self._empty(folder)
-        elif name.startswith(_WHITEOUT):
-            if (hidden := name.removeprefix(_WHITEOUT)) in ("", ".", ".."):
+        elif name.startswith(WHITEOUT) and is_layer:
+            if (hidden := name.removeprefix(WHITEOUT)) in ("", ".", ".."):
                 raise BadLayerError("it is a whiteout of nothing")
             self._hide((*folder, hidden))
         elif not (member.ischr() or member.isblk()):  # a sandbox has its own /dev, and devices work nowhere else
@@ -245,9 +250,9 @@ class Layer:
         if not member.issym():
             os.chmod(path, member.mode & 0o7777)
             for key, value in member.pax_headers.items():
-                if key.startswith(f"{_XATTR}user.") and not key.startswith(f"{_XATTR}user.overlay."):
+                if key.startswith(f"{XATTR}user.") and not key.startswith(f"{XATTR}user.overlay."):
                     with suppress(OSError):
-                        os.setxattr(path, key.removeprefix(_XATTR), os.fsencode(value))
+                        os.setxattr(path, key.removeprefix(XATTR), os.fsencode(value))
         os.utime(path, (member.mtime, member.mtime), follow_symlinks=False)
 
     def _link(self, parts: Parts, target: str) -> None:
@@ -279,22 +284,26 @@ def _fill(layer: Layer, blob: Path, most_bytes: int) -> None:
     layer.finish()
 
 
-def unpack(folder: Path, chain: list[str], blob: Path, first_id: int | None, most_bytes: int) -> None:
+def unpack(
+    folder: Path, chain: list[str], blob: Path, first_id: int | None, most_bytes: int, kind: Kind = "image"
+) -> None:
     """Makes the last layer of `chain`, which appears only when it is whole and on disk."""
-    lower = [str(folder / name / FILES) for name in stack(folder, chain[:-1])]
+    lower = [str(folder / name / FILES) for name in stack(folder, chain[:-1]) if kind == "image"]
     partial = folder / (chain[-1] + PARTIAL)
     try:
         for whole in (False, True) if len(lower) < MOST_STACKED else (True,):
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir()
             partial.chmod(0o755)
-            layer = Layer(str(partial / FILES), [] if whole else lower, first_id)
+            layer = Layer(str(partial / FILES), [] if whole else lower, first_id, kind)
             if whole:
                 layer.take_over(View(lower))
                 (partial / WHOLE).touch()
             with suppress(_NoWhiteoutsError):
                 _fill(layer, blob, most_bytes)
                 break
+        else:
+            raise BadLayerError("it deletes files, and the state folder's file system cannot hold that")
         descriptor = os.open(partial, os.O_RDONLY)
         ctypes.CDLL(None).syncfs(descriptor)
         os.close(descriptor)
@@ -312,7 +321,8 @@ def main(job: str) -> None:
     for index, blob in enumerate(order["blobs"]):
         try:
             if not (folder / chain[index]).exists():
-                unpack(folder, chain[: index + 1], Path(order["store"], blob), order["first_id"], order["most_bytes"])
+                how = order["first_id"], order["most_bytes"], order["kind"]
+                unpack(folder, chain[: index + 1], Path(order["store"], blob), *how)
         except (BadLayerError, OSError, *DAMAGE) as error:
             print(json.dumps({"layer": index, "errno": getattr(error, "errno", None), "message": str(error)}))
             sys.exit(1)

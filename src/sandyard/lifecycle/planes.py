@@ -21,6 +21,14 @@ _LAST_WORDS_PATIENCE = 2
 
 
 @dataclass
+class Mark:
+    """Counts the commands and file calls that may have written to a folder, and those that still may."""
+
+    begun: int = 0
+    open: int = 0
+
+
+@dataclass
 class Live:
     """A sandbox with an open data plane. `record` is as it was when the plane was opened."""
 
@@ -34,6 +42,9 @@ class Live:
     env: dict[str, str] = field(default_factory=dict)  # what its secrets add
     network_env: dict[str, str] = field(default_factory=dict)
     preparing: asyncio.Event | None = None  # commands wait for it
+    still: asyncio.Event | None = None  # while it is being captured, every call waits for this
+    watched: dict[str, Mark] = field(default_factory=dict)  # by the path of each mount
+    marks: list[Mark] = field(default_factory=list)  # one for each mount that it can write to
     denials: dict[Denial, float] = field(default_factory=dict)  # the latest ones, each with its last time
     hidden: Callable[[ProcessRecord], list[bytes]] = lambda process: []  # the values to mask in its output
 
@@ -47,6 +58,17 @@ class Live:
 
     def touch(self) -> None:
         self.used_at = time.time()
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        for mark in self.marks:
+            mark.begun += 1
+            mark.open += 1
+        try:
+            yield
+        finally:
+            for mark in self.marks:
+                mark.open -= 1
 
     @contextmanager
     def in_use(self) -> Iterator[None]:

@@ -5,10 +5,11 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from typing import cast
 
 from sandyard.admission.applicant import Applicant
 from sandyard.admission.routing import explain
-from sandyard.backends.contract import Alive, BackendError, DataPlane, Driver, Ended, RunsImages
+from sandyard.backends.contract import Alive, BackendError, DataPlane, Driver, Ended, KeepsFolders, RunsImages
 from sandyard.backends.registry import Drivers
 from sandyard.images.cache import ImageCache, Prepare, Pull
 from sandyard.lifecycle import transitions
@@ -17,7 +18,7 @@ from sandyard.lifecycle.router import Fleet, Router
 from sandyard.model.capabilities import Verdict
 from sandyard.model.errors import RefusalError, SandyardError
 from sandyard.model.image import Image, ImageError, Progress, Reference
-from sandyard.model.plane import Instance, PlaneLostError
+from sandyard.model.plane import Folder, Instance, PlaneLostError
 from sandyard.model.sandbox import Failure, FailureCategory, State
 from sandyard.model.units import format_duration
 from sandyard.store.sandboxes import Creation, Origin, SandboxRecord
@@ -77,6 +78,7 @@ class Provisioner:
         self._fleet = fleet
         self._starts: dict[str, _Start] = {}
         self.furnishers: list[Furnish] = []
+        self.folders: Callable[[SandboxRecord], Awaitable[list[Folder]]] | None = None  # makes those that it mounts
         self.untouched: set[str] = set()  # recorded by this server, and not sent to a backend yet
 
     async def open(self, record: SandboxRecord, driver: Driver, instance: Instance) -> DataPlane:
@@ -175,6 +177,10 @@ class Provisioner:
     ) -> Image | str | None:
         """One that was built in the backend comes first, then Sandyard's, the backend's copy, and the registry's."""
         assert record.placement
+        if digest := record.grant.supplies.image_digest:
+            if image := await self._images.take_first(holds, tenant=record.tenant, digest=digest):
+                return image
+            raise ImageError("not_found", f"its image {digest} is no longer in the store")
         if not (given := record.placement.image):
             return None
         name, arch = Reference.parse(given), record.placement.arch
@@ -197,11 +203,17 @@ class Provisioner:
         assert record.placement
         driver = self._drivers.get(record.placement.driver, record.placement.options)
         image = None if start.ended else await self._image(record, driver, start, holds)
+        if isinstance(image, Image) and image.over not in (None, record.placement.driver):
+            raise ImageError("unsupported", f"its image lies on the template base of the driver {image.over}")
+        folders = await self.folders(record) if record.mounts and self.folders and not start.ended else []
         if start.ended:
             raise TimeoutError
         earlier, start.creation = start.creation, Creation.SENT
         try:
-            instance = await driver.create(record.id, record.request, image)
+            if folders:
+                instance = await cast(KeepsFolders, driver).create_mounting(record.id, record.request, image, folders)
+            else:
+                instance = await driver.create(record.id, record.request, image)
         except BackendError as error:
             start.creation = {"none": earlier, "applied": Creation.ANSWERED, "unknown": Creation.SENT}[error.effect]
             raise

@@ -25,7 +25,7 @@ from sandyard.model.request import Isolation, Requirements, SandboxRequest
 from sandyard.model.units import format_size
 from sandyard.store import sandboxes
 from sandyard.store.database import Database
-from sandyard.store.sandboxes import Origin, Placement, SandboxRecord
+from sandyard.store.sandboxes import Origin, Placement, SandboxRecord, Supplies
 
 _LATER = "full", "down"
 
@@ -51,6 +51,7 @@ class Offer(NamedTuple):
 class Route:
     """`request` has its class filled in. With no `placement`, no backend can take it now."""
 
+    asked: SandboxRequest
     request: SandboxRequest
     origin: Origin
     applicant: Applicant
@@ -108,7 +109,7 @@ class Router:
         listed = [*(each for each in fleet.backends if each.name == was.backend), *same]  # it may have been renamed
         terms, probed = listed[0].terms if listed else None, await driver.capabilities()
         probed = probed.model_copy(update={"region": (terms.region or probed.region) if terms else was.region})
-        if (verdict := routing.judge(record.request, was.backend, probed)).reasons:
+        if (verdict := routing.judge(record.request, was.backend, was.driver, probed, record.grant.supplies)).reasons:
             raise routing.refusal(record.request, [verdict], {was.backend: probed}).about(sandbox_id=record.id)
         today: dict[str, object] = {
             "region": probed.region,
@@ -153,7 +154,9 @@ class Router:
         equals = ([backend for _, backend in group] for _, group in itertools.groupby(ranked, lambda pair: pair[0]))
         return [backend for group in equals for backend in sorted(group, key=lambda backend: isolated[backend.name])]
 
-    def _offer(self, need: Need, backend: Backend, capabilities: Capabilities) -> Offer:
+    def _offer(self, need: Need, backend: Backend, capabilities: Capabilities, supplies: Supplies) -> Offer:
+        disk = need.request.disk and capabilities.max_limits.disk
+        lacks = {"stop", "resize"} if disk and capabilities.disk_in_memory else set() if disk else {"resize"}
         placement = Placement(
             backend=backend.name,
             driver=backend.terms.driver,
@@ -167,8 +170,8 @@ class Router:
             provider_bills=backend.billable and has_bills(backend.terms.driver),
             size=granted(need.request, capabilities.default_limits, capabilities.max_limits),
             fallback=need.fallback,
-            features=capabilities.features,
-            image=need.request.image or capabilities.base_image,
+            features=[name for name in capabilities.features if name not in lacks],
+            image=supplies.origin if supplies.image_digest else need.request.image or capabilities.base_image,
             at=time.time(),
         )
         return Offer(
@@ -189,16 +192,16 @@ class Router:
         wanted = needs(asked, fleet.classes)
         fleet.network.check_groups([entry for need in wanted for entry in need.request.allow or ()])
         applicant.check_request(wanted[0].request)
-        route = Route(wanted[0].request, fleet.origin, applicant)
+        route, supplies = Route(asked, wanted[0].request, fleet.origin, applicant), applicant.grant.supplies
         for need in wanted:
             for backend in await self._candidates(route, need, fleet):
                 capabilities = await self._capabilities(route, backend)
                 another_works = any(not other.problem for other in route.probed.values())
                 if backend.implied and capabilities.problem and another_works and not asked.backend:
                     continue
-                verdict = routing.judge(need.request, backend.name, capabilities)
+                verdict = routing.judge(need.request, backend.name, backend.terms.driver, capabilities, supplies)
                 if verdict.outcome != "unsuitable":
-                    offer = self._offer(need, backend, capabilities)
+                    offer = self._offer(need, backend, capabilities, supplies)
                     if bar := next(applicant.bars(*offer, probed=not capabilities.problem), None):
                         verdict = Verdict(backend=backend.name, outcome="barred", rule=bar.rule, reasons=[bar.message])
                     elif verdict.outcome == "eligible":

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from sqlalchemy import Connection
 
@@ -15,7 +15,7 @@ from sandyard.admission.applicant import Applicant
 from sandyard.admission.identity import check_inheritance, check_reach
 from sandyard.admission.tenants import Tenancy
 from sandyard.backends.contract import BackendError
-from sandyard.lifecycle import admitting, clocks, transitions
+from sandyard.lifecycle import admitting, clocks, transitions, work
 from sandyard.lifecycle.admitting import Admission
 from sandyard.lifecycle.planes import Live
 from sandyard.lifecycle.provisioning import Provisioner
@@ -26,12 +26,14 @@ from sandyard.lifecycle.router import Fleet, Route, Router, why_full
 from sandyard.model.access import Caller
 from sandyard.model.capabilities import DryRun, Report
 from sandyard.model.errors import ErrorCode, ErrorInfo, Hint, SandyardError, error_from, invalid, outcome_unknown
+from sandyard.model.mounts import Decision
+from sandyard.model.names import ID_PREFIX
 from sandyard.model.plane import PlaneLostError
-from sandyard.model.request import ID_PREFIX, SandboxRequest
+from sandyard.model.request import SandboxRequest
 from sandyard.model.sandbox import Action, Outcome, SandboxInfo, Selection, State
 from sandyard.store import sandboxes
 from sandyard.store.database import Database
-from sandyard.store.sandboxes import Goal, Placement, SandboxRecord
+from sandyard.store.sandboxes import Goal, Placement, SandboxRecord, Supplies
 
 _T = TypeVar("_T")
 _Terms = tuple[Placement, int | None] | SandyardError
@@ -43,8 +45,19 @@ class _NoRoomError(Exception):
     """Another request took the place between the routing and the record."""
 
 
+class Supplier(Protocol):
+    async def resolve(self, caller: Caller, request: SandboxRequest, fleet: Fleet) -> tuple[SandboxRequest, Supplies]:
+        """Fills in its template's defaults, and pins all that it names."""
+
+    def claim(self, db: Connection, record: SandboxRecord) -> None:
+        """In the transaction that records it, so that nothing can be deleted in between."""
+
+
 class Lifecycle:
-    def __init__(self, database: Database, router: Router, provisioner: Provisioner, reconciler: Reconciler) -> None:
+    def __init__(
+        self, database: Database, router: Router, provisioner: Provisioner, reconciler: Reconciler, supplier: Supplier
+    ) -> None:
+        self._supplier = supplier
         self._database = database
         self._router = router
         self._provisioner = provisioner
@@ -52,10 +65,19 @@ class Lifecycle:
         self.vetters: list[Callable[[Applicant, SandboxRequest], None]] = []  # each can refuse a create
 
     async def _route(
-        self, caller: Caller, request: SandboxRequest, fleet: Fleet, *, confirmed: bool, thorough: bool = False
+        self,
+        caller: Caller,
+        request: SandboxRequest,
+        fleet: Fleet,
+        supplies: Supplies | None = None,
+        *,
+        confirmed: bool,
+        thorough: bool = False,
     ) -> Route:
         self._router.check_disk(fleet)
-        applicant = Applicant.of(caller, fleet.tenants[caller.tenant], confirmed=confirmed)
+        if not supplies:
+            request, supplies = await self._supplier.resolve(caller, request, fleet)
+        applicant = Applicant.of(caller, fleet.tenants[caller.tenant], confirmed=confirmed, supplies=supplies)
         check_inheritance(caller, request)
         for vet in self.vetters:
             vet(applicant, request)
@@ -70,9 +92,18 @@ class Lifecycle:
         return await self._database.run(admitting.dry_run, route)
 
     async def create(
-        self, change: Change, request: SandboxRequest, fleet: Callable[[], Fleet], wait: float, *, confirm: bool = False
+        self,
+        change: Change,
+        request: SandboxRequest,
+        fleet: Callable[[], Fleet],
+        wait: float,
+        *,
+        confirm: bool = False,
+        supplies: Supplies | None = None,
+        intent: Intent | None = None,
     ) -> SandboxInfo:
-        intent, caller = change.intent("create", request), change.caller
+        """`supplies` and `intent` are for a create that is a part of another request."""
+        intent, caller = intent or change.intent("create", request), change.caller
         admission = Admission(change, intent, request.task_id)
 
         def record(route: Route | SandyardError, db: Connection) -> tuple[str, bool]:
@@ -89,14 +120,16 @@ class Lifecycle:
                 tenant=caller.tenant,
                 owner=caller.owner,
                 request_id=change.request_id,
-                asked=route.applicant.fitted(request),
+                asked=route.asked,
                 request=route.request,
                 origin=route.origin,
                 created_at=time.time(),
                 grant=grant,
+                mounts=tuple(grant.supplies.mounts),
                 holder=self._reconciler.leases.holder,
             )
             transitions.request(db, new, decision)
+            self._supplier.claim(db, new)
             intent.record(db, new.id, "done")
             if route.placement:
                 transitions.place(db, new, route)
@@ -108,7 +141,7 @@ class Lifecycle:
         while True:
             route: Route | SandyardError
             try:
-                route = await self._route(caller, request, fleet(), confirmed=confirm)
+                route = await self._route(caller, request, fleet(), supplies, confirmed=confirm)
             except SandyardError as refusal:
                 route = refusal  # a replay gets its sandbox, even where a new request would be refused
             with suppress(_NoRoomError):
@@ -121,11 +154,11 @@ class Lifecycle:
 
     async def _advance(self, sandbox_id: str, wait: float) -> SandboxRecord:
         """The record once there is nothing more to do for it, or as it is after `wait` seconds."""
-        work = self._reconciler.advance(sandbox_id)
-        await asyncio.wait([work], timeout=wait)
+        turn = self._reconciler.advance(sandbox_id)
+        await asyncio.wait([turn], timeout=wait)
         with suppress(SandyardError):  # the store could not be written, and the record still holds
-            if work.done():
-                return work.result()
+            if turn.done():
+                return turn.result()
         return await self._database.run(transitions.load, sandbox_id)
 
     async def resolve(self, caller: Caller, reference: str) -> SandboxRecord:
@@ -148,13 +181,16 @@ class Lifecycle:
         record = await self._current(caller, reference)
         return report_of(record, self._reconciler.driver(record) if record.instance else None)
 
-    async def delete(self, change: Change, reference: str, outcome: Outcome, wait: float) -> SandboxInfo:
-        intent = change.intent("delete", reference, outcome)
+    async def delete(
+        self, change: Change, reference: str, outcome: Outcome, wait: float, decision: Decision | None = None
+    ) -> SandboxInfo:
+        intent = change.intent("delete", reference, outcome, *filter(None, [decision]))
 
         def record(db: Connection) -> tuple[str, bool]:
             if (earlier := intent.earlier(db)) and earlier.sandbox_id:
                 return earlier.sandbox_id, True
             found = transitions.resolve(db, change.caller.tenant, reference)
+            work.decide(db, found, decision, needed=outcome in ("deleted", "succeeded"))
             _end(
                 db,
                 change,
@@ -311,6 +347,8 @@ class Lifecycle:
             if not (record.state.up and (live := planes.get(record.id))):
                 raise _unreachable(record, "its backend does not answer")
         check_reach(caller, live.record.id, live.record.request)
+        if live.still:
+            await live.still.wait()
         live.touch()
         return live
 

@@ -8,13 +8,14 @@ from sqlalchemy import Connection
 
 from sandyard.admission.routing import explain
 from sandyard.backends.contract import Ended
-from sandyard.lifecycle import reserving
+from sandyard.lifecycle import reserving, work
 from sandyard.lifecycle.router import Route
 from sandyard.model.errors import ErrorCode, Hint, RefusalError, SandyardError
 from sandyard.model.network import NetworkSetting
 from sandyard.model.plane import Instance
 from sandyard.model.process import ProcessStatus
 from sandyard.model.sandbox import RETENTION, TRANSITIONS, Cleanup, Clock, Failure, FailureCategory, State, moment
+from sandyard.model.units import format_size
 from sandyard.store import events, images, keys, ledger, operations, processes, sandboxes
 from sandyard.store.events import Decision
 from sandyard.store.ledger import Interval
@@ -292,6 +293,21 @@ def set_network(
     return record
 
 
+def set_disk(db: Connection, sandbox_id: str, size: int, request_id: str, *, applied: bool) -> SandboxRecord:
+    """First its quota is held, and then it is `applied`."""
+    record = load(db, sandbox_id)
+    assert record.placement and record.instance
+    held = record.placement.size.model_copy(update={"disk": size})
+    record = replace(record, placement=record.placement.model_copy(update={"size": held}))
+    if not applied:
+        sandboxes.save(db, record)
+        return record
+    assert record.instance
+    instance = record.instance.model_copy(update={"limits": record.instance.limits.model_copy(update={"disk": size})})
+    grown = replace(record, instance=instance, request=record.request.model_copy(update={"disk": size}))
+    return _save(db, grown, "resized", f"its disk is {format_size(size)}", request_id)
+
+
 def note_denial(db: Connection, sandbox_id: str, message: str) -> None:
     if (record := sandboxes.get(db, sandbox_id)) and record.cleanup != Cleanup.CONFIRMED:
         events.add(db, record, "denial", message, None)
@@ -340,7 +356,7 @@ def end(
         expired_by=clock,
         ended_at=at,
     )
-    return _move(db, record.state, ended, message, request_id)
+    return work.at_end(db, _move(db, record.state, ended, message, request_id))
 
 
 def note_cleanup(

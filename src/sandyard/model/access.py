@@ -1,6 +1,6 @@
 """Who is calling, what they may do, and the keys and approvals that say so."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 from typing import Literal
@@ -9,7 +9,7 @@ from pydantic import Field, JsonValue
 
 from sandyard.model.base import Input, Model
 from sandyard.model.capabilities import Check
-from sandyard.model.request import Name
+from sandyard.model.names import Name
 from sandyard.model.units import Duration
 from sandyard.model.validation import Label
 
@@ -22,7 +22,8 @@ class Permission(StrEnum):
     READ = "read"  # sandboxes, output, files, images, events, usage
     CREATE = "create"  # and extend, stop, pause, resume, delete
     EXEC = "exec"  # commands, and changes to files
-    IMAGES = "images"
+    IMAGES = "images"  # and templates, builds and snapshots
+    DATA = "data"  # changes to datasets and volumes
     SECRETS = "secrets"
     ADMIN = "admin"  # keys and approvals
 
@@ -55,6 +56,7 @@ class Caller:
     key_id: str | None = None
     expires_at: float | None = None
     sandbox_id: str | None = None  # the one that inherited this key
+    dataset_tokens: tuple[str, ...] = field(default=(), repr=False)
 
     @property
     def is_operator(self) -> bool:

@@ -44,7 +44,11 @@ class Capabilities(Model):
     min_processes: int = 0
     max_gpus: int = 0
     users: bool = False  # commands can run as other users
-    snapshots: bool = False
+    snapshots: bool = False  # and so commits and builds
+    mounts: bool = False  # datasets and volumes
+    shm_size: bool = False
+    resize: bool = False  # a `disk` can grow
+    disk_in_memory: bool = False  # a `disk` then counts against `memory`, and cannot be stopped
     stop: bool = False
     pause: bool = False
     terminals: bool = False
@@ -62,7 +66,8 @@ class Capabilities(Model):
 
     @property
     def features(self) -> list[str]:
-        return [name for name in ("stop", "pause", "terminals", "gateway", "ports", "secrets") if getattr(self, name)]
+        names = "stop", "pause", "terminals", "gateway", "ports", "secrets", "snapshots", "mounts", "resize"
+        return [name for name in names if getattr(self, name)]
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -115,13 +115,18 @@ class Image(Model):
     layers: list[Layer]  # bottom first
     env: dict[str, str]
     user: str
-    workdir: str
+    workdir: str  # with an empty one, its sandboxes are given no folders
+    over: str | None = None  # the driver whose `base` template lies below its layers
 
     def chain(self) -> list[str]:
         """A name for each layer together with all below it."""
         names: list[str] = []
         for layer in self.layers:
-            names.append(hashlib.sha256(" ".join([*names[-1:], layer.diff_id]).encode()).hexdigest())
+            names.append(
+                hashlib.sha256(
+                    " ".join([*(names[-1:] or filter(None, [self.over])), layer.diff_id]).encode()
+                ).hexdigest()
+            )
         return names
 
 
@@ -129,7 +134,7 @@ class ImageInfo(Model):
     name: str
     digest: str
     arch: str
-    source: Literal["pulled", "imported"]
+    source: Literal["pulled", "imported", "built", "committed"]
     size: int
     layers: int
     env: dict[str, str]

@@ -22,6 +22,7 @@ class Instance(Model):
     workdir: str
     image_digest: str | None = None
     host: str | None = None  # what the driver's `host` said
+    own_image: str | None = None  # if its image is the backend's own, the name that `lend_image` takes
     other_users: bool = True  # if not, a call that names a user is refused
 
     def user_for(self, asked: str | None) -> str:
@@ -62,6 +63,21 @@ class ProcessState:
     stdout_size: int
     stderr_size: int
     ended_at: float | None
+
+
+@dataclass(frozen=True)
+class Space:
+    capacity: int
+    used: int
+    free: int
+
+
+class Folder(Model):
+    """One that its backend keeps apart from any sandbox, as a sandbox mounts it."""
+
+    key: str
+    path: str
+    writable: bool
 
 
 @dataclass(frozen=True)

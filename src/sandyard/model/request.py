@@ -1,6 +1,5 @@
 """What a caller asks for."""
 
-import re
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import Annotated, Any, Literal, Self, TypedDict
@@ -9,6 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 
 from sandyard.model.base import Input
 from sandyard.model.image import ImageName
+from sandyard.model.mounts import DatasetMounts, VolumeMounts, check_apart
+from sandyard.model.names import Name
 from sandyard.model.network import Allow, imply_restricted
 from sandyard.model.network import Network as Network
 from sandyard.model.secrets import SecretNames
@@ -24,7 +25,6 @@ from sandyard.model.units import (
 )
 from sandyard.model.validation import Arch, Environment, Label, Labels
 
-ID_PREFIX = "sbx_"
 MIN_MEMORY = 16 * MIB
 
 
@@ -41,37 +41,30 @@ class Isolation(StrEnum):
         return self == wanted or (self in ladder and wanted in ladder and ladder.index(self) > ladder.index(wanted))
 
 
-def check_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", name) or name.startswith(ID_PREFIX):
-        raise ValueError(
-            f"{name[:70]!r} cannot be a name; use up to 63 letters, digits, dots, dashes and underscores, "
-            f"starting with a letter or a digit but not with {ID_PREFIX}"
-        )
-    return name
-
-
 def _check_memory(size: int) -> int:
     if size < MIN_MEMORY:
         raise ValueError(f"{format_size(size)} is below the least, {format_size(MIN_MEMORY)}; give a unit, as in 512M")
     return size
 
 
-Name = Annotated[str, AfterValidator(check_name)]
 Cpus = Annotated[float, Field(ge=0.01, le=4096, allow_inf_nan=False)]
 Memory = Annotated[Size, AfterValidator(_check_memory)]
+Disk = Annotated[Size, AfterValidator(_check_memory)]
+SharedMemory = Annotated[Size, Field(ge=MIB)]
 ProcessCount = Annotated[int, Field(ge=8, le=1_000_000)]
 
 
 class Requirements(Input):
     """What a request can state, and a class of environment can state for it."""
 
-    template: Label | None = None
+    template: Label | None = Field(default=None, description="NAME, or NAME:REVISION")
     image: ImageName | None = None
     isolation: Isolation | None = Field(default=None, description="A minimum; by default `container`")
     cpus: Cpus | None = None
     memory: Memory | None = None
     max_processes: ProcessCount | None = None
-    disk: Size | None = None
+    disk: Disk | None = None
+    shm_size: SharedMemory | None = Field(default=None, description="Of /dev/shm; by default half of `memory`")
     gpus: int | None = Field(default=None, ge=0, le=1024)
     arch: Arch | None = None
     region: Label | None = None
@@ -93,6 +86,9 @@ class Requirements(Input):
 
 class SandboxRequest(Requirements):
     name: Name | None = None
+    snapshot: Name | None = Field(default=None, description="An ID or a name")
+    datasets: DatasetMounts = []
+    volumes: VolumeMounts = []
     environment_class: Label | None = None
     fallback_class: Label | None = None
     limits: Literal["required", "best_effort"] = "required"
@@ -112,6 +108,19 @@ class SandboxRequest(Requirements):
     @property
     def holds_secrets(self) -> bool:
         return bool(self.secrets or self.inherit_auth)
+
+    @property
+    def writes_datasets(self) -> bool:
+        return any(mount.mode == "write" for mount in self.datasets)
+
+    @model_validator(mode="after")
+    def _check_state(self) -> Self:
+        if self.snapshot and (self.template or self.image):
+            raise ValueError("a snapshot takes the place of a template or an image; give only one of them")
+        if self.datasets and self.inherit_auth:
+            raise ValueError("a sandbox with a dataset cannot inherit a key, which could end up in its files")
+        check_apart(self.datasets, self.volumes)
+        return self
 
     @model_validator(mode="before")
     @classmethod
@@ -139,6 +148,11 @@ class RequestOptions(TypedDict, total=False):
     name: str | None
     template: str | None
     image: str | None
+    snapshot: str | None
+    datasets: str | Sequence[str | Mapping[str, object]] | None
+    dataset_token_env: str | Sequence[str] | None  # the SDK sends these variables' values apart from the request
+    volumes: str | Sequence[str | Mapping[str, object]] | None
+    shm_size: SizeLike | None
     environment_class: str | None
     fallback_class: str | None
     isolation: str | None

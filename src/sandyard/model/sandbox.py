@@ -10,6 +10,7 @@ from sandyard.model.base import Input, Model
 from sandyard.model.errors import ErrorCode, ErrorInfo, Hint, SandyardError
 from sandyard.model.image import Progress
 from sandyard.model.money import Cost
+from sandyard.model.mounts import MountInfo
 from sandyard.model.process import ProcessInfo
 from sandyard.model.request import Isolation, Network
 from sandyard.model.validation import Label, Labels
@@ -115,6 +116,8 @@ class SandboxInfo(Model):
     environment_class: str | None
     fallback: bool = Field(description="Whether it got `fallback_class`, in place of what was asked for")
     template: str | None
+    template_revision: int | None = None
+    snapshot: str | None = None
     image: str | None
     image_digest: str | None
     progress: Progress | None = Field(default=None, description="Of its image, while that is being pulled")
@@ -122,6 +125,8 @@ class SandboxInfo(Model):
     allow: list[str] = []
     secrets: list[str] = []
     inherit_auth: bool = False
+    mounts: list[MountInfo] = []
+    produced_version: int | None = Field(default=None, description="Of its first writable dataset, once committed")
     limits: Limits | None
     workdir: str | None
     labels: dict[str, str]
@@ -145,6 +150,31 @@ class SandboxInfo(Model):
     @property
     def id(self) -> str:
         return self.sandbox_id
+
+    @property
+    def settling(self) -> bool:
+        """A commit or a discard is under way."""
+        return any(mount.work in ("committing", "discarding") for mount in self.mounts)
+
+    @property
+    def is_ending(self) -> bool:
+        """Its cleanup or its commit is worth waiting for."""
+        committing = any(mount.work == "committing" for mount in self.mounts)
+        return self.cleanup == Cleanup.PENDING or (committing and self.cleanup == Cleanup.CONFIRMED)
+
+    def undecided(self) -> str | None:
+        for mount in (mount for mount in self.mounts if mount.work == "awaiting_decision" and mount.recover_until):
+            until = f"{mount.recover_until:%Y-%m-%d %H:%M} UTC"
+            decide = f"`sandyard delete {self.id} --commit` publishes it, and --discard drops it"
+            return f"its work in dataset {mount.name} is kept until {until}; {decide}"
+        return None
+
+    def not_committed(self) -> SandyardError:
+        why = next((mount.problem for mount in self.mounts if mount.problem), f"its cleanup is {self.cleanup}")
+        then = self.undecided() or "the server keeps trying"
+        message = f"sandbox {self.id} has ended, and nothing is published: {why}; {then}"
+        hint = Hint(action="decide", command=f"sandyard delete {self.id} --commit")
+        return SandyardError(ErrorCode.PARTIAL_FAILURE, "not_committed", message, effect="applied", hint=hint)
 
     def unusable(self) -> SandyardError:
         """The error for a call that needs this sandbox to be usable."""

@@ -21,6 +21,8 @@ from sandyard.server.responses import error_response, internal_error
 from sandyard.server.routes import (
     access,
     accounts,
+    catalog,
+    datasets,
     files,
     images,
     network,
@@ -116,7 +118,20 @@ def _api(services: Services) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     api.state.services = services
-    for module in (processes, sandboxes, files, images, network, secrets, accounts, access, system, probes):
+    for module in (
+        processes,
+        sandboxes,
+        files,
+        images,
+        catalog,
+        datasets,
+        network,
+        secrets,
+        accounts,
+        access,
+        system,
+        probes,
+    ):
         api.router.routes += module.router.routes  # `include_router` would match every request twice
     for kind in (SandyardError, RequestValidationError, HTTPException, Exception):
         api.add_exception_handler(kind, _answer)

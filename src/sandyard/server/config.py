@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, JsonValue, Pla
 from sandyard.admission.policy import Policy
 from sandyard.admission.tenants import EVERY_TENANT, Tenants, TenantSettings
 from sandyard.backends.registry import DEFAULT_DRIVERS, Backend, Terms, driver_class
+from sandyard.catalog.shelves import DatasetSettings
 from sandyard.documents.document import Document
 from sandyard.documents.syntax import parse_toml
 from sandyard.documents.values import typed
@@ -21,7 +22,8 @@ from sandyard.images.cache import ImageSettings
 from sandyard.lifecycle.router import Fleet
 from sandyard.model.base import Input, suggest
 from sandyard.model.errors import SandyardError, invalid
-from sandyard.model.request import Name, Requirements, check_name
+from sandyard.model.names import Name, check_name
+from sandyard.model.request import Requirements
 from sandyard.model.sandbox import RETENTION
 from sandyard.model.units import MAX_DURATION, MIB, Duration, Size, long_duration
 from sandyard.store.sandboxes import Origin
@@ -60,6 +62,7 @@ class _BackendTable(Terms):
 class _File(Input):
     server: ServerSettings = ServerSettings()
     images: ImageSettings = ImageSettings()
+    datasets: DatasetSettings = DatasetSettings()
     backends: dict[Name, _BackendTable] = {}
     classes: dict[Name, Requirements] = {}
     network: NetworkSettings = NetworkSettings()
@@ -71,6 +74,7 @@ class _File(Input):
 class Config:
     server: ServerSettings
     images: ImageSettings
+    datasets: DatasetSettings
     backends: list[Backend]
     classes: dict[str, Requirements]
     tenants: Tenants
@@ -95,7 +99,15 @@ def _config(document: Document) -> Config:
     backends = [_backend(document, name, table) for name, table in file.backends.items()] or [
         Backend(name, Terms(driver=name), {}, implied=index > 0) for index, name in enumerate(DEFAULT_DRIVERS)
     ]
-    return Config(file.server, file.images, backends, file.classes, Tenants(file.policy, file.tenants), file.network)
+    return Config(
+        file.server,
+        file.images,
+        file.datasets,
+        backends,
+        file.classes,
+        Tenants(file.policy, file.tenants),
+        file.network,
+    )
 
 
 _NO_FILE = Document("", "config", {})

@@ -13,7 +13,7 @@ from sandyard.admission.identity import acting_as
 from sandyard.home import TENANT_HEADER
 from sandyard.model.access import DEFAULT_TENANT, Caller, Permission, Role
 from sandyard.model.errors import ErrorCode, SandyardError, invalid
-from sandyard.model.request import check_name
+from sandyard.model.names import check_name
 from sandyard.server.keyring import unauthenticated
 from sandyard.server.listening import CUT, OWN_SOCKET
 from sandyard.server.services import Services

@@ -80,7 +80,7 @@ class _Server(uvicorn.Server):
 
         if not (services.private and quiet()):
             return False
-        if await services.database.run(sandboxes.count_live):
+        if await services.database.run(sandboxes.count_live) or services.catalog.is_busy:
             services.last_busy = time.monotonic()
         return quiet()
 
@@ -130,6 +130,17 @@ class _Server(uvicorn.Server):
                 return
 
 
+async def _keep_tidying(services: Services) -> None:
+    """Apart from the reconciler, which a slow store must not hold up."""
+    await services.reconciler.caught_up()
+    while True:
+        try:
+            await services.catalog.tidy()
+        except Exception:
+            _log.exception("a pass over the catalog failed")
+        await asyncio.sleep(INTERVAL)
+
+
 async def _keep_reconciling(services: Services) -> None:
     while True:
         try:
@@ -158,6 +169,7 @@ async def _run(home: Home, listener: Listener | None, *, private: bool, on_ready
         with suppress(*([SandyardError] if private else [])):
             services.config.current()
         tasks.spawn(_keep_reconciling(services))
+        tasks.spawn(_keep_tidying(services))
         gc.freeze()
         _log.info("sandyard %s serves %s as process %d", __version__, home.socket, os.getpid())
         await server.serve([listening.on_home(home)])

@@ -6,7 +6,9 @@ import os
 import time
 
 from sandyard.backends.registry import Drivers
-from sandyard.catalog.images import Images, keep_only
+from sandyard.catalog.images import keep_only
+from sandyard.catalog.service import Catalog
+from sandyard.catalog.supplying import Supplier
 from sandyard.execution.changes import Changes
 from sandyard.execution.files import Files
 from sandyard.execution.injection import Injector
@@ -57,23 +59,35 @@ class Services:
             settings=lambda: self.config.last_good.images,
             on_collect=lambda kept: keep_only(self.drivers, self.config.fleet(), kept),
         )
-        self.images = Images(self.database, self.drivers, self._cache)
         self.router = Router(self.database, self.drivers, home.path)
         provisioner = Provisioner(self.drivers, self.router, self._cache, self.config.fleet)
         self.reconciler = Reconciler(self.database, self.drivers, provisioner)
         self.requests = Requests(self.database)
-        self.lifecycle = Lifecycle(self.database, self.router, provisioner, self.reconciler)
+        supplier = Supplier(self.database, lambda: self.config.last_good.datasets.recovery)
+        self.lifecycle = Lifecycle(self.database, self.router, provisioner, self.reconciler, supplier)
         changes = Changes(self.lifecycle, self.requests)
         self.processes = Processes(self.database, self.lifecycle, changes, self.vault)
         self.files = Files(self.lifecycle, changes, self.vault)
         self.reconciler.planes.on_reconnect.append(self.processes.resume)
         self.reconciler.planes.before_end.append(self.processes.drain)
 
+        self.catalog = Catalog(
+            self.database,
+            self.drivers,
+            self._cache,
+            self.lifecycle,
+            self.reconciler,
+            self.processes,
+            home.path / "datasets",
+            lambda: (self.config.last_good.datasets, self.config.last_good.server.min_free_disk),
+        )
+        provisioner.folders = self.catalog.mounting.provide
+
         injector = Injector(self.vault, self.keyring.bequeath)
         self.networks = Networks(self.database, self.reconciler, self.vault, self.config.fleet)
         self.lifecycle.vetters.append(self.vault.vet)
         provisioner.furnishers += [self.networks.furnish, injector.furnish]
-        self.reconciler.planes.on_hold += [self.networks.hold, injector.hold]
+        self.reconciler.planes.on_hold += [self.networks.hold, injector.hold, self.files.finder.hold]
         self.tunnels = Tunnels(self.lifecycle)
         frontage = Frontage(listener.socket.getsockname()[0], listener.tls) if listener else Frontage()
         self.previews = Previews(
@@ -85,10 +99,11 @@ class Services:
         self.stopping = asyncio.Event()
 
     async def load(self) -> None:
-        for part in (self.keyring, self.vault, self.previews):
+        for part in (self.keyring, self.vault, self.previews, self.catalog):
             await part.load()
 
     async def close(self, *, end_sandboxes: bool) -> None:
+        await self.catalog.close()
         await self.previews.close()
         await self.processes.close()
         await self.reconciler.close(end_sandboxes=end_sandboxes)

@@ -4,13 +4,18 @@ import re
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from sqlalchemy import Connection, Row, delete, func, insert, select, update
 
 from sandyard.model.image import DIGEST, Image, ImageInfo, Reference
 from sandyard.model.sandbox import Cleanup, moment
 from sandyard.store.tables import images, sandboxes
+
+# Callers see only the first four. `cached` ones can be made again, and a `held` one is a sandbox's, and was replaced.
+Source = Literal["pulled", "imported", "built", "committed", "template", "snapshot", "cached", "held"]
+_OWN = "imported", "built", "committed"
+_VISIBLE = images.c.source.in_(("pulled", *_OWN))
 
 
 def size_of(some: Iterable[Image]) -> int:
@@ -26,7 +31,7 @@ def size_of(some: Iterable[Image]) -> int:
 class ImageRecord:
     tenant: str
     name: str
-    source: Literal["pulled", "imported"]
+    source: Source
     image: Image
     added_at: float
     used_at: float
@@ -37,7 +42,7 @@ class ImageRecord:
             name=self.name,
             digest=image.digest,
             arch=image.arch,
-            source=self.source,
+            source=cast(Any, self.source),
             size=size_of([image]),
             layers=len(image.layers),
             env=image.env,
@@ -62,21 +67,33 @@ def remove(db: Connection, record: ImageRecord) -> None:
     db.execute(delete(images).where(*key))
 
 
-def everything(db: Connection, tenant: str | None = None) -> list[ImageRecord]:
-    query = select(images).order_by(images.c.name, images.c.arch)
-    return [_record(row) for row in db.execute(query.where(images.c.tenant == tenant) if tenant else query)]
+def remove_named(db: Connection, tenant: str, name: str) -> None:
+    db.execute(delete(images).where(images.c.tenant == tenant, images.c.name == name))
+
+
+def find(db: Connection, /, **wanted: str) -> list[ImageRecord]:
+    return [*map(_record, db.execute(select(images).filter_by(**wanted)))]
+
+
+def visible(db: Connection, tenant: str) -> list[ImageRecord]:
+    query = select(images).where(images.c.tenant == tenant, _VISIBLE).order_by(images.c.name, images.c.arch)
+    return [*map(_record, db.execute(query))]
+
+
+def everything(db: Connection) -> list[ImageRecord]:
+    return find(db)
 
 
 def named(db: Connection, tenant: str, name: Reference) -> list[ImageRecord]:
     """In every architecture. A digest, alone or after a name, finds an image under any tag."""
     digest = name.digest or (str(name) if re.fullmatch(DIGEST, str(name)) else None)
     match = images.c.digest == digest if digest else images.c.name == str(name)
-    records = map(_record, db.execute(select(images).where(images.c.tenant == tenant, match)))
+    records = map(_record, db.execute(select(images).where(images.c.tenant == tenant, match, _VISIBLE)))
     return [record for record in records if not name.digest or Reference.parse(record.name).name == name.name]
 
 
-def count_imported(db: Connection, tenant: str) -> int:
-    return db.execute(select(func.count()).where(images.c.tenant == tenant, images.c.source == "imported")).scalar_one()
+def count_own(db: Connection, tenant: str) -> int:
+    return db.execute(select(func.count()).where(images.c.tenant == tenant, images.c.source.in_(_OWN))).scalar_one()
 
 
 def note_use(db: Connection, tenant: str, digest: str) -> None:
@@ -92,3 +109,10 @@ def users(db: Connection) -> list[Row[str, str, str]]:
 
 def in_use(db: Connection) -> set[str]:
     return {row.image_digest for row in users(db)}
+
+
+def forget_held(db: Connection) -> None:
+    if held := find(db, source="held"):
+        needed = in_use(db)
+        for record in (record for record in held if record.image.digest not in needed):
+            remove(db, record)

@@ -60,3 +60,8 @@ def awaited(db: Connection) -> set[str]:
     live = select(sandboxes.c.id).where(sandboxes.c.cleanup == Cleanup.NOT_STARTED.value)
     waiting = operations.c.sandbox_id.in_(live), _PENDING, operations.c.kind.in_(("extend", "stop", "pause", "resume"))
     return set(db.scalars(select(operations.c.sandbox_id).where(*waiting)))
+
+
+def pending_of_kind(db: Connection, kind: str) -> list[Operation]:
+    alone = operations.c.sandbox_id.is_(None), _PENDING, operations.c.kind == kind
+    return [Operation(**row._mapping) for row in db.execute(select(operations).where(*alone))]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from enum import StrEnum
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import JsonValue
 from sqlalchemy import Connection, Row, bindparam, exists, func, insert, select, update
@@ -14,9 +14,11 @@ from sandyard.model.access import Permission
 from sandyard.model.base import Model, Page
 from sandyard.model.capabilities import CostClass
 from sandyard.model.money import Cost, Price, format_amount
+from sandyard.model.mounts import MountInfo
+from sandyard.model.names import ID_PREFIX
 from sandyard.model.plane import Instance
 from sandyard.model.process import ProcessStatus
-from sandyard.model.request import ID_PREFIX, Isolation, Network, SandboxRequest
+from sandyard.model.request import Isolation, Network, SandboxRequest
 from sandyard.model.sandbox import (
     FINAL_STATES,
     RETENTION,
@@ -54,6 +56,21 @@ class Placement(Model):
     at: float
 
 
+class Supplies(Model):
+    """What its template, snapshot, datasets and volumes stood for when it was admitted."""
+
+    image_digest: str | None = None
+    origin: str | None = None  # the name of the image that this goes back to
+    arch: str | None = None
+    driver: str | None = None  # the only one that can run it
+    backend: str | None = None  # where its volumes are
+    template: tuple[str, int] | None = None
+    snapshot_id: str | None = None
+    mounts: list[MountInfo] = []
+    recovery: float = 0  # how long undecided work is kept
+    serves: Literal["build", "template"] | None = None  # the server made it for that, and deletes it
+
+
 class Grant(Model):
     """What its caller was allowed. It holds when the sandbox is placed again, extended or resumed."""
 
@@ -64,6 +81,7 @@ class Grant(Model):
     dearest: Price | None = None  # the price that was confirmed
     offer: Placement | None = None  # the one that its quota is held for while it waits
     approved: list[str] = []  # rules
+    supplies: Supplies = Supplies()
     key_id: str | None = None  # this and the next only for `inherit_auth`
     permissions: list[Permission] = []
 
@@ -137,6 +155,7 @@ class SandboxRecord:
     ended_at: float | None = None
     grant: Grant = Grant()  # noqa: RUF009 - it is frozen
     charges: Charges = Charges()  # noqa: RUF009
+    mounts: tuple[MountInfo, ...] = ()
     promised_until: float | None = None  # the deadline of an extension that is reserved, carried out or not
     bill_at: float | None = None
     holder: str = ""
@@ -182,7 +201,8 @@ class SandboxRecord:
 
     def info(self, *, replayed: bool = False) -> SandboxInfo:
         request, placement = self.request, None if self.state == State.REQUESTED else self.placement
-        now = time.time()
+        now, supplies = time.time(), self.grant.supplies
+        template, revision = supplies.template or (request.template or "base", None)
         return SandboxInfo(
             sandbox_id=self.id,
             name=request.name,
@@ -197,7 +217,11 @@ class SandboxRecord:
             region=placement.region if placement else None,
             environment_class=request.environment_class,
             fallback=bool(placement and placement.fallback),
-            template=None if request.image else request.template or "base",
+            template=None if request.image or request.snapshot or supplies.serves else template,
+            template_revision=revision,
+            snapshot=supplies.snapshot_id,
+            mounts=[*self.mounts],
+            produced_version=next((mount.produced_version for mount in self.mounts if mount.work), None),
             image=placement.image if placement else request.image,
             image_digest=self.instance.image_digest if self.instance else None,
             network=request.network or Network.NONE,
@@ -259,6 +283,7 @@ def _record(row: Row[Any] | SimpleNamespace) -> SandboxRecord:
         goal=row.goal and Goal.model_validate(row.goal),
         grant=Grant.model_validate(row.grant),
         charges=Charges.model_validate(row.charges),
+        mounts=tuple(map(MountInfo.model_validate, row.mounts)),
         busy=bool(row.busy),
         **{name: getattr(row, name) for name in ("created_at", "holder", "epoch", *_PLAIN)},
     )
@@ -286,13 +311,14 @@ def _changing(record: SandboxRecord) -> dict[str, object]:
         **_held(record),
         "grant": record.grant.model_dump(mode="json", exclude_defaults=True),
         "charges": record.charges.model_dump(mode="json", exclude_defaults=True),
+        "mounts": [mount.model_dump(mode="json") for mount in record.mounts],
         "live_name": None if record.state.final else record.request.name,
         "request": record.request.model_dump(mode="json", exclude_none=True),
         "placement": record.placement and record.placement.model_dump(mode="json"),
         "backend": record.placement.backend if record.placement and record.takes_place else None,
         "waiting_for": record.waiting_for,
         "creation": record.creation.value,
-        "image_digest": record.instance and record.instance.image_digest,
+        "image_digest": record.instance.image_digest if record.instance else record.grant.supplies.image_digest,
         "state": record.state.value,
         "cleanup": record.cleanup.value,
         "failure": record.failure and record.failure.model_dump(mode="json"),

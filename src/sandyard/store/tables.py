@@ -60,6 +60,7 @@ sandboxes = Table(
     Column("expired_by", String),
     Column("ended_at", Double),
     Column("grant", JSON, nullable=False),
+    Column("mounts", JSON, nullable=False),
     Column("charges", JSON, nullable=False),
     Column("promised_until", Double),
     Column("bill_at", Double),  # when to ask its provider what it cost
@@ -276,4 +277,85 @@ previews = Table(
     Column("outer_port", Integer, nullable=False),
     Column("public", Boolean, nullable=False),
     Column("expires_at", Double, nullable=False),
+)
+
+templates = Table(
+    "templates",
+    metadata,
+    Column("tenant", String, primary_key=True),
+    Column("name", String, primary_key=True),
+    Column("revision", Integer, primary_key=True),
+    Column("status", String, nullable=False),
+    Column("info", JSON, nullable=False),
+    Column("defaults", JSON, nullable=False),
+    Column("origin", String),  # the image that it goes back to, for the policy
+)
+
+snapshots = Table(
+    "snapshots",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("tenant", String, nullable=False),
+    Column("name", String),
+    Column("digest", String, nullable=False),
+    Column("info", JSON, nullable=False),
+    Column("env", JSON, nullable=False),
+    Column("origin", String),
+    Column("for_fork", Boolean, nullable=False),  # it goes with its last sandbox
+    Index("snapshots_by_name", "tenant", "name", unique=True),
+)
+
+datasets = Table(
+    "datasets",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("tenant", String, nullable=False),
+    Column("name", String),  # none before its first upload is whole, and once it is deleted
+    Column("token", String),  # a salt and scrypt's hash, in hex
+    Column("place", JSON, nullable=False),
+    Column("last_version", Integer, nullable=False),
+    Column("untidy", Boolean, nullable=False),  # its store may hold what no version needs
+    Column("created_at", Double, nullable=False),
+    Index("datasets_by_name", "tenant", "name", unique=True),
+)
+
+versions = Table(
+    "versions",
+    metadata,
+    Column("dataset_id", String, ForeignKey("datasets.id", ondelete="CASCADE"), primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("listing", JSON, nullable=False),  # the chunks that hold the list of its files
+    Column("info", JSON, nullable=False),
+)
+
+volumes = Table(
+    "volumes",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("tenant", String, nullable=False),
+    Column("name", String, nullable=False),
+    Column("backend", String, nullable=False),
+    Column("created_by", String, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Index("volumes_by_name", "tenant", "name", unique=True),
+)
+
+folders = Table(
+    "folders",  # written before a backend is asked to make one
+    metadata,
+    Column("key", String, primary_key=True),
+    Column("driver", String, primary_key=True),
+    Column("options", String, primary_key=True),  # as JSON
+    Column("used_at", Double, nullable=False),
+)
+
+uses = Table(
+    "uses",  # what each sandbox rests on or mounts
+    metadata,
+    Column("key", String, primary_key=True),
+    Column("sandbox_id", String, ForeignKey("sandboxes.id", ondelete="CASCADE"), primary_key=True),
+    Column("writes", String, unique=True),  # the dataset, while it is its one writer
+    Column("unsettled", Boolean, nullable=False),
+    Index("uses_by_sandbox", "sandbox_id"),
+    Index("uses_unsettled", "unsettled"),
 )

@@ -137,6 +137,12 @@ def _without_ttl(request: object) -> object:
     return request
 
 
+def _without_work(request: SandboxRequest) -> SandboxRequest:
+    if request.writes_datasets:
+        raise wrong_key("datasets", "a task delivers artifacts, and cannot write to a dataset; mount it with read")
+    return request
+
+
 class Task(_Part):
     """A task for `sandyard task run`."""
 
@@ -145,7 +151,7 @@ class Task(_Part):
     deliverable: Annotated[str, Field(max_length=4000), AfterValidator(_not_blank)] = Field(
         description="What must come out, in words"
     )
-    sandbox: Annotated[SandboxRequest, BeforeValidator(_without_ttl)] = SandboxRequest()
+    sandbox: Annotated[SandboxRequest, BeforeValidator(_without_ttl), AfterValidator(_without_work)] = SandboxRequest()
     budget: Duration = Field(default=15 * 60.0, description="For everything, from set-up to cleanup")
     reserve: Duration | None = Field(default=None, description="Of the budget, kept for checks, export and cleanup")
     inputs: Annotated[

@@ -14,7 +14,9 @@ _BACKEND_CALLS = "create", "find", "connect", "extend", "stop", "resume", "set_p
 _GUEST_CALLS = "put", "move", "write_stdin", "signal"
 
 
-def install(folder, driver):
+def install(folder, driver, calls=_BACKEND_CALLS, blocking=()):
+    """`blocking` are pairs of a class and the name of a plain method."""
+
     def reach(side, name):
         step, wanted = json.loads((folder / "step").read_text())
         if side == wanted and not (mark := folder / f"{step} {name}").exists():
@@ -25,6 +27,15 @@ def install(folder, driver):
         async def wrapped(*arguments, **options):
             reach("before", name)
             result = await call(*arguments, **options)
+            reach("after", name)
+            return result
+
+        return wrapped
+
+    def around_blocking(name, call):
+        def wrapped(*arguments):
+            reach("before", name)
+            result = call(*arguments)
             reach("after", name)
             return result
 
@@ -54,7 +65,9 @@ def install(folder, driver):
             reach("after", name)
         return outcome
 
-    for owner, names in ((driver, _BACKEND_CALLS), (GuestPlane, _GUEST_CALLS)):
+    for owner, names in ((driver, calls), (GuestPlane, _GUEST_CALLS)):
         for name in names:
             setattr(owner, name, around(name, getattr(owner, name)))
+    for owner, name in blocking:
+        setattr(owner, name, around_blocking(name, getattr(owner, name)))
     GuestPlane.follow, Database._transact = follow, transact

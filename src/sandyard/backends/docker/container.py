@@ -2,7 +2,7 @@
 
 import io
 import tarfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cache
@@ -13,11 +13,13 @@ from sandyard.backends.contract import Alive, Ended
 from sandyard.binaries import binary
 from sandyard.guest.protocol import EXIT_BAD_IMAGE, EXIT_DEADLINE
 from sandyard.model import secrets
+from sandyard.model.plane import Folder
 from sandyard.model.request import SandboxRequest
 from sandyard.model.sandbox import Failure, FailureCategory, Limits
 from sandyard.model.units import MIB, format_size
 
 MARK_LABEL, ID_LABEL = "sandyard.installation", "sandyard.sandbox"
+FOLDER_PREFIX = "sandyard-folder-"
 _RETAIN_LABEL, _ON_EXPIRY_LABEL = "sandyard.retain", "sandyard.on-expiry"
 _FOLDER = "/.sandyard"
 GUEST = f"{_FOLDER}/guest"
@@ -57,7 +59,15 @@ def limit_settings(limits: Limits) -> dict[str, int]:
 
 
 def specification(
-    request: SandboxRequest, limits: Limits, *, image: str, user: str, workdir: str, runtime: str | None, key: str
+    request: SandboxRequest,
+    limits: Limits,
+    *,
+    image: str,
+    user: str,
+    workdir: str,
+    runtime: str | None,
+    key: str,
+    volumes: Sequence[tuple[str, Folder]] = (),
 ) -> dict[str, Any]:
     arguments = ["--workdir", workdir, "--owner", user, "--logs", "/", "--relay", "1"]
     arguments += ["--lifetime", str(round((request.ttl + _UNTIL_TOLD) * 1000))]
@@ -87,7 +97,8 @@ def specification(
             "IpcMode": "private",
             "Init": False,
             "LogConfig": {"Type": "none"},
-            "ShmSize": limits.memory // 2 if limits.memory else 512 * MIB,
+            "ShmSize": request.shm_size or (limits.memory // 2 if limits.memory else 512 * MIB),
+            "Binds": [f"{name}:{folder.path}:nocopy,{'rw' if folder.writable else 'ro'}" for name, folder in volumes],
             "DeviceRequests": gpus,
             "Tmpfs": {secrets.FOLDER: "mode=1777,size=4m"} if request.holds_secrets else {},
             **limit_settings(limits),

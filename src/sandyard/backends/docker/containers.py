@@ -5,7 +5,7 @@ import json
 import secrets
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import aiodocker
 from aiodocker.containers import DockerContainer
@@ -17,6 +17,7 @@ from sandyard.guest.client import GuestPlane
 from sandyard.model.plane import PlaneLostError
 from sandyard.model.sandbox import FailureCategory
 
+_T = TypeVar("_T")
 _GONE, _CONFLICT = 404, 409
 _DIVERTER = "-diverter"  # after its sandbox's ID
 
@@ -109,10 +110,10 @@ class Containers:
         """As a span of time, since the engine's clock may differ from ours."""
         await self.tell(sandbox_id, lambda plane: plane.live_for(deadline - time.time()))
 
-    async def tell(self, sandbox_id: str, call: Callable[[GuestPlane], Awaitable[None]]) -> None:
+    async def tell(self, sandbox_id: str, call: Callable[[GuestPlane], Awaitable[_T]]) -> _T:
         try:
             async with translated("it could not be reached"):
-                await call(await self.connect(sandbox_id))
+                return await call(await self.connect(sandbox_id))
         except PlaneLostError as loss:
             raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, f"its guest did not answer: {loss}") from loss
 
@@ -133,6 +134,12 @@ class Containers:
             if error.status == _GONE:
                 return None
             raise
+
+    async def written(self, sandbox_id: str) -> int | None:
+        """It always holds the guest, so 0 means that the engine does not know."""
+        async with translated("it could not be measured", patience=600):
+            size = (await self._of(sandbox_id).show(size="1")).get("SizeRw")
+        return size if isinstance(size, int) and size > 0 else None
 
     async def divert(self, sandbox_id: str, arch: str) -> None:
         name, doing = sandbox_id + _DIVERTER, "its network could not be set up"

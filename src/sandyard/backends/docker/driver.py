@@ -4,8 +4,9 @@ import os
 import secrets
 import ssl
 import time
-from collections.abc import Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import JsonValue
@@ -17,7 +18,7 @@ from sandyard.backends.limits import granted
 from sandyard.model.base import Input
 from sandyard.model.capabilities import Assurances, Capabilities
 from sandyard.model.image import Image
-from sandyard.model.plane import Instance
+from sandyard.model.plane import Folder, Instance
 from sandyard.model.request import Isolation, SandboxRequest
 from sandyard.model.sandbox import FailureCategory
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     import aiodocker
 
     from sandyard.backends.docker.containers import Containers
+    from sandyard.backends.docker.folders import Folders
     from sandyard.backends.docker.images import EngineImages
 
 _PROBE_PATIENCE = 10
@@ -37,11 +39,13 @@ class _Engine:
     tls: ssl.SSLContext
     containers: "Containers"
     images: "EngineImages"
+    folders: "Folders"
 
 
 class DockerDriver(Driver):
     Options = DockerOptions
     late_create = 120
+    captures_at_rest = False  # only its guest can read the extended attributes
 
     def __init__(self, installation: Installation, options: Input) -> None:
         assert isinstance(options, DockerOptions)
@@ -65,7 +69,7 @@ class DockerDriver(Driver):
         try:
             if not host or (host.startswith("unix://") and not os.path.exists(host.removeprefix("unix://"))):
                 raise ValueError("there is no such socket")
-            from sandyard.backends.docker import containers, engine, images
+            from sandyard.backends.docker import containers, engine, folders, images
 
             client = engine.open_client(self._options, tls := engine.new_tls(self._options))
         except ImportError as error:
@@ -74,7 +78,10 @@ class DockerDriver(Driver):
         except (ValueError, OSError) as error:
             raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, str(error), effect="none") from error
         mine = self._installation
-        self._opened = _Engine(client, tls, containers.Containers(client, mine.mark), images.EngineImages(client, mine))
+        own = images.EngineImages(client, mine)
+        self._opened = _Engine(
+            client, tls, containers.Containers(client, mine.mark), own, folders.Folders(client, own, mine.mark)
+        )
         return self._opened
 
     async def capabilities(self, *, refresh: bool = False) -> Capabilities:
@@ -118,7 +125,13 @@ class DockerDriver(Driver):
         raise BackendError(FailureCategory.IMAGE_FAILURE, f"image {image}: {why}", effect="none")
 
     async def create(self, sandbox_id: str, request: SandboxRequest, image: Image | str | None) -> Instance:
+        return await self.create_mounting(sandbox_id, request, image, ())
+
+    async def create_mounting(
+        self, sandbox_id: str, request: SandboxRequest, image: Image | str | None, folders: Sequence[Folder]
+    ) -> Instance:
         assert image
+        is_own = isinstance(image, str)
         capabilities = await self.capabilities()
         if problem := capabilities.problem:
             raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, problem.detail, effect="none")
@@ -134,6 +147,7 @@ class DockerDriver(Driver):
                 workdir=image.workdir,
                 runtime=self._options.runtime,
                 key=secrets.token_hex(16),
+                volumes=[(await self._engine.folders.volume_of(folder.key), folder) for folder in folders],
             )
             deadline = await self._engine.containers.start(sandbox_id, specification, capabilities.arch, request.ttl)
         except BackendError:
@@ -145,8 +159,9 @@ class DockerDriver(Driver):
             limits=limits,
             env=image.env,
             user=image.user,
-            workdir=image.workdir,
+            workdir=image.workdir or "/",
             image_digest=image.digest,
+            own_image=name if is_own else None,
             host=host,
         )
 
@@ -196,6 +211,31 @@ class DockerDriver(Driver):
 
     async def keep_only_images(self, images: list[Image]) -> None:
         await self._engine.images.keep_only(images)
+
+    async def own_image(self, name: str) -> Image | None:
+        return await self._engine.images.find(name)
+
+    def lend_image(self, name: str) -> AsyncGenerator[bytes]:
+        return self._engine.images.saved(name)
+
+    async def changes_size(self, sandbox_id: str) -> int | None:
+        return await self._engine.containers.written(sandbox_id)
+
+    async def capture(self, sandbox_id: str, instance: Instance, layer: Path) -> None:
+        from sandyard.backends.docker.changes import capture
+
+        engine = self._engine
+        xattrs = await engine.containers.tell(sandbox_id, lambda plane: plane.xattrs())
+        await capture(engine.client, engine.images, container.name_of(sandbox_id), xattrs, layer)
+
+    async def make_folder(self, key: str, archive: AsyncIterable[bytes]) -> None:
+        await self._engine.folders.make(key, archive)
+
+    def read_folder(self, key: str) -> AsyncGenerator[bytes]:
+        return self._engine.folders.read(key)
+
+    async def remove_folder(self, key: str) -> None:
+        await self._engine.folders.remove(key)
 
     async def close(self) -> None:
         if self._opened:

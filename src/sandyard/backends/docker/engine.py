@@ -20,6 +20,8 @@ from sandyard.model.sandbox import FailureCategory
 _NO_CONNECTION = 900  # aiodocker's status for it
 _STDERR = 2
 
+NO_TIMEOUT = aiohttp.ClientTimeout()
+
 # The Engine API has no error codes, and answers 500 for all of these.
 _SHORTAGE = re.compile(
     "no space left|cannot allocate memory|too many open files|resource temporarily unavailable"

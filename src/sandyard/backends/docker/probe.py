@@ -37,6 +37,9 @@ def down(options: DockerOptions, detail: str, remedy: str = _START) -> Capabilit
         gateway=True,
         ports=True,
         secrets=True,
+        snapshots=True,
+        mounts=True,
+        shm_size=True,
         maturity="supported",
         checks=[Check(name="engine", ok=False, detail=detail, remedy=remedy)],
     )
@@ -92,6 +95,8 @@ def capabilities_of(options: DockerOptions, info: Mapping[str, Any]) -> Capabili
     isolation = _isolation(setup.get("runtimeType") or setup.get("path") or runtime)  # not by a name alone
     most, limits = _limits(info)
     gateway = isolation == Isolation.CONTAINER  # the others have a network stack that no helper can join
+    # By default, gVisor keeps a container's changes where they end with it.
+    keeps_files = isolation != Isolation.USER_KERNEL or "--overlay2=none" in (setup.get("runtimeArgs") or [])
     engine = f"{'Podman' if is_podman else 'Docker'} {info.get('ServerVersion')} answers at {options.host}"
     return Capabilities(
         isolation=isolation,
@@ -106,8 +111,10 @@ def capabilities_of(options: DockerOptions, info: Mapping[str, Any]) -> Capabili
         min_processes=64 * (isolation == Isolation.USER_KERNEL),  # gVisor's own threads count
         max_gpus=_gpus(info) if options.gpus is None else options.gpus,
         users=True,
-        # By default, gVisor keeps a container's changes where they end with it.
-        stop=isolation != Isolation.USER_KERNEL or "--overlay2=none" in (setup.get("runtimeArgs") or []),
+        stop=keeps_files,
+        snapshots=keeps_files,
+        mounts=keeps_files,
+        shm_size=isolation == Isolation.CONTAINER,
         pause=True,
         terminals=isolation != Isolation.USER_KERNEL,  # the gVisor that is tested has no Ctrl-C
         maturity="supported",

@@ -1,22 +1,31 @@
 """The `local` driver."""
 
+from collections.abc import AsyncGenerator, AsyncIterable, Sequence
+from contextlib import AsyncExitStack, aclosing, closing, suppress
 from dataclasses import replace
+from pathlib import Path
 
 from sandyard.backends.contract import BackendError, Installation
 from sandyard.backends.limits import DefaultLimits, granted
+from sandyard.backends.local import disks, launcher
+from sandyard.backends.local.changes import changes
 from sandyard.backends.local.ids import IdMode
 from sandyard.backends.local.launched import LaunchedDriver, this_machine, translated
+from sandyard.backends.local.plan import DISK
 from sandyard.backends.local.probe import TRIAL, Host, machine_at
+from sandyard.concurrency import in_thread, save
 from sandyard.model.base import Input
 from sandyard.model.capabilities import Assurances, Capabilities
 from sandyard.model.image import Image
-from sandyard.model.plane import Instance
+from sandyard.model.plane import Folder, Instance
 from sandyard.model.request import Isolation, SandboxRequest
 from sandyard.model.sandbox import FailureCategory
+from sandyard.model.units import format_size
 
 
 class LocalDriver(LaunchedDriver):
     Options = DefaultLimits
+    captures_at_rest = True
 
     def __init__(self, installation: Installation, options: Input) -> None:
         assert isinstance(options, DefaultLimits)
@@ -35,25 +44,37 @@ class LocalDriver(LaunchedDriver):
         return self._machine.host
 
     async def create(self, sandbox_id: str, request: SandboxRequest, image: Image | str | None) -> Instance:
+        return await self.create_mounting(sandbox_id, request, image, ())
+
+    async def create_mounting(
+        self, sandbox_id: str, request: SandboxRequest, image: Image | str | None, folders: Sequence[Folder]
+    ) -> Instance:
         assert not isinstance(image, str)
         if image:
             await self.prepare_image(image)
-        return await self._boot(sandbox_id, request, image, again=False)
+        return await self._boot(sandbox_id, request, image, folders, again=False)
 
     async def resume(self, sandbox_id: str, request: SandboxRequest, instance: Instance) -> Instance:
         before, setup = self.sandboxes.footprint(sandbox_id), (await self._host()).setup
         if (before.ids, bool(before.image), False) != (setup.ids, bool(instance.image_digest), setup.in_memory):
             message = f"its files were made with {before.ids} user IDs, and this host now gives {setup.ids} ones"
             raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, f"{message}; see `sandyard doctor`", effect="none")
-        return await self._boot(sandbox_id, request, before.image, again=True)
+        if (self.sandboxes.folder / sandbox_id / DISK).exists() != bool(instance.limits.disk and setup.disks):
+            message = "its files are on a disk of its own, which this host cannot mount now"
+            raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, message, effect="none")
+        return await self._boot(sandbox_id, request, before.image, before.folders, again=True)
 
-    async def _boot(self, sandbox_id: str, request: SandboxRequest, image: Image | None, *, again: bool) -> Instance:
+    async def _boot(
+        self, sandbox_id: str, request: SandboxRequest, image: Image | None, folders: Sequence[Folder], *, again: bool
+    ) -> Instance:
         host = await self._host()
         limits = granted(request, self.default_limits, host.most)
         processes = request.max_processes or self.default_limits.max_processes
         async with translated("it did not start"):
             await self.sandboxes.prepare(sandbox_id, request, again=again)
-            root = self._machine.layers.root_of(image, host.setup.ids) if image else host.base
+            layers, mode, root = self._machine.layers, host.setup.ids, host.base
+            if image:
+                root = layers.over(root, image, mode) if image.over else layers.root_of(image, mode)
             blueprint = replace(
                 host.blueprint(sandbox_id, self.sandboxes, limits),
                 root=root,
@@ -61,15 +82,17 @@ class LocalDriver(LaunchedDriver):
                 startup_timeout=request.startup_timeout,
                 ttl=request.ttl,
                 holds_secrets=request.holds_secrets,
+                shm_size=request.shm_size,
+                mounts=[(self._machine.folders.path(folder.key, mode), folder) for folder in folders],
             )
             deadline = await host.start(blueprint, self.sandboxes, image, request.retain)
         return Instance(
-            handle={"version": 1, "folder": str(blueprint.folder), "ids": host.setup.ids.value},
+            handle={"version": 1, "folder": str(blueprint.folder), "ids": mode.value, "on_base": bool(root.host_trees)},
             expires_at=deadline,
             limits=limits,
             env=root.env,
             user=root.user,
-            workdir=root.workdir,
+            workdir=root.workdir or "/",
             image_digest=image.digest if image else None,
             host=this_machine(),
         )
@@ -79,7 +102,7 @@ class LocalDriver(LaunchedDriver):
             await self.sandboxes.divert(sandbox_id)
 
     def assurances(self, instance: Instance, isolation: Isolation) -> Assurances:
-        risks = [] if instance.image_digest else ["it can read the programs that are installed on the host"]
+        risks = ["it can read the programs that are installed on the host"] * bool(instance.handle.get("on_base"))
         if instance.handle.get("ids") in (IdMode.SUBORDINATE, IdMode.SINGLE):
             risks.append("whatever escaped it would have the rights of the server's user")
         return Assurances(
@@ -106,3 +129,43 @@ class LocalDriver(LaunchedDriver):
     async def keep_only_images(self, images: list[Image]) -> None:
         async with translated("old layers could not be removed"):
             await self._machine.layers.keep_only(images, self.sandboxes.in_use())
+
+    def _changes(self, sandbox_id: str, *, measure: bool = False) -> AsyncGenerator[bytes]:
+        return changes(self.sandboxes.folder / sandbox_id, self.sandboxes.footprint(sandbox_id), measure=measure)
+
+    async def changes_size(self, sandbox_id: str) -> int | None:
+        with suppress(OSError, ValueError):
+            return int(b"".join([piece async for piece in self._changes(sandbox_id, measure=True)]))
+        return None
+
+    async def capture(self, sandbox_id: str, instance: Instance, layer: Path) -> None:
+        async with translated("its files could not be read", patience=None), AsyncExitStack() as holds:
+            if running := launcher.is_running(self.sandboxes.folder / sandbox_id):
+                plane = holds.enter_context(closing(await self.sandboxes.connect(sandbox_id)))
+                await holds.enter_async_context(plane.held_still())
+            await save(await holds.enter_async_context(aclosing(self._changes(sandbox_id))), layer)
+            if running and not await self.sandboxes.extend(sandbox_id, 0):  # its files go with it
+                raise OSError("it ended meanwhile")
+
+    async def grow_disk(self, sandbox_id: str, size: int) -> int:
+        file, can_resize = self.sandboxes.folder / sandbox_id / DISK, (await self._host()).setup.disks == "resizable"
+        async with translated("its disk could not grow"):
+            if not can_resize and size > (most := file.stat().st_size * 15 // 16):
+                message = f"its disk can grow only to {format_size(most)}, since the server lacks CAP_SYS_RESOURCE"
+                raise BackendError(FailureCategory.CAPACITY_UNAVAILABLE, message, effect="none")
+            return await in_thread(lambda: disks.grow(file, size, can_resize=can_resize))
+
+    async def make_folder(self, key: str, archive: AsyncIterable[bytes]) -> None:
+        mode = (await self._host()).setup.ids
+        async with translated("a folder could not be made", patience=None):
+            await self._machine.folders.make(key, archive, mode)
+
+    async def read_folder(self, key: str) -> AsyncGenerator[bytes]:
+        pieces = self._machine.folders.read(key, (await self._host()).setup.ids)
+        async with translated("a folder could not be read", patience=None), aclosing(pieces):
+            async for piece in pieces:
+                yield piece
+
+    async def remove_folder(self, key: str) -> None:
+        async with translated("a folder could not be removed", patience=None):
+            await self._machine.folders.remove(key)

@@ -6,7 +6,8 @@ import fcntl
 import os
 import socket
 import subprocess
-from collections.abc import AsyncIterator, Sequence
+import sys
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import IO
@@ -147,3 +148,34 @@ async def stopped(folder: Path) -> AsyncIterator[int]:
         yield lock
     finally:
         os.close(lock)
+
+
+async def program_output(plan: Plan, held: Sequence[int] = ()) -> AsyncGenerator[bytes]:
+    """For a plan that turns into a program. If that fails, what it printed on stderr is in the `OSError`."""
+    with _as_file(plan) as source, open(os.memfd_create("stderr"), "w+b") as words:  # noqa: ASYNC230
+        process = await asyncio.create_subprocess_exec(
+            binary("launcher"), stdin=source, stdout=subprocess.PIPE, stderr=words, pass_fds=held, limit=1 << 20
+        )
+        assert process.stdout
+        try:
+            while piece := await process.stdout.read(1 << 20):
+                yield piece
+            if await process.wait():
+                said = os.pread(words.fileno(), 1000, 0).decode(errors="replace").strip()
+                raise OSError(said or f"status {process.returncode}")
+        finally:
+            if process.returncode is None:
+                process.kill()
+                await process.communicate()
+
+
+async def guest_pid(folder: Path) -> int:
+    _, writer = await open_socket(folder / CONTROL_SOCKET)
+    try:
+        peer = writer.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    finally:
+        writer.close()
+    launcher = int.from_bytes(peer[:4], sys.byteorder)
+    for child in Path(f"/proc/{launcher}/task/{launcher}/children").read_text().split():  # noqa: ASYNC240
+        return int(child)
+    raise OSError(errno.ESRCH, "it has ended")

@@ -8,6 +8,7 @@ import secrets
 import shutil
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from sandyard.backends.contract import BackendError
@@ -57,6 +58,20 @@ def _numbers_of(user: str, view: unpack.View) -> tuple[int, int]:
     return int(uid), int(gid)
 
 
+async def run_unpacker(store: Path, chain: list[str], blobs: list[Path], mode: IdMode, kind: unpack.Kind) -> bytes:
+    """Returns its report, if it fails. The blobs are in one folder."""
+    job = {
+        "folder": str(store),
+        "chain": chain,
+        "store": str(blobs[0].parent),
+        "blobs": [blob.name for blob in blobs],
+        "first_id": _FIRST_IDS[mode],
+        "most_bytes": shutil.disk_usage(store).free,
+        "kind": kind,
+    }
+    return await launcher.run_program(program_plan(mode, sys.executable, "-P", "-m", unpack.__name__, json.dumps(job)))
+
+
 class Layers:
     def __init__(self, folder: Path, blobs: Path, tasks: Tasks) -> None:
         self._folder = folder
@@ -79,19 +94,16 @@ class Layers:
         store, chain = self._furnish(mode), image.chain()
         if not chain or (store / chain[-1]).exists():
             return
-        job = {
-            "folder": str(store),
-            "chain": chain,
-            "store": str(self._blobs),
-            "blobs": [blob_path(self._blobs, layer.digest).name for layer in image.layers],
-            "first_id": _FIRST_IDS[mode],
-            "most_bytes": shutil.disk_usage(store).free,
-        }
+        blobs = [blob_path(self._blobs, layer.digest) for layer in image.layers]
         async with self._locks(chain[0]):  # images that share any layer share their first
-            if not (store / chain[-1]).exists():
-                program = sys.executable, "-P", "-m", unpack.__name__, json.dumps(job)
-                if report := await launcher.run_program(program_plan(mode, *program)):
-                    raise _failure(report, image)
+            kind: unpack.Kind = "loose" if image.over else "image"
+            if not (store / chain[-1]).exists() and (report := await run_unpacker(store, chain, blobs, mode, kind)):
+                raise _failure(report, image)
+
+    def over(self, base: RootFs, image: Image, mode: IdMode) -> RootFs:
+        folders = [(self._folder / mode / name).resolve() for name in reversed(image.chain())]
+        uses = [*base.uses, *(self._folder / mode / name for name in image.chain())]
+        return replace(base, saved=[folder / unpack.FILES for folder in folders], uses=uses)
 
     def root_of(self, image: Image, mode: IdMode) -> RootFs:
         store = self._folder / mode

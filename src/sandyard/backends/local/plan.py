@@ -2,19 +2,22 @@
 
 import os
 import resource
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import count
 from pathlib import Path
 
 from sandyard.backends import diversion
 from sandyard.backends.local import ids
 from sandyard.backends.local.cgroups import Hierarchy
+from sandyard.backends.local.disks import Kind
 from sandyard.backends.local.ids import IdMode
 from sandyard.backends.local.rootfs import RootFs
 from sandyard.backends.local.seccomp import compile_filter
 from sandyard.binaries import host_arch
 from sandyard.model import secrets
+from sandyard.model.plane import Folder
 from sandyard.model.sandbox import Limits
 from sandyard.model.units import MIB
 
@@ -39,6 +42,8 @@ _READ_ONLY_PROC = ("sys", "sysrq-trigger", "irq", "bus", "fs", "1")
 _BLANKED_PROC = ("cmdline", "kcore", "keys", "key-users", "timer_list", "sched_debug")
 
 GUEST_SOCKET, CONTROL_SOCKET, GUEST_LOG, FILES = "guest.sock", "control.sock", "guest.log", "fs"
+DISK = f"{FILES}/disk"
+DISK_DESCRIPTOR = 6  # in the guest, of the tmpfs that holds its writable layers
 KEEP = "keep"  # while there is such a file, the sandbox's end leaves its files
 
 
@@ -49,6 +54,7 @@ class Setup:
     ids: IdMode
     in_memory: bool  # the state folder's file system cannot be an overlay's upper layer
     cgroups: list[Hierarchy]
+    disks: Kind | None = None  # with none, a `disk` is a tmpfs
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,13 @@ class Blueprint:
     startup_timeout: float = 30
     ttl: float = 30
     holds_secrets: bool = False
+    shm_size: int | None = None
+    device: str | None = None  # that of its disk
+    mounts: Sequence[tuple[Path, Folder]] = ()
+
+    @property
+    def in_memory(self) -> bool:
+        return not self.setup.disks if self.limits.disk else self.setup.in_memory
 
 
 class Plan:
@@ -140,6 +153,14 @@ def _take_from_host(plan: Plan, blueprint: Blueprint) -> None:
         if setup.ids == IdMode.SHARED:
             plan.before("chown", FILES, blueprint.base_id)
         take("own", blueprint.folder / FILES, _NO_DEV, "idmap")
+    if blueprint.device:
+        plan.before("filesystem", "disk", "ext4", _NO_DEV, f"source={blueprint.device}")
+        if setup.ids == IdMode.PRIVATE:
+            plan.outside("idmap", "disk")
+    if root.saved:
+        take("saved", root.saved[0].parent.parent, _READ_ONLY | _NO_DEV, "idmap")
+    for index, (source, folder) in enumerate(blueprint.mounts):
+        take(f"mount{index}", source, _NO_SUID | _NO_DEV | _READ_ONLY * (not folder.writable), "idmap")
     for index, tree in enumerate(root.host_trees):
         how = [] if tree.layer else ["recursive"]
         take(f"host{index}", tree.path, _READ_ONLY | _NO_DEV, "?idmap" if tree.as_owner else None, *how)
@@ -149,8 +170,16 @@ def _take_from_host(plan: Plan, blueprint: Blueprint) -> None:
         plan.inside("tree", f"cgroup{index}", hierarchy.folder(blueprint.sandbox_id), _READ_ONLY | _INERT)
 
 
-def _overlay(plan: Plan, slot: str, name: str, layers: list[str]) -> None:
-    upper, work = f"own/{name}", f"own/{name}.work"
+def _saved_at(root: RootFs, path: Path) -> Iterator[str]:
+    for layer in root.saved:
+        if (folder := layer / path.relative_to("/")).is_dir() and folder.resolve() == folder:
+            yield f"saved/{folder.relative_to(layer.parent.parent)}"
+
+
+def _overlay(plan: Plan, slot: str, upper: str, lowers: list[str], numbers: Iterator[int]) -> None:
+    work, layers = f"{upper}.work", [f"{next(numbers):x}" for _ in lowers]
+    for lower, short in zip(lowers, layers, strict=True):  # since a mount's option holds only 255 bytes
+        plan.inside("symlink", lower, short)
     plan.inside("mkdir", upper)
     plan.inside("remove", work)  # an earlier boot's is marked as volatile, and would not be taken
     plan.inside("mkdir", work)
@@ -176,13 +205,22 @@ def _build_root(plan: Plan, blueprint: Blueprint) -> None:
         plan.inside("attach", "own", "own")
     plan.inside("mkdir", "own/logs", "700")
     plan.inside("open", "logs", "own/logs")
-    for index, layer in enumerate(root.layers):  # short names, since a mount's option holds only 255 bytes
-        plan.inside("symlink", f"store/{layer}", index)
-    _overlay(plan, "root", "root", [str(index) for index in range(len(root.layers))])
+    holder, numbers = "disk" if blueprint.limits.disk else "own", count()  # a full disk must not stop the logs
+    if blueprint.device:
+        plan.inside("attach", "disk", "disk")
+    elif size := blueprint.limits.disk:
+        _mount(plan, "disk", "tmpfs", _NO_DEV, "mode=755", f"size={size}", f"nr_inodes={size // 4096}")
+    if blueprint.in_memory:
+        plan.inside("open", "holder", holder)
+    if root.saved:
+        plan.inside("attach", "saved", "saved")
+    lowers = [*_saved_at(root, Path("/")), *(f"store/{layer}" for layer in root.layers)]
+    _overlay(plan, "root", f"{holder}/root", lowers, numbers)
     for index, tree in enumerate(root.host_trees):
         if tree.layer:
             plan.inside("attach", f"host{index}", f"host{index}")
-            _overlay(plan, f"host{index}", tree.layer, [f"store/{tree.layer}", f"host{index}"])
+            lowers = [*_saved_at(root, tree.path), f"store/{tree.layer}", f"host{index}"]
+            _overlay(plan, f"host{index}", f"{holder}/{tree.layer}", lowers, numbers)
     # The kernel gives out these two only while the host's are in view. Some containers cover parts of /sys.
     plan.inside("filesystem", "proc", "proc", _INERT)
     plan.inside("?filesystem", "sys", "sysfs", _READ_ONLY | _INERT)
@@ -209,7 +247,7 @@ def _furnish(plan: Plan, blueprint: Blueprint) -> None:
         plan.inside("symlink", target, f"/dev/{name}")
     _mount(plan, "/dev/pts", "devpts", _NO_SUID | _NO_EXEC, "ptmxmode=666", "mode=620", "max=256")
     # What is in here cannot be reclaimed, so it must never be able to fill the sandbox's memory.
-    shared = blueprint.limits.memory // 2 if blueprint.limits.memory else 512 * MIB
+    shared = blueprint.shm_size or (blueprint.limits.memory // 2 if blueprint.limits.memory else 512 * MIB)
     _mount(plan, "/dev/shm", "tmpfs", _NO_SUID | _NO_DEV, "mode=1777", f"size={shared}", "nr_inodes=4096")
     if blueprint.holds_secrets:
         _mount(plan, secrets.FOLDER, "tmpfs", _INERT, "mode=1777", "size=4m", "nr_inodes=128")
@@ -226,6 +264,8 @@ def _furnish(plan: Plan, blueprint: Blueprint) -> None:
         else:
             plan.inside("cover", path, "/dev/null", _READ_ONLY)
     show_host_trees(under_hidden=True)
+    for index, (_, folder) in enumerate(blueprint.mounts):
+        plan.inside("attach", f"mount{index}", folder.path)
 
     plan.inside("attach", "proc", "/proc")
     plan.inside("?write", "/proc/sys/net/ipv4/ip_unprivileged_port_start", 0)
@@ -273,7 +313,7 @@ def _begin(namespaces: int, startup_timeout: float, ttl: float) -> Plan:
 
 
 def _run_guest(plan: Plan, *arguments: str | int) -> None:
-    descriptors = "null", "null", "stderr", "guest", "logs", "oom"
+    descriptors = "null", "null", "stderr", "guest", "logs", "oom", "holder"
     plan.inside(
         "exec", "program", len(descriptors), *descriptors, "sandyard-guest", "--listen", 3, "--logs", 4, *arguments
     )

@@ -3,21 +3,24 @@
 import asyncio
 import errno
 import logging
+import os
 import secrets
 import shutil
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from sandyard.backends.local import base_template, cgroups, checks, ids
+from sandyard.backends.local import base_template, cgroups, checks, disks, ids
+from sandyard.backends.local.folders import Folders
 from sandyard.backends.local.ids import IdMode
 from sandyard.backends.local.launcher import LaunchError
 from sandyard.backends.local.layers import Layers
-from sandyard.backends.local.plan import Blueprint, Setup, launch_plan
+from sandyard.backends.local.plan import DISK, Blueprint, Setup, launch_plan
 from sandyard.backends.local.rootfs import RootFs
 from sandyard.backends.local.sandboxes import Footprint, Sandboxes
 from sandyard.binaries import binary, host_arch
+from sandyard.concurrency import in_thread
 from sandyard.model.capabilities import Capabilities, Check
 from sandyard.model.image import Image
 from sandyard.model.plane import PlaneLostError
@@ -47,12 +50,23 @@ class Host:
             limits=limits,
         )
 
+    def _disk(self, blueprint: Blueprint) -> AbstractContextManager[tuple[str, int]]:
+        size = blueprint.limits.disk or 0
+        if not (file := blueprint.folder / DISK).exists():
+            file.parent.mkdir(exist_ok=True)
+            room = min(disks.ROOM, (self.most.disk or 0) // size + 1) if self.setup.disks == "roomy" else 1
+            disks.make(file, size, ids.SHARED_BASE * (self.setup.ids == IdMode.SHARED), room)
+        return disks.limited(file, size)
+
     async def start(
         self, blueprint: Blueprint, sandboxes: Sandboxes, image: Image | None = None, retain: float = 0
     ) -> float:
         footprint = Footprint(
             image=image,
             retain=retain,
+            uppers=blueprint.root.uppers,
+            in_memory=blueprint.in_memory,
+            folders=[folder for _, folder in blueprint.mounts],
             ids=self.setup.ids,
             cgroups=[str(hierarchy.folder(blueprint.sandbox_id)) for hierarchy in self.setup.cgroups],
             uses=[str(path) for path in {self.base.store, *blueprint.root.uses}],
@@ -63,6 +77,9 @@ class Host:
                 base_id, claim = ids.claim_range()
                 held.append(ours.enter_context(claim).fileno())
                 blueprint = replace(blueprint, base_id=base_id)
+            if blueprint.limits.disk and not blueprint.in_memory:
+                device = await in_thread(lambda: ours.enter_context(self._disk(blueprint))[0])
+                blueprint = replace(blueprint, device=device)
             return await sandboxes.start(blueprint.sandbox_id, footprint, launch_plan(blueprint), held)
 
 
@@ -113,7 +130,11 @@ async def _probe(folder: Path, sandboxes: Sandboxes) -> Host:
             host = await _try(limited, sandboxes)
         except LaunchError as error:
             _log.info("a trial sandbox with cgroups failed: %s", error)
-    return host
+    by_root = host.setup.ids in (IdMode.PRIVATE, IdMode.SHARED)
+    works = await in_thread(lambda: disks.probe(folder / "trial-disk")) if by_root else None
+    most = shutil.disk_usage(folder).total if works else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    setup = replace(host.setup, disks=works)
+    return replace(host, setup=setup, most=host.most.model_copy(update={"disk": most}))
 
 
 def _remove_templates(folder: Path, in_use: set[Path]) -> None:
@@ -134,11 +155,15 @@ class Machine:
             terminals=True,
             ports=True,
             secrets=True,
+            snapshots=True,
+            mounts=True,
+            shm_size=True,
             maturity="supported",
         )
         self._tidied = False
         self.sandboxes = Sandboxes(folder / "sandboxes")
         self.layers = Layers(folder / "layers", blobs, self.sandboxes.tasks)
+        self.folders = Folders(folder / "folders", self.sandboxes.tasks)
         self.probing = asyncio.Lock()
         self.host: Host | None = None
 
@@ -152,8 +177,16 @@ class Machine:
                 stop = not (self.host and self.host.setup.in_memory)
                 gateway = not (self.host and self.host.no_network)
                 network = {"gateway": gateway, "networks": [*Network] if gateway else [Network.NONE]}
+                disk = (
+                    {
+                        "resize": self.host.setup.disks in ("resizable", "roomy"),
+                        "disk_in_memory": not self.host.setup.disks,
+                    }
+                    if self.host
+                    else {}
+                )
                 self._capabilities = self._capabilities.model_copy(
-                    update={"checks": found, "max_limits": most, "users": users, "stop": stop, **network}
+                    update={"checks": found, "max_limits": most, "users": users, "stop": stop, **network, **disk}
                 )
             return self._capabilities
 

@@ -28,4 +28,10 @@ class RootFs:
     hidden: list[Path] = field(default_factory=list)  # in the host's trees, to be covered by empty mounts
     files: dict[str, str] = field(default_factory=dict)  # written over the layers' own
     only_user: tuple[int, int] = (0, 0)  # the IDs inside, where there can be only one user
+    saved: list[Path] = field(default_factory=list)  # snapshots' layers, top first and in one folder, above all that
     uses: list[Path] = field(default_factory=list)  # what must stay while a sandbox has this root
+
+    @property
+    def uppers(self) -> dict[str, str]:
+        """The name of each writable layer, and where it shows."""
+        return {"root": "/"} | {tree.layer: str(tree.path) for tree in self.host_trees if tree.layer}

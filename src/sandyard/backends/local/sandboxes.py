@@ -20,6 +20,7 @@ from sandyard.guest.client import GuestPlane
 from sandyard.guest.protocol import EXIT_BAD_IMAGE
 from sandyard.model.base import Model, to_json
 from sandyard.model.image import Image
+from sandyard.model.plane import Folder
 from sandyard.model.request import SandboxRequest
 from sandyard.model.sandbox import Failure, FailureCategory
 
@@ -34,6 +35,9 @@ class Footprint(Model):
     uses: list[str] = []  # templates and layers
     image: Image | None = None
     retain: float = 0
+    uppers: dict[str, str] = {}
+    in_memory: bool = False
+    folders: list[Folder] = []
 
 
 def _read_footprint(folder: Path) -> Footprint:

@@ -2,19 +2,16 @@
 
 import builtins
 import os
-import time
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
-from contextlib import suppress
 from datetime import date
 from typing import Self, Unpack
 
 from sandyard.client import private_server
-from sandyard.client.endpoint import Endpoint, request_id_or_new, segment, selection
+from sandyard.client.endpoint import Endpoint, request_id_or_new, segment, selection, token_headers
 from sandyard.model.access import Readiness
 from sandyard.model.accounts import Pricing, Quota, Usage
 from sandyard.model.base import Page
 from sandyard.model.capabilities import BackendInfo, Diagnosis, DryRun, ServerStatus
-from sandyard.model.errors import SandyardError
 from sandyard.model.request import RequestOptions, SandboxRequest
 from sandyard.model.sandbox import Event, Receipt, SandboxInfo
 from sandyard.model.units import DurationLike
@@ -22,10 +19,12 @@ from sandyard.model.validation import duration_of, parse
 
 from . import runtime
 from .access import AsyncApprovals, AsyncKeys
+from .catalog import AsyncSnapshots, AsyncTemplates
+from .datasets import AsyncDatasets, AsyncVolumes
 from .doctor import diagnose
 from .history import history
 from .images import AsyncImages
-from .sandbox import GLANCE, AsyncSandbox
+from .sandbox import AsyncSandbox, create_at
 from .secrets import AsyncSecrets
 from .transport import AsyncTransport
 
@@ -49,6 +48,10 @@ class AsyncClient:
     ) -> None:
         self._transport = AsyncTransport(Endpoint(url, api_key, home, tenant), duration_of(timeout, "timeout"))
         self.images = AsyncImages(self._transport)
+        self.templates = AsyncTemplates(self._transport)
+        self.snapshots = AsyncSnapshots(self._transport)
+        self.datasets = AsyncDatasets(self._transport)
+        self.volumes = AsyncVolumes(self._transport)
         self.secrets = AsyncSecrets(self._transport)
         self.keys = AsyncKeys(self._transport)
         self.approvals = AsyncApprovals(self._transport)
@@ -67,12 +70,6 @@ class AsyncClient:
         with runtime.shielded():
             await self._transport.aclose()
 
-    async def _post(self, request: SandboxRequest, request_id: str, wait: float, confirm: bool) -> AsyncSandbox:
-        query = {"wait": wait, "confirm": confirm or None}
-        options = {"body": request.model_dump(exclude_unset=True), "query": query, "request_id": request_id}
-        info = await self._transport.call(SandboxInfo, "POST", "/sandboxes", **options)
-        return AsyncSandbox(self._transport, info, delete_on_exit=True)
-
     @runtime.opener
     async def create(
         self,
@@ -88,29 +85,13 @@ class AsyncClient:
         `confirm` accepts what a billable backend costs. `on_wait` gets its state several times a second, for as long
         as it is queued or starting.
         """
-        checked, named, began = parse(SandboxRequest, request), request_id is not None, time.time()
-        request_id, box = request_id_or_new(request_id), None
-        try:
-            box = await self._post(
-                checked, request_id, (GLANCE if on_wait else self._transport.long_poll) if wait else 0, confirm
-            )
-            if wait and box.latest.state.starting:
-                await box.wait_ready(on_wait=on_wait)
-        except SandyardError as error:
-            raise (error.after_acting().about(request_id=request_id, sandbox_id=box.id) if box else error) from None
-        except BaseException:
-            # The request may or may not have arrived. Repeating it settles that, and gives the ID.
-            with runtime.shielded(), suppress(SandyardError):
-                box = await self._post(checked, request_id, 0, confirm)
-                if not named or box.latest.created_at.timestamp() >= began:  # or else an earlier call made it
-                    await box.delete(outcome="cancelled")
-            raise
-        return box
+        return await create_at(self._transport, "/sandboxes", request, request_id, on_wait, wait=wait, confirm=confirm)
 
     async def dry_run(self, **request: Unpack[RequestOptions]) -> DryRun:
         """Where `create` would go, and why. Raises what `create` would, and changes nothing."""
+        headers = token_headers(request.pop("dataset_token_env", None))
         body = parse(SandboxRequest, request).model_dump(exclude_unset=True)
-        return await self._transport.call(DryRun, "POST", "/dry-run", body=body)
+        return await self._transport.call(DryRun, "POST", "/dry-run", body=body, headers=headers)
 
     @runtime.opener
     async def connect(self, sandbox: str) -> AsyncSandbox:

@@ -1,24 +1,27 @@
 """A sandbox."""
 
 import builtins
+import time
 import warnings
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Self, Unpack
 
 from sandyard.client.commands import CommandLike, build_command
-from sandyard.client.endpoint import request_id_or_new, segment
+from sandyard.client.endpoint import request_id_or_new, segment, token_headers
 from sandyard.client.sending import Data
 from sandyard.model.capabilities import Report
-from sandyard.model.errors import SandyardError
+from sandyard.model.catalog import SnapshotInfo, SnapshotRequest
+from sandyard.model.errors import SandyardError, invalid
 from sandyard.model.process import Command, ProcessInfo, ProcessResult
-from sandyard.model.request import Extension, RequestOptions, Resumption
+from sandyard.model.request import Extension, RequestOptions, Resumption, SandboxRequest
 from sandyard.model.sandbox import Cleanup, Event, Outcome, Receipt, SandboxInfo
 from sandyard.model.units import MIB, DurationLike, SizeLike
 from sandyard.model.validation import parse
 
 from . import runtime
 from .canaries import both_canaries
+from .catalog import AsyncStorage
 from .files import AsyncFiles, RemotePath
 from .history import history
 from .network import AsyncNetwork, AsyncPorts
@@ -60,6 +63,7 @@ class AsyncSandbox:
         self.latest = info
         self.files = AsyncFiles(transport, self._path)
         self.network = AsyncNetwork(transport, self._path)
+        self.storage = AsyncStorage(transport, self._path)
         self.ports = AsyncPorts(transport, self._path)
 
     def __repr__(self) -> str:
@@ -106,14 +110,21 @@ class AsyncSandbox:
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         with runtime.shielded():
             try:
-                if self._delete_on_exit and (await self.delete()).cleanup != Cleanup.CONFIRMED:
-                    warnings.warn(f"the cleanup of {self.id} is not confirmed yet", RuntimeWarning, stacklevel=2)
+                if self._delete_on_exit:
+                    await self._end()
             except SandyardError as error:
                 if kind is None:
                     raise
                 warnings.warn(f"{self.id} is left to its ttl: {error}", RuntimeWarning, stacklevel=2)
             finally:
                 await self.aclose()
+
+    async def _end(self) -> None:
+        info = await self.delete(decide_later=any(mount.work for mount in self.latest.mounts))
+        if info.cleanup != Cleanup.CONFIRMED:
+            warnings.warn(f"the cleanup of {self.id} is not confirmed yet", RuntimeWarning, stacklevel=3)
+        if undecided := info.undecided():
+            warnings.warn(undecided, RuntimeWarning, stacklevel=3)
 
     async def aclose(self) -> None:
         """Closes the connections that it opened. The sandbox lives on, and a later call connects again."""
@@ -161,6 +172,29 @@ class AsyncSandbox:
         """Like `delete`, at any point of its start or later, and its final state is `cancelled`."""
         return await self.delete(wait=wait, outcome="cancelled", request_id=request_id)
 
+    async def snapshot(self, name: str | None = None, *, request_id: str | None = None) -> SnapshotInfo:
+        """Saves its files, for `create(snapshot=)`. Its processes, secrets and mounts are not kept."""
+        how = {
+            "body": parse(SnapshotRequest, {"name": name}),
+            "request_id": request_id_or_new(request_id),
+            "patient": True,
+        }
+        return await self._transport.call(SnapshotInfo, "POST", f"{self._path}/snapshots", **how)
+
+    @runtime.opener
+    async def fork(
+        self,
+        *,
+        wait: bool = True,
+        confirm: bool = False,
+        request_id: str | None = None,
+        **changes: Unpack[RequestOptions],
+    ) -> "AsyncSandbox":
+        """A sandbox with its files and settings, but for `changes`; not its name, processes, secrets or mounts."""
+        return await create_at(
+            self._transport, f"{self._path}/fork", changes, request_id, None, wait=wait, confirm=confirm
+        )
+
     async def report(self, *, canaries: bool = True) -> Report:
         """Its provisioning record. If it is usable, this runs a file canary and a command canary in it."""
         report = await self._transport.call(Report, "GET", f"{self._path}/report")
@@ -170,15 +204,35 @@ class AsyncSandbox:
         )
 
     async def delete(
-        self, *, wait: bool = True, outcome: Outcome = "deleted", request_id: str | None = None
+        self,
+        *,
+        wait: bool = True,
+        outcome: Outcome = "deleted",
+        commit: bool = False,
+        discard: bool = False,
+        decide_later: bool = False,
+        request_id: str | None = None,
     ) -> SandboxInfo:
-        """Ends it, with `outcome` as its final state. Nothing is left once `cleanup` is `confirmed`."""
-        query = {"outcome": outcome, "wait": self._transport.long_poll if wait else 0}
+        """Ends it, with `outcome` as its final state. Nothing is left once `cleanup` is `confirmed`.
+
+        A writable dataset needs `commit`, which gives `produced_version`, or `discard`. Both also work after its end,
+        until the recovery deadline, for which `decide_later` leaves it.
+        """
+        chosen = [name for name, given in (("commit", commit), ("discard", discard), ("later", decide_later)) if given]
+        if len(chosen) > 1:
+            raise invalid("the work can be committed or discarded, but not both")
+        query = {
+            "outcome": outcome,
+            "work": next(iter(chosen), None),
+            "wait": self._transport.long_poll / 2 if wait else 0,
+        }
         request_id = request_id_or_new(request_id)
         self.latest = await self._transport.call(SandboxInfo, "DELETE", self._path, query=query, request_id=request_id)
         try:
-            while wait and self.latest.cleanup == Cleanup.PENDING:
-                await self._describe(self._transport.long_poll)
+            while wait and self.latest.is_ending:
+                await self._describe(self._transport.long_poll / 2)
+            if commit and wait and not self.latest.produced_version:
+                raise self.latest.not_committed()
         except SandyardError as error:
             raise error.after_acting().about(request_id=request_id, sandbox_id=self.id) from None
         return self.latest
@@ -321,3 +375,45 @@ class AsyncSandbox:
     async def processes(self, *, running: bool = False) -> builtins.list[ProcessInfo]:
         """Oldest first."""
         return await self._transport.pages(ProcessInfo, f"{self._path}/processes", {"running": running})
+
+
+async def create_at(
+    transport: AsyncTransport,
+    path: str,
+    request: RequestOptions,
+    request_id: str | None,
+    on_wait: Callable[[SandboxInfo], object] | None,
+    *,
+    wait: bool,
+    confirm: bool,
+) -> AsyncSandbox:
+    """A create or a fork."""
+    headers = token_headers(request.pop("dataset_token_env", None))
+    body, named, began = (
+        parse(SandboxRequest, request).model_dump(exclude_unset=True),
+        request_id is not None,
+        time.time(),
+    )
+    request_id, box = request_id_or_new(request_id), None
+
+    async def post(seconds: float) -> AsyncSandbox:
+        query = {"wait": seconds, "confirm": confirm or None}
+        how = {"body": body, "request_id": request_id, "headers": headers, "patient": path.endswith("/fork")}
+        return AsyncSandbox(
+            transport, await transport.call(SandboxInfo, "POST", path, query=query, **how), delete_on_exit=True
+        )
+
+    try:
+        box = await post((GLANCE if on_wait else transport.long_poll) if wait else 0)
+        if wait and box.latest.state.starting:
+            await box.wait_ready(on_wait=on_wait)
+    except SandyardError as error:
+        raise (error.after_acting().about(request_id=request_id, sandbox_id=box.id) if box else error) from None
+    except BaseException:
+        # The request may or may not have arrived. Repeating it settles that, and gives the ID.
+        with runtime.shielded(), suppress(SandyardError):
+            box = await post(0)
+            if not named or box.latest.created_at.timestamp() >= began:  # or else an earlier call made it
+                await box.delete(outcome="cancelled")
+        raise
+    return box

@@ -3,19 +3,16 @@
 
 import builtins
 import os
-import time
 from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import suppress
 from datetime import date
 from typing import Self, Unpack
 
 from sandyard.client import private_server
-from sandyard.client.endpoint import Endpoint, request_id_or_new, segment, selection
+from sandyard.client.endpoint import Endpoint, request_id_or_new, segment, selection, token_headers
 from sandyard.model.access import Readiness
 from sandyard.model.accounts import Pricing, Quota, Usage
 from sandyard.model.base import Page
 from sandyard.model.capabilities import BackendInfo, Diagnosis, DryRun, ServerStatus
-from sandyard.model.errors import SandyardError
 from sandyard.model.request import RequestOptions, SandboxRequest
 from sandyard.model.sandbox import Event, Receipt, SandboxInfo
 from sandyard.model.units import DurationLike
@@ -23,10 +20,12 @@ from sandyard.model.validation import duration_of, parse
 
 from . import runtime
 from .access import Approvals, Keys
+from .catalog import Snapshots, Templates
+from .datasets import Datasets, Volumes
 from .doctor import diagnose
 from .history import history
-from .images import SyncImages
-from .sandbox import GLANCE, Sandbox
+from .images import Images
+from .sandbox import Sandbox, create_at
 from .secrets import Secrets
 from .transport import Transport
 
@@ -49,7 +48,11 @@ class Client:
         timeout: DurationLike = 60,
     ) -> None:
         self._transport = Transport(Endpoint(url, api_key, home, tenant), duration_of(timeout, "timeout"))
-        self.images = SyncImages(self._transport)
+        self.images = Images(self._transport)
+        self.templates = Templates(self._transport)
+        self.snapshots = Snapshots(self._transport)
+        self.datasets = Datasets(self._transport)
+        self.volumes = Volumes(self._transport)
         self.secrets = Secrets(self._transport)
         self.keys = Keys(self._transport)
         self.approvals = Approvals(self._transport)
@@ -68,12 +71,6 @@ class Client:
         with runtime.shielded():
             self._transport.close()
 
-    def _post(self, request: SandboxRequest, request_id: str, wait: float, confirm: bool) -> Sandbox:
-        query = {"wait": wait, "confirm": confirm or None}
-        options = {"body": request.model_dump(exclude_unset=True), "query": query, "request_id": request_id}
-        info = self._transport.call(SandboxInfo, "POST", "/sandboxes", **options)
-        return Sandbox(self._transport, info, delete_on_exit=True)
-
     @runtime.opener
     def create(
         self,
@@ -89,29 +86,13 @@ class Client:
         `confirm` accepts what a billable backend costs. `on_wait` gets its state several times a second, for as long
         as it is queued or starting.
         """
-        checked, named, began = parse(SandboxRequest, request), request_id is not None, time.time()
-        request_id, box = request_id_or_new(request_id), None
-        try:
-            box = self._post(
-                checked, request_id, (GLANCE if on_wait else self._transport.long_poll) if wait else 0, confirm
-            )
-            if wait and box.latest.state.starting:
-                box.wait_ready(on_wait=on_wait)
-        except SandyardError as error:
-            raise (error.after_acting().about(request_id=request_id, sandbox_id=box.id) if box else error) from None
-        except BaseException:
-            # The request may or may not have arrived. Repeating it settles that, and gives the ID.
-            with runtime.shielded(), suppress(SandyardError):
-                box = self._post(checked, request_id, 0, confirm)
-                if not named or box.latest.created_at.timestamp() >= began:  # or else an earlier call made it
-                    box.delete(outcome="cancelled")
-            raise
-        return box
+        return create_at(self._transport, "/sandboxes", request, request_id, on_wait, wait=wait, confirm=confirm)
 
     def dry_run(self, **request: Unpack[RequestOptions]) -> DryRun:
         """Where `create` would go, and why. Raises what `create` would, and changes nothing."""
+        headers = token_headers(request.pop("dataset_token_env", None))
         body = parse(SandboxRequest, request).model_dump(exclude_unset=True)
-        return self._transport.call(DryRun, "POST", "/dry-run", body=body)
+        return self._transport.call(DryRun, "POST", "/dry-run", body=body, headers=headers)
 
     @runtime.opener
     def connect(self, sandbox: str) -> Sandbox:

@@ -3,7 +3,6 @@
 
 import builtins
 import io
-import json
 import os
 import posixpath
 from collections.abc import Generator, Iterator, Sequence
@@ -16,7 +15,7 @@ from sandyard.client.sending import Data, LocalPath, Progress, Sending, SendingD
 from sandyard.client.wire import BrokenStreamError
 from sandyard.model import tree
 from sandyard.model.base import Page
-from sandyard.model.errors import ErrorCode, ErrorInfo, FileError, SandyardError, error_from, invalid
+from sandyard.model.errors import ErrorCode, FileError, SandyardError, invalid
 from sandyard.model.files import (
     Changed,
     FileEntry,
@@ -33,7 +32,7 @@ from sandyard.model.units import GIB, SizeLike, format_size
 from sandyard.model.validation import parse, size_of
 
 from . import runtime
-from .transport import Transport, json_lines
+from .transport import Transport, json_lines, tree_pieces
 
 RemotePath = str | os.PathLike[str]
 
@@ -43,7 +42,7 @@ def _target(path: RemotePath, user: str | int | None) -> dict[str, Any]:
     return dict(parse(PathRequest, {"path": text, "user": user}))
 
 
-def _cut_short(what: str, cause: object) -> SandyardError:
+def cut_short(what: str, cause: object) -> SandyardError:
     return SandyardError(ErrorCode.UNAVAILABLE, "connection_lost", f"{what} broke off ({cause})", retryable=True)
 
 
@@ -82,18 +81,7 @@ class Files:
     def _tree(self, path: RemotePath, user: str | int | None, *, file_only: bool) -> Generator[bytes]:
         query = _target(path, user) | {"file_only": file_only}
         with self._transport.open("GET", f"{self._path}/tree", query=query) as response:
-            unread = bytearray()
-            for data in response.pieces():
-                unread += data
-                while len(unread) >= tree.RECORD.size:
-                    kind, size = tree.RECORD.unpack_from(unread)
-                    if len(unread) < (end := tree.RECORD.size + size):
-                        break
-                    payload = bytes(unread[tree.RECORD.size : end])
-                    del unread[:end]
-                    if kind == tree.RECORD_ERROR:
-                        raise error_from(ErrorInfo.model_validate(json.loads(payload)))
-                    yield payload
+            yield from tree_pieces(response)
 
     def stream(self, path: RemotePath, *, user: str | int | None = None) -> Generator[bytes]:
         """Yields a file's bytes piece by piece. Raises at the end if they were not all there, or not right."""
@@ -105,7 +93,7 @@ class Files:
                         if isinstance(item, bytes):
                             yield item
         except BrokenStreamError as error:
-            raise _cut_short(f"reading {os.fspath(path)!r}", error) from None
+            raise cut_short(f"reading {os.fspath(path)!r}", error) from None
         decoder.close()
 
     def read(self, path: RemotePath, *, user: str | int | None = None, max_size: SizeLike = 2 * GIB) -> bytes:
@@ -203,7 +191,7 @@ class Files:
                     return runtime.in_thread(receiving.publish)
             except BrokenStreamError as error:
                 cause = error
-        raise _cut_short(f"the download of {source!r}", cause)
+        raise cut_short(f"the download of {source!r}", cause)
 
     def checksums(self, path: RemotePath, *, user: str | int | None = None) -> dict[str, str]:
         """The SHA-256 of each file in a folder, by its path there; of a single file, under "". It reads them all."""
@@ -218,7 +206,7 @@ class Files:
                         elif isinstance(item, tree.FileEnd):
                             found["/".join(names)] = item.sha256
         except BrokenStreamError as error:
-            raise _cut_short(f"reading {os.fspath(path)!r}", error) from None
+            raise cut_short(f"reading {os.fspath(path)!r}", error) from None
         decoder.close()
         return found
 
@@ -275,7 +263,7 @@ class Files:
                 yield from json_lines(response)
         except BrokenStreamError as error:
             cause = error
-        raise _cut_short("the watch", cause)
+        raise cut_short("the watch", cause)
 
     @runtime.opener
     def watch(self, path: RemotePath = ".", *, recursive: bool = False, user: str | int | None = None) -> Watch:

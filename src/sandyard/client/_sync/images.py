@@ -4,20 +4,25 @@
 import builtins
 import os
 from collections.abc import Callable, Iterator
-from typing import BinaryIO
+from functools import partial
+from itertools import chain
+from typing import BinaryIO, Unpack
 
 from sandyard.client import archiving, sending
-from sandyard.client.endpoint import RETRY_DELAYS, request_id_or_new
+from sandyard.client.context import open_context
+from sandyard.client.endpoint import RETRY_DELAYS, request_id_or_new, segment
 from sandyard.client.wire import BrokenStreamError
 from sandyard.model.base import Page
+from sandyard.model.catalog import BuildOptions, BuildRequest, CommitRequest, build_head
 from sandyard.model.image import ImageInfo, ImageRequest, Progress
 from sandyard.model.validation import parse
 
 from . import runtime
+from .files import cut_short
 from .transport import Transport, json_lines
 
 
-class SyncImages:
+class Images:
     """`arch` is by default that of the first backend that runs images."""
 
     def __init__(self, transport: Transport) -> None:
@@ -82,6 +87,59 @@ class SyncImages:
             repeatable=isinstance(source, str | os.PathLike) and archiving.is_repeatable(source),
             patient=True,
         )
+
+    def build(
+        self,
+        context: sending.LocalPath,
+        name: str,
+        *,
+        file: sending.LocalPath | None = None,
+        on_log: Callable[[str], object] | None = None,
+        confirm: bool = False,
+        request_id: str | None = None,
+        **options: Unpack[BuildOptions],
+    ) -> ImageInfo:
+        """From the Dockerfile in `context`, or `file`. A RUN has no network without `allow` or `network`."""
+        text, files = runtime.in_thread(lambda: open_context(context, file))
+        given = {key: value for key, value in options.items() if value is not None}
+        head = build_head(parse(BuildRequest, given | {"name": name, "dockerfile": text}))
+        request_id, cause = request_id_or_new(request_id), "the server closed the connection"
+        how = {"query": {"confirm": confirm or None}, "request_id": request_id, "patient": True}
+        for delay in RETRY_DELAYS:
+            runtime.sleep(delay)
+            try:
+                with self._transport.open(
+                    "POST", "/images/build", content=lambda: runtime.iterate(chain([head], files.stream())), **how
+                ) as answer:
+                    for line in json_lines(answer):
+                        if line["type"] == "end":
+                            return ImageInfo.model_validate(line["image"])
+                        if line["type"] == "log" and line["text"] and on_log:
+                            on_log(line["text"])
+            except BrokenStreamError as error:
+                cause = str(error)
+        raise self._transport.endpoint.unreachable(cause, request_id, sent=True)
+
+    def commit(self, sandbox: str, name: str, *, request_id: str | None = None) -> ImageInfo:
+        """Saves a sandbox's files as an image, without its secrets and mounts."""
+        how = {
+            "body": parse(CommitRequest, {"name": name}),
+            "request_id": request_id_or_new(request_id),
+            "patient": True,
+        }
+        return self._transport.call(ImageInfo, "POST", f"/sandboxes/{segment(sandbox)}/commit", **how)
+
+    def export(self, name: str, destination: sending.LocalPath | BinaryIO, *, arch: str | None = None) -> int:
+        """Writes an archive that `docker load` reads, and returns its size. A file appears only when whole."""
+        query, size = {"name": parse(ImageRequest, {"name": name}).name, "arch": arch}, 0
+        try:
+            with self._transport.open("GET", "/images/export", query=query) as answer:
+                with archiving.whole_file(destination) as write:
+                    for piece in answer.pieces():
+                        size += runtime.in_thread(partial(write, piece))
+        except BrokenStreamError as error:
+            raise cut_short(f"the export of {name}", error) from None
+        return size
 
     def list(self) -> builtins.list[ImageInfo]:
         """By name. A backend's own images are not among them."""

@@ -2,7 +2,7 @@
 """HTTP to the server. A request that gets no answer is sent again under the same request ID."""
 
 import json
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
@@ -20,6 +20,7 @@ from sandyard.client.endpoint import (
     is_before_replay,
 )
 from sandyard.client.wire import BrokenStreamError, Head, NoConnectionError
+from sandyard.model import tree
 from sandyard.model.base import Page, to_json
 from sandyard.model.errors import ErrorCode, ErrorInfo, SandyardError, error_from
 
@@ -89,6 +90,7 @@ class Transport:
         repeatable: bool = True,
         patient: bool = False,
         sent: bool = False,
+        headers: Mapping[str, str] = {},
     ) -> tuple[Answer, bytes]:
         """Returns a successful answer and, unless it is a `stream`, its body.
 
@@ -98,7 +100,7 @@ class Transport:
         if self.endpoint.home and not self._home_checked:
             self.endpoint.home.create()  # never talk to a socket that another user has put there
             self._home_checked = True
-        headers = self.endpoint.headers | ({"Idempotency-Key": request_id} if request_id else {})
+        headers = self.endpoint.headers | dict(headers) | ({"Idempotency-Key": request_id} if request_id else {})
         if body is not None:
             content = to_json(body).encode()
             headers["Content-Type"] = "application/json"
@@ -162,6 +164,22 @@ class Transport:
             items += answer.items
             if not (page := answer.next_page):
                 return items
+
+
+def tree_pieces(answer: Answer) -> Generator[bytes]:
+    """Raises the error that a record carries."""
+    unread = bytearray()
+    for data in answer.pieces():
+        unread += data
+        while len(unread) >= tree.RECORD.size:
+            kind, size = tree.RECORD.unpack_from(unread)
+            if len(unread) < (end := tree.RECORD.size + size):
+                break
+            payload = bytes(unread[tree.RECORD.size : end])
+            del unread[:end]
+            if kind == tree.RECORD_ERROR:
+                raise error_from(ErrorInfo.model_validate(json.loads(payload)))
+            yield payload
 
 
 def json_lines(answer: Answer) -> Generator[dict[str, Any]]:

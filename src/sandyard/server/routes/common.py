@@ -3,8 +3,10 @@
 import inspect
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
+from contextlib import aclosing
+from dataclasses import replace
 from typing import Annotated, Any, TypeVar
-from urllib.parse import parse_qsl, unquote_to_bytes
+from urllib.parse import parse_qsl, unquote, unquote_to_bytes
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.routing import APIRoute
@@ -14,8 +16,11 @@ from sandyard.admission.identity import authorize
 from sandyard.home import CONFIG_HEADER, ENVIRONMENT_HEADER
 from sandyard.lifecycle.requests import Change, new_id
 from sandyard.lifecycle.router import Fleet
+from sandyard.model import tree
 from sandyard.model.access import Caller, Permission
+from sandyard.model.base import to_json
 from sandyard.model.errors import ErrorCode, SandyardError, invalid
+from sandyard.model.mounts import MOST_MOUNTS, TOKEN_HEADER
 from sandyard.model.units import MIB, format_size
 from sandyard.model.validation import check_request_id
 from sandyard.server.responses import JSON_LINES, ErrorBody, Stream, error_line, json_line
@@ -37,6 +42,10 @@ _REQUEST_ID = {
 }
 
 
+def _record(kind: int, payload: bytes) -> bytes:
+    return tree.RECORD.pack(kind, len(payload)) + payload
+
+
 class Call(Request):
     """The first parameter of every route. It is not a FastAPI dependency, which costs more than most routes do."""
 
@@ -44,6 +53,8 @@ class Call(Request):
         super().__init__(request.scope, request.receive)
         self.services: Services = request.app.state.services
         self.caller: Caller = self.scope["caller"]
+        if tokens := self.headers.get(TOKEN_HEADER):
+            self.caller = replace(self.caller, dataset_tokens=tuple(map(unquote, tokens.split(",")[:MOST_MOUNTS])))
 
     def fleet(self) -> Fleet:
         """Reads the config again if it has changed. A private server takes it, and some variables, from its caller."""
@@ -59,6 +70,10 @@ class Call(Request):
         return self.services.config.current(
             Origin(config=os.fsdecode(unquote_to_bytes(named)), environment=environment)
         )
+
+    def also_needs(self, *permissions: Permission) -> None:
+        for permission in permissions:
+            authorize(self.caller, permission)
 
     def exact(self, parameter: str) -> str | None:
         """A query parameter with bytes that are not UTF-8 kept, as file names need."""
@@ -89,6 +104,21 @@ class Call(Request):
 
     def heartbeat(self, beat: bytes) -> tuple[float, bytes]:
         return self.services.config.last_good.server.heartbeat, beat
+
+    def tree(self, pieces: AsyncGenerator[bytes]) -> Stream:
+        """A download travels in records, so that an error can follow any part of it."""
+
+        async def records() -> AsyncGenerator[bytes]:
+            async with aclosing(pieces):
+                async for piece in pieces:
+                    yield _record(tree.RECORD_DATA, piece)
+
+        def failure(error: SandyardError) -> bytes:
+            return _record(tree.RECORD_ERROR, to_json(error.info()).encode())
+
+        return Stream(
+            records(), tree.MEDIA_TYPE, on_error=failure, heartbeat=self.heartbeat(_record(tree.RECORD_DATA, b""))
+        )
 
     def json_lines(self, lines: AsyncGenerator[bytes]) -> Stream:
         return Stream(lines, JSON_LINES, on_error=error_line, heartbeat=self.heartbeat(_HEARTBEAT))

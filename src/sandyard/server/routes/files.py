@@ -6,8 +6,8 @@ from fastapi import Depends, Query, Response
 
 from sandyard.model import tree
 from sandyard.model.access import Permission
-from sandyard.model.base import Page, to_json
-from sandyard.model.errors import SandyardError, invalid
+from sandyard.model.base import Page
+from sandyard.model.errors import invalid
 from sandyard.model.files import MAX_LISTING, Changed, FileEntry, MakeFolder, Move, PathRequest, Remove, Stored, Written
 from sandyard.model.validation import parse
 from sandyard.server.responses import JSON_LINES, Stream, json_line, json_response
@@ -25,14 +25,6 @@ async def _target(call: Call, path: str, user: str | None = None) -> PathRequest
 
 Target = Annotated[PathRequest, Depends(_target)]
 Limit = Annotated[int | None, Query(ge=1, le=MAX_LISTING)]
-
-
-def _record(kind: int, payload: bytes) -> bytes:
-    return tree.RECORD.pack(kind, len(payload)) + payload
-
-
-def _error_record(error: SandyardError) -> bytes:
-    return _record(tree.RECORD_ERROR, to_json(error.info()).encode())
 
 
 @router.get(f"{_FILES}/content", response_class=Response, responses=streams(_BYTES, "The file's bytes"))
@@ -54,13 +46,7 @@ async def write_file(
 @router.get(f"{_FILES}/tree", response_class=Response, responses=streams(tree.MEDIA_TYPE, "A tree stream, in records"))
 @needs(Permission.READ)
 async def download(call: Call, sandbox: str, target: Target, file_only: bool = False) -> Response:
-    async def records() -> AsyncGenerator[bytes]:
-        async with aclosing(call.services.files.download(call.caller, sandbox, target, file_only=file_only)) as pieces:
-            async for piece in pieces:
-                yield _record(tree.RECORD_DATA, piece)
-
-    heartbeat = call.heartbeat(_record(tree.RECORD_DATA, b""))
-    return Stream(records(), tree.MEDIA_TYPE, on_error=_error_record, heartbeat=heartbeat)
+    return call.tree(call.services.files.download(call.caller, sandbox, target, file_only=file_only))
 
 
 @router.put(f"{_FILES}/tree", response_model=Stored, openapi_extra=takes_bytes("A tree stream"))

@@ -9,6 +9,7 @@ from sandyard.model.access import Permission
 from sandyard.model.base import Page
 from sandyard.model.capabilities import DryRun, Report
 from sandyard.model.errors import invalid
+from sandyard.model.mounts import Decision
 from sandyard.model.request import Extension, Resumption, SandboxRequest
 from sandyard.model.sandbox import Event, Outcome, Receipt, SandboxInfo, Selection, State
 from sandyard.model.validation import Label, parse
@@ -19,6 +20,12 @@ from sandyard.store import events, sandboxes
 router = new_router("sandboxes")
 
 
+def _created(info: SandboxInfo) -> Response:
+    if info.failure and not info.ready_at:
+        raise info.unusable().after_acting()
+    return json_response(info, 201)
+
+
 @router.post("/sandboxes", response_model=SandboxInfo, status_code=201)
 @needs(Permission.CREATE)
 async def create_sandbox(
@@ -26,12 +33,18 @@ async def create_sandbox(
 ) -> Response:
     """Answers once it is ready, or after `wait` seconds with it still on its way. `confirm` accepts what it costs."""
     lifecycle = call.services.lifecycle
-    info = await lifecycle.create(call.change, request or SandboxRequest(), call.fleet, wait, confirm=confirm)
-    if info.failure and not info.ready_at:
-        error = info.unusable()
-        error.effect = "applied"
-        raise error
-    return json_response(info, 201)
+    return _created(await lifecycle.create(call.change, request or SandboxRequest(), call.fleet, wait, confirm=confirm))
+
+
+@router.post("/sandboxes/{sandbox}/fork", response_model=SandboxInfo, status_code=201)
+@needs(Permission.CREATE)
+async def fork_sandbox(
+    call: ChangeCall, sandbox: str, changes: SandboxRequest | None = None, wait: Wait = 30, confirm: bool = False
+) -> Response:
+    """A new one with its files and settings, but for `changes`. It has none of its processes, secrets or mounts."""
+    call.also_needs(Permission.EXEC)
+    captures, changes = call.services.catalog.captures, changes or SandboxRequest()
+    return _created(await captures.fork(call.change, sandbox, changes, call.fleet, wait, confirm=confirm))
 
 
 @router.post("/dry-run", response_model=DryRun)
@@ -89,14 +102,22 @@ async def report_on_sandbox(call: Call, sandbox: str) -> Response:
 @needs(Permission.READ)
 async def describe_sandbox(call: Call, sandbox: str, wait: Wait = 0) -> Response:
     """`sandbox` is an ID or a name, here and in every route. `wait` is for a change or a cleanup under way."""
-    return json_response(await call.services.lifecycle.describe(call.caller, sandbox, wait))
+    info = await call.services.lifecycle.describe(call.caller, sandbox, wait)
+    return json_response(await call.services.catalog.mounting.settled(info, wait))
 
 
 @router.delete("/sandboxes/{sandbox}", response_model=SandboxInfo)
 @needs(Permission.CREATE)
-async def delete_sandbox(call: ChangeCall, sandbox: str, outcome: Outcome = "deleted", wait: Wait = 30) -> Response:
-    """`outcome` becomes its final state. Nothing is left once `cleanup` is `confirmed`."""
-    return json_response(await call.services.lifecycle.delete(call.change, sandbox, outcome, wait))
+async def delete_sandbox(
+    call: ChangeCall, sandbox: str, outcome: Outcome = "deleted", work: Decision | None = None, wait: Wait = 30
+) -> Response:
+    """`outcome` becomes its final state. Nothing is left once `cleanup` is `confirmed`.
+
+    `work` decides on its writable datasets, also after its end. With `later`, that waits until its recovery deadline.
+    """
+    call.also_needs(*[Permission.DATA] * (work in ("commit", "discard")))
+    info = await call.services.lifecycle.delete(call.change, sandbox, outcome, wait, work)
+    return json_response(await call.services.catalog.mounting.settled(info, wait))
 
 
 @router.post("/sandboxes/{sandbox}/extend", response_model=SandboxInfo)

@@ -26,6 +26,7 @@ def _undeclared(can: Capabilities) -> list[dict[str, Any]]:
         if most is None or most < 1_000_000 or name != "max_processes":
             asked.append({name: most + 1 if most else least})
     asked += [] if can.stop else [{"on_expiry": "stop"}]
+    asked += [] if can.shm_size else [{"shm_size": "8M"}]
     asked += [] if can.secrets and can.gateway else [{"inherit_auth": True}]
     asked += [] if can.images else [{"image": "127.0.0.1:1/none"}]
     return asked + ([] if can.placement == "private" else [{"placement": "private"}])
@@ -41,6 +42,7 @@ def test_what_is_not_declared_is_refused_before_anything_is_made(target: Target)
 
 def test_a_call_that_is_not_declared_is_refused(target: Target, box: Sandbox) -> None:
     calls: dict[str, Callable[[], object]] = {"stop": box.stop, "pause": box.pause, "terminals": box.shell}
+    calls |= {"snapshots": box.snapshot}
     for name in calls.keys() - target.can.features:
         with pytest.raises(SandyardError, match=f"does not offer {name}") as raised:
             calls[name]()

@@ -32,6 +32,27 @@ def upgrade() -> None:
     op.create_index("approvals_by_expiry", "approvals", ["expires_at"], unique=False)
     op.create_index("approvals_by_status", "approvals", ["tenant", "status"], unique=False)
     op.create_table(
+        "datasets",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("tenant", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), nullable=True),
+        sa.Column("token", sa.String(), nullable=True),
+        sa.Column("place", sa.JSON(), nullable=False),
+        sa.Column("last_version", sa.Integer(), nullable=False),
+        sa.Column("untidy", sa.Boolean(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("datasets_by_name", "datasets", ["tenant", "name"], unique=True)
+    op.create_table(
+        "folders",
+        sa.Column("key", sa.String(), nullable=False),
+        sa.Column("driver", sa.String(), nullable=False),
+        sa.Column("options", sa.String(), nullable=False),
+        sa.Column("used_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("key", "driver", "options"),
+    )
+    op.create_table(
         "images",
         sa.Column("tenant", sa.String(), nullable=False),
         sa.Column("name", sa.String(), nullable=False),
@@ -95,6 +116,7 @@ def upgrade() -> None:
         sa.Column("expired_by", sa.String(), nullable=True),
         sa.Column("ended_at", sa.Double(), nullable=True),
         sa.Column("grant", sa.JSON(), nullable=False),
+        sa.Column("mounts", sa.JSON(), nullable=False),
         sa.Column("charges", sa.JSON(), nullable=False),
         sa.Column("promised_until", sa.Double(), nullable=True),
         sa.Column("bill_at", sa.Double(), nullable=True),
@@ -146,6 +168,19 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("key"),
     )
     op.create_table(
+        "snapshots",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("tenant", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), nullable=True),
+        sa.Column("digest", sa.String(), nullable=False),
+        sa.Column("info", sa.JSON(), nullable=False),
+        sa.Column("env", sa.JSON(), nullable=False),
+        sa.Column("origin", sa.String(), nullable=True),
+        sa.Column("for_fork", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("snapshots_by_name", "snapshots", ["tenant", "name"], unique=True)
+    op.create_table(
         "tallies",
         sa.Column("tenant", sa.String(), nullable=False),
         sa.Column("day", sa.BigInteger(), nullable=False),
@@ -155,6 +190,28 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("tenant", "day", "unit"),
         sqlite_with_rowid=False,
     )
+    op.create_table(
+        "templates",
+        sa.Column("tenant", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("revision", sa.Integer(), nullable=False),
+        sa.Column("status", sa.String(), nullable=False),
+        sa.Column("info", sa.JSON(), nullable=False),
+        sa.Column("defaults", sa.JSON(), nullable=False),
+        sa.Column("origin", sa.String(), nullable=True),
+        sa.PrimaryKeyConstraint("tenant", "name", "revision"),
+    )
+    op.create_table(
+        "volumes",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("tenant", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("backend", sa.String(), nullable=False),
+        sa.Column("created_by", sa.String(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("volumes_by_name", "volumes", ["tenant", "name"], unique=True)
     op.create_table(
         "events",
         sa.Column("serial", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
@@ -268,3 +325,24 @@ def upgrade() -> None:
         sa.UniqueConstraint("id"),
     )
     op.create_index("processes_by_status", "processes", ["sandbox_id", "status"], unique=False)
+    op.create_table(
+        "uses",
+        sa.Column("key", sa.String(), nullable=False),
+        sa.Column("sandbox_id", sa.String(), nullable=False),
+        sa.Column("writes", sa.String(), nullable=True),
+        sa.Column("unsettled", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(["sandbox_id"], ["sandboxes.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("key", "sandbox_id"),
+        sa.UniqueConstraint("writes"),
+    )
+    op.create_index("uses_by_sandbox", "uses", ["sandbox_id"], unique=False)
+    op.create_index("uses_unsettled", "uses", ["unsettled"], unique=False)
+    op.create_table(
+        "versions",
+        sa.Column("dataset_id", sa.String(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("listing", sa.JSON(), nullable=False),
+        sa.Column("info", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(["dataset_id"], ["datasets.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("dataset_id", "number"),
+    )

@@ -1,0 +1,120 @@
+"""Reads a Dockerfile into stages, and refuses what is not supported before anything is built."""
+
+import io
+import json
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from pydantic import JsonValue
+
+from sandyard.catalog.building import words
+from sandyard.model.base import printable
+from sandyard.model.errors import ErrorCode, SandyardError, invalid
+
+MOST_INSTRUCTIONS = 1000
+
+_FLAGS = {
+    "FROM": {"platform"},
+    "COPY": {"from", "chown", "chmod"},
+    "ADD": {"chown", "chmod"},
+    "HEALTHCHECK": {"interval", "timeout", "start-period", "start-interval", "retries"},
+}
+_PLAIN = "RUN ENV ARG WORKDIR USER SHELL LABEL MAINTAINER EXPOSE VOLUME CMD ENTRYPOINT STOPSIGNAL"
+_KNOWN = {*_FLAGS, *_PLAIN.split()}
+
+
+@dataclass(frozen=True)
+class Instruction:
+    name: str
+    line: int
+    text: str  # after its flags
+    flags: dict[str, str]
+    escape: str
+
+    def __str__(self) -> str:
+        return printable(
+            " ".join([self.name, *(f"--{k}={v}" for k, v in self.flags.items()), *self.text.split()])[:200]
+        )
+
+    @property
+    def listed(self) -> list[str] | None:
+        """Its words, if it is in JSON form."""
+        with suppress(ValueError, RecursionError):
+            if isinstance(found := json.loads(self.text), list) and all(isinstance(each, str) for each in found):
+                return found
+        return None
+
+    def error(self, problem: object, *, unsupported: bool = False) -> SandyardError:
+        code = ErrorCode.UNSUPPORTED if unsupported else ErrorCode.INVALID_ARGUMENT
+        details: dict[str, JsonValue] = {"line": self.line, "instruction": self.name}
+        return SandyardError(
+            code, "dockerfile", f"Dockerfile line {self.line}, {self.name}: {problem}", details=details
+        )
+
+
+@dataclass
+class Stage:
+    start: Instruction
+    base: str
+    name: str | None
+    steps: list[Instruction] = field(default_factory=list)
+
+
+def _instruction(name: str, line: int, text: str, escape: str) -> Instruction:
+    flags = {}
+    while name in (*_FLAGS, "RUN") and (flag := re.match(r"--([^\s=]+)=?(\S*)\s*", text)):
+        flags[flag[1]], text = flag[2], text[flag.end() :]
+    made = Instruction(name[:40], line, text.strip(), flags, escape)
+    if name not in _KNOWN:
+        raise made.error(f"this is not supported; there are {', '.join(sorted(_KNOWN))}", unsupported=True)
+    for unknown in flags.keys() - _FLAGS.get(name, set()):
+        raise made.error(f"--{unknown[:40]} is not supported", unsupported=True)
+    if not made.text or "\0" in text:
+        raise made.error("it needs an argument, with no NUL byte")
+    parts = words.split(made.text, escape) if made.listed is None else []
+    if name in ("RUN", "COPY", "ADD") and any(re.fullmatch(r"\d*<<-?[\"']?[A-Za-z_]\w*[\"']?", each) for each in parts):
+        raise made.error("a here-document is not supported; put its text into a file, and COPY that", unsupported=True)
+    if name == "ADD" and any(re.match(r"\w+://|git@", each) for each in made.listed or parts):
+        raise made.error("only local files are supported; fetch a URL in a RUN", unsupported=True)
+    return made
+
+
+def _instructions(text: str) -> list[Instruction]:
+    from dockerfile_parse import DockerfileParser
+
+    directive = re.match(r"(?:\s*#\s*syntax\s*=.*\n)?\s*#\s*escape\s*=\s*`\s*\n", text, re.IGNORECASE)
+    escape, lines, continued = "`" if directive else "\\", [], False
+    for line in text.split("\n"):
+        # The parser drops a lone word, and ends an instruction at an empty line that Docker passes over.
+        if continued and not line.strip():
+            line = "#"  # noqa: PLW2901
+        elif not line.lstrip().startswith("#") and line.strip():
+            lone, continued = not continued and len(line.split()) == 1, line.rstrip().endswith(escape)
+            line = line.rstrip().removesuffix(escape) + " " + escape * continued if lone else line  # noqa: PLW2901
+        lines.append(line)
+    source = io.BytesIO("\n".join([*lines, ""]).encode(errors="replace") + b"\n" * continued)
+    found = [each for each in DockerfileParser(fileobj=source).structure if each["instruction"] != "COMMENT"]
+    if len(found) > MOST_INSTRUCTIONS:
+        raise invalid(f"the Dockerfile has more than {MOST_INSTRUCTIONS:,} instructions", "dockerfile")
+    return [_instruction(each["instruction"], each["startline"] + 1, each["value"], escape) for each in found]
+
+
+def read(text: str) -> tuple[list[Instruction], list[Stage]]:
+    """The ARGs before the first FROM, and the stages."""
+    first: list[Instruction] = []
+    stages: list[Stage] = []
+    for each in _instructions(text.removeprefix("\ufeff").replace("\r\n", "\n")):
+        if each.name == "FROM":
+            if not (found := re.fullmatch(r"(\S+)(?:\s+AS\s+([a-z][a-z0-9_.-]*))?", each.text, re.IGNORECASE)):
+                raise each.error("write FROM IMAGE, or FROM IMAGE AS NAME")
+            if (name := found[2] and found[2].lower()) and any(stage.name == name for stage in stages):
+                raise each.error(f"there is already a stage {name}")
+            stages.append(Stage(each, found[1], name))
+        elif stages or each.name == "ARG":
+            (stages[-1].steps if stages else first).append(each)
+        else:
+            raise each.error("only ARG can come before the first FROM")
+    if not stages:
+        raise invalid("the Dockerfile has no FROM", "dockerfile")
+    return first, stages

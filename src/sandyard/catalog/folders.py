@@ -1,0 +1,101 @@
+"""The folders that backends keep for mounts. Each is on record before it is made, and removed once nothing needs it."""
+
+import logging
+import time
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from typing import cast
+
+from sqlalchemy import Connection
+
+from sandyard.admission.routing import ranked
+from sandyard.backends.contract import BackendError, KeepsFolders
+from sandyard.backends.registry import Backend, Drivers
+from sandyard.concurrency import KeyedLock
+from sandyard.lifecycle.router import Fleet
+from sandyard.model.errors import SandyardError
+from sandyard.model.mounts import MountInfo
+from sandyard.store import datasets, sandboxes, uses
+from sandyard.store.database import Database
+from sandyard.store.datasets import FolderRecord
+
+_log = logging.getLogger(__name__)
+
+_COPY_LASTS = 86400  # that of an older version, after its last use
+
+
+def copy_key(dataset_id: str, version: int) -> str:
+    return f"{dataset_id}-{version}"
+
+
+def key_of(sandbox_id: str, position: int, mount: MountInfo) -> str:
+    if mount.kind == "volume":
+        return mount.source_id
+    return f"{sandbox_id}-{position}" if mount.work else copy_key(mount.source_id, mount.version or 0)
+
+
+def _is_needed(db: Connection, folder: FolderRecord) -> bool:
+    owner, _, number = folder.key.partition("-")
+    if not number:
+        return bool(datasets.find_volumes(db, id=owner))
+    if record := sandboxes.get(db, owner):
+        return record.mounts[int(number)].unsettled
+    if not (datasets.version(db, owner, int(number)) and (current := datasets.version(db, owner))):
+        return False
+    recent = folder.used_at > time.time() - _COPY_LASTS
+    return recent or current.info.version == int(number) or bool(uses.users(db, f"{owner}/{number}"))
+
+
+class Folders:
+    def __init__(self, database: Database, drivers: Drivers) -> None:
+        self._database, self._drivers, self._locks = database, drivers, KeyedLock()
+        self._making: list[str] = []
+
+    def _driver(self, folder: FolderRecord) -> KeepsFolders:
+        return cast(KeepsFolders, self._drivers.get(folder.driver, folder.options))
+
+    async def first_backend(self, fleet: Fleet, name: str | None = None) -> Backend | None:
+        for _, backend in ranked(fleet.backends, name):
+            if (capabilities := await self._drivers.capabilities(backend)).mounts and not capabilities.problem:
+                return backend
+        return None
+
+    @asynccontextmanager
+    async def made(self, folder: FolderRecord, archive: AsyncGenerator[bytes]) -> AsyncIterator[None]:
+        """It stays for as long as the block lasts, within which its owner can be recorded."""
+        self._making.append(folder.key)
+        try:
+            async with self._locks(folder.key), aclosing(archive):
+                await self._database.run(datasets.put_folder, folder)
+                await self._driver(folder).make_folder(folder.key, archive)
+            yield
+        finally:
+            self._making.remove(folder.key)
+
+    def read(self, folder: FolderRecord) -> AsyncGenerator[bytes]:
+        return self._driver(folder).read_folder(folder.key)
+
+    async def _remove(self, folder: FolderRecord) -> None:
+        await self._driver(folder).remove_folder(folder.key)
+        await self._database.run(datasets.remove_folder, folder)
+
+    async def remove(self, key: str) -> None:
+        """From every backend. Raises `BackendError`."""
+        async with self._locks(key):
+            for folder in await self._database.run(datasets.find_folders, key=key):
+                await self._remove(folder)
+
+    async def tidy(self) -> None:
+        """A backend that is down is tidied the next time."""
+
+        def unneeded(db: Connection, /, **wanted: str) -> list[FolderRecord]:
+            return [folder for folder in datasets.find_folders(db, **wanted) if not _is_needed(db, folder)]
+
+        for key in {folder.key for folder in await self._database.run(unneeded)}:
+            if key not in self._making:
+                async with self._locks(key):
+                    try:
+                        for folder in await self._database.run(unneeded, key=key):
+                            await self._remove(folder)
+                    except (BackendError, SandyardError) as error:
+                        _log.info("the folder %s stays for now: %s", key, error)

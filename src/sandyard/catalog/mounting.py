@@ -1,0 +1,127 @@
+"""Gives a sandbox the folders that it mounts, and commits or discards its work once it has ended."""
+
+import asyncio
+import logging
+import time
+from contextlib import AsyncExitStack, aclosing
+from dataclasses import replace
+
+from sqlalchemy import Connection
+
+from sandyard.backends.contract import BackendError
+from sandyard.catalog.datasets import Datasets, publish
+from sandyard.catalog.folders import Folders, key_of
+from sandyard.catalog.versions import Draft, Writer
+from sandyard.concurrency import Tasks
+from sandyard.lifecycle import transitions, work
+from sandyard.model.errors import SandyardError
+from sandyard.model.mounts import MountInfo, Work
+from sandyard.model.plane import Folder
+from sandyard.model.sandbox import Cleanup, FailureCategory, SandboxInfo
+from sandyard.store import datasets, uses
+from sandyard.store.database import Database
+from sandyard.store.datasets import DatasetRecord, FolderRecord
+from sandyard.store.sandboxes import SandboxRecord
+
+_log = logging.getLogger(__name__)
+
+
+def _folders_of(record: SandboxRecord) -> list[tuple[MountInfo, FolderRecord]]:
+    driver, options = (record.placement.driver, record.placement.options) if record.placement else ("", {})
+    return [
+        (mount, FolderRecord(key_of(record.id, position, mount), driver, options))
+        for position, mount in enumerate(record.mounts)
+    ]
+
+
+def _move(db: Connection, /, sandbox_id: str, old: Work, new: Work, **more: object) -> SandboxRecord:
+    return work.move(db, transitions.load(db, sandbox_id), old, new, lambda _: more)
+
+
+def _publish_all(db: Connection, sandbox_id: str, drafts: dict[str, tuple[DatasetRecord, Draft]]) -> dict[str, int]:
+    record = transitions.load(db, sandbox_id)
+    numbers = {key: publish(db, key, draft, record.owner, record.id) for key, (_, draft) in drafts.items()}
+    for key, (dataset, _) in drafts.items():
+        datasets.change(db, key, untidy=dataset.untidy)
+    work.move(db, record, "committing", "committed", lambda mount: {"produced_version": numbers[mount.source_id]})
+    return numbers
+
+
+class Mounting:
+    def __init__(self, database: Database, folders: Folders, kept: Datasets) -> None:
+        self._database, self._folders, self._datasets = database, folders, kept
+        self._tasks = Tasks()
+        self.settling: dict[str, asyncio.Task[None]] = {}
+
+    async def provide(self, record: SandboxRecord) -> list[Folder]:
+        provided = []
+        for mount, folder in _folders_of(record):
+            if mount.kind == "dataset":
+                archive = self._datasets.archive(mount.source_id, mount.version, writable=bool(mount.work))
+                try:
+                    async with self._folders.made(replace(folder, used_at=time.time()), archive):
+                        pass
+                except SandyardError as error:
+                    message = f"dataset {mount.name} cannot be mounted: {error.message}"
+                    raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, message, effect="none") from None
+            provided.append(Folder(key=folder.key, path=mount.path, writable=mount.mode == "write"))
+        return provided
+
+    async def _commit(self, record: SandboxRecord) -> None:
+        written = [(mount.source_id, folder) for mount, folder in _folders_of(record) if mount.work]
+        drafts: dict[str, tuple[DatasetRecord, Draft]] = {}
+        try:
+            async with AsyncExitStack() as holds:
+                for key, folder in written:
+                    [dataset] = await self._database.run(datasets.find, id=key)
+                    await holds.enter_async_context(self._datasets.writing(dataset))
+                    async with aclosing(self._folders.read(folder)) as archive:
+                        drafts[key] = dataset, await self._datasets.draft(dataset, archive, Writer.read_archive)
+                numbers = await self._database.run(_publish_all, record.id, drafts)
+        except (BackendError, SandyardError) as error:
+            await self._database.run(_move, record.id, "committing", "awaiting_decision", problem=str(error))
+            return
+        await self._folders.tidy()
+        for key, folder in written:
+            await self._datasets.unfold(drafts[key][0], numbers[key], folder)
+
+    async def _settle(self, sandbox_id: str) -> None:
+        """Only once nothing of the sandbox can write any more."""
+        while True:
+            record = await self._database.run(lambda db: work.lapse(db, transitions.load(db, sandbox_id)))
+            if record.cleanup != Cleanup.CONFIRMED or not record.info().settling:
+                return
+            if any(mount.work == "committing" for mount in record.mounts):
+                await self._commit(record)
+                continue
+            try:
+                for folder in (folder for mount, folder in _folders_of(record) if mount.work):
+                    await self._folders.remove(folder.key)
+            except BackendError as error:
+                _log.info("the work of %s is not removed yet: %s", sandbox_id, error)
+                return
+            await self._database.run(_move, sandbox_id, "discarding", "discarded")
+
+    def _advance(self, sandbox_id: str) -> asyncio.Task[None]:
+        if sandbox_id not in self.settling:
+            self.settling[sandbox_id] = self._tasks.spawn(self._settle(sandbox_id), expected=SandyardError)
+            self.settling[sandbox_id].add_done_callback(lambda _: self.settling.pop(sandbox_id))
+        return self.settling[sandbox_id]
+
+    async def settled(self, info: SandboxInfo, wait: float) -> SandboxInfo:
+        """The sandbox once its decision is carried out, or as it is after `wait` seconds."""
+        if not (info.state.final and any(mount.unsettled for mount in info.mounts)):
+            return info
+        began = time.monotonic()
+        await asyncio.wait([self._advance(info.id)], timeout=wait)
+        info = (await self._database.run(transitions.load, info.id)).info(replayed=info.replayed)
+        if info.settling:  # its backend is down, and a client would ask again at once
+            await asyncio.sleep(min(began + wait - time.monotonic(), 1))
+        return info
+
+    async def resume(self) -> None:
+        for sandbox_id in await self._database.run(uses.unsettled):
+            self._advance(sandbox_id)
+
+    async def close(self) -> None:
+        await self._tasks.close()

@@ -1,0 +1,167 @@
+"""Datasets and volumes, and how a sandbox mounts them."""
+
+import posixpath
+import re
+from datetime import datetime
+from itertools import permutations
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from sandyard.model.base import Input, Model
+from sandyard.model.names import Name
+from sandyard.model.validation import Label
+
+TOKEN_HEADER = "Sandyard-Dataset-Token"
+MOST_MOUNTS = 8  # of each kind
+
+_TAKEN = "/dev", "/proc", "/sys", "/run/secrets", "/.sandyard"
+_SYSTEM = "/", "/etc", "/run", "/usr", "/bin", "/lib"
+
+Mode = Literal["read", "write"]
+Decision = Literal["commit", "discard", "later"]
+Work = Literal["open", "awaiting_decision", "committing", "committed", "discarding", "discarded"]
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def _check_point(path: str) -> str:
+    if not path.startswith("/") or len(path) > 255 or not path.isprintable() or ":" in path:
+        raise ValueError(f"{path[:80]!r} is no absolute path of up to 255 characters and no colon, such as /data")
+    path = posixpath.normpath("/" + path.lstrip("/"))
+    if path in _SYSTEM or any(is_within(path, folder) for folder in _TAKEN):
+        raise ValueError(f"the sandbox needs {path} itself; mount at another path, such as /data")
+    return path
+
+
+def _version(value: object) -> object:
+    if value in ("current", "none"):
+        return value
+    if found := re.fullmatch(r"v?([1-9][0-9]{0,8})", str(value)):
+        return int(found[1])
+    raise ValueError(f"{value!r:.40} is no version; write current, or a number such as 3")
+
+
+Version = Annotated[int | Literal["current", "none"], BeforeValidator(_version, json_schema_input_type=int | str)]
+
+
+def _from_text(data: Any, keys: tuple[str, ...], least: int, form: str) -> Any:
+    if not isinstance(data, str):
+        return data
+    if not least <= len(parts := data.split(":")) <= len(keys):
+        raise ValueError(f"{data[:80]!r} is no mount; write {form}")
+    given = dict(zip(keys, parts, strict=False))
+    return given | ({"mode": {"ro": "read", "rw": "write"}.get(parts[2], parts[2])} if parts[2:] else {})
+
+
+class VolumeMount(Input):
+    name: Name
+    path: Annotated[str, AfterValidator(_check_point)]
+    mode: Mode = "write"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_text(cls, data: Any) -> Any:
+        return _from_text(data, ("name", "path", "mode"), 2, "NAME:PATH[:read|write]")
+
+
+class DatasetMount(Input):
+    name: Name
+    path: Annotated[str, AfterValidator(_check_point)]
+    mode: Mode
+    version: Version = Field(default="current", description="With `none`, a writable mount starts empty")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_text(cls, data: Any) -> Any:
+        return _from_text(data, ("name", "path", "mode", "version"), 3, "NAME:PATH:read|write[:current|none|VERSION]")
+
+    @model_validator(mode="after")
+    def _check_version(self) -> Self:
+        if (self.mode, self.version) == ("read", "none"):
+            raise ValueError("a read mount needs a version; only a writable one can start from none")
+        return self
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str | dict) else value
+
+
+DatasetMounts = Annotated[
+    list[DatasetMount],
+    Field(max_length=MOST_MOUNTS),
+    BeforeValidator(_listed, json_schema_input_type=str | list[str | DatasetMount]),
+]
+VolumeMounts = Annotated[
+    list[VolumeMount],
+    Field(max_length=MOST_MOUNTS),
+    BeforeValidator(_listed, json_schema_input_type=str | list[str | VolumeMount]),
+]
+
+
+def check_apart(datasets: list[DatasetMount], volumes: list[VolumeMount]) -> None:
+    for one, other in permutations([mount.path for mount in datasets] + [mount.path for mount in volumes], 2):
+        if is_within(one, other):
+            raise ValueError(f"the mounts at {other} and {one} overlap; give each a folder of its own")
+    if len({*(written := [mount.name for mount in datasets if mount.mode == "write"])}) < len(written):
+        raise ValueError("a dataset has one writer at a time, so mount it writable only once")
+
+
+class MountInfo(Model):
+    kind: Literal["dataset", "volume"]
+    name: str
+    source_id: str
+    path: str
+    mode: Mode
+    version: int | None = Field(default=None, description="The one that it shows, or started from")
+    work: Work | None = Field(default=None, description="For a writable dataset")
+    recover_until: datetime | None = Field(default=None, description="Undecided work is discarded then")
+    produced_version: int | None = None
+    problem: str | None = Field(default=None, description="Why the last commit failed, or the work was discarded")
+
+    @property
+    def unsettled(self) -> bool:
+        return self.work not in (None, "committed", "discarded")
+
+
+class VersionRequest(Input):
+    name: Name
+    version: Version = "current"
+
+
+class VersionInfo(Model):
+    dataset: str
+    version: int
+    digest: str = Field(description="The same for the same names, contents, links and executable bits")
+    files: int
+    size: int
+    stored: int = Field(description="The bytes that it added to the one before")
+    created_by: str
+    created_at: datetime
+    sandbox_id: str | None
+
+
+class DatasetInfo(Model):
+    name: str
+    current: VersionInfo | None
+    needs_token: bool
+    writer: str | None = Field(description="The sandbox whose work is not settled")
+    store: str
+    created_at: datetime
+    replayed: bool = False
+
+
+class VolumeRequest(Input):
+    name: Name
+    backend: Label | None = Field(default=None, description="By default the first that has volumes")
+
+
+class VolumeInfo(Model):
+    name: str
+    backend: str
+    used_by: list[str]
+    created_by: str
+    created_at: datetime
+    replayed: bool = False

@@ -1,0 +1,91 @@
+"""The records of templates and snapshots. Each has an image of its own, under a name that no caller can give."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
+
+from sandyard.model.catalog import Defaults, SnapshotInfo, TemplateInfo
+from sandyard.store import images
+from sandyard.store.tables import snapshots, templates
+
+
+@dataclass(frozen=True)
+class TemplateRecord:
+    tenant: str
+    info: TemplateInfo
+    defaults: Defaults
+    origin: str | None
+
+    @property
+    def key(self) -> str:
+        return f"template/{self.tenant}/{self.info.name}/{self.info.revision}"
+
+
+@dataclass(frozen=True)
+class SnapshotRecord:
+    tenant: str
+    info: SnapshotInfo
+    digest: str
+    env: dict[str, str]
+    origin: str | None
+    for_fork: bool
+
+
+def _revision(record: TemplateRecord) -> tuple[ColumnElement[bool], ...]:
+    info = record.info
+    return templates.c.tenant == record.tenant, templates.c.name == info.name, templates.c.revision == info.revision
+
+
+def _changing(record: TemplateRecord) -> dict[str, object]:
+    return {"status": record.info.status, "info": record.info.model_dump(mode="json")}
+
+
+def add_template(db: Connection, record: TemplateRecord) -> None:
+    key = {"tenant": record.tenant, "name": record.info.name, "revision": record.info.revision}
+    fixed = {"defaults": record.defaults.model_dump(mode="json", exclude_defaults=True), "origin": record.origin}
+    db.execute(insert(templates), key | fixed | _changing(record))
+
+
+def save_template(db: Connection, record: TemplateRecord) -> None:
+    db.execute(update(templates).where(*_revision(record)).values(_changing(record)))
+
+
+def remove_template(db: Connection, record: TemplateRecord) -> None:
+    db.execute(delete(templates).where(*_revision(record)))
+    images.remove_named(db, record.tenant, record.key)
+
+
+def find_templates(db: Connection, /, **wanted: str) -> list[TemplateRecord]:
+    """By name, and then oldest first."""
+    rows = db.execute(select(templates).filter_by(**wanted).order_by(templates.c.name, templates.c.revision))
+    return [
+        TemplateRecord(row.tenant, TemplateInfo.model_validate(row.info), Defaults(**row.defaults), row.origin)
+        for row in rows
+    ]
+
+
+def count_kept(db: Connection, tenant: str) -> int:
+    """What `max_templates` counts."""
+    names = db.scalars(select(templates.c.name).where(templates.c.tenant == tenant).distinct()).all()
+    return len(names) + images.count_own(db, tenant)
+
+
+def add_snapshot(db: Connection, record: SnapshotRecord) -> None:
+    info = record.info
+    db.execute(
+        insert(snapshots), vars(record) | {"id": info.id, "name": info.name, "info": info.model_dump(mode="json")}
+    )
+
+
+def remove_snapshot(db: Connection, record: SnapshotRecord) -> None:
+    db.execute(delete(snapshots).where(snapshots.c.id == record.info.id))
+    images.remove_named(db, record.tenant, record.info.id)
+
+
+def find_snapshots(db: Connection, /, **wanted: object) -> list[SnapshotRecord]:
+    """Oldest first."""
+    found = (
+        SnapshotRecord(row.tenant, SnapshotInfo.model_validate(row.info), row.digest, row.env, row.origin, row.for_fork)
+        for row in db.execute(select(snapshots).filter_by(**wanted))
+    )
+    return sorted(found, key=lambda record: record.info.created_at)

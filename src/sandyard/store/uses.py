@@ -1,0 +1,43 @@
+"""Which sandboxes rest on a template or a snapshot, or mount a version or a volume."""
+
+from sqlalchemy import Connection, insert, select, update
+
+from sandyard.model.mounts import MountInfo
+from sandyard.model.sandbox import Cleanup
+from sandyard.store.tables import sandboxes, uses
+
+HELPERS = "helpers"  # the key of every sandbox that the server made for itself
+
+
+def key_of(mount: MountInfo) -> str:
+    return mount.source_id if mount.kind == "volume" else f"{mount.source_id}/{mount.version or 0}"
+
+
+def add(db: Connection, sandbox_id: str, keys: dict[str, str | None]) -> None:
+    """Each key comes with the dataset that it is the writer of, if any."""
+    for key, writes in keys.items():
+        db.execute(insert(uses), {"key": key, "sandbox_id": sandbox_id, "writes": writes, "unsettled": bool(writes)})
+
+
+def follow(db: Connection, sandbox_id: str, mount: MountInfo) -> None:
+    writes = mount.source_id if mount.unsettled and mount.work != "discarding" else None
+    own = uses.c.sandbox_id == sandbox_id, uses.c.key == key_of(mount)
+    db.execute(update(uses).where(*own).values(writes=writes, unsettled=mount.unsettled))
+
+
+def users(db: Connection, key: str) -> list[str]:
+    """Of that key, or any below it."""
+    below = (uses.c.key == key) | uses.c.key.between(f"{key}/", f"{key}/~")
+    live = (sandboxes.c.cleanup != Cleanup.CONFIRMED.value) | uses.c.writes.is_not(None)
+    return [*db.scalars(select(uses.c.sandbox_id).join(sandboxes).where(below, live).distinct())]
+
+
+def writer(db: Connection, dataset_id: str) -> str | None:
+    found: str | None = db.scalar(select(uses.c.sandbox_id).where(uses.c.writes == dataset_id))
+    return found
+
+
+def unsettled(db: Connection) -> list[str]:
+    """The sandboxes that have ended, and whose work is not committed or discarded yet."""
+    ended = sandboxes.c.ended_at.is_not(None)
+    return [*db.scalars(select(uses.c.sandbox_id).join(sandboxes).where(uses.c.unsettled, ended).distinct())]

@@ -1,0 +1,236 @@
+"""Builds, and the same Dockerfiles under real `docker build`."""
+
+import gzip
+import io
+import json
+import os
+import tarfile
+
+import pytest
+
+from sandyard.catalog.building import dockerfile
+from sandyard.testing.images import Member, tar_of
+from sandyard.testing.target import eventually
+from support.engines import busybox_root, run
+from support.folders import folder
+from support.harness import refusal
+
+DOCKERFILES = {
+    "files": r"""
+FROM busybox:1
+WORKDIR /app
+WORKDIR sub/../deep
+COPY a.txt .
+COPY a.txt renamed
+COPY ["with space", "*.txt", "/many/"]
+COPY --chown=ada:staff src /owned/by/ada
+COPY --chown=7 --chmod=600 src/b.py /seven
+ADD pack.tgz plain.gz /added/
+RUN mkdir -m 1777 /open && ln -s /open /link && ln a.txt hard && rm /bin/yes && mkdir /gone && touch /gone/old
+COPY a.txt /link
+COPY link.txt /followed
+RUN rm -r /gone && mkdir /gone && touch /gone/new
+COPY . /all
+USER ada
+WORKDIR /hers
+RUN id -u > id; pwd >> id
+""",
+    "words": r"""# a comment
+ARG TAG=1
+ARG UNUSED=outer
+from busybox:${TAG}
+ARG TAG
+ARG GIVEN=default
+ENV A=1 B="two words" C=three\ words D='$A' \
+# within
+    E=${A:-unset} F="${MISSING:-fall back}"
+
+ENV G $A and "$B" ${B:+set}${MISSING:+not} \$A
+ENV A=2 PATH=/opt/bin:$PATH H=$A
+LABEL one=1 "with space"="$GIVEN"
+EXPOSE 80 53/UDP 8000-8001
+VOLUME ["/data", "/more"]
+STOPSIGNAL SIGINT
+HEALTHCHECK --interval=5s --retries=2 CMD echo fine
+MAINTAINER nobody
+RUN echo "$TAG $GIVEN [$UNUSED] $A" \
+
+    > /seen
+SHELL ["/bin/sh", "-ec"]
+RUN ["sh", "-c", "echo '$A' $A >> /seen"]
+CMD echo $A
+ENTRYPOINT ["env"]
+""",
+    "stages": """\ufeffFROM busybox:1 AS base\r
+ENV FROM_BASE=1\r
+CMD ["inherited"]\r
+RUN mkdir -p /out/lib && echo built > /out/lib/a && ln /out/lib/a /out/b && chown 5:6 /out/b && ln -s lib/a /out/c\r
+FROM localhost:1/never:1 AS unused\r
+FROM base AS more\r
+RUN echo more > /out/more\r
+FROM scratch AS small\r
+COPY --from=more /out /\r
+COPY --from=busybox:1 /etc/passwd /etc/\r
+FROM base\r
+COPY --from=small / /small\r
+COPY --from=0 /out/c /followed\r
+ENTRYPOINT run it\r
+""",
+    "escape": "# escape=`\nFROM scratch\nENV A=c:\\dir `\n  B=`$x\nCOPY src/ /\n",
+}
+
+
+@pytest.fixture
+def context(scratch):
+    pack = gzip.compress(tar_of(Member("in/pack", b"packed", 0o640)))
+    files = {
+        "a.txt": "a",
+        "with space": "s",
+        "src/b.py": "b",
+        "src/b.pyc": "",
+        "pack.tgz": pack,
+        "plain.gz": gzip.compress(b"x"),
+    }
+    files |= {"logs/old": "", "logs/keep": "", "cache/all": "", "src/logs": "", "top.md": "", "src/deep.md": ""}
+    files[".dockerignore"] = "# no\r\n**/*.pyc\r\nlogs\r\n!logs/keep\r\n./cache/\r\n*.md\r\nDockerfile\r\n"
+    made = folder(scratch / "context", files)
+    (made / "link.txt").symlink_to("a.txt")
+    (made / "src/b.py").chmod(0o751)
+    (made / "src/empty").mkdir()
+    return made
+
+
+def as_run(docker, name):
+    """An image's files and config, as Docker sees them."""
+    container, files = docker.docker("create", name, "x").strip(), {}
+    docker.docker("export", "-o", path := docker.state / "exported.tar", container)
+    docker.docker("rm", "-v", container)
+    with tarfile.open(path) as archive:
+        for each in archive:
+            data = archive.extractfile(each).read() if each.isreg() else each.linkname
+            files[each.name] = each.type, each.mode, each.uid, each.gid, data
+    config = json.loads(docker.docker("image", "inspect", name))[0]["Config"]
+    return files, {key: value for key, value in config.items() if value and key not in ("Image", "ArgsEscaped")}
+
+
+@pytest.mark.engines
+@pytest.mark.parametrize("name", DOCKERFILES)
+def test_the_same_files_and_config_as_docker_build(place, docker, context, scratch, name):
+    (context / "Dockerfile").write_text(DOCKERFILES[name], newline="")
+    (scratch / "root.tar").write_bytes(busybox_root(users=True))
+    docker.docker("import", scratch / "root.tar", "busybox:1")
+    try:
+        build = "build", "--network", "none", "--build-arg", "GIVEN=given", "-t", "theirs:1", context
+        # Debian's own client, which needs no plug-in for BuildKit.
+        run(
+            "/usr/bin/docker",
+            "-H",
+            docker.host,
+            *build,
+            env=os.environ | {"DOCKER_BUILDKIT": "1", "DOCKER_CONFIG": str(scratch)},
+        )
+        place.client.images.build(context, "ours:1", build_args={"GIVEN": "given"})
+        place.client.images.export("ours:1", scratch / "ours.tar")
+        docker.docker("load", "-i", scratch / "ours.tar")
+        (files, config), (their_files, their_config) = as_run(docker, "ours:1"), as_run(docker, "theirs:1")
+        assert config == their_config
+        assert {
+            path: (files.get(path), their_files.get(path))
+            for path in files | their_files
+            if files.get(path) != their_files.get(path)
+        } == {}
+    finally:
+        docker.docker("rmi", "-f", "busybox:1", "ours:1", "theirs:1")
+
+
+def build(place, context, text, name="app:1", **options):
+    (context / "Dockerfile").write_text(text)
+    log = io.StringIO()
+    return place.client.images.build(context, name, on_log=log.write, **options), log.getvalue()
+
+
+def test_only_the_steps_after_a_change_run_again(place, context):
+    text = "FROM busybox:1\nRUN echo one; cat /proc/sys/kernel/random/uuid > /id\nARG A\nCOPY src /src\nRUN echo two $A"
+    first, log = build(place, context, text)
+    assert ("\none\n" in log, "cached" in log) == (True, False)
+    os.utime(context / "src/b.py", (1, 1))
+    (context / "a.txt").write_text("not copied")
+    again, log = build(place, context, text)
+    assert (again.digest, log.count("cached")) == (first.digest, 3)
+    assert build(place, context, text, build_args={"A": "x"})[1].endswith(
+        "cached\n[stage 0 5/5] RUN echo two $A\ntwo x\n"
+    )
+    (context / "src/b.py").write_text("changed")
+    assert build(place, context, text)[1].count("cached") == 1
+    assert build(place, context, text, no_cache=True)[1].count("cached") == 0
+    assert place.client.list() == []
+
+
+def test_a_failed_step_names_its_line_and_is_not_run_twice(place, context):
+    text = "FROM busybox:1\nRUN echo why; exit 7"
+    for _ in range(2):
+        error = refusal(build, place, context, text, "failed:1", request_id="failing")
+        assert (error.details["line"], error.details["exit_code"], error.details["output"]) == (2, 7, "why\n")
+    assert len(place.client.list(labels={"sandyard.build": "failing"}, include_ended=True)) == 1
+    assert "failed:1" not in [image.name for image in place.client.images.list()]
+
+
+def test_a_log_streams_and_a_reader_who_leaves_ends_the_build(place, context):
+    def leave(text):
+        if text == "begun\n":
+            raise KeyboardInterrupt
+
+    (context / "Dockerfile").write_text("FROM busybox:1\nRUN echo begun; sleep 600")
+    with pytest.raises(KeyboardInterrupt):
+        place.client.images.build(context, "left:1", on_log=leave, request_id="left")
+    eventually(lambda: place.client.list() == [])
+    assert refusal(place.client.images.build, context, "left:1", request_id="left").subtype == "build_interrupted"
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("ONBUILD RUN true", "ONBUILD: this is not supported"),
+        ("RUNN true", "RUNN: this is not supported"),
+        ("RUN --mount=type=cache,target=/a true", "RUN: --mount is not supported"),
+        ("COPY --link a b", "COPY: --link is not supported"),
+        ("RUN cat <<EOF\nnot an instruction\nEOF", "RUN: a here-document"),
+        ("ADD https://example.org/a /", "ADD: only local files"),
+        ("WORKDIR", "WORKDIR: it needs an argument"),
+        ("FROM a b", "FROM: write FROM IMAGE"),
+    ],
+)
+def test_what_is_not_supported_is_refused_by_name_and_line(line, said):
+    assert f"line 4, {said}" in refusal(dockerfile.read, f"FROM a\nRUN b \\\n  c\n{line}").message
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("COPY ../../../etc/hostname /", "is not in the context"),
+        ("COPY outside /", "is not in the context"),
+        ("COPY logs/old /", ".dockerignore"),
+        ("COPY a.txt src /one", "end with /"),
+        ("COPY --chown=nobody a.txt /", "/etc/passwd"),
+        ("COPY --from=3 a /", "no stage 3"),
+        ("ENV A", "NAME=VALUE"),
+        ('ENV A="open', "closing"),
+        ("ENV A=${B%c}", "are supported"),
+        ("EXPOSE http", "no port"),
+    ],
+)
+def test_a_step_that_cannot_be_done_says_why(shared, context, line, said):
+    (context / "outside").symlink_to("/etc/hostname")
+    error = refusal(build, shared, context, f"FROM scratch\n{line}")
+    assert (error.code, error.details["line"], said in error.message) == ("INVALID_ARGUMENT", 2, True), error
+
+
+def test_a_build_is_under_the_policy_and_the_quota(own, context):
+    own.client.images.import_([busybox_root()], "busybox:1")
+    own.configure('[policy]\nimages = ["other:*"]')
+    assert refusal(build, own, context, "FROM busybox:1").code == "POLICY_DENIED"
+    own.configure('[policy]\nnetworks = ["none"]\nmax_ttl = "1m"')
+    assert refusal(build, own, context, "FROM busybox:1\nRUN true", network="open").code == "POLICY_DENIED"
+    build(own, context, "FROM busybox:1\nRUN true")
+    own.configure("[tenants.default]\nmax_templates = 2")
+    assert refusal(build, own, context, "FROM scratch", "more:1").code == "QUOTA_EXCEEDED"
