@@ -23,6 +23,7 @@ os.environ["PYTHONPATH"] = str(REPO / "tests/support/drivers")
 def pytest_addoption(parser):
     parser.addoption("--engines", action="store_true", help="Also test with real Docker, Podman and registries.")
     parser.addoption("--fuzz", action="store_true", help="Also fuzz the guest.")
+    parser.addoption("--vm", action="store_true", help="Also test on a stock kernel, in QEMU.")
 
 
 def pytest_configure(config):
@@ -30,16 +31,19 @@ def pytest_configure(config):
         return
     if config.getoption("engines"):
         run(RIG, "install")
+    if config.getoption("vm"):
+        run(REPO / "tests/vm/run", "--prepare")
     if config.getoption("fuzz") and not glob.glob("/usr/lib/llvm-*/lib/clang/*/lib/linux/libclang_rt.fuzzer*"):
         run("apt-get", "update", "-qq")
         run("apt-get", "install", "-qq", "--no-install-recommends", "clang", "libclang-rt-dev")
 
 
 def pytest_collection_modifyitems(config, items):
-    off = {name for name in ("engines", "fuzz") if not config.getoption(name)}
+    off = {name for name in ("engines", "fuzz", "vm") if not config.getoption(name)}
     left_out = [item for item in items if any(map(item.get_closest_marker, off))]
     config.hook.pytest_deselected(items=left_out)
     items[:] = [item for item in items if item not in left_out]
+    items.sort(key=lambda item: not item.get_closest_marker("vm"))  # the longest must not be the last to start
 
 
 scratch, session_scratch = plugin.scratch, plugin.session_scratch

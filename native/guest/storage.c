@@ -16,6 +16,8 @@ void report_space(struct reader *request) {
     put_u64(&worker_output, space.f_blocks * (uint64_t)space.f_frsize);
     put_u64(&worker_output, (space.f_blocks - space.f_bfree) * (uint64_t)space.f_frsize);
     put_u64(&worker_output, space.f_bavail * (uint64_t)space.f_frsize);
+    put_u64(&worker_output, space.f_files);
+    put_u64(&worker_output, space.f_ffree);
 }
 
 static bool report_entry(const struct visit *entry, void *device) {

@@ -9,6 +9,7 @@ import tarfile
 import pytest
 
 from sandyard.catalog.building import dockerfile
+from sandyard.client.context import open_context
 from sandyard.testing.images import Member, tar_of
 from sandyard.testing.target import eventually
 from support.engines import busybox_root, run
@@ -40,7 +41,10 @@ ARG TAG=1
 ARG UNUSED=outer
 from busybox:${TAG}
 ARG TAG
+ENV GIVEN=earlier
 ARG GIVEN=default
+WORKDIR /removed
+RUN rmdir /removed
 ENV A=1 B="two words" C=three\ words D='$A' \
 # within
     E=${A:-unset} F="${MISSING:-fall back}"
@@ -91,8 +95,19 @@ def context(scratch):
         "pack.tgz": pack,
         "plain.gz": gzip.compress(b"x"),
     }
-    files |= {"logs/old": "", "logs/keep": "", "cache/all": "", "src/logs": "", "top.md": "", "src/deep.md": ""}
-    files[".dockerignore"] = "# no\r\n**/*.pyc\r\nlogs\r\n!logs/keep\r\n./cache/\r\n*.md\r\nDockerfile\r\n"
+    files |= {
+        "logs/old": "",
+        "logs/keep": "",
+        "cache/all": "",
+        "src/logs": "",
+        "top.md": "",
+        "src/a.key": "",
+        "src/y1": "",
+        "src/deep.md": "",
+    }
+    files[".dockerignore"] = (
+        "# no\r\n**/*.pyc\r\nlogs\r\n!logs/keep\r\n./cache/\r\n*.md\r\nsrc/[x-z]?\r\nDockerfile\r\n"
+    )
     made = folder(scratch / "context", files)
     (made / "link.txt").symlink_to("a.txt")
     (made / "src/b.py").chmod(0o751)
@@ -162,6 +177,7 @@ def test_only_the_steps_after_a_change_run_again(place, context):
     )
     (context / "src/b.py").write_text("changed")
     assert build(place, context, text)[1].count("cached") == 1
+    assert build(place, context, text, allow="a.invalid")[1].count("cached") == 0
     assert build(place, context, text, no_cache=True)[1].count("cached") == 0
     assert place.client.list() == []
 
@@ -195,6 +211,7 @@ def test_a_log_streams_and_a_reader_who_leaves_ends_the_build(place, context):
         ("RUN --mount=type=cache,target=/a true", "RUN: --mount is not supported"),
         ("COPY --link a b", "COPY: --link is not supported"),
         ("RUN cat <<EOF\nnot an instruction\nEOF", "RUN: a here-document"),
+        ("RUN cat << EOF > /f\nhello\nEOF", "RUN: a here-document"),
         ("ADD https://example.org/a /", "ADD: only local files"),
         ("WORKDIR", "WORKDIR: it needs an argument"),
         ("FROM a b", "FROM: write FROM IMAGE"),
@@ -223,6 +240,17 @@ def test_a_step_that_cannot_be_done_says_why(shared, context, line, said):
     (context / "outside").symlink_to("/etc/hostname")
     error = refusal(build, shared, context, f"FROM scratch\n{line}")
     assert (error.code, error.details["line"], said in error.message) == ("INVALID_ARGUMENT", 2, True), error
+
+
+def test_two_stars_before_a_suffix_reach_every_folder_as_in_later_dockers(context):
+    folder(context, {"Dockerfile": "", ".dockerignore": "**.key"})
+    sent = [item.path for item in open_context(context, None)[1].survey()]
+    assert ("src/b.py" in sent, "src/a.key" in sent) == (True, False)
+
+
+def test_a_doubled_escape_ends_its_line():
+    [stage] = dockerfile.read("FROM a\nRUN echo x\\\\\nRUN echo $((1 << N))")[1]
+    assert [step.text for step in stage.steps] == ["echo x\\\\", "echo $((1 << N))"]
 
 
 def test_a_build_is_under_the_policy_and_the_quota(own, context):

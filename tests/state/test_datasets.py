@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import time
 
 import pytest
@@ -71,6 +72,10 @@ def test_after_expiry_the_work_waits_for_a_decision(place, scratch):
     [mount] = eventually(lambda: box.info().state == "expired" and box.latest.mounts)
     assert (mount.work, place.client.datasets.versions("late")) == ("awaiting_decision", [])
     assert mount.recover_until.timestamp() == pytest.approx(time.time() + 86400, abs=60)
+    assert "read:pending" in refusal(box.exec, "true").message
+    assert place.json("delete", box.id, "--discard")[0] == 10
+    with place.client.create(image="busybox:1", datasets="late:/d:read:pending") as look:
+        assert look.exec("cat /d/a; rm /d/a").stdout == "work"
     assert (box.delete(commit=True).state, fetched(place.client, "late", scratch)) == ("expired", {"a": b"work"})
     place.client.datasets.delete("late")
 
@@ -141,6 +146,33 @@ def test_a_damaged_chunk_is_an_error_and_never_an_empty_folder(own, scratch):
     assert refusal(own.client.datasets.download, "d", scratch / "out").subtype == "dataset_damaged"
     assert "damaged" in refusal(own.client.create, datasets="d:/d:write").message
     assert (own.client.datasets.list()[0].writer, (scratch / "out").exists()) == (None, False)
+    own.client.datasets.create("d", scratch / "in")
+    box = own.client.create(datasets="d:/d:write")
+    shutil.rmtree(next(own.home.glob("datasets/*")))
+    assert (box.delete(commit=True).produced_version, fetched(own.client, "d", scratch)) == (3, {"a": b"precious"})
+
+
+def test_a_copy_never_takes_the_disks_last_room(own):
+    own.client.datasets.create("d")
+    box = own.client.create(datasets="d:/d:write:none")
+    box.exec("truncate -s 700M /d/sparse", check=True)
+    own.configure(f"server.min_free_disk = {max(shutil.disk_usage(own.home).free - 1000 * MIB, 0)}")
+    own.client.backends()
+    assert box.delete(commit=True).produced_version == 1
+    assert size(own.home / "local/folders") == 0
+
+
+def test_an_upload_is_the_one_writer_while_it_lasts(own, scratch):
+    own.client.datasets.create("d")
+    refused = []
+
+    def meanwhile(sent):
+        if sent > 10 * MIB and not refused:
+            with Client(home=own.home) as other:
+                refused.extend([refusal(other.create, datasets="d:/d:write:none"), refusal(other.datasets.delete, "d")])
+
+    own.client.datasets.create("d", folder(scratch / "in", {"a": LARGE}), on_progress=meanwhile)
+    assert [error.subtype for error in refused] == ["dataset_busy"] * 2
 
 
 def test_a_token_is_demanded_and_no_key_stands_in_for_it(own, scratch, monkeypatch):
@@ -209,6 +241,11 @@ def test_find_in_a_mount_follows_every_sandboxs_writes(place):
         assert found() == found("[ab].csv") == ["/w/a.csv", "/w/sub/b.csv"]
         writer.files.move("/v/a.csv", "/v/z.csv")
         assert found() == ["/w/sub/b.csv", "/w/z.csv"]
+        writer.exec("ln -s /workspace /v/out", check=True)
+        for count in (0, 1):
+            assert len(reader.files.find("new", "/w/out")) == count
+            reader.files.write("new", "")
+        found()
         if place.kind == "local":  # behind the index's back
             [kept] = place.home.glob("local/folders/*/vol_*/fs/data")
             (kept / "unseen.csv").touch()

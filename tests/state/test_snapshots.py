@@ -20,7 +20,7 @@ printf x > "$(printf 'n\\377')"
 python3 -c "import os; os.setxattr('a', 'user.k', b'\\xff\\0v'); os.setxattr('/etc/pam.d', 'user.d', b'd')"
 """
 LOOK = """ls /usr/bin/yes 2>/dev/null; ls /etc/pam.d; stat -c '%h %u:%g %a %Y %F' a; [ a -ef b ] && stat -c %F pipe
-cat n*; ls -A /run/secrets /kept 2>/dev/null
+cat n*; ls -d /run/secrets/* /kept 2>/dev/null
 python3 -c "import os; print(os.getxattr('b', 'user.k'), os.listxattr('/etc/pam.d'))"
 """
 SEEN = "only\n2 1000:100 4750 1234567890 regular file\nfifo\nxb'\\xff\\x00v' ['user.d']\n"
@@ -58,10 +58,10 @@ def test_a_snapshot_has_every_change_and_no_secret_mount_or_process(place, monke
 def test_a_fork_is_made_once_and_goes_its_own_way(place):
     with place.client.create(image="busybox:1", name="first", labels={"a": "b"}) as box:
         box.files.write("f", "before")
-        with box.fork(request_id="fork") as twin:
+        with box.fork(request_id="fork", labels={"c": "d"}) as twin:
             box.files.write("f", "after")
-            assert (box.fork(request_id="fork").id, twin.files.read("f")) == (twin.id, b"before")
-            assert (twin.latest.name, twin.latest.labels) == (None, {"a": "b"})
+            assert (box.fork(request_id="fork", labels={"c": "d"}).id, twin.files.read("f")) == (twin.id, b"before")
+            assert (twin.latest.name, twin.latest.labels) == (None, {"a": "b", "c": "d"})
             assert refusal(box.fork, request_id="fork", ttl=60).subtype == "request_id_reused"
         box.stop()
         if place.kind == "docker":
@@ -108,6 +108,8 @@ def test_a_template_pins_its_image_gives_defaults_and_says_what_was_not_confirme
     with Client(home=place.home, tenant="other") as other:
         assert (other.templates.list(), refusal(other.create, template="t").subtype) == ([], "template_not_found")
     client.templates.delete("t")
+    assert client.templates.create("t", image="busybox:1").revision == 3
+    client.templates.delete("t:3")
 
 
 def test_what_nothing_needs_is_collected(own):
@@ -115,6 +117,7 @@ def test_what_nothing_needs_is_collected(own):
     box.exec("head -c 3000000 /dev/urandom > large", check=True)
     snapshot = box.snapshot()
     own.client.templates.create("t", snapshot=snapshot.id)
+    own.client.snapshots.delete(box.snapshot().id)
     own.client.images.commit(box.id, "mine:1")
     assert own.cli("run", "--image", "mine:1", "-c", "wc -c < large").stdout == "3000000\n"
     assert refusal(own.client.images.export, "mine:1", own.home / "out.tar").subtype == "not_an_image"
@@ -178,6 +181,12 @@ def test_a_disk_is_enforced_only_grows_is_counted_and_leaves_no_device(own):
     assert [refusal(box.storage.resize, each).subtype for each in ("20M", "300M")] == ["cannot_shrink", "disk"]
     assert own.json("storage", "resize", box.id, "64M")[1]["data"]["status"] == "ready"
     assert 48 < fill() <= 64
+    box.exec("rm /usr/fill; mkdir /many; cd /many; seq 40000 | xargs touch 2>/dev/null")
+    assert box.storage.inspect().free_files == 0
+    box.stop()
+    box.resume()
+    box.exec("rm -r /many", check=True)
+    fill()
     box.stop()
     with box.fork(disk="128M") as twin:
         assert twin.files.stat("/usr/fill").size > 48 * MIB

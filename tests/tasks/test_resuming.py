@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -90,7 +91,8 @@ def cut_off(shared, scratch, out):
     @contextmanager
     def running(*stages, **keys):
         command = [*SANDYARD, "task", "run", saved(scratch, task(*stages, **keys)), "--out", out]
-        with subprocess.Popen(command, env=shared.env, stderr=subprocess.PIPE, text=True) as runner:
+        hearing = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores it
+        with subprocess.Popen(command, env=shared.env, stderr=subprocess.PIPE, text=True, preexec_fn=hearing) as runner:
             next(line for line in runner.stderr if "| waiting" in line)
             yield runner
 

@@ -57,8 +57,12 @@ def test_any_request_is_either_stored_faithfully_or_refused_in_one_line(data):
 
 
 def test_the_sdk_and_the_command_line_offer_every_field_of_a_request():
-    flags = {"labels" if name == "label" else name for name in inspect.signature(request_options).parameters}
-    assert set(RequestOptions.__annotations__) - {"timeout_seconds"} == set(SandboxRequest.model_fields) == flags
+    flags = {
+        name + "s" * (name in ("label", "secret", "dataset", "volume"))
+        for name in inspect.signature(request_options).parameters
+    }
+    fields = {*SandboxRequest.model_fields, "dataset_token_env"}  # which travels as a header
+    assert set(RequestOptions.__annotations__) - {"timeout_seconds"} == fields == flags
 
 
 CONFIG = '# café\n[server]\nidle_exit = "2 min"\n\n[backends.mine]\ndriver = "local"\ndefault_memory = "512 MB"\n'

@@ -111,7 +111,7 @@ def judge(request: SandboxRequest, name: str, driver: str, capabilities: Capabil
     missed = _missed_by_nature(request, capabilities, supplies)
     missed += [] if problem else _missed_as_probed(request, capabilities)
     if supplies.backend not in (None, name):
-        missed.append(f"does not have its volumes, which are on {supplies.backend}")
+        missed.append(f"does not have its mounts, which are on {supplies.backend}")
     if supplies.driver not in (None, driver):
         missed.append(f"cannot run what was saved from the template base of the driver {supplies.driver}")
     if supplies.arch not in (None, capabilities.arch) and not problem:
@@ -136,7 +136,8 @@ def refusal(request: SandboxRequest, verdicts: Sequence[Verdict], probed: Mappin
     templates = {name for capabilities in probed.values() for name in capabilities.templates}
     lacking = (f"has no template {request.template}" in verdict.reasons for verdict in verdicts)
     if request.template and request.template not in templates and any(lacking):
-        message = f"there is no template {request.template!r}; {suggest(request.template, templates)}"
+        advice = suggest(request.template, templates).replace("use one of", "the backends' own are")
+        message = f"there is no template {request.template!r}; {advice}"
         hint = Hint(action="list", command="sandyard template list")
         return SandyardError(ErrorCode.NOT_FOUND, "template_not_found", message, hint=hint)
     message = f"no backend can run this request: {explain(verdicts)}"

@@ -309,8 +309,9 @@ class Resizes(Protocol):
 class KeepsFolders(Protocol):
     """For a driver that declares `mounts`. A folder travels as a tar archive in which all lies under `data`."""
 
-    async def make_folder(self, key: str, archive: AsyncIterable[bytes]) -> None:
-        """It appears whole or not at all. If it is there, `archive` is not read."""
+    async def make_folder(self, key: str, archive: AsyncIterable[bytes], room: int) -> None:
+        """It appears whole or not at all. If it is there, `archive` is not read. One in the state folder is made only
+        with `room` bytes free."""
 
     def read_folder(self, key: str) -> AsyncGenerator[bytes]:
         """Called only once nothing writes to it."""

@@ -200,6 +200,7 @@ class Capturing:
                     source = await self._lifecycle.resolve(caller, reference)
                     left_out = _NOT_FORKED | ({"network", "allow"} if stated.keys() & {"network", "allow"} else set())
                     settings = source.request.model_dump(exclude=left_out, exclude_none=True) | stated
+                    settings["labels"] = source.request.labels | changes.labels
                     request = parse(SandboxRequest, settings | {"snapshot": snapshot_id})
                     await self._forget_forks(snapshot_id)
                     await self._snapshot(caller, source.id, fleet(), snapshot_id, None, None)
@@ -233,7 +234,7 @@ class Capturing:
                 return earlier
             record = lookup.snapshot(db, intent.tenant, reference)
             lookup.check_unused(db, record.info.id, "snapshot", reference)
-            lookup.check_no_template(db, intent.tenant, record.digest, "snapshot", reference)
+            lookup.check_no_template(db, intent.tenant, record.info.id, "snapshot", reference)
             catalog.remove_snapshot(db, record)
             return lookup.done(db, intent, record.info)
 

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,7 +21,7 @@ from sandyard.concurrency import KeyedLock, consume, in_thread, produce
 from sandyard.lifecycle.requests import Change, new_id
 from sandyard.lifecycle.router import Fleet
 from sandyard.model.access import Caller, Permission
-from sandyard.model.errors import SandyardError, invalid
+from sandyard.model.errors import ErrorCode, SandyardError, invalid
 from sandyard.model.mounts import DatasetInfo, VersionInfo
 from sandyard.model.sandbox import moment
 from sandyard.store import datasets, operations, uses
@@ -92,29 +92,37 @@ class Datasets:
 
         return await consume(pieces, write)
 
-    async def archive(self, dataset_id: str, number: int | None, *, writable: bool) -> AsyncGenerator[bytes]:
-        """With no `number`, of an empty folder."""
+    async def provide(self, folder: FolderRecord, dataset_id: str, number: int | None, *, writable: bool) -> None:
+        """With no `number`, it is empty."""
 
-        def find(db: Connection) -> tuple[DatasetRecord, list[str]]:
-            [record] = datasets.find(db, id=dataset_id)
-            return record, lookup.version(db, record, number).listing if number else []
+        def find(db: Connection) -> tuple[DatasetRecord, VersionRecord | None]:
+            found = datasets.find(db, id=dataset_id) or [lookup.dataset(db, "", dataset_id)]
+            return found[0], lookup.version(db, found[0], number) if number else None
 
-        record, listing = await self._database.run(find)
-        async with aclosing(produce(versions.as_archive(self._shelf(record), listing, writable=writable))) as pieces:
-            async for piece in pieces:
-                yield piece
+        async def archive() -> AsyncGenerator[bytes]:
+            pieces = versions.as_archive(self._shelf(record), version.listing if version else [], writable=writable)
+            async with aclosing(produce(pieces)) as batches:
+                async for batch in batches:
+                    yield batch
+
+        record, version = await self._database.run(find)
+        room = 2 * version.info.size + self._settings()[1] if version else 0  # an archive, and its files
+        async with self._folders.made(folder, archive(), room):
+            pass
 
     async def unfold(self, record: DatasetRecord, number: int, backend: FolderRecord) -> None:
         """Spares a new version's first reader the wait. One in S3 may never be read on this host."""
-        if not Place.model_validate(record.place).is_s3:
-            folder, archive = (
-                replace(backend, key=copy_key(record.id, number)),
-                self.archive(record.id, number, writable=False),
-            )
-            with suppress(BackendError, SandyardError):
-                async with self._folders.made(folder, archive):
-                    pass
         await self._folders.tidy()
+        try:
+            if not Place.model_validate(record.place).is_s3:
+                await self.provide(replace(backend, key=copy_key(record.id, number)), record.id, number, writable=False)
+        except (BackendError, SandyardError) as error:
+            _log.warning("version %d of %s is left for its first mount to copy: %s", number, record.id, error)
+
+    def check_no_upload(self, dataset_id: str, name: object) -> None:
+        if dataset_id in self._busy:
+            message = f"dataset {name} has one writer at a time, and a version is being written; try again after that"
+            raise SandyardError(ErrorCode.CONFLICT, "dataset_busy", message, retryable=True)
 
     async def create(
         self, change: Change, name: str, tree: AsyncIterable[bytes] | None, fleet: Fleet, *, protect: bool
@@ -157,6 +165,7 @@ class Datasets:
                 place = self._settings()[0].model_dump(include={*Place.model_fields}, exclude_defaults=True)
                 record = DatasetRecord(new_id("ds_"), caller.tenant, None, token, place, time.time())
             async with self.writing(record, is_new=not record.name):
+                await self._database.run(look)  # from now on, no writer can come between
                 draft = await self.draft(record, tree, Writer.read_tree) if tree else None
                 info = await self._database.run(add, record, draft)
         if info.current and not info.replayed and (backend := await self._folders.first_backend(fleet)):
@@ -204,6 +213,7 @@ class Datasets:
             authorize(change.caller, Permission.ADMIN)
         else:
             await tokens.check(change.caller, record)
+        self.check_no_upload(record.id, name)
         async with self._locks(record.id):
             info = await self._database.run(remove, record)
         await self.tidy()

@@ -29,8 +29,8 @@ def copy_key(dataset_id: str, version: int) -> str:
 
 
 def key_of(sandbox_id: str, position: int, mount: MountInfo) -> str:
-    if mount.kind == "volume":
-        return mount.source_id
+    if mount.kind == "volume" or mount.pending:
+        return mount.pending or mount.source_id
     return f"{sandbox_id}-{position}" if mount.work else copy_key(mount.source_id, mount.version or 0)
 
 
@@ -39,7 +39,8 @@ def _is_needed(db: Connection, folder: FolderRecord) -> bool:
     if not number:
         return bool(datasets.find_volumes(db, id=owner))
     if record := sandboxes.get(db, owner):
-        return record.mounts[int(number)].unsettled
+        mount = record.mounts[int(number)]
+        return mount.unsettled or bool(uses.users(db, f"{mount.source_id}/{folder.key}"))
     if not (datasets.version(db, owner, int(number)) and (current := datasets.version(db, owner))):
         return False
     recent = folder.used_at > time.time() - _COPY_LASTS
@@ -61,13 +62,13 @@ class Folders:
         return None
 
     @asynccontextmanager
-    async def made(self, folder: FolderRecord, archive: AsyncGenerator[bytes]) -> AsyncIterator[None]:
+    async def made(self, folder: FolderRecord, archive: AsyncGenerator[bytes], room: int = 0) -> AsyncIterator[None]:
         """It stays for as long as the block lasts, within which its owner can be recorded."""
         self._making.append(folder.key)
         try:
             async with self._locks(folder.key), aclosing(archive):
                 await self._database.run(datasets.put_folder, folder)
-                await self._driver(folder).make_folder(folder.key, archive)
+                await self._driver(folder).make_folder(folder.key, archive, room)
             yield
         finally:
             self._making.remove(folder.key)

@@ -76,8 +76,7 @@ def _delete(db: Connection, intent: Intent, name: Reference) -> list[ImageInfo]:
             raise SandyardError(ErrorCode.CONFLICT, "image_in_use", f"sandbox {user.id} uses {name}", hint=hint)
     for digest in gone:
         lookup.check_no_template(db, intent.tenant, digest, "image", name)
-    if any(record.source == "built" for record in records):
-        _forget_steps(db, intent.tenant)
+    _forget_steps(db, intent.tenant)
     deleted = [record.info() for record in records]
     intent.record(db, None, "done", result=[info.model_dump(mode="json") for info in deleted])
     return deleted

@@ -63,13 +63,14 @@ def version(db: Connection, record: DatasetRecord, number: int | None) -> Versio
 
 def check_unused(db: Connection, key: str, kind: str, name: object) -> None:
     for user in uses.users(db, key):
-        hint = Hint(action="delete", command=f"sandyard delete {user}")
+        hint = Hint(action="inspect", command=f"sandyard describe {user}")
         raise SandyardError(ErrorCode.CONFLICT, f"{kind}_in_use", f"sandbox {user} uses {kind} {name}", hint=hint)
 
 
-def check_no_template(db: Connection, tenant: str, digest: str, kind: str, name: object) -> None:
+def check_no_template(db: Connection, tenant: str, source: str, kind: str, name: object) -> None:
+    """`source` is a snapshot's ID, or an image's digest."""
     for record in catalog.find_templates(db, tenant=tenant):
-        if record.info.image_digest == digest:
+        if (record.info.snapshot or record.info.image_digest) == source:
             user = f"{record.info.name}:{record.info.revision}"
             hint = Hint(action="delete", command=f"sandyard template delete {user}")
             raise SandyardError(ErrorCode.CONFLICT, f"{kind}_in_use", f"template {user} uses {kind} {name}", hint=hint)

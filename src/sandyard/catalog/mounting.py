@@ -14,6 +14,7 @@ from sandyard.catalog.folders import Folders, key_of
 from sandyard.catalog.versions import Draft, Writer
 from sandyard.concurrency import Tasks
 from sandyard.lifecycle import transitions, work
+from sandyard.lifecycle.provisioning import FurnishError
 from sandyard.model.errors import SandyardError
 from sandyard.model.mounts import MountInfo, Work
 from sandyard.model.plane import Folder
@@ -56,14 +57,13 @@ class Mounting:
     async def provide(self, record: SandboxRecord) -> list[Folder]:
         provided = []
         for mount, folder in _folders_of(record):
-            if mount.kind == "dataset":
-                archive = self._datasets.archive(mount.source_id, mount.version, writable=bool(mount.work))
+            if mount.kind == "dataset" and not mount.pending:
+                used = replace(folder, used_at=time.time())
                 try:
-                    async with self._folders.made(replace(folder, used_at=time.time()), archive):
-                        pass
-                except SandyardError as error:
-                    message = f"dataset {mount.name} cannot be mounted: {error.message}"
-                    raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, message, effect="none") from None
+                    await self._datasets.provide(used, mount.source_id, mount.version, writable=bool(mount.work))
+                except (SandyardError, BackendError) as error:
+                    message = f"dataset {mount.name} cannot be mounted: {error}"
+                    raise FurnishError(FailureCategory.INFRASTRUCTURE_ERROR, message, effect="none") from None
             provided.append(Folder(key=folder.key, path=mount.path, writable=mount.mode == "write"))
         return provided
 
@@ -81,7 +81,6 @@ class Mounting:
         except (BackendError, SandyardError) as error:
             await self._database.run(_move, record.id, "committing", "awaiting_decision", problem=str(error))
             return
-        await self._folders.tidy()
         for key, folder in written:
             await self._datasets.unfold(drafts[key][0], numbers[key], folder)
 
@@ -95,8 +94,9 @@ class Mounting:
                 await self._commit(record)
                 continue
             try:
-                for folder in (folder for mount, folder in _folders_of(record) if mount.work):
-                    await self._folders.remove(folder.key)
+                for mount, folder in _folders_of(record):
+                    if mount.work and not await self._database.run(uses.users, f"{mount.source_id}/{folder.key}"):
+                        await self._folders.remove(folder.key)  # or else it goes after its last reader
             except BackendError as error:
                 _log.info("the work of %s is not removed yet: %s", sandbox_id, error)
                 return

@@ -19,7 +19,7 @@ async def space_of(live: Live, path: str) -> Space | None:
     with suppress(SandyardError):
         if isinstance(live.plane, Measures):
             found = await live.plane.space(Context(live.instance.user, "/"), path)
-            return Space(found.used + found.free, found.used, found.free)
+            return Space(found.used + found.free, found.used, found.free, found.free_files)
     return None
 
 

@@ -58,6 +58,9 @@ class Shelf(Protocol):
 
     def names(self) -> list[str]: ...
 
+    def trusted(self, names: set[str]) -> set[str]:
+        """Those that need not be put again."""
+
     def remove(self, names: list[str]) -> None: ...
 
     def sync(self) -> None: ...
@@ -66,6 +69,11 @@ class Shelf(Protocol):
 def store_error(where: object, why: object) -> SandyardError:
     message = f"the datasets' store {where} cannot be used ({' '.join(str(why).split())[:300]})"
     return SandyardError(ErrorCode.UNAVAILABLE, "dataset_store", message, retryable=True)
+
+
+def damaged(name: str) -> SandyardError:
+    message = f"chunk {name} of the dataset is missing or damaged in its store; restore it, or upload those files again"
+    return SandyardError(ErrorCode.UNAVAILABLE, "dataset_damaged", message)
 
 
 class FolderShelf:
@@ -92,7 +100,13 @@ class FolderShelf:
 
     def get(self, name: str) -> bytes:
         with self._translated():
-            return (self._folder / name[:2] / name).read_bytes()
+            if not (path := self._folder / name[:2] / name).exists():
+                raise damaged(name)
+            return path.read_bytes()
+
+    def trusted(self, names: set[str]) -> set[str]:
+        """None, since `put` compares what is there, and so mends it."""
+        return set()
 
     def names(self) -> list[str]:
         return [path.name for path in self._folder.glob("*/*")]
@@ -154,7 +168,13 @@ class S3Shelf:
 
     def get(self, name: str) -> bytes:
         with self._translated():
-            return bytes(self._store.get(name).bytes())
+            try:
+                return bytes(self._store.get(name).bytes())
+            except FileNotFoundError:
+                raise damaged(name) from None
+
+    def trusted(self, names: set[str]) -> set[str]:
+        return names.intersection(self.names()) if names else names
 
     def names(self) -> list[str]:
         with self._translated():

@@ -74,6 +74,7 @@ class Disks:
             capacity_bytes=space.capacity if space else None,
             used_bytes=used,
             free_bytes=space.free if space else None,
+            free_files=space.free_files if space else None,
             complete=not why,
             why_incomplete=why,
             can_grow=_can_grow(record),

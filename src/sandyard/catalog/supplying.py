@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 from sandyard.admission.classes import needs
 from sandyard.admission.identity import authorize
 from sandyard.catalog import lookup, tokens
+from sandyard.catalog.folders import key_of
 from sandyard.lifecycle.router import Fleet
 from sandyard.model.access import Caller, Permission
 from sandyard.model.catalog import Defaults
@@ -14,7 +15,7 @@ from sandyard.model.errors import ErrorCode, Hint, SandyardError, invalid
 from sandyard.model.image import Reference
 from sandyard.model.mounts import MountInfo
 from sandyard.model.request import SandboxRequest
-from sandyard.store import images, uses
+from sandyard.store import images, sandboxes, uses
 from sandyard.store.catalog import TemplateRecord
 from sandyard.store.database import Database
 from sandyard.store.datasets import DatasetRecord
@@ -58,21 +59,35 @@ def _source(db: Connection, tenant: str, filled: SandboxRequest) -> tuple[Suppli
     return supplies.model_copy(update={"arch": image.arch, "driver": image.over}), defaults
 
 
+def _pending(db: Connection, dataset: DatasetRecord) -> tuple[str, str]:
+    """The folder of its undecided work, and the backend that has it."""
+    if (writer := sandboxes.get(db, uses.writer(db, dataset.id) or "")) and writer.placement:
+        for position, mount in enumerate(writer.mounts):
+            if (mount.source_id, mount.work) == (dataset.id, "awaiting_decision"):
+                return key_of(writer.id, position, mount), writer.placement.backend
+    message = f"dataset {dataset.name} has no work that awaits a decision"
+    raise SandyardError(ErrorCode.NOT_FOUND, "version_not_found", message)
+
+
 def _mounts(db: Connection, tenant: str, request: SandboxRequest) -> tuple[list[MountInfo], str | None]:
     mounts, backends = [], set()
     for asked in request.datasets:
-        record, number = lookup.dataset(db, tenant, asked.name), None
+        record, number, pending = lookup.dataset(db, tenant, asked.name), None, None
         if asked.mode == "write":
             lookup.check_no_writer(db, record.id, asked.name)
-        if asked.version != "none":
+        if asked.version == "pending":
+            pending, backend = _pending(db, record)
+            backends.add(backend)
+        elif asked.version != "none":
             number = lookup.version(db, record, None if asked.version == "current" else asked.version).info.version
-        more = {"source_id": record.id, "version": number, "work": "open" if asked.mode == "write" else None}
+        work = "open" if asked.mode == "write" else None
+        more = {"source_id": record.id, "version": number, "pending": pending, "work": work}
         mounts.append(MountInfo.model_validate({**dict(asked), "kind": "dataset", **more}))
     for wanted in request.volumes:
         backends.add((volume := lookup.volume(db, tenant, wanted.name)).backend)
         mounts.append(MountInfo(kind="volume", source_id=volume.id, **dict(wanted)))
     if len(backends) > 1:
-        raise invalid(f"its volumes are on the backends {' and '.join(sorted(backends))}, and it can run on only one")
+        raise invalid(f"its mounts are on the backends {' and '.join(sorted(backends))}, and it can run on only one")
     return mounts, next(iter(backends), None)
 
 
@@ -85,6 +100,7 @@ def _changed(what: str) -> SandyardError:
 class Supplier:
     def __init__(self, database: Database, recovery: Callable[[], float]) -> None:
         self._database, self._recovery = database, recovery
+        self.check_no_upload: Callable[[str, str], None] = lambda dataset_id, name: None
 
     async def resolve(self, caller: Caller, request: SandboxRequest, fleet: Fleet) -> tuple[SandboxRequest, Supplies]:
         filled, tenant = needs(request, fleet.classes)[0].request, caller.tenant
@@ -117,5 +133,7 @@ class Supplier:
         if record.mounts and (*_mounts(db, tenant, record.request)[0],) != record.mounts:
             raise _changed("one of its datasets or volumes")
         for mount in sorted(record.mounts, key=lambda mount: bool(mount.work)):
+            if mount.work:
+                self.check_no_upload(mount.source_id, mount.name)
             keys[uses.key_of(mount)] = mount.source_id if mount.work else None
         uses.add(db, record.id, keys)

@@ -50,7 +50,7 @@ def _add(db: Connection, change: Change, intent: Intent, wanted: TemplateRequest
     )
     info = TemplateInfo(
         name=wanted.name,
-        revision=earlier[-1].info.revision + 1 if earlier else 1,
+        revision=catalog.next_revision(db, caller.tenant, wanted.name),
         status="preparing",
         image=wanted.image,
         snapshot=snapshot.info.id if snapshot else None,

@@ -11,11 +11,12 @@ import tarfile
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import IO, Literal, NamedTuple, Self
 
-from sandyard.catalog.shelves import Shelf
+from sandyard.catalog.shelves import Shelf, damaged
 from sandyard.images.archives import DAMAGE, END, FOLDER_ROOT, entry, header, members, padding
 from sandyard.model.errors import ErrorCode, SandyardError, invalid
 from sandyard.model.tree import MAX_DEPTH, MAX_ENTRIES, Entry, TreeDecoder, TreeEncoder
@@ -46,8 +47,7 @@ class Draft:
 
 def _chunk(shelf: Shelf, name: str) -> bytes:
     if hashlib.sha256(data := shelf.get(name)).hexdigest() != name:
-        message = f"chunk {name} of the dataset is damaged in its store; restore it from a backup"
-        raise SandyardError(ErrorCode.UNAVAILABLE, "dataset_damaged", message)
+        raise damaged(name)
     return data
 
 
@@ -75,13 +75,16 @@ def chunks_of(shelf: Shelf, listing: list[str]) -> set[str]:
 
 
 class Writer:
-    """`before` is the listing of a version whose chunks need not be stored again."""
+    """`before` is the listing of a version whose chunks may be there already."""
 
     def __init__(self, shelf: Shelf, before: list[str], most: int) -> None:
         from pyfastcdc import FastCDC
 
         self._shelf, self._most, self._cutter = shelf, most, FastCDC(_AVERAGE)
-        self._known = chunks_of(shelf, before)
+        self._known: set[str] = set()
+        with suppress(SandyardError):  # a damaged version must not stand in the way of the next
+            self._known = chunks_of(shelf, before)
+        self._there = shelf.trusted({*self._known})
         self._items: dict[tuple[str, ...], Item] = {(): Item((), "folder")}
         self._threads, self._going = ThreadPoolExecutor(_AT_ONCE), deque[Future[None]]()
         self._size = self._stored = 0
@@ -93,9 +96,9 @@ class Writer:
         self._threads.shutdown(cancel_futures=True)
 
     def _put(self, data: bytes) -> str:
-        if (name := hashlib.sha256(data).hexdigest()) not in self._known:
-            self._known.add(name)
-            self._stored += len(data)
+        if (name := hashlib.sha256(data).hexdigest()) not in self._there:
+            self._there.add(name)
+            self._stored += len(data) * (name not in self._known)
             self._going.append(self._threads.submit(self._shelf.put, name, data))
             if len(self._going) > _AT_ONCE:
                 self._going.popleft().result()
@@ -123,7 +126,9 @@ class Writer:
             raise invalid(f"{'/'.join(item.parts)[:200]!r} comes twice, or is in no folder")
         if len(self._items) >= MAX_ENTRIES or len(item.parts) > MAX_DEPTH - 5 or len("/".join(item.parts)) > 3000:
             limits = f"{MAX_ENTRIES:,} entries, {MAX_DEPTH - 5} levels, and 3,000 characters in a path"
-            raise invalid(f"a version holds at most {limits}", "too_many_entries")
+            raise invalid(
+                f"a version holds at most {limits}; {'/'.join(item.parts)[:80]!r} is past that", "too_many_entries"
+            )
         self._count(item.size)
         before, names = self._size, []
         for chunk in self._cut(pieces) if pieces else ():
@@ -195,10 +200,14 @@ def _kind(mode: int) -> Literal["file", "program"]:
 
 
 def tree_items(stream: IO[bytes]) -> Iterator[TreeItem]:
+    """Of a request's body."""
     decoder = TreeDecoder()
-    while piece := stream.read(MIB):
-        yield from decoder.feed(piece)
-    decoder.close()
+    try:
+        while piece := stream.read(MIB):
+            yield from decoder.feed(piece)
+        decoder.close()
+    except SandyardError as error:
+        raise invalid(error.message, error.subtype) from None
 
 
 def file_pieces(items: Iterator[TreeItem]) -> Iterator[bytes]:

@@ -110,13 +110,13 @@ def delete_template(template: Template, yes: Yes = False, request_id: RequestId 
     out.done(info, lambda: print(f"deleted {template}"))
 
 
-@snapshots.action("create", "sandyard snapshot create dev --name set-up", "sandyard create --snapshot set-up")
+@snapshots.action("create", "sandyard snapshot create dev --name set-up")
 def take(
     sandbox: SandboxArgument,
     name: Annotated[str | None, _option("NAME", "Works in place of its ID.", "--name")] = None,
     request_id: RequestId = None,
 ) -> None:
-    """Save a sandbox's files, without its secrets and mounts, and print the snapshot's ID."""
+    """Save a sandbox's files, without its secrets and mounts, for `create --snapshot`."""
     info = connect(sandbox).snapshot(name, request_id=out.request_id(request_id))
     out.done(info, lambda: print(info.id))
 
@@ -146,6 +146,7 @@ def _show(found: Storage) -> None:
     sizes = {"capacity": found.capacity_bytes, "used": found.used_bytes, "free": found.free_bytes}
     rows = [("status", found.status), ("limit", format_size(found.limit) if found.limit else "none")]
     rows += [(key, "unknown" if size is None else format_size(size)) for key, size in sizes.items()]
+    rows += [] if found.free_files is None else [("free files", f"{found.free_files:,}")]
     rows += [
         ("complete", "yes" if found.complete else f"no: {found.why_incomplete}"),
         ("can grow", "yes" if found.can_grow else "no"),

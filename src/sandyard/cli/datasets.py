@@ -107,7 +107,7 @@ def delete_dataset(
     out.done(info, lambda: print(f"deleted {what}"))
 
 
-@volumes.action("create", "sandyard volume create cache", "sandyard run --volume cache:/cache -- ls /cache")
+@volumes.action("create", "sandyard volume create cache")
 def create_volume(
     name: Name,
     backend: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the first that has volumes.")] = None,

@@ -154,7 +154,12 @@ def _end_one(
     is_refused = (
         verb == "delete" and not (commit or discard) and info.ready_at and any(mount.work for mount in info.mounts)
     )
-    if not (yes or is_refused or info.state.final or (info.state.starting and verb == "cancel")):
+    if not (
+        yes
+        or is_refused
+        or (info.state.final and not (discard and info.undecided()))
+        or (info.state.starting and verb == "cancel")
+    ):
         confirm_deletion(
             f"{info.id}{f' ({info.name})' if info.name else ''}, with its files and processes",
             f"sandyard {verb} {info.id}{' --commit' * commit}{' --discard' * discard}",

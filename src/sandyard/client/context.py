@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -21,27 +22,29 @@ def _text(path: Path) -> str:
         raise invalid(f"{path} is not UTF-8; save it as that") from None
 
 
+def _expression(pattern: str) -> re.Pattern[str]:
+    """It also matches all that is below what it names."""
+    pattern = posixpath.normpath("/" + pattern.strip().lstrip("/"))[1:]
+    made = ""
+    for found in re.finditer(r"\*\*/?|\[[^]]+]|\\.|.", pattern):
+        token, is_suffix = found[0], not found.start() and not re.search(r"[*?[/]", pattern[2:])
+        if token.startswith("**"):
+            made += ".*" if is_suffix or found.end() == len(pattern) else "(.*/)?"
+        else:
+            made += token if token[0] == "[" != token else {"*": "[^/]*", "?": "[^/]"}.get(token, re.escape(token[-1]))
+    try:
+        return re.compile(f"{made}(/.*)?", re.DOTALL)
+    except re.error as error:
+        raise invalid(f".dockerignore: {pattern[:80]!r} is no pattern ({error})") from None
+
+
 def _ignoring(folder: Path, text: str) -> Callable[[str], bool]:
     """Unlike in .gitignore, a pattern starts at the top, and `!` reaches into a folder that is left out."""
-    import pathspec
-
     lines = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("#")]
-    patterns = [
-        "!" * line.startswith("!") + posixpath.normpath("/" + line.removeprefix("!").strip().lstrip("/"))
-        for line in lines
-    ]
-    try:
-        rules = [
-            (pathspec.GitIgnoreSpec.from_lines([each.lstrip("!")]).match_file, each[0] != "!")
-            for each in reversed(patterns)
-        ]
-    except ValueError as error:
-        raise invalid(f".dockerignore: {error}") from None
+    rules = [(_expression(line.removeprefix("!")).fullmatch, not line.startswith("!")) for line in reversed(lines)]
 
     def is_ignored(relative: str) -> bool:
-        parts = relative.rstrip("/").split("/")
-        paths = ["/".join(parts[: depth + 1]) for depth in range(len(parts))]
-        if not next((ignores for matches, ignores in rules if any(map(matches, paths))), False):
+        if not next((ignores for matches, ignores in rules if matches(relative.rstrip("/"))), False):
             return False
         if (
             not relative.endswith("/")

@@ -7,6 +7,7 @@ import re
 import time
 from collections import OrderedDict
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from weakref import WeakValueDictionary
 
 from sandyard.lifecycle.planes import Live, Mark
@@ -44,11 +45,18 @@ class Finder:
         for key in [key for key in self._indexes if key[0] == live.record.id]:
             del self._indexes[key]
 
-    async def _index(self, live: Live, context: Context, path: str, mark: Mark) -> _Index:
-        key, now, writes = (live.record.id, context.user, path), time.monotonic(), mark.begun
+    async def _index(self, live: Live, context: Context, path: str, point: str) -> _Index:
+        key, now, writes = (live.record.id, context.user, path), time.monotonic(), live.watched[point].begun
         index = self._indexes.pop(key, None)
         if not index or index.writes != writes or now > index.built_at + LASTS:
             try:
+                for folder in (
+                    each
+                    for each in map(str, (PurePosixPath(path), *PurePosixPath(path).parents))
+                    if is_within(each, point)
+                ):
+                    if (await live.plane.stat(context, folder)).type == "symlink":  # it may lead out of the mount
+                        return _Index(None, now, writes)
                 paths = [raw(entry.path) for entry in await live.plane.entries(context, path, "*", MOST_PATHS + 1)]
                 index = _Index(paths if len(paths) <= MOST_PATHS else None, now, writes)
             except SandyardError as error:
@@ -65,10 +73,10 @@ class Finder:
     async def find(self, live: Live, context: Context, path: str, pattern: str, limit: int) -> list[FileEntry] | None:
         """None where only a walk will do."""
         path = posixpath.join(context.cwd, path)
-        mark = next((mark for point, mark in live.watched.items() if is_within(path, point)), None)
-        if not mark or mark.open or ".." in path.split("/") or re.search(r"[\[\\]", pattern):
+        point = next((point for point in live.watched if is_within(path, point)), None)
+        if not point or live.watched[point].open or ".." in path.split("/") or re.search(r"[\[\\]", pattern):
             return None
-        if (paths := (await self._index(live, context, path, mark)).paths) is None:
+        if (paths := (await self._index(live, context, path, point)).paths) is None:
             return None
         matches = re.compile(fnmatch.translate(raw(pattern).decode("latin-1")).encode("latin-1")).match
         hits = await asyncio.to_thread(lambda: [each for each in paths if matches(each, each.rfind(b"/") + 1)][:limit])

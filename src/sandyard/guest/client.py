@@ -167,7 +167,8 @@ class GuestPlane:
     async def space(self, context: Context, path: str) -> Space:
         with self._file_call(Operation.SPACE, context, path) as channel:
             message = Reader(await channel.result())
-            return Space(*(message.number(8) for _ in range(3)))
+            capacity, used, free, files, free_files = (message.number(8) for _ in range(5))
+            return Space(capacity, used, free, free_files if files else None)
 
     async def xattrs(self) -> dict[str, dict[str, bytes]]:
         """Those named user.* in its root file system, by path."""

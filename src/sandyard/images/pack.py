@@ -50,7 +50,8 @@ class Packer:
 
     def _member(self, path: str, kind: bytes, status: os.stat_result, xattrs: dict[str, bytes]) -> tarfile.TarInfo:
         uid, gid = (max(number - self._first_id, 0) for number in (status.st_uid, status.st_gid))
-        kept = {XATTR + key: os.fsdecode(value) for key, value in xattrs.items() if not key.startswith("user.overlay.")}
+        names = (key for key in xattrs if not key.startswith("user.overlay.") and "=" not in key)
+        kept = {XATTR + key: os.fsdecode(xattrs[key]) for key in names}
         mode = stat.S_IMODE(status.st_mode)
         return entry(path, kind, mode, uid=uid, gid=gid, mtime=status.st_mtime, pax_headers=kept)
 

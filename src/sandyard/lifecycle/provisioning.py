@@ -46,7 +46,7 @@ def preparer(driver: Driver) -> Prepare:
 
 
 class FurnishError(BackendError):
-    """Its guest answers, but it could not be given its network or its secrets."""
+    """Its backend works, but it could not be given its datasets, its network or its secrets."""
 
 
 def _with_cause(failure: Failure) -> Failure:
@@ -234,6 +234,7 @@ class Provisioner:
     async def _attempt(self, record: SandboxRecord, start: _Start) -> tuple[SandboxRecord, DataPlane | None]:
         assert record.placement
         patience = record.request.startup_timeout
+        backend_works = False
         with ExitStack() as holds:
             try:
                 async with self._bounded(start, record.placement.at + patience):
@@ -243,13 +244,13 @@ class Provisioner:
                 message = f"it was not ready within its startup_timeout of {format_duration(patience)}{doing}"
                 failure = Failure(category=FailureCategory.STARTUP_TIMEOUT, message=message)
             except BackendError as error:
-                failure = _with_cause(error.failure)
+                failure, backend_works = _with_cause(error.failure), isinstance(error, FurnishError)
             except ImageError as error:
                 failure = Failure(category=FailureCategory.IMAGE_FAILURE, message=error.message, native=error.details)
             else:
                 return await start.lease.run(transitions.become_ready, instance, record.request.ttl), plane
         start.pull = None
-        if await self._may_move_on(record, start, failure):
+        if not backend_works and await self._may_move_on(record, start, failure):
             start.last_failure = failure
             return await start.lease.run(transitions.take_back, failure), None
         return await start.lease.run(transitions.give_up, failure, start.creation), None

@@ -45,9 +45,17 @@ def at_end(db: Connection, record: SandboxRecord) -> SandboxRecord:
     return move(db, record, "open", "awaiting_decision" if record.ready_at else "discarding")
 
 
+def _lapsed(mount: MountInfo) -> dict[str, object]:
+    return {
+        "problem": f"its commit failed, and was not repeated: {mount.problem}"
+        if mount.problem
+        else "nobody decided in time"
+    }
+
+
 def lapse(db: Connection, record: SandboxRecord) -> SandboxRecord:
     if any(mount.recover_until and mount.recover_until.timestamp() < time.time() for mount in record.mounts):
-        return move(db, record, "awaiting_decision", "discarding", lambda _: {"problem": "nobody decided in time"})
+        return move(db, record, "awaiting_decision", "discarding", _lapsed)
     return record
 
 

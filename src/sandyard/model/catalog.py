@@ -156,6 +156,7 @@ class Storage(Model):
     capacity_bytes: int | None
     used_bytes: int | None
     free_bytes: int | None
+    free_files: int | None = Field(description="How many more files and folders fit")
     complete: bool = Field(description="All three were read just now, from a file system that is this sandbox's alone")
     why_incomplete: str | None = None
     can_grow: bool

@@ -15,8 +15,8 @@ from sandyard.model.validation import Label
 TOKEN_HEADER = "Sandyard-Dataset-Token"
 MOST_MOUNTS = 8  # of each kind
 
-_TAKEN = "/dev", "/proc", "/sys", "/run/secrets", "/.sandyard"
-_SYSTEM = "/", "/etc", "/run", "/usr", "/bin", "/lib"
+_TAKEN = "/dev", "/proc", "/sys", "/run/secrets", "/var/run/secrets", "/.sandyard"
+_SYSTEM = "/", "/etc", "/run", "/var/run", "/usr", "/usr/bin", "/usr/lib", "/bin", "/sbin", "/lib", "/lib64"
 
 Mode = Literal["read", "write"]
 Decision = Literal["commit", "discard", "later"]
@@ -37,14 +37,16 @@ def _check_point(path: str) -> str:
 
 
 def _version(value: object) -> object:
-    if value in ("current", "none"):
+    if value in ("current", "none", "pending"):
         return value
     if found := re.fullmatch(r"v?([1-9][0-9]{0,8})", str(value)):
         return int(found[1])
     raise ValueError(f"{value!r:.40} is no version; write current, or a number such as 3")
 
 
-Version = Annotated[int | Literal["current", "none"], BeforeValidator(_version, json_schema_input_type=int | str)]
+Version = Annotated[
+    int | Literal["current", "none", "pending"], BeforeValidator(_version, json_schema_input_type=int | str)
+]
 
 
 def _from_text(data: Any, keys: tuple[str, ...], least: int, form: str) -> Any:
@@ -71,7 +73,10 @@ class DatasetMount(Input):
     name: Name
     path: Annotated[str, AfterValidator(_check_point)]
     mode: Mode
-    version: Version = Field(default="current", description="With `none`, a writable mount starts empty")
+    version: Version = Field(
+        default="current",
+        description="With `none`, a writable mount starts empty; `pending` reads work that awaits a decision",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -82,6 +87,8 @@ class DatasetMount(Input):
     def _check_version(self) -> Self:
         if (self.mode, self.version) == ("read", "none"):
             raise ValueError("a read mount needs a version; only a writable one can start from none")
+        if (self.mode, self.version) == ("write", "pending"):
+            raise ValueError("work that awaits a decision can only be read")
         return self
 
 
@@ -117,6 +124,7 @@ class MountInfo(Model):
     mode: Mode
     version: int | None = Field(default=None, description="The one that it shows, or started from")
     work: Work | None = Field(default=None, description="For a writable dataset")
+    pending: str | None = Field(default=None, description="Which undecided work it shows, in place of a version")
     recover_until: datetime | None = Field(default=None, description="Undecided work is discarded then")
     produced_version: int | None = None
     problem: str | None = Field(default=None, description="Why the last commit failed, or the work was discarded")

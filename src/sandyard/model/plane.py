@@ -70,6 +70,7 @@ class Space:
     capacity: int
     used: int
     free: int
+    free_files: int | None  # None where their number has no limit
 
 
 class Folder(Model):

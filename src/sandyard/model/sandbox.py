@@ -166,7 +166,8 @@ class SandboxInfo(Model):
         for mount in (mount for mount in self.mounts if mount.work == "awaiting_decision" and mount.recover_until):
             until = f"{mount.recover_until:%Y-%m-%d %H:%M} UTC"
             decide = f"`sandyard delete {self.id} --commit` publishes it, and --discard drops it"
-            return f"its work in dataset {mount.name} is kept until {until}; {decide}"
+            look = f"--dataset {mount.name}:/work:read:pending shows it"
+            return f"its work in dataset {mount.name} is kept until {until}: {look}, {decide}"
         return None
 
     def not_committed(self) -> SandyardError:
@@ -200,6 +201,7 @@ class SandboxInfo(Model):
             hint = Hint(action="resume", command=f"sandyard resume {self.id}")
         else:
             message = f"sandbox {self.id} is {self.state}; wait until it is ready"
+        message += f"; {undecided}" if (undecided := self.undecided()) else ""
         return SandyardError(
             code, subtype, message, retryable=retryable, sandbox_id=self.id, hint=hint, details=details
         )

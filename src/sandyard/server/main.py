@@ -11,6 +11,7 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from typing import Any
 
 import filelock
 import uvicorn
@@ -157,7 +158,14 @@ async def _keep_reconciling(services: Services) -> None:
         await asyncio.sleep(INTERVAL)
 
 
+def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """Python 3.11 reports a connection's handler that was cancelled, as aiodocker's are at a stop."""
+    if not isinstance(context.get("exception"), asyncio.CancelledError):
+        loop.default_exception_handler(context)
+
+
 async def _run(home: Home, listener: Listener | None, *, private: bool, on_ready: Callable[[], None]) -> None:
+    asyncio.get_running_loop().set_exception_handler(_report)
     services, tasks = Services(home, private=private, listener=listener), Tasks()
     server = _Server(services, listener, on_ready)
     services.networks.api = server.serve_sandbox

@@ -81,6 +81,7 @@ class Services:
             home.path / "datasets",
             lambda: (self.config.last_good.datasets, self.config.last_good.server.min_free_disk),
         )
+        supplier.check_no_upload = self.catalog.datasets.check_no_upload
         provisioner.folders = self.catalog.mounting.provide
 
         injector = Injector(self.vault, self.keyring.bequeath)

@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
 
 from sandyard.model.catalog import Defaults, SnapshotInfo, TemplateInfo
 from sandyard.store import images
 from sandyard.store.tables import snapshots, templates
+
+_DELETED = "deleted"
+_KEPT = templates.c.status != _DELETED
 
 
 @dataclass(frozen=True)
@@ -51,22 +54,30 @@ def save_template(db: Connection, record: TemplateRecord) -> None:
 
 
 def remove_template(db: Connection, record: TemplateRecord) -> None:
-    db.execute(delete(templates).where(*_revision(record)))
+    """Its number stays taken, so that NAME:REVISION never comes to mean another image."""
+    db.execute(update(templates).where(*_revision(record)).values(status=_DELETED, info={}, defaults={}))
     images.remove_named(db, record.tenant, record.key)
 
 
 def find_templates(db: Connection, /, **wanted: str) -> list[TemplateRecord]:
     """By name, and then oldest first."""
-    rows = db.execute(select(templates).filter_by(**wanted).order_by(templates.c.name, templates.c.revision))
+    rows = db.execute(
+        select(templates).filter_by(**wanted).where(_KEPT).order_by(templates.c.name, templates.c.revision)
+    )
     return [
         TemplateRecord(row.tenant, TemplateInfo.model_validate(row.info), Defaults(**row.defaults), row.origin)
         for row in rows
     ]
 
 
+def next_revision(db: Connection, tenant: str, name: str) -> int:
+    named = templates.c.tenant == tenant, templates.c.name == name
+    return int(db.scalar(select(func.max(templates.c.revision)).where(*named)) or 0) + 1
+
+
 def count_kept(db: Connection, tenant: str) -> int:
     """What `max_templates` counts."""
-    names = db.scalars(select(templates.c.name).where(templates.c.tenant == tenant).distinct()).all()
+    names = db.scalars(select(templates.c.name).where(templates.c.tenant == tenant, _KEPT).distinct()).all()
     return len(names) + images.count_own(db, tenant)
 
 

@@ -10,7 +10,7 @@ HELPERS = "helpers"  # the key of every sandbox that the server made for itself
 
 
 def key_of(mount: MountInfo) -> str:
-    return mount.source_id if mount.kind == "volume" else f"{mount.source_id}/{mount.version or 0}"
+    return mount.source_id if mount.kind == "volume" else f"{mount.source_id}/{mount.pending or mount.version or 0}"
 
 
 def add(db: Connection, sandbox_id: str, keys: dict[str, str | None]) -> None:

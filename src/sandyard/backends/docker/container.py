@@ -1,6 +1,5 @@
 """A sandbox as a container: what is asked of the engine, and what its answers mean. No I/O but reading the guest."""
 
-import io
 import tarfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -12,6 +11,7 @@ from sandyard.backends import diversion
 from sandyard.backends.contract import Alive, Ended
 from sandyard.binaries import binary
 from sandyard.guest.protocol import EXIT_BAD_IMAGE, EXIT_DEADLINE
+from sandyard.images.archives import END, entry, header, padding
 from sandyard.model import secrets
 from sandyard.model.plane import Folder
 from sandyard.model.request import SandboxRequest
@@ -40,13 +40,10 @@ def name_of(sandbox_id: str) -> str:
 
 @cache
 def guest_archive(arch: str) -> bytes:
-    program, data = binary("guest", arch).read_bytes(), io.BytesIO()
-    folder, file = tarfile.TarInfo(_FOLDER[1:]), tarfile.TarInfo(GUEST[1:])
-    folder.type, folder.mode, file.mode, file.size = tarfile.DIRTYPE, 0o711, 0o711, len(program)
-    with tarfile.open(fileobj=data, mode="w") as archive:
-        archive.addfile(folder)
-        archive.addfile(file, io.BytesIO(program))
-    return data.getvalue()
+    """With nothing after its end marker, where Podman stops reading, and then fails at a broken pipe."""
+    program = binary("guest", arch).read_bytes()
+    folder, file = entry(_FOLDER[1:], tarfile.DIRTYPE, 0o711), entry(GUEST[1:], mode=0o711, size=len(program))
+    return header(folder) + header(file) + program + padding(len(program)) + END
 
 
 def limit_settings(limits: Limits) -> dict[str, int]:

@@ -228,7 +228,7 @@ class DockerDriver(Driver):
         xattrs = await engine.containers.tell(sandbox_id, lambda plane: plane.xattrs())
         await capture(engine.client, engine.images, container.name_of(sandbox_id), xattrs, layer)
 
-    async def make_folder(self, key: str, archive: AsyncIterable[bytes]) -> None:
+    async def make_folder(self, key: str, archive: AsyncIterable[bytes], room: int) -> None:
         await self._engine.folders.make(key, archive)
 
     def read_folder(self, key: str) -> AsyncGenerator[bytes]:

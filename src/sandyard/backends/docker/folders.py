@@ -51,8 +51,7 @@ class Folders:
     async def _entered(self, name: str) -> AsyncIterator[None]:
         await self._was_there("DELETE", f"containers/{name}")
         async with self._images.passing() as tag:
-            repository, _, version = tag.rpartition(":")
-            wanted, nothing = {"fromSrc": "-", "repo": repository, "tag": version}, header(entry("empty")) + END
+            wanted, nothing = {"fromSrc": "-", "repo": tag}, header(entry("empty")) + END
             async with self._client._query("images/create", "POST", params=wanted, data=nothing, headers=_TAR) as made:
                 await made.read()
             host = {"Binds": [f"{name}:/{FOLDER_ROOT}:nocopy"], "NetworkMode": "none"}

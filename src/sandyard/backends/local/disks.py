@@ -31,7 +31,17 @@ def make(file: Path, size: int, owner: int, room: int = 1) -> None:
         created.truncate(room * (size - size % _BLOCK))
     options = f"root_owner={owner}:{owner},lazy_itable_init=1,lazy_journal_init=1,nodiscard"
     journal = min(max(size // MIB // 64, 4), 64)
-    command = [program, "-qF", "-m0", f"-b{_BLOCK}", f"-i{8192 * room}", f"-Jsize={journal}", "-E", options, str(file)]
+    command = [
+        program,
+        "-qF",
+        "-m0",
+        f"-b{_BLOCK}",
+        f"-i{8192 if room == 1 else 16384}",
+        f"-Jsize={journal}",
+        "-E",
+        options,
+        str(file),
+    ]
     if (done := subprocess.run(command, capture_output=True, text=True, check=False)).returncode:
         raise OSError(errno.EIO, f"mkfs.ext4 failed ({done.stderr.strip()[-200:]})")
 

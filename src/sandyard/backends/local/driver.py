@@ -155,10 +155,10 @@ class LocalDriver(LaunchedDriver):
                 raise BackendError(FailureCategory.CAPACITY_UNAVAILABLE, message, effect="none")
             return await in_thread(lambda: disks.grow(file, size, can_resize=can_resize))
 
-    async def make_folder(self, key: str, archive: AsyncIterable[bytes]) -> None:
+    async def make_folder(self, key: str, archive: AsyncIterable[bytes], room: int) -> None:
         mode = (await self._host()).setup.ids
         async with translated("a folder could not be made", patience=None):
-            await self._machine.folders.make(key, archive, mode)
+            await self._machine.folders.make(key, archive, mode, room)
 
     async def read_folder(self, key: str) -> AsyncGenerator[bytes]:
         pieces = self._machine.folders.read(key, (await self._host()).setup.ids)

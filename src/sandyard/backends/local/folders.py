@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 from collections.abc import AsyncGenerator, AsyncIterable
 from contextlib import aclosing
 from pathlib import Path
@@ -14,6 +15,7 @@ from sandyard.backends.local.plan import cleanup_plan
 from sandyard.concurrency import KeyedLock, Tasks, save
 from sandyard.images.archives import FOLDER_ROOT
 from sandyard.images.unpack import FILES, PARTIAL
+from sandyard.model.units import format_size
 
 
 class Folders:
@@ -27,13 +29,15 @@ class Folders:
         why = f"was made with {others[0]} user IDs, and this host now gives {mode} ones" if others else "is gone"
         raise OSError(errno.ENOENT, f"the folder {key} {why}")
 
-    async def make(self, key: str, archive: AsyncIterable[bytes], mode: IdMode) -> None:
+    async def make(self, key: str, archive: AsyncIterable[bytes], mode: IdMode, room: int) -> None:
         store = self._folder / mode
         async with self._locks(key):
             if (store / key).exists():
                 return
             self._folder.mkdir(mode=0o700, exist_ok=True)
             store.mkdir(exist_ok=True)
+            if (free := shutil.disk_usage(store).free) < room:
+                raise OSError(errno.ENOSPC, f"it needs {format_size(room)} free, and the disk has {format_size(free)}")
             try:
                 await save(archive, sent := store / f"{key}.tar")
                 if report := await run_unpacker(store, [key], [sent], mode, "plain"):

@@ -208,6 +208,7 @@ def _build_root(plan: Plan, blueprint: Blueprint) -> None:
     holder, numbers = "disk" if blueprint.limits.disk else "own", count()  # a full disk must not stop the logs
     if blueprint.device:
         plan.inside("attach", "disk", "disk")
+        plan.inside("remove", "disk/spare")
     elif size := blueprint.limits.disk:
         _mount(plan, "disk", "tmpfs", _NO_DEV, "mode=755", f"size={size}", f"nr_inodes={size // 4096}")
     if blueprint.in_memory:
@@ -221,6 +222,8 @@ def _build_root(plan: Plan, blueprint: Blueprint) -> None:
             plan.inside("attach", f"host{index}", f"host{index}")
             lowers = [*_saved_at(root, tree.path), f"store/{tree.layer}", f"host{index}"]
             _overlay(plan, f"host{index}", f"{holder}/{tree.layer}", lowers, numbers)
+    if blueprint.device:  # the next boot needs a few files of its own, even if this one fills the disk
+        plan.inside("?mkdir", "disk/spare" + "/-" * 32)
     # The kernel gives out these two only while the host's are in view. Some containers cover parts of /sys.
     plan.inside("filesystem", "proc", "proc", _INERT)
     plan.inside("?filesystem", "sys", "sysfs", _READ_ONLY | _INERT)

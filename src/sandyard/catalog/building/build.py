@@ -55,6 +55,8 @@ def _at(step: Instruction) -> Iterator[None]:
     try:
         yield
     except SandyardError as error:
+        if error.subtype == "sandbox_expired":
+            error.message = "it ran out of time; give a longer --step-timeout"
         if "line" not in error.details:
             error.message = f"Dockerfile line {step.line}, {step.name}: {error.message}"
             error.details |= {"line": step.line, "instruction": step.name}
@@ -123,7 +125,9 @@ class Build:
 
         if not made.image.layers:
             raise ValueError("there is no program to run in an empty image")
-        await self._cached(made, [command.command, sorted(command.env.items()), command.cwd, settings.user], make)
+        reach = self._request.network, sorted(self._request.allow or ())  # some programs exit 0 with none
+        inputs = command.command, sorted(command.env.items()), command.cwd, settings.user, reach
+        await self._cached(made, inputs, make)
 
     async def _write(self, made: _Made, inputs: object, copy: Callable[[], Awaitable[Copy]]) -> None:
         async def make() -> Image:

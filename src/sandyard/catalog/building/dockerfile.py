@@ -14,6 +14,7 @@ from sandyard.model.errors import ErrorCode, SandyardError, invalid
 
 MOST_INSTRUCTIONS = 1000
 
+_END = "\ue000"  # of private use
 _FLAGS = {
     "FROM": {"platform"},
     "COPY": {"from", "chown", "chmod"},
@@ -72,7 +73,11 @@ def _instruction(name: str, line: int, text: str, escape: str) -> Instruction:
         raise made.error(f"--{unknown[:40]} is not supported", unsupported=True)
     if not made.text or "\0" in text:
         raise made.error("it needs an argument, with no NUL byte")
-    parts = words.split(made.text, escape) if made.listed is None else []
+    parts = (
+        words.split(re.sub(r"(?<=\s)<<(-?) +(?=[\"']?[A-Z]+\b(?! *\)))", r"<<\1", made.text), escape)
+        if made.listed is None
+        else []
+    )
     if name in ("RUN", "COPY", "ADD") and any(re.fullmatch(r"\d*<<-?[\"']?[A-Za-z_]\w*[\"']?", each) for each in parts):
         raise made.error("a here-document is not supported; put its text into a file, and COPY that", unsupported=True)
     if name == "ADD" and any(re.match(r"\w+://|git@", each) for each in made.listed or parts):
@@ -86,10 +91,11 @@ def _instructions(text: str) -> list[Instruction]:
     directive = re.match(r"(?:\s*#\s*syntax\s*=.*\n)?\s*#\s*escape\s*=\s*`\s*\n", text, re.IGNORECASE)
     escape, lines, continued = "`" if directive else "\\", [], False
     for line in text.split("\n"):
-        # The parser drops a lone word, and ends an instruction at an empty line that Docker passes over.
+        # Unlike Docker, the parser drops a lone word, stops at an empty line, and goes on after a doubled escape.
         if continued and not line.strip():
             line = "#"  # noqa: PLW2901
         elif not line.lstrip().startswith("#") and line.strip():
+            line = line.rstrip() + _END if line.rstrip().endswith(2 * escape) else line  # noqa: PLW2901
             lone, continued = not continued and len(line.split()) == 1, line.rstrip().endswith(escape)
             line = line.rstrip().removesuffix(escape) + " " + escape * continued if lone else line  # noqa: PLW2901
         lines.append(line)
@@ -97,7 +103,10 @@ def _instructions(text: str) -> list[Instruction]:
     found = [each for each in DockerfileParser(fileobj=source).structure if each["instruction"] != "COMMENT"]
     if len(found) > MOST_INSTRUCTIONS:
         raise invalid(f"the Dockerfile has more than {MOST_INSTRUCTIONS:,} instructions", "dockerfile")
-    return [_instruction(each["instruction"], each["startline"] + 1, each["value"], escape) for each in found]
+    return [
+        _instruction(each["instruction"], each["startline"] + 1, each["value"].removesuffix(_END), escape)
+        for each in found
+    ]
 
 
 def read(text: str) -> tuple[list[Instruction], list[Stage]]:

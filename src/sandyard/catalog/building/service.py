@@ -4,7 +4,7 @@ import asyncio
 import codecs
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
-from contextlib import ExitStack, aclosing, asynccontextmanager
+from contextlib import ExitStack, aclosing, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, Protocol
@@ -29,6 +29,7 @@ from sandyard.model.access import Caller
 from sandyard.model.catalog import BuildRequest, Settings, read_build_request
 from sandyard.model.errors import ErrorCode, ErrorInfo, Hint, SandyardError, error_from
 from sandyard.model.image import Image, ImageInfo, Reference
+from sandyard.model.plane import Context, PlaneLostError
 from sandyard.model.process import Chunk, Command, ProcessInfo
 from sandyard.model.request import SandboxRequest
 from sandyard.store import operations
@@ -102,6 +103,8 @@ class Builds:
             if not job.has_run:  # from here on, a repeat could do something twice
                 job.has_run = True
                 await self._database.run(intent.record, None, "pending")
+            with suppress(SandyardError, PlaneLostError):  # an earlier step may have removed it
+                await live.plane.mkdir(Context("0", "/"), command.cwd or "/", 0o755)
             process, _ = await self._runner.start(Change(caller, new_id("req_")), live.record.id, command)
             decoder, tail = codecs.getincrementaldecoder("utf-8")("replace"), ""
             async with aclosing(self._runner.read(caller, process, 0, follow=True)) as items:

@@ -36,7 +36,8 @@ class Settings:
 
     @property
     def variables(self) -> dict[str, str]:
-        return self.args | variables_of(self.config.get("Env"))
+        """Of an ARG and an ENV, the later one counts."""
+        return variables_of(self.config.get("Env")) | self.args
 
     @property
     def user(self) -> str:
@@ -63,7 +64,8 @@ class Settings:
         return {self.expand(step, name): self.expand(step, value) for name, value in pairs}
 
     def _env(self, step: Instruction) -> None:
-        variables = variables_of(self.config.get("Env")) | self._pairs(step)
+        variables = variables_of(self.config.get("Env")) | (pairs := self._pairs(step))
+        self.args = {name: value for name, value in self.args.items() if name not in pairs}
         self.config["Env"] = [check_c_string(f"{k}={v}", MAX_ARGUMENT_BYTES, k[:80]) for k, v in variables.items()]
 
     def _arg(self, step: Instruction) -> None:

@@ -21,9 +21,9 @@ from .transport import AsyncTransport, tree_pieces
 
 def _located(name: str, version: int | str | None = None) -> tuple[str, int | None]:
     wanted = parse(VersionRequest, {"name": name} | ({} if version is None else {"version": version}))
-    if wanted.version == "none":
-        raise invalid("none is no version here; give a number, or leave it out")
-    return f"/datasets/{segment(wanted.name)}", None if wanted.version == "current" else wanted.version
+    if wanted.version in ("none", "pending"):
+        raise invalid(f"{wanted.version} is no version here; give a number, or leave it out")
+    return f"/datasets/{segment(wanted.name)}", None if isinstance(wanted.version, str) else wanted.version
 
 
 class AsyncDatasets:
