@@ -247,7 +247,7 @@ def test_find_in_a_mount_follows_every_sandboxs_writes(place):
             reader.files.write("new", "")
         found()
         if place.kind == "local":  # behind the index's back
-            [kept] = place.home.glob("local/folders/*/vol_*/fs/data")
+            [kept] = place.home.glob("local/folders/*/vol_*/fs")
             (kept / "unseen.csv").touch()
             assert found() == ["/w/sub/b.csv", "/w/z.csv"]
             (kept / "z.csv").unlink()

@@ -45,3 +45,13 @@ def test_a_file_survives_a_round_trip_through_a_command(box: Sandbox) -> None:
     box.files.write("original", data)
     box.exec(["cp", "original", "copy"], check=True)
     assert box.files.read("copy") == data
+
+
+def test_a_disk_fills_and_as_root_grows(client: Client, pytestconfig: pytest.Config) -> None:
+    """Root has CAP_SYS_RESOURCE here, so the file system itself is resized."""
+    with client.create(disk="32M") as box:
+        assert "No space left" in box.exec("fallocate -l 40M large").stderr
+        if pytestconfig.getoption("ids") == "private":
+            assert box.storage.resize("96M").status == "ready"
+            size = box.exec("fallocate -l 70M large && df --output=size -m / | tail -1", check=True).stdout
+            assert 80 < int(size) <= 96

@@ -307,11 +307,11 @@ class Resizes(Protocol):
 
 @runtime_checkable
 class KeepsFolders(Protocol):
-    """For a driver that declares `mounts`. A folder travels as a tar archive in which all lies under `data`."""
+    """For a driver that declares `mounts`. A folder travels as a tar archive of what is in it."""
 
     async def make_folder(self, key: str, archive: AsyncIterable[bytes], room: int) -> None:
-        """It appears whole or not at all. If it is there, `archive` is not read. One in the state folder is made only
-        with `room` bytes free."""
+        """Its first entry is `.`, and it appears whole or not at all. If it is there, `archive` is not read. One in the
+        state folder is made only with `room` bytes free."""
 
     def read_folder(self, key: str) -> AsyncGenerator[bytes]:
         """Called only once nothing writes to it."""

@@ -17,7 +17,7 @@ from itertools import islice
 from typing import IO, Literal, NamedTuple, Self
 
 from sandyard.catalog.shelves import Shelf, damaged
-from sandyard.images.archives import DAMAGE, END, FOLDER_ROOT, entry, header, members, padding
+from sandyard.images.archives import DAMAGE, END, entry, header, members, padding
 from sandyard.model.errors import ErrorCode, SandyardError, invalid
 from sandyard.model.tree import MAX_DEPTH, MAX_ENTRIES, Entry, TreeDecoder, TreeEncoder
 from sandyard.model.tree import Item as TreeItem
@@ -192,7 +192,7 @@ def _time(seconds: float) -> int:
 
 
 def _parts(name: str) -> tuple[str, ...]:
-    return tuple(name.strip("/").split("/")[1:])
+    return tuple(part for part in name.split("/") if part not in ("", "."))
 
 
 def _kind(mode: int) -> Literal["file", "program"]:
@@ -243,7 +243,7 @@ def as_archive(shelf: Shelf, listing: list[str], *, writable: bool) -> Iterator[
     for item, mode, pieces in _walk(shelf, listing):
         kind = {"folder": tarfile.DIRTYPE, "link": tarfile.SYMTYPE}.get(item.kind, tarfile.REGTYPE)
         more = {"size": item.size, "mtime": item.time, "linkname": item.content[0] if item.kind == "link" else ""}
-        yield header(entry("/".join([FOLDER_ROOT, *item.parts]), kind, mode | 0o022 * writable, **more))
+        yield header(entry("/".join([".", *item.parts]), kind, mode | 0o022 * writable, **more))
         yield from pieces
         yield padding(item.size)
     yield END

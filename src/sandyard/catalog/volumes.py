@@ -10,7 +10,7 @@ from sandyard.admission.applicant import Applicant
 from sandyard.backends.contract import BackendError
 from sandyard.catalog import lookup
 from sandyard.catalog.folders import Folders
-from sandyard.images.archives import END, FOLDER_ROOT, entry, header
+from sandyard.images.archives import END, entry, header
 from sandyard.lifecycle.requests import Change, new_id
 from sandyard.lifecycle.router import Fleet
 from sandyard.model.access import Caller
@@ -23,7 +23,7 @@ from sandyard.store.datasets import FolderRecord, VolumeRecord
 
 
 async def _empty() -> AsyncGenerator[bytes]:
-    yield header(entry(FOLDER_ROOT, tarfile.DIRTYPE, 0o777, mtime=int(time.time()))) + END
+    yield header(entry(".", tarfile.DIRTYPE, 0o777, mtime=int(time.time()))) + END
 
 
 def _info(db: Connection, record: VolumeRecord) -> VolumeInfo:

@@ -27,10 +27,18 @@ _MOST_HEADER = 1 << 20
 WHITEOUT, OPAQUE = ".wh.", ".wh..wh..opq"
 XATTR, OPAQUE_XATTR = "SCHILY.xattr.", "user.overlay.opaque"
 END = bytes(2 * tarfile.BLOCKSIZE)
-FOLDER_ROOT = "data"  # all of a dataset or a volume lies under it
 
 # A backend writes these at every start, so they are in no snapshot.
-NOT_KEPT = "/dev", "/proc", "/sys", "/.sandyard", "/etc/hostname", "/etc/hosts", "/etc/resolv.conf"
+NOT_KEPT = (
+    "/dev",
+    "/proc",
+    "/sys",
+    "/.sandyard",
+    "/run/.containerenv",
+    "/etc/hostname",
+    "/etc/hosts",
+    "/etc/resolv.conf",
+)
 
 # What reading a damaged stream raises, besides an OSError with no errno.
 DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, tarfile.TarError, ValueError, OverflowError)

@@ -211,6 +211,8 @@ class Layer:
     def add(self, member: tarfile.TarInfo, archive: tarfile.TarFile) -> None:
         given = _split(member.name)
         is_layer = self._kind != "plain"
+        if not (given or is_layer):
+            os.chmod(self._root, member.mode & 0o777)
         if not given or (is_layer and any(part.startswith(WHITEOUT) for part in given[:-1])):
             return
         folder, name = self._resolve(given[:-1]), given[-1]

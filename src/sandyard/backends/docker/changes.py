@@ -23,7 +23,10 @@ Xattrs = Mapping[str, Mapping[str, bytes]]
 
 
 async def archive_of(client: aiodocker.Docker, container: str, path: str) -> AsyncGenerator[bytes]:
-    async with client._query(f"containers/{container}/archive", params={"path": path}, timeout=NO_TIMEOUT) as answer:
+    """Of what is in a folder. Engines differ on whether they would name the folder itself."""
+    async with client._query(
+        f"containers/{container}/archive", params={"path": f"{path}/."}, timeout=NO_TIMEOUT
+    ) as answer:
         async for piece in answer.content.iter_any():
             yield piece
 
@@ -31,11 +34,11 @@ async def archive_of(client: aiodocker.Docker, container: str, path: str) -> Asy
 def _copy(layer: IO[bytes], folder: str, left_out: list[str], xattrs: Xattrs, source: IO[bytes]) -> None:
     with tarfile.open(fileobj=source, mode="r|*", encoding="utf-8") as archive:
         for member in members(archive):
-            path = posixpath.normpath(posixpath.join(folder, member.name))
+            path = posixpath.normpath(posixpath.join(folder, member.name.lstrip("/")))
             if path != "/" and not any(is_within(path, each) for each in left_out):
                 kept = renamed(member, path[1:])
                 if member.islnk():
-                    kept.linkname = posixpath.normpath(posixpath.join(folder, member.linkname))[1:]
+                    kept.linkname = posixpath.normpath(posixpath.join(folder, member.linkname.lstrip("/")))[1:]
                 more = {XATTR + key: os.fsdecode(value) for key, value in xattrs.get(path, {}).items()}
                 kept.pax_headers = {**kept.pax_headers, **more}
                 append(layer, kept, archive.extractfile(member) if member.isreg() else None)
@@ -69,7 +72,7 @@ async def capture(client: aiodocker.Docker, images: EngineImages, container: str
                 for point in sorted(volumes.keys() - left_out):
                     append(layer, entry(f"{point[1:]}/{OPAQUE}"))
                     async with aclosing(archive_of(client, container, point)) as pieces:
-                        await consume(pieces, partial(_copy, layer, posixpath.dirname(point), left_out, xattrs))
+                        await consume(pieces, partial(_copy, layer, point, left_out, xattrs))
                 layer.write(END)
         finally:
             path.with_suffix(".saved").unlink(missing_ok=True)

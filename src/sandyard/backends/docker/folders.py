@@ -1,5 +1,6 @@
 """The folders that outlive sandboxes, as an engine's volumes. A container that never starts is the way into one."""
 
+import tarfile
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
 
@@ -11,10 +12,11 @@ from sandyard.backends.docker.container import FOLDER_PREFIX, MARK_LABEL
 from sandyard.backends.docker.engine import NO_TIMEOUT, translated
 from sandyard.backends.docker.images import EngineImages
 from sandyard.concurrency import KeyedLock
-from sandyard.images.archives import END, FOLDER_ROOT, entry, header
+from sandyard.images.archives import END, entry, header
 from sandyard.model.sandbox import FailureCategory
 
 _PARTIAL = ".partial"  # while there is such a volume, the other is not whole
+_POINT = "/data"
 _TAR = {"Content-Type": "application/x-tar"}
 
 
@@ -54,7 +56,7 @@ class Folders:
             wanted, nothing = {"fromSrc": "-", "repo": tag}, header(entry("empty")) + END
             async with self._client._query("images/create", "POST", params=wanted, data=nothing, headers=_TAR) as made:
                 await made.read()
-            host = {"Binds": [f"{name}:/{FOLDER_ROOT}:nocopy"], "NetworkMode": "none"}
+            host = {"Binds": [f"{name}:{_POINT}:nocopy"], "NetworkMode": "none"}
             specification = {"Image": tag, "Cmd": ["/empty"], "Labels": {MARK_LABEL: self._mark}, "HostConfig": host}
             await self._client.containers.create(specification, name=name)  # type: ignore[arg-type]
             try:
@@ -66,6 +68,11 @@ class Folders:
     async def _remove(self, name: str) -> None:
         for path in (f"containers/{name}", f"volumes/{name}", f"volumes/{name}{_PARTIAL}"):
             await self._was_there("DELETE", path)
+
+    async def _put(self, name: str, path: str, data: bytes | AsyncIterator[bytes]) -> None:
+        route, where = f"containers/{name}/archive", {"path": path}
+        async with self._client._query(route, "PUT", params=where, data=data, headers=_TAR, timeout=NO_TIMEOUT):
+            pass
 
     async def make(self, key: str, archive: AsyncIterable[bytes]) -> None:
         name, failures = self._name(key), list[Exception]()
@@ -84,9 +91,10 @@ class Folders:
             for each in (name + _PARTIAL, name):
                 await self._client.volumes.create({"Name": each, "Labels": {MARK_LABEL: self._mark}})  # type: ignore[no-untyped-call]
             try:
-                how = {"params": {"path": "/"}, "data": contents(), "headers": _TAR, "timeout": NO_TIMEOUT}
-                async with self._entered(name), self._client._query(f"containers/{name}/archive", "PUT", **how):  # type: ignore[arg-type]
-                    pass
+                async with self._entered(name):
+                    await self._put(name, _POINT, contents())
+                    # Docker passes over the entry for the folder itself. Whether it is read-only is up to the mount.
+                    await self._put(name, "/", header(entry(_POINT[1:], tarfile.DIRTYPE, 0o777)) + END)
             finally:
                 for failure in failures:
                     raise failure
@@ -94,7 +102,7 @@ class Folders:
 
     async def read(self, key: str) -> AsyncGenerator[bytes]:
         name = await self.volume_of(key)
-        pieces, doing = archive_of(self._client, name, f"/{FOLDER_ROOT}"), "a volume could not be read"
+        pieces, doing = archive_of(self._client, name, _POINT), "a volume could not be read"
         async with self._locks(key), translated(doing, patience=None), self._entered(name), aclosing(pieces):
             async for piece in pieces:
                 yield piece

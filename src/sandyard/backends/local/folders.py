@@ -13,7 +13,6 @@ from sandyard.backends.local.ids import IdMode
 from sandyard.backends.local.layers import run_unpacker
 from sandyard.backends.local.plan import cleanup_plan
 from sandyard.concurrency import KeyedLock, Tasks, save
-from sandyard.images.archives import FOLDER_ROOT
 from sandyard.images.unpack import FILES, PARTIAL
 from sandyard.model.units import format_size
 
@@ -23,7 +22,7 @@ class Folders:
         self._folder, self._tasks, self._locks = folder, tasks, KeyedLock()
 
     def path(self, key: str, mode: IdMode) -> Path:
-        if (path := self._folder / mode / key / FILES / FOLDER_ROOT).exists():
+        if (path := self._folder / mode / key / FILES).exists():
             return path
         others = [each for each in IdMode if (self._folder / each / key).exists()]
         why = f"was made with {others[0]} user IDs, and this host now gives {mode} ones" if others else "is gone"
@@ -49,7 +48,7 @@ class Folders:
         mode = next((each for each in (mode, *IdMode) if (self._folder / each / key).exists()), mode)
         holder = os.open(self.path(key, mode).parent, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            async with aclosing(packed(holder, mode, {FOLDER_ROOT: FOLDER_ROOT}, None)) as pieces:
+            async with aclosing(packed(holder, mode, {FILES: "/"}, None)) as pieces:
                 async for piece in pieces:
                     yield piece
         finally:

@@ -36,11 +36,13 @@ def test_a_dataset_is_read_written_and_committed(target: Target, afterwards: Exi
     (scratch / "in/old").write_text("old")
     target.client.datasets.create("conformance", scratch / "in")
     afterwards.callback(target.client.datasets.delete, "conformance")
+    script = "cd /out; mkdir sub; cat /in/old > sub/new; ln sub/new sub/twin; rm old; echo > /in/new"
     with target.create(datasets=["conformance:/in:read", "conformance:/out:write"]) as box:
-        assert box.exec("cat /in/old > /out/new; rm /out/old; echo > /in/new").stderr.count("Read-only") == 1
+        assert box.exec(script).stderr.count("Read-only") == 1
         assert box.delete(commit=True).produced_version == 2
     target.client.datasets.download("conformance", scratch / "out")
-    assert {path.name: path.read_text() for path in (scratch / "out").iterdir()} == {"new": "old"}
+    assert [path.name for path in (scratch / "out").iterdir()] == ["sub"]
+    assert {path.name: path.read_text() for path in (scratch / "out/sub").iterdir()} == {"new": "old", "twin": "old"}
 
 
 def test_a_volume_outlives_its_sandbox(target: Target, afterwards: ExitStack) -> None:
@@ -49,7 +51,8 @@ def test_a_volume_outlives_its_sandbox(target: Target, afterwards: ExitStack) ->
     afterwards.callback(target.client.volumes.delete, "conformance")
     for expected in ("x\n", "x\nx\n"):
         with target.create(volumes="conformance:/kept") as box:
-            assert box.exec("echo x >> /kept/log; cat /kept/log").stdout == expected
+            user = "1234" if target.can.users else None
+            assert box.exec("echo x >> /kept/log; cat /kept/log", user=user, cwd="/").stdout == expected
 
 
 def test_a_disk_grows_only_where_that_is_declared(target: Target) -> None:
