@@ -56,7 +56,13 @@ def driver_class(name: str) -> type[Driver]:
     installed = entry_points(group=GROUP)
     if name not in installed.names:
         raise invalid(f"there is no driver {name!r}; {suggest(name, installed.names)}", "unknown_driver")
-    loaded: type[Driver] = installed[name].load()
+    try:
+        loaded: type[Driver] = installed[name].load()
+    except ModuleNotFoundError as error:
+        if not installed[name].module.startswith("sandyard."):
+            raise
+        message = f"the driver {name!r} needs {error.name}; install it with: pip install 'sandyard[{name}]'"
+        raise invalid(message, "missing_extra") from None
     return loaded
 
 

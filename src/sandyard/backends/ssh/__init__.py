@@ -1,0 +1,1 @@
+"""Namespaces on another machine, reached over SSH."""

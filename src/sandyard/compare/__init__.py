@@ -1,0 +1,1 @@
+"""The same workloads on several backends, side by side."""
