@@ -5,9 +5,13 @@ import pytest
 from hypothesis import settings
 
 from sandyard import Client
+from sandyard.home import Home
+from sandyard.store.opening import open_database
 from sandyard.testing import plugin
 from support.engines import RIG, run, running_engine
 from support.harness import REPO, Served, installation
+from support.postgres import PASSWORD, running_postgres
+from support.postgres import install as install_postgres
 from support.relay import relay_to
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
@@ -22,6 +26,7 @@ os.environ["PYTHONPATH"] = str(REPO / "tests/support/drivers")
 
 def pytest_addoption(parser):
     parser.addoption("--engines", action="store_true", help="Also test with real Docker, Podman and registries.")
+    parser.addoption("--on-postgres", action="store_true", help="Give each home a database in PostgreSQL.")
     parser.addoption("--fuzz", action="store_true", help="Also fuzz the guest.")
     parser.addoption("--vm", action="store_true", help="Also test on a stock kernel, in QEMU.")
 
@@ -31,6 +36,7 @@ def pytest_configure(config):
         return
     if config.getoption("engines"):
         run(RIG, "install")
+        install_postgres()
     if config.getoption("vm"):
         run(REPO / "tests/vm/run", "--prepare")
     if config.getoption("fuzz") and not glob.glob("/usr/lib/llvm-*/lib/clang/*/lib/linux/libclang_rt.fuzzer*"):
@@ -50,17 +56,37 @@ scratch, session_scratch = plugin.scratch, plugin.session_scratch
 
 
 @pytest.fixture(scope="session")
-def shared(session_scratch):
+def postgres():
+    with running_postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def new_home(request):
+    server = request.config.getoption("on_postgres") and request.getfixturevalue("postgres")
+
+    def make(path):
+        if server:
+            os.environ["PGPASSWORD"] = PASSWORD
+            path.mkdir(mode=0o700)
+            open_database(Home.locate(path), server.new_database()).close()
+        return installation(path)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def shared(session_scratch, new_home):
     """The home of tests that leave its server alone. It is also the SDK's default."""
     os.environ["SANDYARD_HOME"] = str(session_scratch / "home")
-    with installation(session_scratch / "home") as made:
+    with new_home(session_scratch / "home") as made:
         yield made
 
 
 @pytest.fixture
-def own(scratch):
+def own(scratch, new_home):
     """An empty home."""
-    with installation(scratch / "home") as made:
+    with new_home(scratch / "home") as made:
         yield made
 
 

@@ -96,6 +96,11 @@ class Home:
     def database(self) -> Path:
         return self.path / "store" / "sandyard.db"
 
+    @property
+    def membership(self) -> Path:
+        """There once the home has joined a shared database."""
+        return self.path / "store" / "node.json"
+
 
 @contextmanager
 def socket_address(path: Path) -> Iterator[str]:

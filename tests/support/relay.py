@@ -29,8 +29,9 @@ class _Handler(socketserver.BaseRequestHandler):
     def handle(self):
         if self.server.refusing:
             return
-        with socket.socket(socket.AF_UNIX) as upstream, suppress(OSError):
-            upstream.connect(str(self.server.target))
+        is_tcp = isinstance(target := self.server.target, tuple)
+        with socket.socket(socket.AF_INET if is_tcp else socket.AF_UNIX) as upstream, suppress(OSError):
+            upstream.connect(target if is_tcp else str(target))
             threading.Thread(target=self._forward, args=[upstream], daemon=True).start()
             while data := upstream.recv(1 << 16):
                 if self.server.faults and self.server.faults[0][0] in data:

@@ -1,38 +1,156 @@
-import sqlite3
-from contextlib import closing
+"""The same rules for both kinds of database, and then those of each."""
+
+import asyncio
+import threading
+from contextlib import ExitStack, closing
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import insert, select
+from sqlalchemy import insert, select, text, update
 
 from sandyard import SandyardError
-from sandyard.store import tables
-from sandyard.store.database import Database
+from sandyard.store import nodes, operations, tables
+from sandyard.store.database import announce
+from sandyard.store.operations import Operation
+from sandyard.store.postgres import Postgres
+from sandyard.store.sqlite import Sqlite
+from support.relay import relay_to
+
+SETTINGS = tables.settings
 
 
-async def test_the_migrations_give_exactly_todays_tables(tmp_path):
-    with closing(Database(tmp_path / "db")) as database:
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.engines)])
+def opened(request, tmp_path):
+    """Each call opens the same database."""
+    url = request.param == "postgresql" and request.getfixturevalue("postgres").new_database()
+    return lambda: closing(Postgres(url, "a" * 16) if url else Sqlite(tmp_path / "db"))
+
+
+def put(db, key, value="0"):
+    db.execute(insert(SETTINGS).values(key=key, value=value))
+    announce(db, key)
+    return key
+
+
+def count_up(db):
+    before = int(db.scalar(select(SETTINGS.c.value).where(SETTINGS.c.key == "count")))
+    db.execute(update(SETTINGS).where(SETTINGS.c.key == "count").values(value=str(before + 1)))
+    return before + 1
+
+
+async def test_the_migrations_give_exactly_todays_tables(opened):
+    with opened() as database:
         assert await database.run(lambda db: compare_metadata(MigrationContext.configure(db), tables.metadata)) == []
 
 
-async def test_a_transaction_that_fails_leaves_nothing_and_the_mark_lasts(tmp_path):
+async def test_a_transaction_that_fails_leaves_nothing_and_the_mark_lasts(opened):
     def half_done(db):
-        db.execute(insert(tables.settings).values(key="half", value="done"))
+        put(db, "half")
         raise RuntimeError
 
-    with closing(Database(tmp_path / "db")) as first, pytest.raises(RuntimeError):
-        await first.run(half_done)
-    with closing(Database(tmp_path / "db")) as second:
-        assert await second.run(lambda db: db.execute(select(tables.settings)).all()) == [("mark", first.mark)]
+    with opened() as first:
+        first.observers.append((news := []).append)
+        with pytest.raises(RuntimeError):
+            await first.run(half_done)
+        await first.run(put, "whole")
+    with opened() as second:
+        rows = await second.run(lambda db: db.execute(select(SETTINGS).order_by("key")).all())
+    assert (rows, news) == ([("mark", first.mark), ("whole", "0")], ["whole"])
 
 
-def test_a_database_from_a_newer_version_or_a_damaged_one_is_refused(tmp_path):
-    Database(tmp_path / "db").close()
-    with closing(sqlite3.connect(tmp_path / "db")) as db, db:
-        db.execute("UPDATE alembic_version SET version_num = '9999'")
+async def test_a_database_from_a_newer_version_is_refused(opened):
+    with opened() as database:
+        await database.run(lambda db: db.execute(text("UPDATE alembic_version SET version_num = '9999'")).rowcount)
     with pytest.raises(SandyardError, match="newer Sandyard"):
-        Database(tmp_path / "db")
+        opened()
+
+
+async def test_values_come_back_exactly(opened):
+    odd = {"nul": "a\0b", "half a pair": "\udcff", "percent": "%s %(x)s", "wide": "\U0001f600", "n": [1.0, 1 << 70]}
+    with opened() as database:
+        kept = Operation("tenant", "%s'", "kind", "hash", None, None, "done", odd, 1798000000.123456, database.node)
+        await database.run(operations.add, kept)
+        found = await database.run(operations.get, "tenant", "%s'")
+    assert (found, type(found.result["n"][0])) == (kept, float)
+
+
+async def test_text_is_ordered_by_its_bytes(opened):
+    keys = ["a/~", "B", "a/1", "a-2", "a", "_"]
+    with opened() as database:
+        for key in keys:
+            await database.run(put, key)
+        found = await database.run(lambda db: db.scalars(select(SETTINGS.c.key).order_by("key")).all())
+    assert found == sorted([*keys, "mark"])
+
+
+def test_a_damaged_file_is_refused(tmp_path):
     (tmp_path / "damaged").write_text("not a database " * 100)
     with pytest.raises(SandyardError, match="cannot open the database"):
-        Database(tmp_path / "damaged")
+        Sqlite(tmp_path / "damaged")
+
+
+async def joined(stack, url, number):
+    database = stack.enter_context(closing(await asyncio.to_thread(Postgres, url, f"{number:016}")))
+    await database.run(nodes.join, nodes.Profile(str(number), None, None, "0", "holder", 10))
+    return database
+
+
+@pytest.mark.engines
+async def test_servers_that_start_and_write_at_once_take_turns(postgres):
+    url = postgres.new_database()
+    with ExitStack() as stack:
+        databases = await asyncio.gather(*(joined(stack, url, number) for number in range(3)))
+        await databases[0].run(put, "count")
+        counts = await asyncio.gather(*(database.run(count_up) for database in databases * 100))
+    assert (sorted(counts), len({database.mark for database in databases})) == ([*range(1, 301)], 1)
+
+
+@pytest.mark.engines
+async def test_a_frozen_server_holds_up_the_others_only_briefly(postgres):
+    url, frozen, thawed = postgres.new_database(), threading.Event(), threading.Event()
+
+    def freeze(db):
+        count = count_up(db)
+        frozen.set()
+        thawed.wait(60)
+        return count
+
+    with ExitStack() as stack:
+        first, second = await joined(stack, url, 1), await joined(stack, url, 2)
+        await first.run(put, "count")
+        late = asyncio.ensure_future(first.run(freeze))
+        await asyncio.to_thread(frozen.wait)
+        assert await second.run(count_up) == 1
+        thawed.set()
+        assert await late == 2
+
+
+@pytest.mark.engines
+async def test_a_commit_whose_answer_is_lost_happens_once(postgres):
+    url = postgres.new_database()
+    with relay_to(("127.0.0.1", postgres.port)) as relay, ExitStack() as stack:
+        database = await joined(stack, url.replace(f":{postgres.port}/", f":{relay.server_address[1]}/"), 1)
+        await database.run(put, "count")
+        assert await database.run(count_up) == 1
+        for count, answer in enumerate([b"COMMIT", b"UPDATE 1", b"pg_advisory"], 2):
+            relay.spoil(answer)
+            assert (await database.run(count_up), relay.faults) == (count, [])
+
+
+@pytest.mark.engines
+async def test_an_outage_is_waited_out_or_named(postgres, monkeypatch):
+    url = postgres.new_database()
+    with relay_to(("127.0.0.1", postgres.port)) as relay, ExitStack() as stack:
+        database = await joined(stack, url.replace(f":{postgres.port}/", f":{relay.server_address[1]}/"), 1)
+        await database.run(put, "count")
+        await database.run(count_up)
+        monkeypatch.setattr("sandyard.store.postgres.PATIENCE", 0.5)
+        relay.spoil(b"COMMIT", then_refuse=True)
+        errors = await asyncio.gather(database.run(count_up), database.run(count_up), return_exceptions=True)
+        assert [(error.subtype, error.effect) for error in errors] == [("database", "unknown"), ("database", "none")]
+        relay.refusing = False
+        await asyncio.sleep(0.3)
+        assert await database.run(count_up) == 3
+        with pytest.raises(SandyardError, match="NUL"):
+            await database.run(put, "a\0b")

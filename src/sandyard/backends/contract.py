@@ -163,9 +163,9 @@ class Driver(ABC):
     late_create: ClassVar[float] = 300
     """For how many seconds a `create` that was cut short can still take effect."""
 
-    host_bound: bool = True
+    host_bound: ClassVar[bool] = True
     """Whether only the server that made a sandbox can reach it. If not, any server with the same options may take
-    it over, perhaps while the last one is still connected, and nothing about it may be kept in `Installation.folder`."""
+    it over, even while the last one is still connected, and nothing about it may be kept in `Installation.folder`."""
 
     default_limits: Limits = Limits()
     """What a request gets of each limit that it does not state, where that is enforced. Quotas count it."""

@@ -72,7 +72,10 @@ def has_bills(driver: str) -> bool:
 
 
 class Drivers:
-    def __init__(self, mark: str, home: Path, blobs: Path) -> None:
+    """What a host-bound driver makes carries the mark of its `node`, which no other server looks for."""
+
+    def __init__(self, mark: str, node: str, home: Path, blobs: Path) -> None:
+        self._node = node
         self._blobs = blobs
         self._mark = mark
         self._home = home
@@ -82,7 +85,7 @@ class Drivers:
         key = driver, json.dumps(options, sort_keys=True)
         if key not in self._instances:
             kind = driver_class(driver)
-            installation = Installation(self._mark, self._home / driver, self._blobs)
+            installation = Installation(self._node if kind.host_bound else self._mark, self._home / driver, self._blobs)
             self._instances[key] = kind(installation, parse(kind.Options, options))
         return self._instances[key]
 

@@ -210,7 +210,7 @@ class Capturing:
 
     async def _forget_forks(self, *also: str) -> bool:
         def forget(db: Connection) -> bool:
-            made = catalog.find_snapshots(db, for_fork=True)
+            made = catalog.find_snapshots(db, for_fork=True, node=self._database.node)
             free = [each for each in made if each.info.id in also or each.info.id not in self._forking]
             for record in (unused := [each for each in free if not uses.users(db, each.info.id)]):
                 catalog.remove_snapshot(db, record)

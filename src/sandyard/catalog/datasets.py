@@ -140,6 +140,8 @@ class Datasets:
                 lookup.check_count(len(datasets.find(db, tenant=caller.tenant)), "datasets")
             elif not tree:
                 raise lookup.name_in_use("dataset", name)
+            elif found.node != self._database.node:
+                raise lookup.changed(f"dataset {name}")
             elif protect and not found.token:
                 raise invalid(f"dataset {name} was made without a token, and cannot be given one; make another")
             else:
@@ -163,7 +165,9 @@ class Datasets:
             else:
                 token = await tokens.hashed(caller.dataset_tokens[0]) if protect else None
                 place = self._settings()[0].model_dump(include={*Place.model_fields}, exclude_defaults=True)
-                record = DatasetRecord(new_id("ds_"), caller.tenant, None, token, place, time.time())
+                record = DatasetRecord(
+                    new_id("ds_"), caller.tenant, None, token, place, time.time(), self._database.node
+                )
             async with self.writing(record, is_new=not record.name):
                 await self._database.run(look)  # from now on, no writer can come between
                 draft = await self.draft(record, tree, Writer.read_tree) if tree else None
@@ -237,7 +241,7 @@ class Datasets:
 
     async def tidy(self) -> None:
         """Removes the chunks that no version needs."""
-        for record in await self._database.run(datasets.find, untidy=True):
+        for record in await self._database.run(datasets.find, untidy=True, node=self._database.node):
             if record.id not in self._busy:
                 try:
                     async with self._locks(record.id):

@@ -44,10 +44,13 @@ class Helpers:
             with suppress(SandyardError):  # its ttl ends it
                 await asyncio.shield(self._tasks.spawn(self._end(own, outcome), expected=SandyardError))
 
-    async def end_leftovers(self) -> None:
-        """Before the first request, when no work is under way that could need one."""
+    async def end_leftovers(self, node: str) -> None:
+        """Those that `node` made, when it has no work under way that could need one."""
         for sandbox_id in await self._database.run(uses.users, uses.HELPERS):
             record = await self._database.run(transitions.load, sandbox_id)
+            made = await self._database.run(operations.get, record.tenant, record.request_id)
+            if not made or made.node != node:
+                continue
             change = Change(Caller(record.tenant, "the server", Role.ADMIN, ROLES[Role.ADMIN]), new_id("req_"))
             self._tasks.spawn(self._lifecycle.delete(change, sandbox_id, "cancelled", 30), expected=SandyardError)
 

@@ -91,6 +91,11 @@ def check_count(count: int, things: str) -> None:
         raise SandyardError(ErrorCode.QUOTA_EXCEEDED, "too_many", message, retryable=True)
 
 
+def changed(what: str) -> SandyardError:
+    message = f"{what} changed in the same instant; try again"
+    return SandyardError(ErrorCode.CONFLICT, "changed", message, retryable=True)
+
+
 def name_in_use(kind: str, name: str) -> SandyardError:
     return SandyardError(ErrorCode.CONFLICT, "name_in_use", f"there is already a {kind} {name!r}; choose another name")
 

@@ -18,6 +18,7 @@ from sandyard.catalog.volumes import Volumes
 from sandyard.images.cache import ImageCache
 from sandyard.lifecycle.reconciler import Reconciler
 from sandyard.lifecycle.service import Lifecycle
+from sandyard.store import images
 from sandyard.store.database import Database
 
 
@@ -34,7 +35,8 @@ class Catalog:
         settings: Callable[[], tuple[DatasetSettings, int]],
     ) -> None:
         self._cache, self._folders, self._helpers = cache, Folders(database, drivers), Helpers(database, lifecycle)
-        self._collected = False
+        self._database = database
+        self._collected: set[str] | None = None
         self.images = Images(database, drivers, cache)
         self.captures = Capturing(database, lifecycle, reconciler, cache, self.images)
         self.templates = Templates(database, cache, self.images, self._helpers)
@@ -49,18 +51,24 @@ class Catalog:
         return bool(self.mounting.settling or self.templates.preparing)
 
     async def load(self) -> None:
-        await self.templates.fail_leftovers()
-        await self.builds.fail_leftovers()
-        await self._helpers.end_leftovers()
+        await self.fail_leftovers(self._database.node)
+
+    async def fail_leftovers(self, node: str) -> None:
+        """Of a server that is no more."""
+        await self.templates.fail_leftovers(node)
+        await self.builds.fail_leftovers(node)
+        await self._helpers.end_leftovers(node)
 
     async def tidy(self) -> None:
         await self.mounting.resume()
         await self.captures.tidy()
         await self._folders.tidy()
         await self.datasets.tidy()
-        if not self._collected and self._cache.blobs.folder.parent.exists():  # for what a crash has left
+        # For what a crash has left, and for the images that another server has deleted.
+        kept = await self._database.run(images.digests) if self._database.is_shared else set()
+        if kept != self._collected and self._cache.blobs.folder.parent.exists():
             await self._cache.collect()
-        self._collected = True
+        self._collected = kept
 
     async def close(self) -> None:
         for part in (self.mounting, self.templates, self._helpers):

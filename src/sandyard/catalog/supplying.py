@@ -15,9 +15,9 @@ from sandyard.model.errors import ErrorCode, Hint, SandyardError, invalid
 from sandyard.model.image import Reference
 from sandyard.model.mounts import MountInfo
 from sandyard.model.request import SandboxRequest
-from sandyard.store import images, sandboxes, uses
+from sandyard.store import images, nodes, sandboxes, uses
 from sandyard.store.catalog import TemplateRecord
-from sandyard.store.database import Database
+from sandyard.store.database import Database, own_node
 from sandyard.store.datasets import DatasetRecord
 from sandyard.store.sandboxes import SandboxRecord, Supplies
 
@@ -70,9 +70,10 @@ def _pending(db: Connection, dataset: DatasetRecord) -> tuple[str, str]:
 
 
 def _mounts(db: Connection, tenant: str, request: SandboxRequest) -> tuple[list[MountInfo], str | None]:
-    mounts, backends = [], set()
+    mounts, backends, homes = [], set(), set()
     for asked in request.datasets:
         record, number, pending = lookup.dataset(db, tenant, asked.name), None, None
+        homes.add(record.node)
         if asked.mode == "write":
             lookup.check_no_writer(db, record.id, asked.name)
         if asked.version == "pending":
@@ -85,16 +86,14 @@ def _mounts(db: Connection, tenant: str, request: SandboxRequest) -> tuple[list[
         mounts.append(MountInfo.model_validate({**dict(asked), "kind": "dataset", **more}))
     for wanted in request.volumes:
         backends.add((volume := lookup.volume(db, tenant, wanted.name)).backend)
+        homes.add(volume.node)
         mounts.append(MountInfo(kind="volume", source_id=volume.id, **dict(wanted)))
+    if homes - {own_node(db)}:
+        names = " and ".join(sorted(nodes.name_of(db, node) for node in homes | {own_node(db)}))
+        raise invalid(f"it and its mounts would be on the servers {names}; make them all through one", "other_node")
     if len(backends) > 1:
         raise invalid(f"its mounts are on the backends {' and '.join(sorted(backends))}, and it can run on only one")
     return mounts, next(iter(backends), None)
-
-
-def _changed(what: str) -> SandyardError:
-    return SandyardError(
-        ErrorCode.CONFLICT, "changed", f"{what} changed in the same instant; try again", retryable=True
-    )
 
 
 class Supplier:
@@ -131,7 +130,7 @@ class Supplier:
         if supplies.template:
             keys[lookup.template(db, tenant, "{}:{}".format(*supplies.template)).key] = None
         if record.mounts and (*_mounts(db, tenant, record.request)[0],) != record.mounts:
-            raise _changed("one of its datasets or volumes")
+            raise lookup.changed("one of its datasets or volumes")
         for mount in sorted(record.mounts, key=lambda mount: bool(mount.work)):
             if mount.work:
                 self.check_no_upload(mount.source_id, mount.name)

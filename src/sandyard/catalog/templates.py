@@ -152,8 +152,8 @@ class Templates:
             catalog.save_template, _with(record, why, status="failed", error=why, image_digest=None)
         )
 
-    async def fail_leftovers(self) -> None:
-        for record in await self._database.run(catalog.find_templates, status="preparing"):
+    async def fail_leftovers(self, node: str) -> None:
+        for record in await self._database.run(catalog.find_templates, status="preparing", node=node):
             await self._fail(record, "the server stopped while it was being prepared; create it again")
 
     async def describe(self, caller: Caller, reference: str, wait: float) -> TemplateInfo:
@@ -162,6 +162,8 @@ class Templates:
         if wait and record.info.status == "preparing":
             if task := self.preparing.get(record.key):
                 await asyncio.wait([task], timeout=wait)
+            else:  # another server has it, and a client would ask again at once
+                await asyncio.sleep(min(wait, 0.2))
             record = await self._database.run(
                 lookup.template, caller.tenant, f"{record.info.name}:{record.info.revision}"
             )

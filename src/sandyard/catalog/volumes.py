@@ -55,7 +55,9 @@ class Volumes:
             message = f"{f'backend {wanted.backend} does not' if wanted.backend else 'no backend can'} keep volumes now"
             hint = Hint(action="list", command="sandyard backends")
             raise SandyardError(ErrorCode.UNSUPPORTED, "no_capability", message, hint=hint)
-        record = VolumeRecord(new_id("vol_"), caller.tenant, wanted.name, backend.name, caller.owner, time.time())
+        record = VolumeRecord(
+            new_id("vol_"), caller.tenant, wanted.name, backend.name, caller.owner, time.time(), self._database.node
+        )
         try:
             async with self._folders.made(FolderRecord(record.id, backend.terms.driver, backend.options), _empty()):
                 added = await self._database.run(add, record)

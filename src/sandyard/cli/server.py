@@ -1,12 +1,14 @@
 """`doctor`, `serve` and `server`."""
 
+import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Annotated
 
 import typer
 
-from sandyard.cli.options import Group, client, connect
+from sandyard.cli.asking import confirm_deletion
+from sandyard.cli.options import Group, RequestId, Yes, client, connect
 from sandyard.cli.output import out, plain
 from sandyard.home import Home
 from sandyard.model.capabilities import Diagnosis, ServerStatus
@@ -80,6 +82,7 @@ def _in_place_of_private(home: Home) -> Iterator[Callable[[], None]]:
     "serve",
     "sandyard serve --listen 127.0.0.1:8700",
     "sandyard serve --listen 0.0.0.0:8700 --tls-cert cert.pem --tls-key key.pem",
+    "sandyard serve --listen 0.0.0.0:8700 --database postgresql://sandyard@db.internal/sandyard",
 )
 def serve(
     listen: Annotated[
@@ -87,13 +90,20 @@ def serve(
     ] = None,
     tls_cert: Annotated[str | None, typer.Option(metavar="FILE", help="The certificate and its chain, as PEM.")] = None,
     tls_key: Annotated[str | None, typer.Option(metavar="FILE", help="Its private key, as PEM.")] = None,
+    database: Annotated[
+        str | None,
+        typer.Option(metavar="URL", envvar="SANDYARD_DATABASE", help="PostgreSQL, which several servers can share."),
+    ] = None,
+    advertise: Annotated[
+        str | None, typer.Option(metavar="HOST", help="The name under which others reach this very server.")
+    ] = None,
 ) -> None:
     """Run this home's server in the foreground, until it is stopped. It takes over from a private one."""
     from sandyard.server.main import prepare, serve
 
-    listener = prepare(home := Home.locate(), listen, tls_cert, tls_key)
+    listener = prepare(home := Home.locate(), listen, tls_cert, tls_key, advertise, database)
     with _in_place_of_private(home) as on_ready:
-        serve(home, listener, private=False, on_ready=on_ready)
+        serve(home, listener, database, private=False, on_ready=on_ready)
     out.done(ServerStatus(running=False))
 
 
@@ -102,6 +112,9 @@ def _show_status(status: ServerStatus) -> None:
     if status.running:
         process, home = f" as process {status.pid}" * bool(status.pid), f", in {plain(status.home)}" * bool(status.home)
         print(f"running{process}, version {status.version}, with {live}{home}{f', at {status.url}' * bool(status.url)}")
+        for node in status.nodes:
+            standing = "this one" if node.node_id == status.node_id else "up" if node.alive else "down"
+            print(plain(f"  {node.node_id}  {node.name}  {standing}, version {node.version}, serves {node.sandboxes}"))
     elif status.pid:
         print(f"stopped; {live} will end at the ttl" if status.live_sandboxes else "stopped")
     else:
@@ -127,3 +140,18 @@ def stop() -> None:
     """Stop the server. Sandboxes live on until their ttl, and the next command starts it again."""
     found = client().stop_server()
     out.done(found, lambda: _show_status(found))
+
+
+@group.action("forget", "sandyard server forget worker-3:8700 --yes")
+def forget(
+    node: Annotated[str, typer.Argument(metavar="NODE", help="Its name or ID, from `sandyard server status`.")],
+    yes: Yes = False,
+    request_id: RequestId = None,
+) -> None:
+    """Give up another server of a shared database, whose machine is gone for good."""
+    if not yes:
+        what = f"the node {node}, with the sandboxes and volumes that are bound to it"
+        confirm_deletion(what, shlex.join(["sandyard", "server", "forget", node]))
+    out.done(
+        client().forget_node(node, request_id=out.request_id(request_id)), lambda: print(f"{plain(node)} is forgotten")
+    )

@@ -18,6 +18,7 @@ from sandyard.version import __version__
 RETRY_DELAYS = (0.0, 0.05, 0.2, 0.5, 1.0, 2.0, 4.0)
 PASSING_TROUBLES = (
     "sandbox_unreachable",
+    "node_unreachable",
     "server_replaced",
     "rate_limited",
 )  # safe to repeat under the same request ID
@@ -148,7 +149,7 @@ def is_server_down(error: Exception) -> bool:
 def is_before_replay(refusal: SandyardError) -> bool:
     """The server refused it without looking for an earlier try."""
     of_key = refusal.code == ErrorCode.UNAUTHENTICATED or refusal.subtype in ("permission", "rate_limited")
-    return of_key or refusal.subtype in ("database", "server_replaced")
+    return of_key or refusal.subtype in ("database", "node_unreachable", "server_replaced")
 
 
 def error_in(body: bytes) -> SandyardError | None:

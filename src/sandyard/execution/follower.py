@@ -91,7 +91,10 @@ class Follower:
             self.error = error
             self.answered.set()
             await asyncio.sleep(self.record.created_at + UNSENT_GRACE - time.time())
-            await self._save(lost(self.record, "the server stopped before it sent the command, which never ran"), [])
+            if not self.live.plane.closed:  # or else it may have been sent over another connection
+                await self._save(
+                    lost(self.record, "the server stopped before it sent the command, which never ran"), []
+                )
         except (PlaneLostError, SandyardError) as error:
             self.error = error
         finally:

@@ -47,13 +47,14 @@ class Frontage:
 
     host: str = "127.0.0.1"
     tls: ssl.SSLContext | None = None
+    name: str | None = None  # among several servers, the caller's name for the API may lead to another
 
     def listen(self, port: int) -> socket.socket:
         family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
         return socket.create_server((self.host, port), family=family, backlog=128, dualstack_ipv6=self.host == "::")
 
     def url(self, name: str | None, port: int) -> str:
-        host = name or ("127.0.0.1" if self.host in ("0.0.0.0", "::") else self.host)
+        host = self.name or name or ("127.0.0.1" if self.host in ("0.0.0.0", "::") else self.host)
         return f"http{'s' * bool(self.tls)}://{f'[{host}]' if ':' in host else host}:{port}/"
 
 
@@ -79,8 +80,18 @@ class Previews:
         database.observers.append(self._follow)
 
     async def load(self) -> None:
-        """One whose port has been taken meanwhile is dropped."""
-        for record in await self._database.run(previews.everything):
+        """Opens those of this node's sandboxes, and no others. One whose port has been taken meanwhile is dropped."""
+        before = [each for ports in self._open.values() for each in ports.values()]
+        records = await self._database.run(previews.served_here)
+        for each in (each for each in before if each.record not in records):
+            each.serving.cancel()
+        for record in records:
+            async with self._locks(record.sandbox_id):
+                if record.port not in self._open.get(record.sandbox_id, {}):
+                    await self._reopen(record)
+
+    async def _reopen(self, record: PreviewRecord) -> None:
+        if await self._database.run(previews.exists, record):
             try:
                 self._start(record, self._frontage.listen(record.outer_port))
             except OSError:

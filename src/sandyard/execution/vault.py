@@ -71,7 +71,7 @@ class Vault:
 
     async def load(self) -> None:
         records = await self._database.run(secrets.everything)
-        for tenant in {record.tenant for record in records}:
+        for tenant in {*self._records, *(record.tenant for record in records)}:
             self._follow(_Held(tenant, [record for record in records if record.tenant == tenant]))
 
     def _follow(self, news: object) -> None:

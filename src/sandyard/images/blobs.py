@@ -144,6 +144,15 @@ class Blobs:
         on_size(blob.size)
         return path
 
+    async def restore(self, source: Source, digest: str) -> None:
+        """One that an image on record has, and that this home lacks."""
+        async with self._locks(digest):
+            if not self.path(digest).exists():
+                self.folder.mkdir(parents=True, exist_ok=True)
+                with self.scratch() as copy:
+                    await self._fetch(source, Descriptor(digest=digest, size=0), copy, lambda _: None)
+                    copy.replace(self.path(digest))
+
     def spare(self, digests: Iterable[str], *, worth_keeping: bool) -> None:
         """Says whether what an unfinished pull has fetched may serve its next try."""
         self._spare.update((self.path(digest).name, worth_keeping) for digest in digests)

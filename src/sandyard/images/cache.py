@@ -7,7 +7,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, I
 from contextlib import ExitStack, aclosing, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from sqlalchemy import Connection
 
@@ -103,6 +103,7 @@ class ImageCache:
     ) -> None:
         self._database = database
         self.blobs = blobs
+        self.peers: Source | None = None
         self._settings = settings
         self._on_collect = on_collect
         self._tasks = Tasks()
@@ -115,14 +116,26 @@ class ImageCache:
         self._held.append(image)
         holds.callback(self._held.remove, image)
 
+    async def _whole(self, image: Image, source: images.Source | None) -> Image | None:
+        """Gets the blobs that only other servers have. Without them, one that can be had again is not here."""
+        try:
+            with disk_errors():
+                for digest in (image.config_digest, *(layer.digest for layer in image.layers)) if self.peers else ():
+                    await self.blobs.restore(cast(Source, self.peers), digest)
+        except ImageError:
+            if source not in ("pulled", "cached"):
+                raise
+            return None
+        return image
+
     async def take(self, tenant: str, name: Reference, arch: str, holds: ExitStack) -> Image | None:
         """An image that is here, and stays until `holds` is closed."""
         async with self._changing:
             records = await self._database.run(images.named, tenant, name)
-            for record in records:
-                if record.image.arch == arch:
-                    self._hold(record.image, holds)
-                    return record.image
+            if found := next((record for record in records if record.image.arch == arch), None):
+                self._hold(found.image, holds)
+        if found:
+            return await self._whole(found.image, found.source)
         if other := next((record for record in records if record.source != "pulled"), None):
             message = f"image {name}: it was {other.source} for {other.image.arch}, and {arch} is needed"
             raise ImageError("wrong_architecture", message)
@@ -131,11 +144,13 @@ class ImageCache:
     async def take_first(self, holds: ExitStack, **wanted: str) -> Image | None:
         """Like `take`, by any columns of its record. By its digest, also one that is only held."""
         async with self._changing:
-            held = [image for image in self._held if image.digest == wanted.get("digest")]
-            for image in held or [record.image for record in await self._database.run(images.find, **wanted)]:
-                self._hold(image, holds)
-                return image
-        return None
+            image, source = next((each for each in self._held if each.digest == wanted.get("digest")), None), None
+            if not image:
+                if not (found := await self._database.run(images.find, **wanted)):
+                    return None
+                image, source = found[0].image, found[0].source
+            self._hold(image, holds)
+        return await self._whole(image, source)
 
     async def hold(self, image: Image, holds: ExitStack) -> Image:
         """For a new one, whose blobs are held already."""

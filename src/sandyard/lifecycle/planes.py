@@ -94,6 +94,9 @@ class Planes:
         live = self._live.get(sandbox_id)
         return live if live and not live.plane.closed else None
 
+    def held(self) -> list[str]:
+        return [*self._live]
+
     def nonsense(self, sandbox_id: str) -> str | None:
         return self._live[sandbox_id].plane.nonsense if sandbox_id in self._live else None
 
@@ -123,8 +126,9 @@ class Planes:
                     for listener in self.before_end:
                         await listener(live)
 
-    async def drop(self, sandbox_id: str) -> None:
-        await self.settle(sandbox_id)
+    async def drop(self, sandbox_id: str, *, settle: bool = True) -> None:
+        if settle:
+            await self.settle(sandbox_id)
         self._brief_ones.pop(sandbox_id, None)
         if live := self._live.pop(sandbox_id, None):
             live.dropped = True

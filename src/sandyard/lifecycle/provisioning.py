@@ -248,7 +248,11 @@ class Provisioner:
             except ImageError as error:
                 failure = Failure(category=FailureCategory.IMAGE_FAILURE, message=error.message, native=error.details)
             else:
-                return await start.lease.run(transitions.become_ready, instance, record.request.ttl), plane
+                try:
+                    return await start.lease.run(transitions.become_ready, instance, record.request.ttl), plane
+                except BaseException:
+                    plane.close()
+                    raise
         start.pull = None
         if not backend_works and await self._may_move_on(record, start, failure):
             start.last_failure = failure

@@ -6,6 +6,8 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
+from sqlalchemy import Connection
+
 from sandyard.backends.contract import Alive, BackendError, Bills, Driver, Ended
 from sandyard.backends.registry import Backend, Drivers
 from sandyard.concurrency import KeyedLock, Tasks
@@ -16,7 +18,7 @@ from sandyard.lifecycle.provisioning import Provisioner
 from sandyard.model.errors import SandyardError
 from sandyard.model.plane import PlaneLostError
 from sandyard.model.sandbox import Cleanup, Failure, FailureCategory, State
-from sandyard.store import operations, retention, sandboxes
+from sandyard.store import nodes, operations, retention, sandboxes
 from sandyard.store.database import Database
 from sandyard.store.sandboxes import Creation, SandboxRecord
 
@@ -36,6 +38,7 @@ class Reconciler:
         self._tasks = Tasks()
         self._next_turns: dict[str, asyncio.Task[SandboxRecord]] = {}
         self._alarms: dict[str, tuple[float, asyncio.TimerHandle]] = {}
+        self._fences: set[asyncio.Timeout] = set()
         self._caught_up = asyncio.Event()
         self.leases = Leases(database)
         self.swept = 0  # how many that no record accounted for
@@ -60,13 +63,59 @@ class Reconciler:
             del self._next_turns[sandbox_id]
             while True:
                 try:
-                    record = await self._turn(*await self.leases.take(sandbox_id))
+                    record, lease = await self.leases.take(sandbox_id)
+                    if not lease:
+                        return await self._let_go(record)
+                    record = await self._fenced_turn(record, lease)
                     self._set_alarm(record)
                     return record
                 except (LeaseLostError, SandyardError) as error:  # the record may not show what the plane does
                     await self.planes.drop(sandbox_id)
                     if isinstance(error, SandyardError):
                         raise
+
+    async def _let_go(self, record: SandboxRecord) -> SandboxRecord:
+        if alarm := self._alarms.pop(record.id, None):
+            alarm[1].cancel()
+        await self.planes.drop(record.id, settle=False)
+        return record
+
+    async def _fenced_turn(self, record: SandboxRecord, lease: Lease) -> SandboxRecord:
+        if record.pinned or not self._database.is_shared:
+            return await self._turn(record, lease)
+        try:
+            async with asyncio.timeout(None) as fence:
+                self._fences.add(fence)
+                return await self._turn(record, lease)
+        except TimeoutError:
+            if fence.expired():
+                raise LeaseLostError(record.id) from None
+            raise
+        finally:
+            self._fences.remove(fence)
+
+    def stand_back(self) -> None:
+        """This node's leases may have run out, so each turn on a sandbox that another could take begins again."""
+        for fence in self._fences:
+            if not fence.expired():
+                fence.reschedule(0)
+
+    async def check_leases(self) -> None:
+        """After a lapse: lets go of what other servers have taken meanwhile."""
+        held = self.planes.held()
+        kept = {record.id for record in await self._database.run(sandboxes.held_by, self._database.node)}
+        for sandbox_id in (each for each in held if each not in kept):
+            await self.planes.drop(sandbox_id, settle=False)
+            self.advance(sandbox_id)
+        for listener in self.leases.on_move:
+            listener()
+
+    def attend(self, ended: Iterable[str]) -> None:
+        """For what other servers have recorded."""
+        self._provisioner.wake_queue()
+        for sandbox_id in ended:
+            self._provisioner.interrupt(sandbox_id)
+            self.advance(sandbox_id)
 
     async def _turn(self, record: SandboxRecord, lease: Lease) -> SandboxRecord:
         if record.state.starting:
@@ -183,9 +232,12 @@ class Reconciler:
 
     async def reconcile(self) -> None:
         """One pass over all that is not settled, and that no open connection watches."""
-        unsettled, pending = await self._database.run(
-            lambda db: (sandboxes.unsettled(db, time.time() + 2 * INTERVAL), operations.awaited(db))
-        )
+
+        def look(db: Connection) -> tuple[dict[str, State], set[str]]:
+            alive = [node.id for node in nodes.everyone(db).values() if node.alive]
+            return sandboxes.unsettled(db, time.time() + 2 * INTERVAL, alive), operations.awaited(db)
+
+        unsettled, pending = await self._database.run(look)
         # A timer stands still while the machine is suspended.
         pending |= {name for name, (moment, _) in self._alarms.items() if moment <= time.time()}
         due = [name for name, state in unsettled.items() if not (state.up and self.planes.get(name)) or name in pending]

@@ -15,7 +15,7 @@ from sandyard.model.access import Caller
 from sandyard.model.errors import ErrorCode, ErrorInfo, Hint, SandyardError, error_from, outcome_unknown
 from sandyard.model.sandbox import Receipt, moment
 from sandyard.store import operations, processes, sandboxes
-from sandyard.store.database import Database
+from sandyard.store.database import Database, own_node
 from sandyard.store.operations import Operation, Status
 
 BULK_DELETE = "delete by filter"
@@ -70,7 +70,7 @@ class Intent:
         result: JsonValue = None,
     ) -> None:
         key = self.tenant, self.request_id, self.kind, self.body_hash
-        operations.add(db, Operation(*key, sandbox_id, process_id, status, result, time.time()))
+        operations.add(db, Operation(*key, sandbox_id, process_id, status, result, time.time(), own_node(db)))
 
     def settle(self, db: Connection, status: Status, result: JsonValue) -> None:
         operations.settle(db, self.tenant, self.request_id, status, result)

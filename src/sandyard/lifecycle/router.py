@@ -71,15 +71,15 @@ class Route:
     def still_has_room(self, db: Connection, asked_at: float) -> bool:
         """For the transaction that takes the place."""
         assert self.placement
-        name = self.placement.backend
-        return not why_full(db, name, self.probed[name].max_sandboxes, asked_at)
+        return not why_full(db, self.placement, self.probed[self.placement.backend].max_sandboxes, asked_at)
 
 
-def why_full(db: Connection, backend: str, most: int | None, asked_at: float) -> str | None:
+def why_full(db: Connection, placement: Placement, most: int | None, asked_at: float) -> str | None:
     """Those who have waited longer come first, so a place that has just become free may be spoken for."""
     if most is None:
         return None
-    held, ahead = sandboxes.count_on(db, backend), sandboxes.count_waiting(db, backend, asked_at)
+    where = placement.backend, placement.host_bound
+    held, ahead = sandboxes.count_on(db, *where), sandboxes.count_waiting(db, *where, asked_at)
     if held + ahead < most:
         return None
     return f"is full, with {held} of {most} sandboxes" + (f" and {ahead} waiting" if ahead else "")
@@ -131,7 +131,9 @@ class Router:
                 priority=backend.terms.priority,
                 billable=backend.billable,
                 price=backend.terms.price,
-                sandboxes=await self._database.run(sandboxes.count_on, backend.name, tenant),
+                sandboxes=await self._database.run(
+                    sandboxes.count_on, backend.name, self._drivers.of(backend).host_bound, tenant
+                ),
                 capabilities=capabilities,
             )
             for backend, capabilities in zip(ranked, probed, strict=True)
@@ -171,6 +173,7 @@ class Router:
             size=granted(need.request, capabilities.default_limits, capabilities.max_limits),
             fallback=need.fallback,
             features=[name for name in capabilities.features if name not in lacks],
+            host_bound=self._drivers.of(backend).host_bound,
             image=supplies.origin if supplies.image_digest else need.request.image or capabilities.base_image,
             at=time.time(),
         )
@@ -206,7 +209,7 @@ class Router:
                         verdict = Verdict(backend=backend.name, outcome="barred", rule=bar.rule, reasons=[bar.message])
                     elif verdict.outcome == "eligible":
                         verdict = passed_over.get(backend.name) or await self._with_room(
-                            verdict, capabilities, asked_at
+                            verdict, offer.placement, capabilities, asked_at
                         )
                     if verdict.outcome == "eligible" and not route.placement:
                         verdict = Verdict(backend=backend.name, outcome="chosen")
@@ -220,7 +223,9 @@ class Router:
                 break
         return route
 
-    async def _with_room(self, verdict: Verdict, capabilities: Capabilities, asked_at: float) -> Verdict:
+    async def _with_room(
+        self, verdict: Verdict, placement: Placement, capabilities: Capabilities, asked_at: float
+    ) -> Verdict:
         most = capabilities.max_sandboxes
-        why = None if most is None else await self._database.run(why_full, verdict.backend, most, asked_at)
+        why = None if most is None else await self._database.run(why_full, placement, most, asked_at)
         return Verdict(backend=verdict.backend, outcome="full", reasons=[why]) if why else verdict

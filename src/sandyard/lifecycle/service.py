@@ -30,7 +30,7 @@ from sandyard.model.mounts import Decision
 from sandyard.model.names import ID_PREFIX
 from sandyard.model.plane import PlaneLostError
 from sandyard.model.request import SandboxRequest
-from sandyard.model.sandbox import Action, Outcome, SandboxInfo, Selection, State
+from sandyard.model.sandbox import Action, Cleanup, Outcome, SandboxInfo, Selection, State
 from sandyard.store import sandboxes
 from sandyard.store.database import Database
 from sandyard.store.sandboxes import Goal, Placement, SandboxRecord, Supplies
@@ -39,6 +39,7 @@ _T = TypeVar("_T")
 _Terms = tuple[Placement, int | None] | SandyardError
 
 _MOST_DELETED = 10_000
+_LOOK_AGAIN = 0.1  # at what another server is doing
 
 
 class _NoRoomError(Exception):
@@ -126,6 +127,7 @@ class Lifecycle:
                 created_at=time.time(),
                 grant=grant,
                 mounts=tuple(grant.supplies.mounts),
+                node=self._database.node,
                 holder=self._reconciler.leases.holder,
             )
             transitions.request(db, new, decision)
@@ -154,12 +156,17 @@ class Lifecycle:
 
     async def _advance(self, sandbox_id: str, wait: float) -> SandboxRecord:
         """The record once there is nothing more to do for it, or as it is after `wait` seconds."""
-        turn = self._reconciler.advance(sandbox_id)
-        await asyncio.wait([turn], timeout=wait)
-        with suppress(SandyardError):  # the store could not be written, and the record still holds
-            if turn.done():
-                return turn.result()
-        return await self._database.run(transitions.load, sandbox_id)
+        deadline = time.monotonic() + wait
+        while True:
+            turn = self._reconciler.advance(sandbox_id)
+            await asyncio.wait([turn], timeout=max(deadline - time.monotonic(), 0))
+            if not turn.done() or isinstance(turn.exception(), SandyardError):  # the record still holds
+                return await self._database.run(transitions.load, sandbox_id)
+            record = turn.result()
+            under_way = record.state.starting or record.goal or record.cleanup == Cleanup.PENDING
+            if record.node == self._database.node or not under_way or time.monotonic() > deadline:
+                return record
+            await asyncio.sleep(_LOOK_AGAIN)
 
     async def resolve(self, caller: Caller, reference: str) -> SandboxRecord:
         return await self._database.run(transitions.resolve, caller.tenant, reference)
@@ -205,7 +212,7 @@ class Lifecycle:
         try:
             sandbox_id, replayed = await self._database.run(record)
         except SandyardError as error:
-            if error.subtype != "database":
+            if error.subtype != "database" or self._database.is_shared:
                 raise
             # The sandbox may be what fills the disk, so here alone the act comes before the record.
             if (found := await self.resolve(change.caller, reference)).state.starting or not found.instance:
@@ -407,7 +414,7 @@ def _is_needed(record: SandboxRecord, goal: Goal) -> bool:
 
 def _check_room(db: Connection, record: SandboxRecord, places: int | None) -> None:
     assert record.placement
-    if why := why_full(db, record.placement.backend, places, math.inf):
+    if why := why_full(db, record.placement, places, math.inf):
         message = f"sandbox {record.id} stays stopped: {record.placement.backend} {why}"
         raise SandyardError(
             ErrorCode.UNAVAILABLE, "capacity_unavailable", message, retryable=True, sandbox_id=record.id

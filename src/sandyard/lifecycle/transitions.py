@@ -201,6 +201,8 @@ def note_bill(db: Connection, sandbox_id: str, bill: tuple[Decimal, str] | None)
     record, now = load(db, sandbox_id), time.time()
     placement, ended_at = record.placement, record.ended_at
     assert placement and ended_at
+    if not record.bill_at:  # another server has been told
+        return record
     if not bill:
         waited = now - ended_at
         sandboxes.save(db, record := replace(record, bill_at=now + min(waited, 3600) if waited < RETENTION else None))

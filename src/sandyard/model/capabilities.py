@@ -152,6 +152,18 @@ class Diagnosis(Model):
     checks: list[Check]
 
 
+class NodeInfo(Model):
+    """A home that shares the database, and its server."""
+
+    node_id: str
+    name: str
+    url: str | None
+    version: str
+    alive: bool
+    silent_seconds: float
+    sandboxes: int = Field(description="Those that it serves, until their cleanup is confirmed")
+
+
 class ServerStatus(Model):
     running: bool
     pid: int | None = None
@@ -160,3 +172,5 @@ class ServerStatus(Model):
     live_sandboxes: int | None = None
     private: bool | None = Field(default=None, description="It started by itself, and exits when idle")
     url: str | None = Field(default=None, description="Where it listens, besides its home's socket")
+    node_id: str | None = None
+    nodes: list[NodeInfo] = Field(default=[], description="With a shared database, all of them")

@@ -38,6 +38,8 @@ from sandyard.version import __version__
 
 _log = logging.getLogger("sandyard.calls")
 
+_WITHOUT_STORE = "/healthz", "/readyz"
+
 
 class _Api(FastAPI):
     def openapi(self) -> dict[str, Any]:
@@ -146,9 +148,18 @@ def build_app(services: Services) -> ASGIApp:
         began = time.monotonic()
         try:
             try:
+                if services.cluster and scope["path"] not in _WITHOUT_STORE:
+                    await services.cluster.membership.catch_up()
                 caller = gate.admit(scope)
                 await _make_way(services, scope)
             except SandyardError as error:
+                if error.subtype == "database":  # the caller is not known yet
+                    error = SandyardError(
+                        error.code,
+                        error.subtype,
+                        "the server cannot reach its database; its log says why",
+                        retryable=True,
+                    )
                 scope["error"] = error
                 await error_response(error)(scope, receive, send)
                 return

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, JsonValue, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonValue, PlainValidator
 
 from sandyard.admission.policy import Policy
 from sandyard.admission.tenants import EVERY_TENANT, Tenants, TenantSettings
@@ -53,6 +53,7 @@ class ServerSettings(Input):
     public_health: bool = False
     preview_ports: Annotated[range | None, PlainValidator(_port_range)] = None
     inherited_key_ttl: Duration = 3600.0
+    lease: Annotated[Duration, Field(ge=2, le=300)] = 10.0
 
 
 class _BackendTable(Terms):

@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from starlette.types import Scope
 
@@ -15,7 +16,7 @@ from sandyard.model.access import DEFAULT_TENANT, Caller, Permission, Role
 from sandyard.model.errors import ErrorCode, SandyardError, invalid
 from sandyard.model.names import check_name
 from sandyard.server.keyring import unauthenticated
-from sandyard.server.listening import CUT, OWN_SOCKET
+from sandyard.server.listening import CUT, FROM_PEER, OWN_SOCKET, PEER_HEADER
 from sandyard.server.services import Services
 
 _TENANT = TENANT_HEADER.lower().encode()
@@ -35,7 +36,11 @@ class Gate:
         for cut in self._open.pop(key_id, ()):
             cut()
 
-    def _identify(self, scope: Scope, authorization: bytes | None) -> Caller:
+    def _identify(self, scope: Scope, authorization: bytes | None, peer: bytes | None) -> Caller:
+        if peer is not None and (cluster := self._services.cluster):
+            admin, scope[FROM_PEER] = cluster.peers.verify(scope, peer), True
+            if admin:
+                return replace(self._services.local_caller, owner=admin)
         if authorization is None and scope.get(OWN_SOCKET):
             return self._services.local_caller
         if authorization is None and scope["path"] in _HEALTH and self._services.config.recent().server.public_health:
@@ -58,8 +63,8 @@ class Gate:
 
     def admit(self, scope: Scope) -> Caller:
         headers = dict(scope["headers"])
-        caller = scope["caller"] = self._identify(scope, headers.get(b"authorization"))
-        if caller.key_id:
+        caller = scope["caller"] = self._identify(scope, headers.get(b"authorization"), headers.get(PEER_HEADER))
+        if caller.key_id and not scope.get(FROM_PEER):
             self._count(caller.tenant)
         if tenant := headers.get(_TENANT):
             try:

@@ -51,8 +51,13 @@ class Keyring:
         database.observers.append(self._follow)
 
     async def load(self) -> None:
-        self._by_id = {record.id: record for record in await self._database.run(keys.search, None)}
-        self._by_hash = {record.hash: record for record in self._by_id.values()}
+        """Also for what another server has changed."""
+        records, before = await self._database.run(keys.search, None), self._by_id
+        self._by_id = {record.id: record for record in records}
+        self._by_hash = {record.hash: record for record in records}
+        for key_id in before:
+            if key_id not in self._by_id or (self._by_id[key_id].revoked_at and not before[key_id].revoked_at):
+                self.on_revoke(key_id)
 
     def _follow(self, news: object) -> None:
         if isinstance(news, KeyRecord):

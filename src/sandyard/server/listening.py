@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import socket
 import ssl
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from sandyard.model.units import KIB
 
 # Keys of a request's scope: whether it came over the home's socket, and a function that cuts its connection.
 OWN_SOCKET, CUT = "sandyard.own_socket", "sandyard.cut"
+FROM_PEER = "sandyard.from_peer"  # whether another server has passed it on
+PEER_HEADER, PEER_BLOBS = b"sandyard-peer", "/peer/blobs"
 
 MAX_HEAD = 64 * KIB
 HEAD_PATIENCE = 10
@@ -25,11 +28,25 @@ BACKLOG = 1024
 class Listener:
     socket: socket.socket
     tls: ssl.SSLContext | None
+    certificate: str | None = None  # as PEM, without its chain
+    advertised: str | None = None
+
+    def _url(self, host: str) -> str:
+        return f"http{'s' * bool(self.tls)}://{f'[{host}]' if ':' in host else host}:{self.socket.getsockname()[1]}"
 
     @property
     def url(self) -> str:
-        host, port = self.socket.getsockname()[:2]
-        return f"http{'s' * bool(self.tls)}://{f'[{host}]' if ':' in host else host}:{port}"
+        return self._url(self.socket.getsockname()[0])
+
+    @property
+    def own_host(self) -> str:
+        """Under which other machines reach this very server."""
+        host: str = self.socket.getsockname()[0]
+        return self.advertised or (socket.gethostname() if host in ("0.0.0.0", "::") else host)
+
+    @property
+    def own_url(self) -> str:
+        return self._url(self.own_host)
 
 
 def on_home(home: Home) -> socket.socket:
@@ -56,19 +73,32 @@ def _tls(certificate: str, key: str | None) -> ssl.SSLContext:
     return context
 
 
-def on_address(address: str, certificate: str | None, key: str | None) -> Listener:
+def _first_certificate(path: str) -> str | None:
+    with open(os.path.expanduser(path), errors="replace") as file:
+        found = re.search("-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", file.read(), re.DOTALL)
+    return found[0] if found else None
+
+
+def on_address(address: str, certificate: str | None, key: str | None, advertised: str | None = None) -> Listener:
     """HOST:PORT. With no host it is loopback, and port 0 is any free one."""
     host, _, port = address.strip().rpartition(":")
     if "/" in host or not (port.isascii() and port.isdigit() and len(port) < 6 and int(port) < 65536):
         raise invalid(f"--listen {address[:80]!r}: write HOST:PORT, as in 127.0.0.1:8700 or [::]:8700", "listen")
     if key and not certificate:
         raise invalid("--tls-key needs --tls-cert", "tls")
+    if advertised is not None and not re.fullmatch(
+        r"[A-Za-z0-9._-]{1,253}|\[?[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*]?", advertised
+    ):
+        raise invalid(f"--advertise {advertised[:80]!r}: write a host's name or address, with no port", "listen")
     tls = _tls(certificate, key) if certificate else None
     try:
         found = socket.getaddrinfo(host.strip("[]") or "127.0.0.1", int(port), type=socket.SOCK_STREAM)
         family, *_, where = min(found, key=lambda each: each[0] != socket.AF_INET)
         both = family == socket.AF_INET6 and where[0] == "::"
-        return Listener(socket.create_server(where, family=family, backlog=BACKLOG, dualstack_ipv6=both), tls)
+        bound = socket.create_server(where, family=family, backlog=BACKLOG, dualstack_ipv6=both)
+        return Listener(
+            bound, tls, certificate and _first_certificate(certificate), advertised and advertised.strip("[]")
+        )
     except (OSError, ValueError) as error:
         why = os.strerror(number) if (number := getattr(error, "errno", 0) or 0) > 0 else error
         raise SandyardError(

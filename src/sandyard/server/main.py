@@ -27,6 +27,7 @@ from sandyard.server.config import ConfigFile
 from sandyard.server.listening import Listener
 from sandyard.server.services import Services
 from sandyard.store import retention, sandboxes
+from sandyard.store.opening import check_url
 from sandyard.streams import SocketStream, Stream, pump
 from sandyard.version import __version__
 
@@ -81,9 +82,11 @@ class _Server(uvicorn.Server):
 
         if not (services.private and quiet()):
             return False
-        if await services.database.run(sandboxes.count_live) or services.catalog.is_busy:
-            services.last_busy = time.monotonic()
-        return quiet()
+        with suppress(SandyardError):  # with no store, nobody knows
+            if not (await services.database.run(sandboxes.count_live) or services.catalog.is_busy):
+                return quiet()
+        services.last_busy = time.monotonic()
+        return False
 
     def _protocol(self) -> listening.Protocol:
         """Every call on it needs a key."""
@@ -131,14 +134,21 @@ class _Server(uvicorn.Server):
                 return
 
 
+def _complain(what: str, error: Exception) -> None:
+    if isinstance(error, SandyardError) and error.subtype == "database":
+        _log.warning("%s: %s", what, error)
+    else:
+        _log.error(what, exc_info=error)
+
+
 async def _keep_tidying(services: Services) -> None:
     """Apart from the reconciler, which a slow store must not hold up."""
     await services.reconciler.caught_up()
     while True:
         try:
             await services.catalog.tidy()
-        except Exception:
-            _log.exception("a pass over the catalog failed")
+        except Exception as error:
+            _complain("a pass over the catalog failed", error)
         await asyncio.sleep(INTERVAL)
 
 
@@ -153,8 +163,8 @@ async def _keep_reconciling(services: Services) -> None:
                 retention.purge, time.time() - services.config.recent().server.keep_records
             ):
                 pass
-        except Exception:
-            _log.exception("a pass of the reconciler failed")
+        except Exception as error:
+            _complain("a pass of the reconciler failed", error)
         await asyncio.sleep(INTERVAL)
 
 
@@ -164,9 +174,11 @@ def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         loop.default_exception_handler(context)
 
 
-async def _run(home: Home, listener: Listener | None, *, private: bool, on_ready: Callable[[], None]) -> None:
+async def _run(
+    home: Home, listener: Listener | None, database: str | None, *, private: bool, on_ready: Callable[[], None]
+) -> None:
     asyncio.get_running_loop().set_exception_handler(_report)
-    services, tasks = Services(home, private=private, listener=listener), Tasks()
+    services, tasks = Services(home, private=private, listener=listener, database=database), Tasks()
     server = _Server(services, listener, on_ready)
     services.networks.api = server.serve_sandbox
     if not private:  # a private one's log is a file that nobody rotates while it runs
@@ -192,15 +204,31 @@ async def _run(home: Home, listener: Listener | None, *, private: bool, on_ready
     _log.info("stopped")
 
 
-def prepare(home: Home, address: str | None, certificate: str | None, key: str | None) -> Listener | None:
+def prepare(
+    home: Home,
+    address: str | None,
+    certificate: str | None,
+    key: str | None,
+    advertised: str | None,
+    database: str | None,
+) -> Listener | None:
     """All that a mistake can make fail, so that it is found before a private server is made to give way."""
-    if address is None and (certificate or key):
-        raise invalid("--tls-cert and --tls-key need --listen", "tls")
+    if address is None and (certificate or key or advertised):
+        raise invalid("--tls-cert, --tls-key and --advertise need --listen", "tls")
+    if database is not None:
+        check_url(database)
     ConfigFile(home.config, home.path / "config.toml").current()
-    return None if address is None else listening.on_address(address, certificate, key)
+    return None if address is None else listening.on_address(address, certificate, key, advertised)
 
 
-def serve(home: Home, listener: Listener | None = None, *, private: bool, on_ready: Callable[[], None]) -> None:
+def serve(
+    home: Home,
+    listener: Listener | None = None,
+    database: str | None = None,
+    *,
+    private: bool,
+    on_ready: Callable[[], None],
+) -> None:
     """A private server exits after some idle minutes. Sandboxes outlive either kind."""
     logs.set_up()
     os.umask(0o077)
@@ -215,6 +243,6 @@ def serve(home: Home, listener: Listener | None = None, *, private: bool, on_rea
         message = f"a server is already running for {home.path}; stop it with `sandyard server stop`"
         raise SandyardError(ErrorCode.CONFLICT, "server_running", message) from None
     try:
-        uvloop.run(_run(home, listener, private=private, on_ready=on_ready))
+        uvloop.run(_run(home, listener, database, private=private, on_ready=on_ready))
     finally:
         lock.release()

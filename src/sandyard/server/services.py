@@ -4,6 +4,7 @@ import asyncio
 import getpass
 import os
 import time
+from typing import TYPE_CHECKING
 
 from sandyard.backends.registry import Drivers
 from sandyard.catalog.images import keep_only
@@ -23,14 +24,18 @@ from sandyard.images.cache import ImageCache
 from sandyard.lifecycle.provisioning import Provisioner
 from sandyard.lifecycle.reconciler import Reconciler
 from sandyard.lifecycle.requests import Requests
-from sandyard.lifecycle.router import Router
+from sandyard.lifecycle.router import Fleet, Router
 from sandyard.lifecycle.service import Lifecycle
 from sandyard.model.access import DEFAULT_TENANT, ROLES, Caller, Role
 from sandyard.server.config import ConfigFile
 from sandyard.server.keyring import Keyring
 from sandyard.server.listening import Listener
 from sandyard.server.metrics import Metrics
-from sandyard.store.database import Database
+from sandyard.store.opening import open_database
+from sandyard.store.sandboxes import Origin
+
+if TYPE_CHECKING:
+    from sandyard.server.cluster import Cluster
 
 
 def _own_name() -> str:
@@ -41,18 +46,20 @@ def _own_name() -> str:
 
 
 class Services:
-    def __init__(self, home: Home, *, private: bool, listener: Listener | None = None) -> None:
+    def __init__(
+        self, home: Home, *, private: bool, listener: Listener | None = None, database: str | None = None
+    ) -> None:
         self.home = home
         self.private = private
         self.url = listener.url if listener else None
         self.local_caller = Caller(DEFAULT_TENANT, _own_name(), Role.ADMIN, ROLES[Role.ADMIN], all_tenants=True)
+        self.database = open_database(home, database)
         self.config = ConfigFile(home.config, home.path / "config.toml", shared=not private)
-        self.database = Database(home.database)
         self.keyring = Keyring(self.database, lambda: self.config.last_good.server.inherited_key_ttl)
         self.vault = Vault(self.database, home.secrets_key)
         self.metrics = Metrics(self.database)
-        blobs = Blobs(home.images / "blobs", home.images / "incoming")
-        self.drivers = Drivers(self.database.mark, home.path, blobs.folder)
+        blobs = self.blobs = Blobs(home.images / "blobs", home.images / "incoming")
+        self.drivers = Drivers(self.database.mark, self.database.node, home.path, blobs.folder)
         self._cache = ImageCache(
             self.database,
             blobs,
@@ -60,7 +67,7 @@ class Services:
             on_collect=lambda kept: keep_only(self.drivers, self.config.fleet(), kept),
         )
         self.router = Router(self.database, self.drivers, home.path)
-        provisioner = Provisioner(self.drivers, self.router, self._cache, self.config.fleet)
+        provisioner = Provisioner(self.drivers, self.router, self._cache, self._fleet_of)
         self.reconciler = Reconciler(self.database, self.drivers, provisioner)
         self.requests = Requests(self.database)
         supplier = Supplier(self.database, lambda: self.config.last_good.datasets.recovery)
@@ -85,12 +92,13 @@ class Services:
         provisioner.folders = self.catalog.mounting.provide
 
         injector = Injector(self.vault, self.keyring.bequeath)
-        self.networks = Networks(self.database, self.reconciler, self.vault, self.config.fleet)
+        self.networks = Networks(self.database, self.reconciler, self.vault, self._fleet_of)
         self.lifecycle.vetters.append(self.vault.vet)
         provisioner.furnishers += [self.networks.furnish, injector.furnish]
         self.reconciler.planes.on_hold += [self.networks.hold, injector.hold, self.files.finder.hold]
         self.tunnels = Tunnels(self.lifecycle)
-        frontage = Frontage(listener.socket.getsockname()[0], listener.tls) if listener else Frontage()
+        name = listener.own_host if listener and (listener.advertised or self.database.is_shared) else None
+        frontage = Frontage(listener.socket.getsockname()[0], listener.tls, name) if listener else Frontage()
         self.previews = Previews(
             self.database, self.lifecycle, self.vault, frontage, lambda: self.config.last_good.server.preview_ports
         )
@@ -99,7 +107,23 @@ class Services:
         self.last_busy = time.monotonic()
         self.stopping = asyncio.Event()
 
+        self.cluster: Cluster | None = None
+        if self.database.is_shared:
+            from sandyard.server import cluster
+
+            self.cluster = cluster.Cluster(self, listener)
+            self._cache.peers = self.cluster.peers
+
+    def _fleet_of(self, origin: Origin) -> Fleet:
+        """A sandbox that another node admitted names a file on that node's machine."""
+        if self.cluster and not self.private:
+            self.config.recent()
+            return self.config.fleet()
+        return self.config.fleet(origin)
+
     async def load(self) -> None:
+        if self.cluster:
+            await self.cluster.join()
         for part in (self.keyring, self.vault, self.previews, self.catalog):
             await part.load()
 
@@ -110,5 +134,7 @@ class Services:
         await self.reconciler.close(end_sandboxes=end_sandboxes)
         await self.networks.close()
         await self._cache.close()
+        if self.cluster:
+            await self.cluster.close()
         await self.drivers.close()
         self.database.close()

@@ -6,6 +6,7 @@ from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, 
 
 from sandyard.model.catalog import Defaults, SnapshotInfo, TemplateInfo
 from sandyard.store import images
+from sandyard.store.database import own_node
 from sandyard.store.tables import snapshots, templates
 
 _DELETED = "deleted"
@@ -46,7 +47,7 @@ def _changing(record: TemplateRecord) -> dict[str, object]:
 def add_template(db: Connection, record: TemplateRecord) -> None:
     key = {"tenant": record.tenant, "name": record.info.name, "revision": record.info.revision}
     fixed = {"defaults": record.defaults.model_dump(mode="json", exclude_defaults=True), "origin": record.origin}
-    db.execute(insert(templates), key | fixed | _changing(record))
+    db.execute(insert(templates), key | fixed | _changing(record) | {"node": own_node(db)})
 
 
 def save_template(db: Connection, record: TemplateRecord) -> None:
@@ -83,9 +84,8 @@ def count_kept(db: Connection, tenant: str) -> int:
 
 def add_snapshot(db: Connection, record: SnapshotRecord) -> None:
     info = record.info
-    db.execute(
-        insert(snapshots), vars(record) | {"id": info.id, "name": info.name, "info": info.model_dump(mode="json")}
-    )
+    more = {"id": info.id, "name": info.name, "info": info.model_dump(mode="json"), "node": own_node(db)}
+    db.execute(insert(snapshots), vars(record) | more)
 
 
 def remove_snapshot(db: Connection, record: SnapshotRecord) -> None:

@@ -7,6 +7,7 @@ from pydantic import JsonValue
 from sqlalchemy import Connection, delete, insert, select, update
 
 from sandyard.model.mounts import VersionInfo
+from sandyard.store.database import own_node
 from sandyard.store.tables import datasets, folders, versions, volumes
 
 
@@ -18,6 +19,7 @@ class DatasetRecord:
     token: str | None
     place: dict[str, JsonValue]
     created_at: float
+    node: str
     last_version: int = 0
     untidy: bool = True
 
@@ -36,6 +38,7 @@ class VolumeRecord:
     backend: str
     created_by: str
     created_at: float
+    node: str
 
 
 @dataclass(frozen=True)
@@ -100,19 +103,28 @@ def find_volumes(db: Connection, /, **wanted: str) -> list[VolumeRecord]:
     return [VolumeRecord(**row._mapping) for row in db.execute(select(volumes).filter_by(**wanted).order_by("name"))]
 
 
-def _folder_key(record: FolderRecord) -> dict[str, str]:
-    return {"key": record.key, "driver": record.driver, "options": json.dumps(record.options, sort_keys=True)}
+def _folder_key(db: Connection, record: FolderRecord) -> dict[str, str]:
+    options = json.dumps(record.options, sort_keys=True)
+    return {"key": record.key, "driver": record.driver, "options": options, "node": own_node(db)}
 
 
 def put_folder(db: Connection, record: FolderRecord) -> None:
     remove_folder(db, record)
-    db.execute(insert(folders), {**_folder_key(record), "used_at": record.used_at})
+    db.execute(insert(folders), {**_folder_key(db, record), "used_at": record.used_at})
 
 
 def remove_folder(db: Connection, record: FolderRecord) -> None:
-    db.execute(delete(folders).filter_by(**_folder_key(record)))
+    db.execute(delete(folders).filter_by(**_folder_key(db, record)))
 
 
 def find_folders(db: Connection, /, **wanted: str) -> list[FolderRecord]:
-    rows = db.execute(select(folders).filter_by(**wanted))
+    """This node's."""
+    rows = db.execute(select(folders).filter_by(**wanted, node=own_node(db)))
     return [FolderRecord(row.key, row.driver, json.loads(row.options), row.used_at) for row in rows]
+
+
+def give_up_node(db: Connection, node: str) -> None:
+    """Its datasets pass to this one, since their store may be elsewhere. Its volumes are lost."""
+    db.execute(update(datasets).where(datasets.c.node == node).values(node=own_node(db)))
+    for table in (volumes, folders):
+        db.execute(delete(table).where(table.c.node == node))

@@ -41,7 +41,7 @@ def _add(
     db: Connection, subject: SandboxRecord | ProcessRecord | None, decision: Decision | None, **values: object
 ) -> None:
     row = _BLANK | {"time": time.time()} | values
-    row["message"] = str(row["message"]).encode(errors="replace").decode()
+    row["message"] = str(row["message"]).encode(errors="replace").decode().replace("\0", "?")
     if decision:
         row |= {"policy_decision": decision.verdict, "policy_rule": decision.rule}
     _INSERT.change(db, row)
@@ -89,6 +89,10 @@ def add_command(db: Connection, process: ProcessRecord) -> None:
 
 def remove_command(db: Connection, process: ProcessRecord) -> None:
     db.execute(delete(events).where(events.c.sandbox_id == process.sandbox_id, events.c.process_id == process.id))
+
+
+def last_serial(db: Connection) -> int:
+    return db.scalar(select(func.max(events.c.serial))) or 0
 
 
 def _event(row: Mapping[Any, Any], process: ProcessInfo | None) -> Event:

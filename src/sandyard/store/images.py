@@ -84,6 +84,10 @@ def everything(db: Connection) -> list[ImageRecord]:
     return find(db)
 
 
+def digests(db: Connection) -> set[str]:
+    return set(db.scalars(select(images.c.digest)))
+
+
 def named(db: Connection, tenant: str, name: Reference) -> list[ImageRecord]:
     """In every architecture. A digest, alone or after a name, finds an image under any tag."""
     digest = name.digest or (str(name) if re.fullmatch(DIGEST, str(name)) else None)

@@ -9,6 +9,7 @@ from sqlalchemy import Connection, Row, delete, func, insert, select, update
 from sandyard.model.access import Caller, KeyInfo, Permission, Role
 from sandyard.model.sandbox import moment
 from sandyard.store.database import announce
+from sandyard.store.nodes import note_change
 from sandyard.store.tables import keys
 
 
@@ -56,9 +57,14 @@ def _record(row: Row[Any]) -> KeyRecord:
     return KeyRecord(**fields)
 
 
+def _publish(db: Connection, record: KeyRecord) -> None:
+    announce(db, record)
+    note_change(db)
+
+
 def add(db: Connection, record: KeyRecord) -> None:
     db.execute(insert(keys), vars(record))
-    announce(db, record)
+    _publish(db, record)
 
 
 def get(db: Connection, key_id: str) -> KeyRecord | None:
@@ -68,14 +74,14 @@ def get(db: Connection, key_id: str) -> KeyRecord | None:
 
 def revoke(db: Connection, record: KeyRecord) -> KeyRecord:
     if not record.revoked_at:
-        announce(db, record := replace(record, revoked_at=time.time()))
+        _publish(db, record := replace(record, revoked_at=time.time()))
         db.execute(update(keys).where(keys.c.id == record.id).values(revoked_at=record.revoked_at))
     return record
 
 
 def end_inherited(db: Connection, sandbox_id: str) -> None:
     for row in db.execute(select(keys).where(keys.c.sandbox_id == sandbox_id)).all():
-        announce(db, replace(_record(row), revoked_at=time.time()))
+        _publish(db, replace(_record(row), revoked_at=time.time()))
     db.execute(delete(keys).where(keys.c.sandbox_id == sandbox_id))
 
 

@@ -24,6 +24,7 @@ class Operation:
     status: Status
     result: JsonValue
     created_at: float
+    node: str
 
 
 _PENDING = operations.c.status == "pending"
@@ -62,6 +63,6 @@ def awaited(db: Connection) -> set[str]:
     return set(db.scalars(select(operations.c.sandbox_id).where(*waiting)))
 
 
-def pending_of_kind(db: Connection, kind: str) -> list[Operation]:
-    alone = operations.c.sandbox_id.is_(None), _PENDING, operations.c.kind == kind
+def pending_of_kind(db: Connection, kind: str, node: str) -> list[Operation]:
+    alone = operations.c.sandbox_id.is_(None), _PENDING, operations.c.kind == kind, operations.c.node == node
     return [Operation(**row._mapping) for row in db.execute(select(operations).where(*alone))]

@@ -18,7 +18,7 @@ _Convert = Callable[[Any], Any] | None
 class _Compiled:
     text: str
     parameters: list[tuple[str, Any, _Convert]]  # name, the value fixed in the statement, converter
-    columns: list[tuple[str, _Convert]]
+    columns: list[tuple[str, _Convert]]  # filled in at the first answer, which says what the database's types are
 
 
 class Prepared:
@@ -32,11 +32,10 @@ class Prepared:
         compiled = self._statement.compile(dialect=dialect, column_keys=keys)
         assert isinstance(compiled, SQLCompiler) and compiled.positiontup is not None
         binds = [(name, compiled.binds[name]) for name in compiled.positiontup]
-        columns = self._statement.selected_columns.items() if isinstance(self._statement, Select) else []
         return _Compiled(
             compiled.string,
             [(name, bind.value, bind.type.dialect_impl(dialect).bind_processor(dialect)) for name, bind in binds],
-            [(name, column.type.dialect_impl(dialect).result_processor(dialect, None)) for name, column in columns],
+            [],
         )
 
     def _execute(self, db: Connection, values: Mapping[str, object]) -> tuple[_Compiled, DBAPICursor]:
@@ -53,6 +52,12 @@ class Prepared:
 
     def all(self, db: Connection, values: Mapping[str, object]) -> list[dict[str, Any]]:
         compiled, cursor = self._execute(db, values)
+        if not compiled.columns:
+            assert isinstance(self._statement, Select) and cursor.description
+            for (name, column), given in zip(self._statement.selected_columns.items(), cursor.description, strict=True):
+                compiled.columns.append(
+                    (name, column.type.dialect_impl(db.dialect).result_processor(db.dialect, given[1]))
+                )
         return [
             {name: _through(convert, value) for (name, convert), value in zip(compiled.columns, row, strict=True)}
             for row in cursor.fetchall()

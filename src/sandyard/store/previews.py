@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, delete, insert, select
 
+from sandyard.store.database import own_node
 from sandyard.store.tables import previews, sandboxes
 
 
@@ -29,8 +30,13 @@ def put(db: Connection, record: PreviewRecord) -> None:
     db.execute(insert(previews), vars(record))
 
 
-def everything(db: Connection) -> list[PreviewRecord]:
+def served_here(db: Connection) -> list[PreviewRecord]:
     """Drops those that have ended first."""
     ended = select(sandboxes.c.id).where(sandboxes.c.id == previews.c.sandbox_id, sandboxes.c.ended_at.is_not(None))
     db.execute(delete(previews).where((previews.c.expires_at < time.time()) | ended.exists()))
-    return [PreviewRecord(**row._mapping) for row in db.execute(select(previews))]
+    rows = db.execute(select(previews).join(sandboxes).where(sandboxes.c.node == own_node(db)))
+    return [PreviewRecord(**row._mapping) for row in rows]
+
+
+def exists(db: Connection, record: PreviewRecord) -> bool:
+    return db.execute(select(previews).filter_by(sandbox_id=record.sandbox_id, id=record.id)).first() is not None

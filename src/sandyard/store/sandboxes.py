@@ -1,6 +1,7 @@
 """Sandboxes' records. Only `lifecycle` calls the functions that write."""
 
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import StrEnum
@@ -8,7 +9,7 @@ from types import SimpleNamespace
 from typing import Any, Literal
 
 from pydantic import JsonValue
-from sqlalchemy import Connection, Row, bindparam, exists, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, exists, func, insert, select, true, update
 
 from sandyard.model.access import Permission
 from sandyard.model.base import Model, Page
@@ -32,8 +33,9 @@ from sandyard.model.sandbox import (
     State,
     moment,
 )
+from sandyard.store.database import own_node
 from sandyard.store.prepared import Prepared
-from sandyard.store.tables import labels, processes, sandboxes
+from sandyard.store.tables import labels, processes, sandboxes, uses
 
 
 class Placement(Model):
@@ -52,6 +54,7 @@ class Placement(Model):
     size: Limits
     fallback: bool
     features: list[str]
+    host_bound: bool = True
     image: str | None  # the one that was asked for, or the backend's `base`
     at: float
 
@@ -158,6 +161,7 @@ class SandboxRecord:
     mounts: tuple[MountInfo, ...] = ()
     promised_until: float | None = None  # the deadline of an extension that is reserved, carried out or not
     bill_at: float | None = None
+    node: str = ""
     holder: str = ""
     epoch: int = 0
     busy: bool = False  # it has a live process
@@ -198,6 +202,17 @@ class SandboxRecord:
             return self.goal is not None
         made = self.creation in (Creation.SENT, Creation.ANSWERED)
         return made and self.cleanup != Cleanup.CONFIRMED and self.ttl_left is None
+
+    @property
+    def pinned(self) -> bool:
+        """Whether only its own node can serve and judge it."""
+        made_there = self.placement and self.placement.host_bound and self.creation != Creation.NONE
+        return bool(made_there or self.mounts)
+
+    @property
+    def is_history(self) -> bool:
+        """Nothing more can happen to it, so any server can answer for it."""
+        return self.cleanup == Cleanup.CONFIRMED and not any(mount.unsettled for mount in self.mounts)
 
     def info(self, *, replayed: bool = False) -> SandboxInfo:
         request, placement = self.request, None if self.state == State.REQUESTED else self.placement
@@ -285,7 +300,7 @@ def _record(row: Row[Any] | SimpleNamespace) -> SandboxRecord:
         charges=Charges.model_validate(row.charges),
         mounts=tuple(map(MountInfo.model_validate, row.mounts)),
         busy=bool(row.busy),
-        **{name: getattr(row, name) for name in ("created_at", "holder", "epoch", *_PLAIN)},
+        **{name: getattr(row, name) for name in ("created_at", "node", "holder", "epoch", *_PLAIN)},
     )
 
 
@@ -318,6 +333,7 @@ def _changing(record: SandboxRecord) -> dict[str, object]:
         "backend": record.placement.backend if record.placement and record.takes_place else None,
         "waiting_for": record.waiting_for,
         "creation": record.creation.value,
+        "pinned": record.pinned,
         "image_digest": record.instance.image_digest if record.instance else record.grant.supplies.image_digest,
         "state": record.state.value,
         "cleanup": record.cleanup.value,
@@ -341,6 +357,7 @@ def add(db: Connection, record: SandboxRecord) -> None:
         "asked": record.asked.model_dump(mode="json", exclude_none=True),
         "origin": record.origin.model_dump(),
         "created_at": record.created_at,
+        "node": record.node,
         "holder": record.holder,
         "epoch": record.epoch,
     }
@@ -364,7 +381,8 @@ def epoch_of(db: Connection, sandbox_id: str) -> int | None:
 
 
 def hand_over(db: Connection, record: SandboxRecord) -> None:
-    db.execute(update(sandboxes).where(sandboxes.c.id == record.id).values(holder=record.holder, epoch=record.epoch))
+    lease = {"node": record.node, "holder": record.holder, "epoch": record.epoch}
+    db.execute(update(sandboxes).where(sandboxes.c.id == record.id).values(lease))
 
 
 def is_ready(db: Connection, sandbox_id: str) -> bool:
@@ -384,12 +402,34 @@ def resolve(db: Connection, tenant: str, reference: str) -> SandboxRecord | None
 _AT_REST = (sandboxes.c.state == State.STOPPED.value) & sandboxes.c.backend.is_(None)
 
 
-def unsettled(db: Connection, horizon: float) -> dict[str, State]:
-    """Those that are live or not cleaned up, but for the stopped ones that are kept beyond `horizon`."""
-    open_cleanups = [cleanup.value for cleanup in Cleanup if cleanup != Cleanup.CONFIRMED]
-    due = sandboxes.c.cleanup.in_(open_cleanups), ~_AT_REST | (sandboxes.c.retained_until < horizon)
+_OPEN = sandboxes.c.cleanup.in_([cleanup.value for cleanup in Cleanup if cleanup != Cleanup.CONFIRMED])
+
+
+def unsettled(db: Connection, horizon: float, alive: Collection[str]) -> dict[str, State]:
+    """Those that are live or not cleaned up, but for the stopped ones that are kept beyond `horizon`.
+
+    They are this node's, or can be taken from a node that is not `alive`."""
+    whose = (sandboxes.c.node == own_node(db)) | (~sandboxes.c.pinned & sandboxes.c.node.not_in(alive))
+    due = _OPEN, whose, ~_AT_REST | (sandboxes.c.retained_until < horizon)
     rows = db.execute(select(sandboxes.c.id, sandboxes.c.state).where(*due))
     return {row.id: State(row.state) for row in rows}
+
+
+def just_ended(db: Connection) -> list[str]:
+    """This node's whose cleanup has not been tried."""
+    waiting = sandboxes.c.cleanup == Cleanup.PENDING.value, sandboxes.c.node == own_node(db)
+    return [*db.scalars(select(sandboxes.c.id).where(*waiting))]
+
+
+def held_by(db: Connection, node: str) -> list[SandboxRecord]:
+    """Those that are not history."""
+    undecided = sandboxes.c.id.in_(select(uses.c.sandbox_id).where(uses.c.unsettled))
+    return [*map(_record, db.execute(_ALL.where(_OPEN | undecided, sandboxes.c.node == node)))]
+
+
+def count_by_node(db: Connection) -> dict[str, int]:
+    rows = db.execute(select(sandboxes.c.node, func.count()).where(_OPEN).group_by(sandboxes.c.node))
+    return {row.node: row[1] for row in rows}
 
 
 def up(db: Connection, tenant: str | None) -> list[SandboxRecord]:
@@ -407,20 +447,28 @@ def to_bill(db: Connection, now: float) -> list[SandboxRecord]:
     return [*map(_record, db.execute(_ALL.where(sandboxes.c.bill_at < now).order_by(sandboxes.c.bill_at).limit(50)))]
 
 
-def count_on(db: Connection, backend: str, tenant: str | None = None) -> int:
-    query = select(func.count()).where(sandboxes.c.backend == backend)
+def _within(db: Connection, host_bound: bool) -> ColumnElement[bool]:
+    """Under one name, each node has a host-bound backend of its own."""
+    return sandboxes.c.node == own_node(db) if host_bound else true()
+
+
+def count_on(db: Connection, backend: str, host_bound: bool, tenant: str | None = None) -> int:
+    query = select(func.count()).where(sandboxes.c.backend == backend, _within(db, host_bound))
     return db.execute(query.where(sandboxes.c.held_for == tenant) if tenant else query).scalar_one()
 
 
-def count_waiting(db: Connection, backend: str, before: float) -> int:
+def count_waiting(db: Connection, backend: str, host_bound: bool, before: float) -> int:
     queued = sandboxes.c.cleanup == Cleanup.NOT_STARTED.value, sandboxes.c.state == State.REQUESTED.value
-    rows = db.execute(select(sandboxes.c.waiting_for).where(*queued, sandboxes.c.created_at < before))
+    rows = db.execute(
+        select(sandboxes.c.waiting_for).where(*queued, _within(db, host_bound), sandboxes.c.created_at < before)
+    )
     return sum(backend in row.waiting_for for row in rows)
 
 
 def count_live(db: Connection, tenant: str | None = None) -> int:
-    """Not counting the stopped ones, which need no server."""
-    query = select(func.count()).where(sandboxes.c.cleanup == Cleanup.NOT_STARTED.value, ~_AT_REST)
+    """This node's, not counting the stopped ones, which need no server."""
+    live = sandboxes.c.cleanup == Cleanup.NOT_STARTED.value, ~_AT_REST, sandboxes.c.node == own_node(db)
+    query = select(func.count()).where(*live)
     return db.execute(query.where(sandboxes.c.held_for == tenant) if tenant else query).scalar_one()
 
 

@@ -6,6 +6,7 @@ from sqlalchemy import Connection, delete, exists, func, insert, select, update
 
 from sandyard.model.sandbox import moment
 from sandyard.model.secrets import SecretInfo, broker_host
+from sandyard.store.nodes import note_change
 from sandyard.store.tables import sandboxes, secrets
 
 
@@ -28,6 +29,7 @@ class SecretRecord:
 def retire(db: Connection, tenant: str, name: str, now: float) -> None:
     current = secrets.c.tenant == tenant, secrets.c.name == name, secrets.c.retired_at == 0
     db.execute(update(secrets).where(*current).values(retired_at=now))
+    note_change(db)
     forget_retired(db)
 
 

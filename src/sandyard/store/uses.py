@@ -4,6 +4,7 @@ from sqlalchemy import Connection, insert, select, update
 
 from sandyard.model.mounts import MountInfo
 from sandyard.model.sandbox import Cleanup
+from sandyard.store.database import own_node
 from sandyard.store.tables import sandboxes, uses
 
 HELPERS = "helpers"  # the key of every sandbox that the server made for itself
@@ -27,7 +28,7 @@ def follow(db: Connection, sandbox_id: str, mount: MountInfo) -> None:
 
 def users(db: Connection, key: str) -> list[str]:
     """Of that key, or any below it."""
-    below = (uses.c.key == key) | uses.c.key.between(f"{key}/", f"{key}/~")
+    below = (uses.c.key == key) | ((uses.c.key >= f"{key}/") & (uses.c.key <= f"{key}/~"))
     live = (sandboxes.c.cleanup != Cleanup.CONFIRMED.value) | uses.c.writes.is_not(None)
     return [*db.scalars(select(uses.c.sandbox_id).join(sandboxes).where(below, live).distinct())]
 
@@ -38,6 +39,6 @@ def writer(db: Connection, dataset_id: str) -> str | None:
 
 
 def unsettled(db: Connection) -> list[str]:
-    """The sandboxes that have ended, and whose work is not committed or discarded yet."""
-    ended = sandboxes.c.ended_at.is_not(None)
+    """This node's sandboxes that have ended, and whose work is not committed or discarded yet."""
+    ended = sandboxes.c.ended_at.is_not(None) & (sandboxes.c.node == own_node(db))
     return [*db.scalars(select(uses.c.sandbox_id).join(sandboxes).where(uses.c.unsettled, ended).distinct())]

@@ -8,7 +8,7 @@ import os
 import signal
 
 from sandyard.guest.client import GuestPlane
-from sandyard.store.database import Database
+from sandyard.store.sqlite import Sqlite
 
 _BACKEND_CALLS = "create", "find", "connect", "extend", "stop", "resume", "set_paused", "delete"
 _GUEST_CALLS = "put", "move", "write_stdin", "signal"
@@ -47,20 +47,20 @@ def install(folder, driver, calls=_BACKEND_CALLS, blocking=()):
             reach("after", "start" if launch else "wait")
             yield state
 
-    def transact(self, work, real=Database._transact):
+    def transact(self, work, kind, real=Sqlite._transact):
         sqlite, statements = self._connection.connection.driver_connection, []
         sqlite.set_trace_callback(statements.append)
         changes, written = sqlite.total_changes, []
 
-        def noting():
-            result = work()
+        def noting(db):
+            result = work(db)
             if sqlite.total_changes != changes:
                 words = (line.split() for line in statements if line.startswith(("INSERT", "UPDATE", "DELETE")))
                 written.append("write " + "+".join(line[1 if line[0] == "UPDATE" else 2] for line in words))
                 reach("before", written[0])
             return result
 
-        outcome = real(self, noting)
+        outcome = real(self, noting, kind)
         for name in written:
             reach("after", name)
         return outcome
@@ -70,4 +70,4 @@ def install(folder, driver, calls=_BACKEND_CALLS, blocking=()):
             setattr(owner, name, around(name, getattr(owner, name)))
     for owner, name in blocking:
         setattr(owner, name, around_blocking(name, getattr(owner, name)))
-    GuestPlane.follow, Database._transact = follow, transact
+    GuestPlane.follow, Sqlite._transact = follow, transact

@@ -123,3 +123,9 @@ class BillingDriver(FaultyDriver):
             amount, unit = (self.control / "bill").read_text().split()
             return Decimal(amount), unit
         return None
+
+
+class RoamingDriver(FaultyDriver):
+    """Any server that has its folder can reach its sandboxes."""
+
+    host_bound = False

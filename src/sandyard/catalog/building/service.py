@@ -57,6 +57,17 @@ def _cut_short() -> SandyardError:
     return SandyardError(ErrorCode.UNAVAILABLE, "build_interrupted", message, effect="applied")
 
 
+def _under_way() -> SandyardError:
+    message = "another server has had this very build; repeat it with the same request ID once that has ended"
+    return SandyardError(ErrorCode.CONFLICT, "build_under_way", message, retryable=True)
+
+
+def _begin(db: Connection, intent: Intent) -> None:
+    if intent.earlier(db):
+        raise _under_way()
+    intent.record(db, None, "pending")
+
+
 def _failed(info: ProcessInfo, tail: str) -> SandyardError:
     why = [info.message or f"it exited with code {info.exit_code}"]
     why += [
@@ -102,7 +113,7 @@ class Builds:
         async with self._helpers.running(job.change, request, supplies, job.fleet, confirm=job.confirm) as live:
             if not job.has_run:  # from here on, a repeat could do something twice
                 job.has_run = True
-                await self._database.run(intent.record, None, "pending")
+                await self._database.run(_begin, intent)
             with suppress(SandyardError, PlaneLostError):  # an earlier step may have removed it
                 await live.plane.mkdir(Context("0", "/"), command.cwd or "/", 0o755)
             process, _ = await self._runner.start(Change(caller, new_id("req_")), live.record.id, command)
@@ -148,11 +159,16 @@ class Builds:
     async def _once(self, job: _Job, intent: Intent, context: views.View) -> ImageInfo:
         def earlier(db: Connection) -> ImageInfo | None:
             if (operation := intent.earlier(db)) and operation.status != "done":
+                if not operation.result and operation.node != self._database.node:
+                    raise _under_way()
                 raise error_from(ErrorInfo.model_validate(operation.result)) if operation.result else _cut_short()
             return lookup.replay(db, intent, ImageInfo)
 
         def fail(db: Connection, error: SandyardError) -> None:
-            if (operation := intent.earlier(db)) and operation.status == "pending":
+            if (operation := intent.earlier(db)) and (operation.status, operation.node) == (
+                "pending",
+                self._database.node,
+            ):
                 intent.settle(db, "failed", error.after_acting().info().model_dump(mode="json"))
 
         async with self._requests((intent.tenant, intent.request_id)):
@@ -193,9 +209,9 @@ class Builds:
                 task.cancel()
                 await asyncio.gather(task, return_exceptions=True)
 
-    async def fail_leftovers(self) -> None:
+    async def fail_leftovers(self, node: str) -> None:
         def fail(db: Connection) -> None:
-            for each in operations.pending_of_kind(db, KIND):
+            for each in operations.pending_of_kind(db, KIND, node):
                 operations.settle(
                     db, each.tenant, each.request_id, "failed", _cut_short().info().model_dump(mode="json")
                 )

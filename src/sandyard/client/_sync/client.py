@@ -13,6 +13,7 @@ from sandyard.model.access import Readiness
 from sandyard.model.accounts import Pricing, Quota, Usage
 from sandyard.model.base import Page
 from sandyard.model.capabilities import BackendInfo, Diagnosis, DryRun, ServerStatus
+from sandyard.model.files import Changed
 from sandyard.model.request import RequestOptions, SandboxRequest
 from sandyard.model.sandbox import Event, Receipt, SandboxInfo
 from sandyard.model.units import DurationLike
@@ -192,6 +193,11 @@ class Client:
         if home and not start and not private_server.answers(home):
             return ServerStatus(running=False, home=str(home.path))
         return self._transport.call(ServerStatus, "GET", "/server")
+
+    def forget_node(self, node: str, *, request_id: str | None = None) -> Changed:
+        """Gives up a server's home that will not come back. The sandboxes and volumes bound to it are lost."""
+        path = f"/nodes/{segment(node)}"
+        return self._transport.call(Changed, "DELETE", path, request_id=request_id_or_new(request_id))
 
     def stop_server(self) -> ServerStatus:
         """Sandboxes live on until their deadlines, and the next call starts the private server again."""

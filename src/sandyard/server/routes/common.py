@@ -155,7 +155,9 @@ class _Route(APIRoute):
 
         async def handle_as_call(request: Request) -> Response:
             authorize(request.scope["caller"], permission)
-            return await handle(kind(request))
+            call = kind(request)
+            elsewhere = call.services.cluster and await call.services.cluster.forwarder.answer(call)
+            return elsewhere or await handle(call)
 
         return handle_as_call
 

@@ -1,8 +1,13 @@
-from fastapi import Response
+from typing import Annotated
+
+from fastapi import Path, Response
+from fastapi.responses import FileResponse
 
 from sandyard.model.access import Permission
 from sandyard.model.base import Model
 from sandyard.model.errors import ErrorCode, SandyardError
+from sandyard.model.image import DIGEST
+from sandyard.server.listening import FROM_PEER, PEER_BLOBS
 from sandyard.server.metrics import MEDIA_TYPE
 from sandyard.server.responses import json_response
 from sandyard.server.routes.common import Call, needs, new_router, streams
@@ -42,3 +47,13 @@ async def metrics(call: Call) -> Response:
     """Of the caller's tenant, or of every one for a key that is for all."""
     text = await call.services.metrics.render(call.caller.scope, call.services.reconciler.swept)
     return Response(text, media_type=MEDIA_TYPE)
+
+
+@router.get(PEER_BLOBS + "/{digest}", include_in_schema=False)
+@needs(Permission.ADMIN)
+async def hand_out_blob(call: Call, digest: Annotated[str, Path(pattern=f"^{DIGEST}$")]) -> Response:
+    if not (
+        call.scope.get(FROM_PEER) and call.caller.key_id is None and (path := call.services.blobs.path(digest)).exists()
+    ):
+        raise SandyardError(ErrorCode.NOT_FOUND, "blob_not_found", "this server has no such blob for you")
+    return FileResponse(path)

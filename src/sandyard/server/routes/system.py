@@ -1,14 +1,17 @@
 import os
 
 from fastapi import Response
+from sqlalchemy import Connection
 
 from sandyard.admission.identity import denied
+from sandyard.lifecycle.forgetting import forget
 from sandyard.model.access import Permission
 from sandyard.model.base import Page
-from sandyard.model.capabilities import BackendInfo, ServerStatus
+from sandyard.model.capabilities import BackendInfo, NodeInfo, ServerStatus
+from sandyard.model.files import Changed
 from sandyard.server.responses import json_response
-from sandyard.server.routes.common import Call, needs, new_router
-from sandyard.store import sandboxes
+from sandyard.server.routes.common import Call, ChangeCall, needs, new_router
+from sandyard.store import nodes, sandboxes
 from sandyard.version import __version__
 
 router = new_router("system")
@@ -23,12 +26,26 @@ async def list_backends(call: Call, refresh: bool = False) -> Response:
     return json_response(Page[BackendInfo](items=backends))
 
 
+def _nodes(db: Connection) -> list[NodeInfo]:
+    counts = sandboxes.count_by_node(db)
+    return [
+        NodeInfo.model_validate(
+            vars(node) | {"node_id": key, "silent_seconds": round(node.silent_for, 1), "sandboxes": counts.get(key, 0)}
+        )
+        for key, node in nodes.everyone(db).items()
+    ]
+
+
 async def _status(call: Call) -> Response:
     services = call.services
     await services.reconciler.caught_up()
     live = await services.database.run(sandboxes.count_live, call.caller.scope)
     status = ServerStatus(running=True, version=__version__, live_sandboxes=live, private=services.private)
     inside = {"pid": os.getpid(), "home": str(services.home.path), "url": services.url}
+    if services.cluster and call.caller.is_operator:
+        status = status.model_copy(
+            update={"node_id": services.database.node, "nodes": await services.database.run(_nodes)}
+        )
     return json_response(status.model_copy(update=inside) if call.caller.is_operator else status)
 
 
@@ -47,3 +64,12 @@ async def stop_server(call: Call) -> Response:
     status = await _status(call)
     call.services.stopping.set()
     return status
+
+
+@router.delete("/nodes/{node}", response_model=Changed)
+@needs(Permission.ADMIN)
+async def forget_node(call: ChangeCall, node: str) -> Response:
+    """For an admin of all tenants, whose word it is that this machine is gone for good, and all that was on it."""
+    if not call.caller.is_operator:
+        raise denied("permission", "only an admin of all tenants can give up a node")
+    return json_response(await call.services.database.run(forget, call.change, node))

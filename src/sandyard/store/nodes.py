@@ -1,0 +1,92 @@
+"""The homes that share a database, and whose servers are alive. Their times are all by the database's own clock."""
+
+import secrets
+from dataclasses import dataclass
+from typing import Literal
+
+from sqlalchemy import Connection, Double, cast, delete, func, insert, select, update
+
+from sandyard.store.database import own_node
+from sandyard.store.tables import nodes, settings
+
+_NOW = cast(func.extract("epoch", func.clock_timestamp()), Double)
+_REVISION = settings.c.key == "revision"
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    url: str | None
+    certificate: str | None  # the one that it shows at `url`
+    version: str
+    holder: str  # its server's, on the leases
+    lease: float
+
+
+@dataclass(frozen=True)
+class Node(Profile):
+    id: str
+    silent_for: float
+    alive: bool
+
+
+def join(db: Connection, profile: Profile) -> None:
+    remove(db, own_node(db))
+    db.execute(insert(nodes).values(**vars(profile), id=own_node(db), seen_at=_NOW, since=_NOW, present=True))
+
+
+def renew(db: Connection, profile: Profile) -> Literal["held", "lapsed", "displaced"]:
+    """After a lapse, others may have taken its sandboxes. It is displaced by a server of a copy of its home."""
+    own = nodes.c.id == own_node(db)
+    row = db.execute(select(nodes.c.holder, (_NOW - nodes.c.seen_at).label("gap")).where(own)).first()
+    if not row:
+        join(db, profile)
+        return "lapsed"
+    if row.holder != profile.holder:
+        return "displaced"
+    db.execute(
+        update(nodes).where(own).values(seen_at=_NOW, **({"since": _NOW} if row.gap > profile.lease / 2 else {}))
+    )
+    return "lapsed" if row.gap > profile.lease / 2 else "held"
+
+
+def leave(db: Connection, holder: str) -> None:
+    db.execute(update(nodes).where(nodes.c.id == own_node(db), nodes.c.holder == holder).values(present=False))
+
+
+def remove(db: Connection, node: str) -> None:
+    db.execute(delete(nodes).where(nodes.c.id == node))
+
+
+def everyone(db: Connection) -> dict[str, Node]:
+    """Silence counts only while this server could listen, so that an outage of the database moves no sandbox."""
+    if db.dialect.name == "sqlite":
+        return {}
+    rows = {row.id: row for row in db.execute(select(nodes, _NOW.label("now")).order_by(nodes.c.name, nodes.c.id))}
+    own = rows.get(own_node(db))
+    listened = own.now - own.since if own and own.now - own.seen_at <= own.lease / 2 else 0
+    return {
+        key: Node(
+            **{name: getattr(row, name) for name in Profile.__dataclass_fields__},
+            id=key,
+            silent_for=row.now - row.seen_at,
+            alive=row.present and min(row.now - row.seen_at, listened) <= row.lease,
+        )
+        for key, row in rows.items()
+    }
+
+
+def name_of(db: Connection, node: str) -> str:
+    return str(db.scalar(select(nodes.c.name).where(nodes.c.id == node)) or node)
+
+
+def note_change(db: Connection) -> None:
+    """Of what every server holds in memory: keys and secrets."""
+    if db.dialect.name != "sqlite":
+        db.execute(delete(settings).where(_REVISION))
+        db.execute(insert(settings).values(key="revision", value=secrets.token_hex(8)))
+
+
+def revision(db: Connection) -> str | None:
+    found: str | None = db.scalar(select(settings.c.value).where(_REVISION))
+    return found

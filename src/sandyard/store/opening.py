@@ -1,0 +1,89 @@
+"""Which database a home uses. One that has joined a shared database keeps to it, whichever way its server starts."""
+
+import os
+import secrets
+from contextlib import closing
+from urllib.parse import unquote
+
+from pydantic import Field, ValidationError
+from sqlalchemy import select
+
+from sandyard.home import Home
+from sandyard.model.base import Model, to_json
+from sandyard.model.errors import ErrorCode, SandyardError, invalid
+from sandyard.store import tables
+from sandyard.store.database import Database
+from sandyard.store.sqlite import Sqlite
+
+
+class _Membership(Model):
+    node: str = Field(pattern="^[0-9a-f]{16}$")
+    mark: str
+    url: str  # with no password
+
+
+def _without_password(url: str) -> str:
+    scheme, _, rest = url.partition("://")
+    place, mark, query = rest.partition("?")
+    login, at, where = place.rpartition("@")
+    kept = "&".join(pair for pair in query.split("&") if not unquote(pair.partition("=")[0]).endswith("password"))
+    return f"{scheme}://{login.partition(':')[0]}{at}{where}{mark * bool(kept)}{kept}"
+
+
+def _membership(home: Home) -> _Membership | None:
+    try:
+        return _Membership.model_validate_json(home.membership.read_bytes())
+    except FileNotFoundError:
+        return None
+    except (OSError, ValidationError):
+        message = f"{home.membership} is damaged; put it back, or use another SANDYARD_HOME"
+        raise SandyardError(ErrorCode.UNAVAILABLE, "database", message) from None
+
+
+def _check_unused(home: Home) -> None:
+    if not home.database.exists():
+        return
+    kept = tables.images, tables.datasets, tables.volumes, tables.keys, tables.secrets
+    queries = {table.name: select(table) for table in kept}
+    queries["sandboxes"] = select(tables.sandboxes).where(tables.sandboxes.c.held_for.is_not(None))
+    with closing(Sqlite(home.database)) as own:
+        found = [name for name, query in queries.items() if own.peek(query)]
+    if found:
+        advice = "they would not move to --database; use a new SANDYARD_HOME"
+        raise invalid(f"{home.path} has {' and '.join(found)} in a database of its own, and {advice}", "database")
+
+
+def _join(home: Home, membership: _Membership) -> None:
+    home.membership.parent.mkdir(mode=0o700, exist_ok=True)
+    with (new := home.membership.with_suffix(".new")).open("w") as file:
+        file.write(to_json(membership))
+        file.flush()
+        os.fsync(file.fileno())
+    new.replace(home.membership)
+
+
+def check_url(url: str) -> None:
+    if not url.startswith(("postgresql://", "postgres://")):
+        raise invalid("--database takes postgresql://USER@HOST/NAME; leave it out for SQLite in the home", "database")
+
+
+def open_database(home: Home, url: str | None = None) -> Database:
+    member = _membership(home)
+    if not (url := url or (member.url if member else None)):
+        return Sqlite(home.database)
+    try:
+        from sandyard.store.postgres import Postgres
+    except ImportError:
+        raise invalid("--database needs psycopg: pip install 'sandyard[postgres]'", "missing_extra") from None
+    if not member:
+        _check_unused(home)
+    database = Postgres(url, member.node if member else secrets.token_hex(8))
+    if member and member.mark != database.mark:
+        database.close()
+        message = (
+            f"{home.path} belongs to another database, last at {member.url}; name that, or use a new SANDYARD_HOME"
+        )
+        raise invalid(message, "database")
+    if member != (now := _Membership(node=database.node, mark=database.mark, url=_without_password(url))):
+        _join(home, now)
+    return database

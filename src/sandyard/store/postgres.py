@@ -1,0 +1,175 @@
+"""A database that several servers share.
+
+Transactions that write take one lock, so quotas are exact and events commit in their own order, as in SQLite.
+Those that only read take none. A lost connection is made again, and a commit that was never answered is looked up.
+"""
+
+import itertools
+import logging
+import secrets
+import time
+from collections.abc import Hashable
+from contextlib import suppress
+
+import psycopg
+from sqlalchemy import Connection, NullPool, create_engine, select
+from sqlalchemy.exc import DBAPIError
+
+from sandyard.model.errors import ErrorCode, SandyardError, invalid
+from sandyard.store import schema
+from sandyard.store.database import Database, Work
+from sandyard.store.tables import nodes
+
+_log = logging.getLogger(__name__)
+
+PATIENCE = 15  # seconds without the database, after which transactions fail
+_PAUSE = 0.2
+_OLDEST = 13
+
+_DEFAULTS = {
+    "application_name": "sandyard",
+    "connect_timeout": 3,
+    "tcp_user_timeout": 10_000,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+}
+_LOCK = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'sandyard')})"
+_BEGIN_READING = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+# A server that freezes while it has the lock must not hold up the others.
+_BEGIN_WRITING = f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '3s'; {_LOCK}"
+
+
+def _cause(error: Exception) -> BaseException:
+    return (error.orig or error) if isinstance(error, DBAPIError) else error
+
+
+def _words(error: Exception) -> str:
+    return " ".join(str(_cause(error)).split())[:300]
+
+
+def _send(db: Connection, statements: str) -> None:
+    db.connection.driver_connection.execute(statements, prepare=False)  # type: ignore[union-attr]
+
+
+class Postgres(Database):
+    is_shared = True
+
+    def __init__(self, url: str, node: str) -> None:
+        try:
+            keys = _DEFAULTS | psycopg.conninfo.conninfo_to_dict(url) | {"client_encoding": "utf8"}
+        except psycopg.Error:  # its words would quote the password
+            raise invalid("--database is not a URL that PostgreSQL takes; percent-encode its password") from None
+        self._engine = create_engine(
+            "postgresql+psycopg://",
+            creator=lambda: psycopg.connect(**keys),  # type: ignore[arg-type]
+            poolclass=NullPool,
+            isolation_level="AUTOCOMMIT",
+            paramstyle="format",
+        )
+        self.node = node
+        self._connection: Connection | None = None
+        self._writers: set[Hashable] = set()
+        self._tokens = map(f"{secrets.token_hex(4)}-{{}}".format, itertools.count())
+        self._down_since: float | None = None
+        self._complaint, self._next_try = "", 0.0
+        try:
+            mark = self._prepare(self._connected())
+        except (DBAPIError, psycopg.Error) as error:
+            message = f"cannot open the database ({_words(error)}); check --database, and that its user may make tables"
+            raise SandyardError(ErrorCode.UNAVAILABLE, "database", message) from None
+        super().__init__(mark, node)
+
+    def _prepare(self, db: Connection) -> str:
+        if (db.dialect.server_version_info or ()) < (_OLDEST,):
+            raise invalid(f"--database needs PostgreSQL {_OLDEST} or later")
+        if db.exec_driver_sql("SHOW server_encoding").scalar() != "UTF8":
+            raise invalid("--database must name one made with ENCODING 'UTF8'")
+        _send(db, f"BEGIN ISOLATION LEVEL READ COMMITTED; {_LOCK}")
+        mark = schema.prepare(db)
+        _send(db, "COMMIT")
+        return mark
+
+    def _connected(self) -> Connection:
+        if not self._connection:
+            self._connection = self._engine.connect()
+            self._connection.info["node"] = self.node
+        return self._connection
+
+    def _disconnect(self) -> None:
+        if connection := self._connection:
+            self._connection = None
+            with suppress(DBAPIError, psycopg.Error):
+                connection.invalidate()
+                connection.close()
+
+    def _is_lost(self) -> bool:
+        db = self._connection
+        return not db or db.invalidated or db.connection.driver_connection.closed  # type: ignore[union-attr]
+
+    def _wait_or_fail(self, *, in_doubt: bool) -> None:
+        if self._down_since and time.monotonic() > self._down_since + PATIENCE:
+            message = f"the database cannot be reached ({self._complaint})"
+            effect = "unknown" if in_doubt else "none"
+            raise SandyardError(ErrorCode.UNAVAILABLE, "database", message, retryable=True, effect=effect)  # type: ignore[arg-type]
+        time.sleep(_PAUSE)
+
+    def _note_loss(self, error: Exception) -> None:
+        self._disconnect()
+        self._complaint, self._next_try = _words(error), time.monotonic() + _PAUSE
+        if not self._down_since:
+            self._down_since = time.monotonic()
+            _log.warning("the connection to the database is lost: %s", self._complaint)
+
+    def _has_committed(self, db: Connection, token: str) -> bool:
+        """Once the lock is had, the earlier transaction is over, one way or the other."""
+        _send(db, _BEGIN_WRITING)
+        found = db.scalar(select(nodes.c.last_commit).where(nodes.c.id == self.node))
+        _send(db, "COMMIT")
+        return bool(found == token)
+
+    def _commit(self, db: Connection, token: str) -> None:
+        wrote = "pg_current_xact_id_if_assigned() IS NOT NULL"
+        _send(db, f"UPDATE nodes SET last_commit = '{token}' WHERE id = '{self.node}' AND {wrote}; COMMIT")
+
+    def _refusal(self, error: Exception) -> Exception:
+        if isinstance(cause := _cause(error), psycopg.DataError | psycopg.errors.ProgramLimitExceeded):
+            return invalid("a name or a number in this request cannot be stored, such as one with a NUL byte")
+        if isinstance(cause, psycopg.OperationalError | psycopg.errors.ReadOnlySqlTransaction):
+            self._disconnect()  # it may have become a standby
+            message = f"the database cannot be used ({_words(error)})"
+            return SandyardError(ErrorCode.UNAVAILABLE, "database", message, retryable=True)
+        return error
+
+    def _transact(self, work: Work, kind: Hashable) -> tuple[object, list[object]]:
+        doubt: tuple[str, tuple[object, list[object]]] | None = None  # a commit that was sent, and its outcome if so
+        while True:
+            if not self._connection and time.monotonic() < self._next_try:
+                self._wait_or_fail(in_doubt=bool(doubt))
+            writes = kind in self._writers
+            try:
+                db = self._connected()
+                if doubt and self._has_committed(db, doubt[0]):
+                    self._down_since = None
+                    return doubt[1]
+                doubt, news = None, list[object]()
+                db.info["news"] = news
+                _send(db, _BEGIN_WRITING if writes else _BEGIN_READING)
+                self._down_since = None
+                outcome = work(db), news
+                if writes:
+                    doubt = next(self._tokens), outcome
+                    self._commit(db, doubt[0])
+                else:
+                    _send(db, "COMMIT")
+                return outcome
+            except Exception as error:
+                if isinstance(error, DBAPIError | psycopg.Error) and self._is_lost():
+                    self._note_loss(error)
+                    continue
+                try:
+                    _send(self._connected(), "ROLLBACK")
+                except (DBAPIError, psycopg.Error):
+                    self._disconnect()
+                if writes or not isinstance(_cause(error), psycopg.errors.ReadOnlySqlTransaction):
+                    raise self._refusal(error) from None
+                self._writers.add(kind)

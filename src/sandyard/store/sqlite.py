@@ -1,0 +1,70 @@
+"""A home's own database."""
+
+import sqlite3
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Select, create_engine
+from sqlalchemy.exc import DatabaseError, OperationalError
+
+from sandyard.model.errors import ErrorCode, SandyardError
+from sandyard.store import schema
+from sandyard.store.database import Database, Work
+from sandyard.store.reserve import Reserve
+
+
+def _open(path: Path) -> tuple[Connection, str]:
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    connection = create_engine(URL.create("sqlite", database=str(path))).connect()
+    for setting in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+        connection.exec_driver_sql(f"PRAGMA {setting}")
+    # The driver begins a transaction by itself only before a change of rows, not of tables.
+    connection.exec_driver_sql("BEGIN IMMEDIATE")
+    connection.info["node"] = mark = schema.prepare(connection)
+    connection.commit()
+    return connection, mark
+
+
+class Sqlite(Database):
+    is_shared = False
+
+    def __init__(self, path: Path) -> None:
+        self._reserve = Reserve(path.parent / "reserve")
+        while True:
+            try:
+                self._connection, mark = _open(path)
+                break
+            except DatabaseError as error:
+                if not self._make_room(error):
+                    message = f"cannot open the database {path} ({error.orig}); free some disk, or move the file away"
+                    raise SandyardError(ErrorCode.UNAVAILABLE, "database", message) from error
+        super().__init__(mark, mark)
+
+    def _make_room(self, error: Exception) -> bool:
+        code = getattr(getattr(error, "orig", error), "sqlite_errorcode", 0)
+        return code & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR) and self._reserve.release()
+
+    def _transact(self, work: Work, kind: Hashable) -> tuple[object, list[object]]:
+        while True:
+            news = self._connection.info["news"] = list[object]()
+            try:
+                with self._connection.begin():
+                    return work(self._connection), news
+            except (OperationalError, sqlite3.OperationalError) as error:
+                if not self._make_room(error):
+                    cause = getattr(error, "orig", error)
+                    message = f"the database cannot be used ({cause}); check that the state folder's disk has room"
+                    raise SandyardError(ErrorCode.UNAVAILABLE, "database", message, retryable=True) from None
+
+    def peek(self, query: Select[*tuple[Any, ...]]) -> bool:
+        """Whether it has a row. For before any transaction is run."""
+        return self._connection.execute(query.limit(1)).first() is not None
+
+    def _after_answering(self) -> None:
+        if not self._reserve.is_whole:
+            self._reserve.refill()
+
+    def _disconnect(self) -> None:
+        self._connection.close()
+        self._connection.engine.dispose()
