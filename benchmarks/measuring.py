@@ -11,8 +11,11 @@ def timed(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def compare(title: str, ours: Callable[[], float], peer: Callable[[], float], target: float, count: int = 200) -> None:
+def compare(
+    title: str, ours: Callable[[], float], peer: Callable[[], float], target: float | None = None, count: int = 200
+) -> None:
     """Takes turns, so that both meet the same machine. The first rounds warm both up."""
     rounds = [(ours(), peer()) for _ in range(10 + count)][10:]
     mine, theirs = (statistics.median(times) * 1000 for times in zip(*rounds, strict=True))
-    print(f"{title}: {mine:.2f} ms against {theirs:.2f} ms, ratio {mine / theirs:.3f} (target: at most {target})")
+    wanted = f" (target: at most {target})" if target else ""
+    print(f"{title}: {mine:.2f} ms against {theirs:.2f} ms, ratio {mine / theirs:.3f}{wanted}")

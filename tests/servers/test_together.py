@@ -91,10 +91,11 @@ def test_places_are_shared_unless_each_host_has_its_own(servers):
     waiting.delete()
 
 
-def test_keys_secrets_and_events_reach_the_other(servers):
+def test_keys_secrets_and_events_reach_the_other(servers, scratch):
     first, second = servers
     for value in ("one", "three"):
-        first.client.secrets.set("WORD", value=value)
+        (scratch / "word").write_text(value)
+        first.client.secrets.set("WORD", from_file=scratch / "word")
         with second.client.create(secrets=["WORD"]) as box:
             assert box.exec("wc -c < /run/secrets/WORD").stdout == f"{len(value)}\n"
     made = first.admin.keys.create(tenant="acme", role="agent")
