@@ -43,10 +43,15 @@ static bool is_key(const char *key) { return errno = EINVAL, key && strlen(key) 
 
 bool doors_listen(int fd) { return set_nonblocking(listener = fd); }
 
-bool doors_use_streams(const char *key) {
-    if (!is_key(key) || !set_nonblocking(STDIN_FILENO) || !set_nonblocking(STDOUT_FILENO)) return false;
-    memcpy(secret, key, KEY_SIZE);
+bool doors_use_streams(void) {
+    if (!set_nonblocking(STDIN_FILENO) || !set_nonblocking(STDOUT_FILENO)) return false;
     connection_add(STDIN_FILENO, STDOUT_FILENO, -1);
+    return true;
+}
+
+bool doors_open_mailbox(const char *key) {
+    if (!is_key(key)) return false;
+    memcpy(secret, key, KEY_SIZE);
     mailbox = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     return mailbox >= 0 && bind(mailbox, (const struct sockaddr *)&MAILBOX, MAILBOX_SIZE) == 0;
 }

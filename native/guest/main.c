@@ -16,13 +16,14 @@
 #include "../common/netlink.h"
 #include "../common/system.h"
 #include "doors.h"
+#include "image.h"
 #include "lifetime.h"
 #include "loop.h"
 #include "operations.h"
 #include "pause.h"
+#include "pod.h"
 #include "process.h"
 #include "relay.h"
-#include "user.h"
 
 static _Noreturn void die(const char *what) {
     fprintf(stderr, "sandyard-guest: %s: %s\n", what, strerror(errno));
@@ -37,28 +38,6 @@ static const char *new_boot_id(void) {
     return text;
 }
 
-/* Gives an image's user somewhere to write. */
-static void furnish(const char *workdir, const char *owner) {
-    struct user user;
-    if (!user_find(owner, &user)) {
-        fprintf(stderr, "the image's USER is '%s', which is not in its /etc/passwd or /etc/group\n", owner);
-        exit(EXIT_BAD_IMAGE);
-    }
-    struct stat status;
-    /* An image that states no WORKDIR may still have this folder, or a volume on it. */
-    bool give = stat(workdir, &status) < 0 ||
-                (user.uid && !strcmp(workdir, "/workspace") && !status.st_uid && !(status.st_mode & S_IWOTH));
-    if (!make_folders(workdir, 0755) || (give && chown(workdir, user.uid, user.gid) < 0 && errno != EROFS)) {
-        if (errno == EINVAL) {
-            fprintf(stderr, "the image's USER is '%s', and this backend has only IDs up to 65535\n", owner);
-            exit(EXIT_BAD_IMAGE);
-        }
-        fprintf(stderr, "the image's working folder '%s' cannot be made: %s\n", workdir, strerror(errno));
-        exit(errno == ENOSPC || errno == EDQUOT ? 1 : EXIT_BAD_IMAGE);
-    }
-    if (mkdir("/tmp", 0755) == 0 && chmod("/tmp", 01777) < 0) die("/tmp");
-}
-
 /* A number is a descriptor. */
 static int descriptor(const char *text) { return *text == '/' ? open(text, O_RDONLY | O_CLOEXEC) : atoi(text); }
 
@@ -68,39 +47,49 @@ int main(int argc, char **argv) {
     char *key = getenv("SANDYARD_GUEST_KEY");
     if (argc == 2 && !strcmp(argv[1], "--join")) return doors_hand_over(key) ? 0 : (die("--join"), 1);
 
-    if (argc > 1 && !strcmp(argv[1], "--netlink")) {
-        for (int i = 2; i + 1 < argc; i += 2)
-            if (!netlink_send(argv[i], argv[i + 1])) die("netlink");
-        return 0;
+    if (argc == 3 && !strcmp(argv[1], "--describe")) return image_describe(argv[2]) ? 0 : (die("--describe"), 1);
+
+    int first = 1;
+    bool cuts_off = argc > 1 && !strcmp(argv[1], "--cut-off");
+    if (cuts_off && !pod_cut_off()) die("taking the pod's network down");
+    if (cuts_off || (argc > 1 && !strcmp(argv[1], "--netlink"))) {
+        for (first = 2; first + 1 < argc && *argv[first] != '-'; first += 2)
+            if (!netlink_send(argv[first], argv[first + 1])) die("netlink");
+        if (first + 1 >= argc) return 0;
     }
 
-    bool relays = false;
+    bool relays = false, is_pod = false;
     int listener = -1, logs = -1, oom_counter = -1;
     const char *workdir = NULL, *owner = "";
-    for (int i = 1; i + 1 < argc; i += 2) {
+    for (int i = first; i + 1 < argc; i += 2) {
         const char *name = argv[i], *value = argv[i + 1];
         if (!strcmp(name, "--listen")) listener = atoi(value);
         if (!strcmp(name, "--logs")) logs = descriptor(value);
         if (!strcmp(name, "--oom-counter") && oom_counter < 0) oom_counter = descriptor(value);
         if (!strcmp(name, "--workdir")) workdir = value;
         if (!strcmp(name, "--relay")) relays = atoi(value);
+        if (!strcmp(name, "--pod")) is_pod = atoi(value);
         if (!strcmp(name, "--owner")) owner = value;
         if (!strcmp(name, "--lifetime") && !lifetime_setup(strtoull(value, NULL, 10))) die(name);
     }
     /* Commands inherit these. The two that we ignore are reset for each. */
     for (int number = 1; number < NSIG; number++) signal(number, SIG_DFL);
     if (signal(SIGPIPE, SIG_IGN) == SIG_ERR || signal(SIGXFSZ, SIG_IGN) == SIG_ERR) die("signal");
+    if (is_pod && !pod_setup()) die("shutting the pod in");
+    if (is_pod) image_await_settings();
     if (!processes_setup(oom_counter)) die("setting up");
     /* Exactly 1 also keeps the kernel from piping a dump to the host's crash handler. It fails below a hard 0. */
     if (setrlimit(RLIMIT_CORE, &(struct rlimit){1, 1}) < 0 && errno != EPERM) die("setrlimit");
     umask(022);
-    if (workdir && *workdir) furnish(workdir, owner);
+    if (workdir && *workdir) image_furnish(workdir, owner);
     if (relays) relay_setup();
     files_changed = false;
     logs_setup(logs);
     connections_setup(new_boot_id(), open_operation);
-    if (!(listener >= 0 ? doors_listen(listener) : doors_use_streams(key))) die("opening the way in");
+    if (!(listener >= 0 ? doors_listen(listener) : doors_open_mailbox(key) && (is_pod || doors_use_streams())))
+        die("opening the way in");
     if (key) memset(key, 0, strlen(key));
+    for (int i = 1; is_pod && i < argc; i++) memset(argv[i], 0, strlen(argv[i])); /* they would flood `ps` */
 
     for (;;) {
         lifetime_turn();

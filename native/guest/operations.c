@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "image.h"
 #include "lifetime.h"
 #include "pause.h"
 #include "relay.h"
@@ -22,6 +23,8 @@ void open_operation(struct channel *channel, struct reader *request) {
     case OP_RELAY: open_relay(channel, request); break;
     case OP_TAKE: open_take(channel, request); break;
     case OP_DIAL: open_dial(channel, request); break;
+    case OP_FURNISH: open_furnish(channel, request); break;
+    case OP_PING: channel_send(channel, FRAME_DONE, NULL, 0); break;
     case OP_PUT: open_worker(channel, request, put_tree); break;
     case OP_GET: open_worker(channel, request, get_tree); break;
     case OP_STAT: open_worker(channel, request, stat_path); break;

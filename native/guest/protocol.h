@@ -36,6 +36,8 @@ enum operation {
     OP_RELAY,
     OP_TAKE,
     OP_DIAL,
+    OP_FURNISH,
+    OP_PING,
     OP_PUT = 32,
     OP_GET,
     OP_STAT,

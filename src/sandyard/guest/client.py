@@ -153,6 +153,18 @@ class GuestPlane:
         with self._call(Operation.LIFETIME, u64(max(math.ceil(seconds * 1000), 0))) as channel:
             await channel.result()
 
+    async def furnish(self, workdir: str, owner: str) -> list[str]:
+        """For a pod's guest. Makes its working folder, and returns the NAME=VALUE entries that it was started with."""
+        with self._call(Operation.FURNISH, text(workdir), text(owner)) as channel:
+            message, entries = Reader(answer := await channel.result()), []
+            while message.position < len(answer):
+                entries.append(message.text())
+            return entries
+
+    async def ping(self) -> None:
+        with self._call(Operation.PING) as channel:
+            await channel.result()
+
     async def set_paused(self, paused: bool) -> None:
         with self._call(Operation.PAUSE, u8(paused)) as channel:
             await channel.result()

@@ -39,6 +39,8 @@ class Operation(IntEnum):
     RELAY = 10
     TAKE = 11
     DIAL = 12
+    FURNISH = 13
+    PING = 14
     PUT = 32
     GET = 33
     STAT = 34
