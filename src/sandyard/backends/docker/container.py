@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from sandyard.backends import diversion
+from sandyard.backends.contained import CAPABILITIES, GUEST, GUEST_FOLDER, ID_LABEL, MARK_LABEL, guest_arguments
 from sandyard.backends.contract import Alive, Ended
 from sandyard.binaries import binary
 from sandyard.guest.protocol import EXIT_BAD_IMAGE, EXIT_DEADLINE
@@ -18,20 +19,14 @@ from sandyard.model.request import SandboxRequest
 from sandyard.model.sandbox import Failure, FailureCategory, Limits
 from sandyard.model.units import MIB, format_size
 
-MARK_LABEL, ID_LABEL = "sandyard.installation", "sandyard.sandbox"
 FOLDER_PREFIX = "sandyard-folder-"
 _RETAIN_LABEL, _ON_EXPIRY_LABEL = "sandyard.retain", "sandyard.on-expiry"
-_FOLDER = "/.sandyard"
-GUEST = f"{_FOLDER}/guest"
 
 # Not the owner of the guest's file, which it may run but not read: so nothing can look into the helper, even before
 # its first instruction.
 HELPER_USER = "65533:65533"
 
-_CAPABILITIES = "CHOWN DAC_OVERRIDE FOWNER FSETID KILL SETGID SETUID NET_BIND_SERVICE SYS_CHROOT"
-_READ_ONLY = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger", _FOLDER]
-_OOM_COUNTERS = ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"]
-_UNTIL_TOLD = 60  # seconds that the guest gets beyond its ttl, until it is told when that began
+_READ_ONLY = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger", GUEST_FOLDER]
 
 
 def name_of(sandbox_id: str) -> str:
@@ -42,7 +37,7 @@ def name_of(sandbox_id: str) -> str:
 def guest_archive(arch: str) -> bytes:
     """With nothing after its end marker, where Podman stops reading, and then fails at a broken pipe."""
     program = binary("guest", arch).read_bytes()
-    folder, file = entry(_FOLDER[1:], tarfile.DIRTYPE, 0o711), entry(GUEST[1:], mode=0o711, size=len(program))
+    folder, file = entry(GUEST_FOLDER[1:], tarfile.DIRTYPE, 0o711), entry(GUEST[1:], mode=0o711, size=len(program))
     return header(folder) + header(file) + program + padding(len(program)) + END
 
 
@@ -66,9 +61,7 @@ def specification(
     key: str,
     volumes: Sequence[tuple[str, Folder]] = (),
 ) -> dict[str, Any]:
-    arguments = ["--workdir", workdir, "--owner", user, "--logs", "/", "--relay", "1"]
-    arguments += ["--lifetime", str(round((request.ttl + _UNTIL_TOLD) * 1000))]
-    arguments += [word for path in _OOM_COUNTERS for word in ("--oom-counter", path)]
+    arguments = ["--workdir", workdir, "--owner", user, *guest_arguments(request.ttl)]
     gpus = [{"Count": request.gpus, "Capabilities": [["gpu"]]}] if request.gpus else []
     return {
         "Image": image,
@@ -88,7 +81,7 @@ def specification(
             "NetworkMode": "none",
             "ExtraHosts": ["sandbox:127.0.0.1"],
             "CapDrop": ["ALL"],
-            "CapAdd": _CAPABILITIES.split(),
+            "CapAdd": CAPABILITIES,
             "SecurityOpt": ["no-new-privileges"],
             "ReadonlyPaths": _READ_ONLY,
             "IpcMode": "private",

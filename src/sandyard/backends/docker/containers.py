@@ -10,9 +10,10 @@ from typing import Any, TypeVar
 import aiodocker
 from aiodocker.containers import DockerContainer
 
+from sandyard.backends.contained import GUEST, ID_LABEL, MARK_LABEL
 from sandyard.backends.contract import Alive, BackendError, Ended
 from sandyard.backends.docker import container
-from sandyard.backends.docker.engine import Attachment, EngineError, translated
+from sandyard.backends.docker.engine import EngineError, attach, translated
 from sandyard.guest.client import GuestPlane
 from sandyard.model.plane import PlaneLostError
 from sandyard.model.sandbox import FailureCategory
@@ -32,7 +33,7 @@ class Containers:
         return self._client.containers.container(container.name_of(sandbox_id))
 
     async def _create(self, sandbox_id: str, specification: dict[str, Any]) -> None:
-        labels = specification["Labels"] | {container.MARK_LABEL: self._mark, container.ID_LABEL: sandbox_id}
+        labels = specification["Labels"] | {MARK_LABEL: self._mark, ID_LABEL: sandbox_id}
         async with translated("its container could not be made"):
             await self._client.containers.create(specification | {"Labels": labels}, name=container.name_of(sandbox_id))
 
@@ -76,7 +77,7 @@ class Containers:
                 message = f"the engine did not apply {', '.join(dropped)}"
                 raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, message, {"dropped": [*dropped]})
             await made.put_archive("/", container.guest_archive(arch))  # type: ignore[no-untyped-call]
-            streams = await Attachment.open(made.attach(stdin=True, stdout=True, stderr=True))
+            streams = await attach(made.attach(stdin=True, stdout=True, stderr=True))
             try:
                 await made.start()
                 return await GuestPlane.open(streams, streams)
@@ -96,13 +97,13 @@ class Containers:
             return plane
         async with translated("it could not be reached"):
             helper = await self._of(sandbox_id).exec(
-                [container.GUEST, "--join"],
+                [GUEST, "--join"],
                 stdin=True,
                 user=container.HELPER_USER,
                 # Podman watches even binary input for the keys that detach, and has no way to say "none".
                 detach_keys=",".join(secrets.token_hex(16)),
             )
-            streams = await Attachment.open(helper.start(detach=False))
+            streams = await attach(helper.start(detach=False))
             plane = self._planes[sandbox_id] = await GuestPlane.open(streams, streams)
         return plane
 
@@ -178,7 +179,7 @@ class Containers:
                 await asyncio.sleep(0.1)
 
     async def ids(self) -> list[str]:
-        ours = json.dumps({"label": [f"{container.MARK_LABEL}={self._mark}"]})
+        ours = json.dumps({"label": [f"{MARK_LABEL}={self._mark}"]})
         async with translated("its containers could not be listed"):
             listed = await self._client.containers.list(all=True, filters=ours)
-        return [*{name for entry in listed if (name := entry["Labels"].get(container.ID_LABEL))}]
+        return [*{name for entry in listed if (name := entry["Labels"].get(ID_LABEL))}]

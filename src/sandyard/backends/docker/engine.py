@@ -5,20 +5,20 @@ import asyncio
 import re
 import ssl
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import aiodocker
 import aiohttp
 from aiodocker.stream import Stream
 
+from sandyard.backends.attachment import Attachment
 from sandyard.backends.contract import BackendError
 from sandyard.backends.docker.options import DockerOptions
 from sandyard.model.errors import Effect
 from sandyard.model.sandbox import FailureCategory
 
 _NO_CONNECTION = 900  # aiodocker's status for it
-_STDERR = 2
 
 NO_TIMEOUT = aiohttp.ClientTimeout()
 
@@ -104,53 +104,11 @@ async def translated(doing: str, patience: float | None = 60) -> AsyncIterator[N
         raise EngineError(doing, None, str(error) or type(error).__name__, "unknown") from error
 
 
-class Attachment:
-    """A process's stdin and stdout, as the byte stream that a guest's connection needs."""
+async def attach(stream: Stream) -> Attachment:
+    await stream.__aenter__()
 
-    def __init__(self, stream: Stream) -> None:
-        self._stream = stream
-        self._unread = bytearray()
-        self._unsent: asyncio.Queue[bytes | None] = asyncio.Queue()
-        self._writer = asyncio.create_task(self._write())
-        self._unsent_size = 0
-        self.stderr = b""
+    async def receive() -> tuple[int, bytes] | None:
+        message = await stream.read_out()
+        return message and (message.stream, message.data)
 
-    @classmethod
-    async def open(cls, stream: Stream) -> "Attachment":
-        return cls(await stream.__aenter__())
-
-    async def readexactly(self, size: int, /) -> bytes:
-        while len(self._unread) < size:
-            try:
-                message = await self._stream.read_out()
-            except aiohttp.ClientError as error:
-                raise EOFError from error
-            if message is None:
-                raise EOFError
-            if message.stream == _STDERR:
-                self.stderr = (self.stderr + message.data)[:1000]
-            else:
-                self._unread += message.data
-        data = bytes(self._unread[:size])
-        del self._unread[:size]
-        return data
-
-    async def _write(self) -> None:
-        with suppress(OSError, RuntimeError, AssertionError, aiohttp.ClientError):  # the reader reports a break
-            try:
-                while (data := await self._unsent.get()) is not None:
-                    await self._stream.write_in(data)
-                    self._unsent_size -= len(data)
-            finally:
-                await self._stream.close()
-
-    def write(self, data: bytes, /) -> None:
-        self._unsent_size += len(data)
-        self._unsent.put_nowait(data)
-
-    def get_write_buffer_size(self) -> int:
-        return self._unsent_size
-
-    def close(self) -> None:
-        self._unsent.put_nowait(None)
-        asyncio.get_running_loop().call_later(1, self._writer.cancel)
+    return Attachment(receive, stream.write_in, stream.close)

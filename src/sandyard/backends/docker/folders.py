@@ -6,9 +6,10 @@ from contextlib import aclosing, asynccontextmanager, suppress
 
 import aiodocker
 
+from sandyard.backends.contained import MARK_LABEL
 from sandyard.backends.contract import BackendError
 from sandyard.backends.docker.changes import archive_of
-from sandyard.backends.docker.container import FOLDER_PREFIX, MARK_LABEL
+from sandyard.backends.docker.container import FOLDER_PREFIX
 from sandyard.backends.docker.engine import NO_TIMEOUT, translated
 from sandyard.backends.docker.images import EngineImages
 from sandyard.concurrency import KeyedLock

@@ -1,11 +1,11 @@
 """What an engine can enforce, from its own account of itself."""
 
-import posixpath
 import shlex
 import sys
 from collections.abc import Mapping
 from typing import Any
 
+from sandyard.backends.contained import isolation_of
 from sandyard.backends.docker.options import DockerOptions
 from sandyard.binaries import binary, host_arch
 from sandyard.model.capabilities import Capabilities, Check
@@ -17,16 +17,9 @@ _MOST_PROCESSES = 1_000_000
 _START = "open -a Docker  # or: colima start" if sys.platform == "darwin" else "sudo systemctl start docker"
 
 
-def _isolation(program: str) -> Isolation:
-    name = posixpath.basename(program).lower()
-    if "runsc" in name or "gvisor" in name:
-        return Isolation.USER_KERNEL
-    return Isolation.VM if "kata" in name else Isolation.CONTAINER
-
-
 def down(options: DockerOptions, detail: str, remedy: str = _START) -> Capabilities:
     return Capabilities(
-        isolation=_isolation(options.runtime or ""),
+        isolation=isolation_of(options.runtime or ""),
         isolation_is_probed=False,
         arch=host_arch(),
         images=True,
@@ -92,7 +85,7 @@ def capabilities_of(options: DockerOptions, info: Mapping[str, Any]) -> Capabili
         detail = f"the engine has no runtime {runtime!r}, only {', '.join(sorted(runtimes))}"
         return down(options, detail, "sudoedit /etc/docker/daemon.json && sudo systemctl restart docker")
     setup = runtimes.get(runtime) or {}
-    isolation = _isolation(setup.get("runtimeType") or setup.get("path") or runtime)  # not by a name alone
+    isolation = isolation_of(setup.get("runtimeType") or setup.get("path") or runtime)  # not by a name alone
     most, limits = _limits(info)
     gateway = isolation == Isolation.CONTAINER  # the others have a network stack that no helper can join
     # By default, gVisor keeps a container's changes where they end with it.
