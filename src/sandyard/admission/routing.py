@@ -63,6 +63,8 @@ def _missed_by_nature(request: SandboxRequest, capabilities: Capabilities, suppl
         missed.append("is hosted, not private")
     if (request.image or supplies.image_digest) and not capabilities.images:
         missed.append("cannot run images")
+    elif supplies.image_digest and not capabilities.stored_images:
+        missed.append("cannot run what is only in Sandyard's store; push it to a registry")
     if request.template and not supplies.image_digest and request.template not in capabilities.templates:
         missed.append(f"has no template {request.template}")
     if (request.datasets or request.volumes) and not capabilities.mounts:

@@ -19,7 +19,7 @@ from sandyard.lifecycle import reserving
 from sandyard.lifecycle.requests import Change, Intent
 from sandyard.lifecycle.router import Route
 from sandyard.model.capabilities import DryRun, unconfirmed
-from sandyard.model.errors import ErrorCode, Hint, RefusalError
+from sandyard.model.errors import ErrorCode, Hint, RefusalError, SandyardError
 from sandyard.model.network import Network, NetworkSetting
 from sandyard.model.units import format_duration
 from sandyard.store import approvals, events
@@ -198,6 +198,10 @@ class Admission:
         self.record, self.task_id = record, record.request.task_id
         if (deadline := time.time() + ttl) <= record.deadline:
             return record
+        if record.instance and (last := record.instance.ends_by) and deadline > last:
+            left = format_duration(max(int(last - time.time()), 0))
+            message = f"its backend ends it in {left} whatever it is told; ask for less, or make another sandbox"
+            raise SandyardError(ErrorCode.UNSUPPORTED, "cannot_extend", message)
         lifetime = record.used + deadline - record.up_since
         longer = record.request.model_copy(update={"ttl": lifetime})
         refuse_any(Applicant(tenancy, record.grant).bars(longer, record.placement))

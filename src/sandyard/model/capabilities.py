@@ -34,6 +34,7 @@ class Capabilities(Model):
     arch: str
     templates: list[str] = ["base"]
     images: bool = False
+    stored_images: bool = True  # if not, of images it runs only those that it can pull by itself
     base_image: str | None = None  # where `base` is an image
     networks: list[Network] = [Network.NONE]
     gateway: bool = False  # its traffic is relayed: TCP and names alone, with no UDP; and its network can be changed

@@ -16,6 +16,7 @@ class Instance(Model):
 
     handle: dict[str, JsonValue]  # the driver's own, with a version in it
     expires_at: float
+    ends_by: float | None = None  # its backend ends it then, and cannot be told otherwise
     limits: Limits
     env: dict[str, str]
     user: str

@@ -20,6 +20,7 @@ _ACCOUNTS = Member("etc/passwd", b"root:x:0:0::/root:/bin/sh\napp:x:1234:1234::/
 @pytest.fixture
 def build(target: Target) -> Build:
     target.need(target.can.images, "images")
+    target.need(target.can.stored_images, "images from the store")
 
     def imported(*layers: bytes, arch: str = target.can.arch, **settings: Any) -> str:
         name = f"conformance:{secrets.token_hex(4)}"
