@@ -57,8 +57,8 @@ class Campaign:
         self.witnesses.append((box.id, witness.id))
         return box.id
 
-    def delete(self, sandbox_id):
-        return self.persist(lambda client: client.connect(sandbox_id).delete(request_id=f"end-{sandbox_id}"))
+    def delete(self, sandbox_id, wait=True):
+        return self.persist(lambda client: client.connect(sandbox_id).delete(wait=wait, request_id=f"end-{sandbox_id}"))
 
     def append(self, sandbox_id, lines):
         """Each command shows all that has run there, so the evidence does not go with the pod."""
@@ -106,7 +106,7 @@ class Campaign:
         victim = eventually(self.create, 240)
         self.cluster.cut_off(node := self.cluster.node_of(victim))
         try:
-            self.delete(victim)
+            self.delete(victim, wait=False)
             time.sleep(self.random.uniform(0, 15))
             cleanup = self.persist(lambda client: client.connect(victim).latest.cleanup)
             assert (cleanup != "confirmed", bool(self.cluster.running_on(node))) == (True, True), "a guess"

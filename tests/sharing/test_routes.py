@@ -22,6 +22,7 @@ from support.harness import Served, installation, refusal
 
 # Written out here, so that it is not the routes' own word that is tested.
 FOR_BOOTSTRAP = {"/v1/backends", "/v1/readiness", "/v1/quota", "/v1/pricing", "/v1/server", "/healthz", "/readyz"}
+FOR_OPERATORS = {"/v1/server/stop", "/v1/nodes/{node}"}
 
 
 def may(role, method, path):
@@ -34,7 +35,7 @@ def may(role, method, path):
         "viewer": method == "get" and not for_admins,
         "agent": not for_admins,
         "admin": True,
-    }[role] and path != "/v1/server/stop"
+    }[role] and path not in FOR_OPERATORS
 
 
 @pytest.fixture(scope="module")
@@ -88,6 +89,7 @@ def theirs(server):
         "secret": admin.secrets.set("victim_secret", from_env="PATH", host="victim.invalid").name,
         "port": str(box.ports.expose(54321).port),
         "tunnel": "tun_victim",
+        "node": "victim-node",
         "key": admin.keys.list()[0].id,
         "approval": refusal(admin.create, ttl="2h").details["approval_id"],
     }
@@ -134,7 +136,7 @@ def test_no_route_answers_without_a_good_key(server, routes, theirs, kind):
 @pytest.mark.parametrize("role", ["admin", "agent", "viewer", "bootstrap"])
 def test_each_role_has_its_routes_and_no_others(server, routes, role):
     names = dict.fromkeys(("sandbox", "process", "request_id", "key", "approval", "secret", "tunnel"), "nothing")
-    names |= dict.fromkeys(("snapshot", "template", "dataset", "volume"), "nothing") | {"port": "1"}
+    names |= dict.fromkeys(("snapshot", "template", "dataset", "volume", "node"), "nothing") | {"port": "1"}
     with http_as(server, server.key(f"of-{role}", role).key) as http:
         for method, path in routes:
             answer = send(http, method, path, names)
@@ -156,7 +158,7 @@ def test_a_tenant_sees_and_changes_nothing_of_anothers(server, routes, theirs, b
                 assert http.post(answer.request.url, params={"empty": True}).json()["current"] is None
                 assert http.delete(answer.request.url).is_success
             elif "{" in path:
-                assert answer.status_code == 404, (method, path, answer.text)
+                assert answer.status_code == (403 if path in FOR_OPERATORS else 404), (method, path, answer.text)
             elif answer.is_success:
                 said = answer.text.replace("victim-image", "") if path == "/v1/events" else answer.text  # its own pull
                 assert [word for word in secrets if word in said] == [], (method, path)

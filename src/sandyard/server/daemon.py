@@ -1,5 +1,6 @@
 """Turns a client's child into a server that owes nothing to that client."""
 
+import gc
 import os
 import signal
 import sys
@@ -39,6 +40,7 @@ def run_detached() -> None:
                     report.write(text)
 
         _shed_inheritance(home)
+        gc.disable()  # until all is loaded, there is nothing to collect
         from sandyard.server.main import serve
 
         try:
