@@ -10,7 +10,6 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
-import psutil
 from measuring import compare, timed
 from sqlalchemy import update
 

@@ -90,7 +90,7 @@ class Home:
 
     @property
     def secrets_key(self) -> Path:
-        return self.path / "secrets.key"
+        return Path(os.environ.get("SANDYARD_SECRETS_KEY_FILE") or self.path / "secrets.key")
 
     @property
     def database(self) -> Path:

@@ -34,6 +34,7 @@ class Postgres:
         self._folder, self._numbers = folder, itertools.count()
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
+        self.socket = folder / f".s.PGSQL.{self.port}"
         (folder / "password").write_text(PASSWORD)
         # A locale that sorts as people do, as most databases have.
         locale = "--locale-provider=icu", "--icu-locale=en", "--locale=C.UTF-8"
@@ -46,7 +47,7 @@ class Postgres:
         assert done.returncode == 0, done.stdout + done.stderr
 
     def start(self):
-        self._run("pg_ctl", "start", "-l", "log", "-o", f"-p {self.port} -h 127.0.0.1 -k ''")
+        self._run("pg_ctl", "start", "-l", "log", "-o", f"-p {self.port} -h 127.0.0.1 -k {self._folder}")
 
     def crash(self):
         """It has to recover from its log at the next start."""

@@ -22,6 +22,7 @@ from sandyard.server.peers import Peers, target_of
 from sandyard.store import datasets, nodes, sandboxes
 from sandyard.store.database import Database
 from sandyard.store.nodes import Node
+from sandyard.store.sandboxes import SandboxRecord
 
 _OF_ONE_HOP = {b"connection", b"keep-alive", b"transfer-encoding", b"expect", b"upgrade", b"te"}
 _WITH_MOUNTS = "/v1/sandboxes", "/v1/dry-run"
@@ -104,12 +105,14 @@ class Forwarder:
     def __init__(self, database: Database, reconciler: Reconciler, membership: Membership, peers: Peers) -> None:
         self._database, self._reconciler, self._membership, self._peers = database, reconciler, membership, peers
 
-    def _owner(self, db: Connection, tenant: str, kind: str, name: str) -> _Owner | None:
-        """None if this server can answer."""
+    def _owner(self, db: Connection, tenant: str, kind: str, name: str) -> _Owner | SandboxRecord | None:
+        """None if this server can answer, and a sandbox if it can once it has taken that over."""
         if kind == "sandbox":
             record = sandboxes.resolve(db, tenant, name)
-            if not record or record.is_history or self._reconciler.leases.may_take(db, record):
+            if not record or record.is_history or record.node == self._database.node:
                 return None
+            if self._reconciler.leases.may_take(db, record):
+                return record
             node, for_good = record.node, record.pinned
         else:
             found = (datasets.find if kind == "dataset" else datasets.find_volumes)(db, tenant=tenant, name=name)
@@ -164,6 +167,10 @@ class Forwarder:
         if kind == "sandbox" and self._membership.has_leases and self._reconciler.planes.get(name):
             return None
         while owner := await self._database.run(self._owner, call.scope["caller"].tenant, kind, name):
+            if isinstance(owner, SandboxRecord):
+                await self._reconciler.leases.take(owner.id)
+                self._reconciler.advance(owner.id)
+                continue
             if not owner.node.alive or call.scope.get(FROM_PEER):
                 raise _unreachable(owner, "has just taken it over" if owner.node.alive else "is down")
             try:
