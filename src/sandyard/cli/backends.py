@@ -4,12 +4,13 @@ from typing import Annotated
 
 import typer
 
-from sandyard.cli.options import Group, client
+from sandyard.cli.compare import compare
+from sandyard.cli.options import CarriedError, Group, client, common_options, with_options
 from sandyard.cli.output import out, plain, table
 from sandyard.model.capabilities import BackendInfo
 from sandyard.model.units import format_size
 
-group = Group("")
+group = Group("Show what each backend can enforce, best first, or compare them. A dash is a limit that it cannot.")
 
 
 def _document(backend: BackendInfo) -> dict[str, object]:
@@ -57,8 +58,23 @@ def _show(backends: list[BackendInfo]) -> None:
                 print(f"\n{backend.name}: {plain(check.detail)}")
 
 
-@group.action("backends", "sandyard backends", "sandyard backends -o json")
-def backends(refresh: Annotated[bool, typer.Option("--refresh", help="Probe each again.")] = False) -> None:
-    """Show what each backend can enforce, best first. A dash is a limit that it cannot."""
+@group.callback(invoke_without_command=True, epilog="\b\nExamples:\n  sandyard backends\n  sandyard backends -o json")
+@with_options(common_options)
+def backends(
+    context: typer.Context, refresh: Annotated[bool, typer.Option("--refresh", help="Probe each again.")] = False
+) -> None:
+    if context.invoked_subcommand and not refresh:
+        return
     items = client().backends(refresh=refresh)
-    out.done({"items": items}, lambda: _show(items))
+    if not context.invoked_subcommand:
+        try:
+            out.done({"items": items}, lambda: _show(items))
+        except BrokenPipeError as error:
+            raise CarriedError from error
+
+
+group.action(
+    "compare",
+    "sandyard backends compare",
+    "sandyard backends compare local docker --image busybox:1.37 --cpus 1 --memory 512M --out result",
+)(compare)

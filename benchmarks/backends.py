@@ -1,0 +1,84 @@
+"""Starts each engine, compares the backends on one image, and takes the picture for docs/compare.md.
+
+    benchmarks/backends.py [--out DIR] [--picture FILE] [ARGUMENTS OF `sandyard backends compare`]
+
+It needs root on Debian 12. To add a backend, put a function in ENGINES that starts it and yields its config table.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from sandyard import Client
+
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+from support.engines import RIG, image_file, run, running_engine
+
+IMAGE = "compare.invalid/busybox:1"
+LIMIT = 3
+# What the network and image checks need to have something to check.
+SERVER = """
+[network]
+hosts = { "compare.internal" = "127.0.0.1" }
+
+[policy]
+images = ["compare.invalid/*"]
+"""
+WIDTH, HEIGHT = 1228, 962  # the page down to the end of its plots, for two backends; each further one adds 78
+
+
+@contextmanager
+def local(folder: Path) -> Iterator[str]:
+    yield '[backends.local]\ndriver = "local"\n'
+
+
+@contextmanager
+def docker(folder: Path) -> Iterator[str]:
+    with running_engine("docker", folder) as engine:
+        yield engine.table()
+
+
+ENGINES = [local, docker]
+
+
+def photograph(page: Path, picture: Path, height: int, profile: Path) -> None:
+    if not shutil.which("chromium"):
+        run("apt-get", "install", "-qq", "--no-install-recommends", "chromium", "fonts-dejavu-core")
+    flags = "--headless", "--no-sandbox", "--hide-scrollbars", f"--user-data-dir={profile}"  # root needs --no-sandbox
+    offline = "--disable-background-networking", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND"
+    run("chromium", *flags, *offline, f"--window-size={WIDTH},{height}", f"--screenshot={picture}", page.as_uri())
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--out", type=Path, default=Path(f"sandyard-runs/backends-{os.getpid()}"))
+    parser.add_argument("--picture", type=Path, help="by default, compare.png in --out")
+    parser.add_argument("--height", type=int, default=HEIGHT + 78 * (len(ENGINES) - 2))
+    options, more = parser.parse_known_args()
+    out = options.out.absolute()
+    run(RIG, "install")
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp")))
+        tables = [stack.enter_context(engine(folder)) + f"max_sandboxes = {LIMIT}\n" for engine in ENGINES]
+        (home := folder / "home").mkdir()
+        (home / "config.toml").write_text("\n".join(tables) + SERVER)
+        client = stack.enter_context(Client(home=home))
+        stack.callback(client.stop_server)
+        client.images.import_(image_file("busybox", folder), IMAGE)
+        alike = "--image", IMAGE, "--cpus", "1", "--memory", "256M", "--listen-name", "compare.internal"
+        env = {name: value for name, value in os.environ.items() if not name.startswith("SANDYARD_")}
+        command = [sys.executable, "-m", "sandyard", "backends", "compare", *alike, "--out", str(out), *more]
+        code = subprocess.run(command, env=env | {"SANDYARD_HOME": str(home)}, check=False).returncode
+        if (page := out / "comparison.html").exists():
+            photograph(page, (options.picture or out / "compare.png").absolute(), options.height, folder / "chromium")
+    return code
+
+
+if __name__ == "__main__":
+    sys.exit(main())
