@@ -44,11 +44,11 @@ for group in (
     shell.group,
     sandboxes.group,
     describing.group,
-    backends.group,
     accounts.group,
     server.top,
 ):
     app.add_typer(group)
+app.add_typer(backends.group, name="backends")
 app.add_typer(processes.group, name="process")
 app.add_typer(files.group, name="files")
 app.add_typer(images.group, name="image")
