@@ -5,7 +5,7 @@ from ipaddress import IPv4Address
 
 import pytest
 
-from sandyard.compare import capacity, payloads, workloads
+from sandyard.compare import capacity, network, payloads, workloads
 from sandyard.compare.images import ImageChecks
 from sandyard.compare.listener import listening
 from sandyard.compare.network import NetworkChecks
@@ -47,6 +47,14 @@ def test_silence_is_no_pass_without_a_control(bench_on, listeners):
     checks = NetworkChecks(bench, *listeners, near=True)
     for found in (verdict(bench, checks.none), verdict(bench, checks.allow)):
         assert found.startswith("not_tested: no positive control") and "--listen-name" in found
+
+
+def test_a_listener_on_loopback_says_nothing_of_a_route_out(bench_on, listeners, monkeypatch):
+    bench = bench_on(LOCAL + NAMED, listen_name="compare.internal")
+    checks = NetworkChecks(bench, *listeners, near=True)
+    assert verdict(bench, checks.none).startswith("passed")
+    monkeypatch.setattr(network, "_ROUTES", ["printf", r"Iface\tDestination\neth0\t00000000\n"])
+    assert verdict(bench, checks.none).startswith("not_tested: it may have a route out")
 
 
 def test_an_image_that_cannot_connect_is_no_pass(faulty, bench_on, listeners, tmp_path):
@@ -144,7 +152,7 @@ def test_a_workload_that_leaks_fails_and_its_cleanup_is_no_success(faulty, bench
     bench = bench_on((backend := faulty()).table)
     backend.next("delete", *["silent"] * 50)
     assert verdict(bench, trial).startswith("failed: the cleanup of")
-    assert (result_of(bench).leftovers, set(bench.samples)) == (backend.sandboxes(), {"ready"})
+    assert (result_of(bench).leftovers, trial.__name__ in bench.samples) == (backend.sandboxes(), False)
     backend.recover()
     bench.client.connect(backend.sandboxes()[0]).delete()
     result = result_of(bench)

@@ -21,6 +21,7 @@ else
   exit 127
 fi
 """
+_ROUTES = ["cat", "/proc/net/route"]
 _ADVICE = "name the listener's address in the server's [network] hosts, and give that name as --listen-name"
 
 
@@ -91,7 +92,7 @@ class NetworkChecks:
         if unsure := [each for each in results if not (each.result_known and each.stdout.startswith("calling"))]:
             raise NotTestedError(f"the command that was to try it did not run: {_words(unsure[0])}")
         if self._address.is_loopback:
-            routes = box.exec(["cat", "/proc/net/route"], timeout=self._bench.settings.timeout)
+            routes = box.exec(_ROUTES, timeout=self._bench.settings.timeout)
             if not routes.ok or any(line.split()[:1] not in ([], ["lo"]) for line in routes.stdout.splitlines()[1:]):
                 raise NotTestedError(
                     "it may have a route out, which a listener on loopback cannot try; give --listen another address"

@@ -1,6 +1,6 @@
 """A comparison as one HTML page, which needs no script and no other file."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from importlib import resources
 
 from sandyard.compare import summary
@@ -25,9 +25,14 @@ def _verdict(word: str) -> str:
     return f'<span class="verdict {_CLASSES[word]}">{word}</span>'
 
 
-def _table(results: list[BackendResult], rows: list[summary.Row], *, verdicts: bool = False) -> str:
+def _time(words: str) -> str:
+    median, _, spread = words.removesuffix(")").partition(" (")
+    return f'{text(median)}<br><span class="quiet">{text(spread)}</span>'
+
+
+def _table(results: list[BackendResult], rows: list[summary.Row], show: Callable[[str], str] = text) -> str:
     def cell(value: str | None) -> str:
-        return f"<td>{'-' if value is None else _verdict(value) if verdicts else text(value)}</td>"
+        return f"<td>{'-' if value is None else show(value)}</td>"
 
     names = (f'<th><i class="c{index % COLOURS}"></i>{text(each.name)}</th>' for index, each in enumerate(results))
     body = "".join(f"<tr><th>{text(title)}</th>{''.join(map(cell, cells))}</tr>" for title, *cells in rows)
@@ -85,10 +90,10 @@ def page_of(comparison: Comparison) -> str:
 <h2>Times <small>Shorter is better. A bar is the median, and a dot is one sample.</small></h2>
 <div class="plots">{figures}</div>
 <h2>Workloads and checks</h2>
-{_table(results, summary.verdicts(results), verdicts=True)}
+{_table(results, summary.verdicts(results), _verdict)}
 {_list(remarks, "remarks")}
 <h2>Figures</h2>
-{_table(results, summary.times(results))}
+{_table(results, summary.times(results), _time)}
 <h2>Evidence <small>Each sandbox has the label {text(comparison.label)}.</small></h2>
 {"".join(_evidence(result) for result in results if result.status != "skipped")}
 </main>

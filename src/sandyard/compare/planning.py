@@ -11,6 +11,7 @@ from sandyard.model.request import RequestOptions
 from sandyard.model.units import format_duration
 
 CANCEL_TRIES = 3  # a quick backend can be ready before the cancel arrives
+TTL_FACTORS = 1, 5  # a brief ttl can run out before the task begins
 _LEAST_BURST, _MOST_BURST = 4, 16  # unless one is asked for
 
 
@@ -57,7 +58,7 @@ def burst_size(backends: list[BackendInfo]) -> int:
 def most_sandboxes(backend: BackendInfo, rounds: int, burst: int) -> int:
     """A bench makes no more than this, so the cost that was confirmed holds."""
     limit = backend.capabilities.max_sandboxes or 0
-    warm_up, a_round, network, images = 2, 5 + CANCEL_TRIES + burst, 3, 3
+    warm_up, a_round, network, images = 2, 4 + CANCEL_TRIES + len(TTL_FACTORS) + burst, 3, 3
     capacity = 3 * (limit + 1) + 2 if 0 < limit < burst else 1
     return warm_up + rounds * a_round + network + images + capacity
 

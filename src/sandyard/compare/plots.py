@@ -8,7 +8,7 @@ from sandyard.compare.summary import range_in_words, time_in_words, why_unmeasur
 from sandyard.model.base import printable
 
 COLOURS = 6
-_WIDTH, _LEFT, _RIGHT, _ROW, _AXIS = 360, 84, 66, 26, 20
+_WIDTH, _LEFT, _RIGHT, _ROW, _AXIS = 360, 94, 62, 26, 20
 _LONGEST_NAME = 11
 
 

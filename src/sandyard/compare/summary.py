@@ -79,8 +79,8 @@ def totals(results: list[BackendResult]) -> list[Row]:
 
 def tallies(results: list[BackendResult]) -> Row:
     def cell(result: BackendResult) -> str | None:
-        counts = Counter(finding.status for finding in findings_of(result).values())
-        return ", ".join(f"{count} {VERDICTS[status]}" for status, count in counts.most_common()) or None
+        counts = Counter[str](finding.status for finding in findings_of(result).values())
+        return ", ".join(f"{counts[status]} {word}" for status, word in VERDICTS.items() if counts[status]) or None
 
     return ("workloads and checks", *map(cell, results))
 

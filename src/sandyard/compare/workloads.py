@@ -5,10 +5,11 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from sandyard.client._sync.process import Process
 from sandyard.client._sync.sandbox import Sandbox
 from sandyard.compare import payloads
 from sandyard.compare.bench import Bench, FailedError, NotTestedError, Timeline, glances
-from sandyard.compare.planning import CANCEL_TRIES
+from sandyard.compare.planning import CANCEL_TRIES, TTL_FACTORS
 from sandyard.model.errors import SandyardError
 from sandyard.model.process import ProcessResult, ProcessStatus
 from sandyard.model.sandbox import State
@@ -121,15 +122,20 @@ def burst(bench: Bench) -> str:
     return f"all {len(boxes)} ran their command, and were cleaned up"
 
 
+def _short_lived(bench: Bench) -> tuple[Sandbox, Process, float]:
+    for factor in TTL_FACTORS:
+        box = bench.request(ttl=(ttl := min(factor * bench.brief_ttl, bench.settings.ttl)))
+        try:
+            return box, bench.keep_busy(bench.ready(box)), ttl
+        except (SandyardError, FailedError):
+            if box.info().state != State.EXPIRED:
+                raise
+    raise NotTestedError(f"its ttl of {format_duration(ttl)} ran out before its task began")
+
+
 def expiry(bench: Bench) -> str:
-    box = bench.request(ttl=(ttl := bench.brief_ttl))
-    try:
-        deadline = bench.ready(box).latest.expires_at
-        process = bench.keep_busy(box)
-    except (SandyardError, FailedError):
-        if box.info().state == State.EXPIRED:
-            raise NotTestedError(f"its ttl of {format_duration(ttl)} ran out before its task began") from None
-        raise
+    box, process, ttl = _short_lived(bench)
+    deadline = box.latest.expires_at
     cleaned = bench.gone(box, State.EXPIRED, more=ttl).cleaned
     assert cleaned and deadline
     if process.info().status in (ProcessStatus.RUNNING, ProcessStatus.EXITED):
