@@ -3,6 +3,7 @@
 import json
 import secrets
 import subprocess
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,8 @@ def build(own, scratch):
     """On a Debian from this machine's own apt sources, since no registry is asked."""
     lists = Path("/etc/apt/sources.list.d/debian.sources"), Path("/etc/apt/sources.list")
     run("mmdebstrap", "--quiet", "--variant=apt", "bookworm", scratch / "debian.tar", next(filter(Path.exists, lists)))
+    with tarfile.open(scratch / "debian.tar", "a") as root:  # a mirror may have an authority of its own
+        root.add("/etc/ssl/certs/ca-certificates.crt", "./usr/local/share/ca-certificates/host.crt")
     own.client.images.import_(scratch / "debian.tar", "debian:12-slim")
     own.client.images.build(REPO, IMAGE, file=REPO / "deploy/Dockerfile", allow=["package-indexes"])
     own.client.images.export(IMAGE, scratch / "server.tar")
