@@ -2,13 +2,16 @@
  *
  * It prints "ready DEADLINE" or "failed ERRNO STEP". When the sandbox has ended, it writes
  * "REASON TIME WAIT_STATUS" to the file `ended` in its working folder and runs the plan's last phase.
- * Descriptors that it inherits, such as locks, stay open until it exits. */
+ * Descriptors that it inherits, such as locks, stay open until it exits.
+ *
+ * switchboard.h describes its two flags. */
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
@@ -20,6 +23,7 @@
 #include "../common/system.h"
 #include "plan.h"
 #include "supervise.h"
+#include "switchboard.h"
 
 static bool failed(const char *what) { return report_failure(what), false; }
 
@@ -82,16 +86,20 @@ static int end_sandbox(void) {
     return status;
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+    if (argc > 1 && !strcmp(argv[1], SWITCHBOARD_FLAG)) return switchboard();
+    bool switched = argc > 1 && !strcmp(argv[1], SWITCHED_FLAG);
+    if (switched && prctl(PR_SET_NAME, argv[0]) < 0) return !failed("prctl");
     umask(0);
     int signals = catch_signals();
     if (signals < 0) return !failed("catching signals");
     if (!plan_read(STDIN_FILENO)) return !failed("reading the plan");
+    if (!plan_run(FIRST)) return 1;
 
     bool ok = plan_run(BEFORE) && (!sandbox.startup_ms || start());
     if (!ok || sandbox.lifetime_ms == 0) {
         end_sandbox();
-        return !(plan_run(AFTER) && ok);
+        return !(plan_run(AFTER) && ok && (!switched || dprintf(STDOUT_FILENO, "done\n") > 0));
     }
     int64_t deadline = clock_ms(CLOCK_REALTIME) + sandbox.lifetime_ms;
     dprintf(STDOUT_FILENO, "ready %lld\n", (long long)deadline);

@@ -8,7 +8,7 @@
 
 #include "../common/system.h"
 
-enum { MOST_PLAN_BYTES = 1 << 20, MOST_WORDS = 256, MOST_SLOTS = 512 };
+enum { MOST_WORDS = 256, MOST_SLOTS = 512 };
 
 struct sandbox sandbox = {.report = STDOUT_FILENO, .user_namespace = -1};
 
@@ -35,7 +35,7 @@ static int next_step(size_t *offset, char *words[MOST_WORDS + 1]) {
 }
 
 static step *find_step(const char *name, size_t arguments) {
-    const struct verb *tables[] = {basic_verbs, mount_verbs, identity_verbs};
+    const struct verb *tables[] = {basic_verbs, mount_verbs, identity_verbs, remote_verbs, tree_verbs};
     for (size_t i = 0; i < COUNT(tables); i++)
         for (const struct verb *verb = tables[i]; verb->name; verb++)
             if (!strcmp(verb->name, name + (*name == '?')) && arguments >= verb->least_arguments) return verb->run;

@@ -8,7 +8,10 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+enum { MOST_PLAN_BYTES = 1 << 20 };
+
 enum phase {
+    FIRST = 'f',   /* in the launcher; if a step fails here, no other phase runs */
     BEFORE = 'b',  /* in the launcher, before there is a sandbox */
     OUTSIDE = 'o', /* in the launcher, while the sandbox's first process waits */
     INSIDE = 'i',  /* in that process; the last step runs the guest */
@@ -25,7 +28,7 @@ struct verb {
     step *run;
 };
 
-extern const struct verb mount_verbs[], identity_verbs[], basic_verbs[];
+extern const struct verb mount_verbs[], identity_verbs[], basic_verbs[], remote_verbs[], tree_verbs[];
 
 /* What steps tell the launcher, and the launcher tells steps. */
 extern struct sandbox {

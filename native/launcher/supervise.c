@@ -32,8 +32,10 @@ static bool serve(int control, int64_t *deadline) {
         if (!strcmp(line, "stop\n")) return true;
         if (!strcmp(line, "divert\n") && divert(client)) dprintf(client, "alive %lld\n", (long long)*deadline);
         /* A deadline that has passed stands, however closely an extension follows it. */
-        if (!strncmp(line, "extend ", 7) && clock_ms(CLOCK_REALTIME) < *deadline) {
-            *deadline = GREATER(*deadline, atoll(line + 7));
+        int64_t now = clock_ms(CLOCK_REALTIME);
+        bool relative = !strncmp(line, "last ", 5);
+        if ((relative || !strncmp(line, "extend ", 7)) && now < *deadline) {
+            *deadline = GREATER(*deadline, relative ? now + LESSER(atoll(line + 5), 1LL << 48) : atoll(line + 7));
             dprintf(client, "alive %lld\n", (long long)*deadline);
         }
     }

@@ -2,6 +2,7 @@
  *
  * The control socket takes one line for each connection:
  *   extend MS   moves the deadline to that Unix time, if that is later; answers "alive DEADLINE"
+ *   last MS     the same, for that long from now: another machine's clock may differ
  *   divert      runs the plan's DIVERT phase; answers the same, or "failed ERRNO STEP"
  *   stop        ends the sandbox; the connection closes when the launcher has exited
  */

@@ -14,19 +14,21 @@ from pathlib import Path
 from sandyard.backends.local import base_python
 from sandyard.backends.local.mountinfo import mounts
 from sandyard.backends.local.rootfs import HostTree, RootFs
+from sandyard.backends.local.system import HERE, System
 
-_PATH = f"{base_python.VENV}/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_PROGRAM_FOLDERS = [Path(path) for path in ("/usr", "/usr/local", "/bin", "/sbin", "/lib", "/lib32", "/lib64")]
+USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_PATH = f"{base_python.VENV}/bin:{USUAL_PATH}"
+PROGRAM_FOLDERS = [Path(path) for path in ("/usr", "/usr/local", "/bin", "/sbin", "/lib", "/lib32", "/lib64")]
 _LOCAL = Path("/usr/local")
 
 # Where configuration and data live among the programs.
-_HIDDEN = """
+HIDDEN = """
     /usr/etc /usr/home /usr/src /usr/tmp /usr/var /usr/pip.conf /usr/lib/node_modules/npm/npmrc
     /usr/local/etc /usr/local/src /usr/local/var /usr/local/pip.conf /usr/local/lib/node_modules/npm/npmrc
 """
 
 # What programs need from /etc. Only what everyone on the host may read is copied.
-_COPIED = """
+COPIED = """
     alternatives ld.so.cache ld.so.conf ld.so.conf.d services protocols os-release debian_version lsb-release
     ssl/certs ssl/cert.pem ssl/openssl.cnf pki/tls/certs/ca-bundle.crt pki/tls/cert.pem pki/tls/openssl.cnf
     pki/ca-trust/extracted ca-certificates/extracted crypto-policies mime.types magic fonts terminfo inputrc shells
@@ -34,7 +36,7 @@ _COPIED = """
     R/Makeconf java*/security java*/jvm*.cfg java*/logging.properties maven/m2.conf maven/logging
 """
 
-_WRITTEN = {
+WRITTEN = {
     "etc/passwd": "root:x:0:0:root:/root:/bin/bash\nuser:x:1000:1000:user:/home/user:/bin/bash\n"
     "nobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n",
     "etc/group": "root:x:0:\ntty:x:5:\nusers:x:100:\nuser:x:1000:\nnogroup:x:65534:\n",
@@ -47,20 +49,20 @@ _WRITTEN = {
     "password required pam_permit.so\nsession required pam_permit.so\n",
     "var/lib/dpkg/status": "",
 }
-_FOLDERS = (
+FOLDERS = (
     "dev proc sys run root home mnt srv workspace etc/skel var/log var/cache var/lib/dpkg/info var/lib/dpkg/updates"
 )
-_LINKS = {"etc/mtab": "../proc/self/mounts", "var/run": "../run"}
-_MOST_MIRRORED = 1500
-_OPAQUE = "user.overlay.opaque"
+LINKS = {"etc/mtab": "../proc/self/mounts", "var/run": "../run"}
+MOST_MIRRORED = 1500
+OPAQUE = "user.overlay.opaque"
 
 
-def _is_folder(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()
+def mirrored_depth(tree: HostTree) -> int:
+    return 4 if tree.path == _LOCAL else 2
 
 
-def shared_folders() -> list[Path]:
-    return [path for path in _PROGRAM_FOLDERS if _is_folder(path)]
+def shared_folders(system: System = HERE) -> list[Path]:
+    return [path for path in PROGRAM_FOLDERS if system.is_folder(path)]
 
 
 def _copy_public(source: Path, destination: Path) -> None:
@@ -81,7 +83,7 @@ def _copy_public(source: Path, destination: Path) -> None:
 def _mirror_folders(source: Path, destination: Path, depth: int) -> None:
     """An overlay cannot copy up a folder whose owner the sandbox does not know, so it gets empty twins above them."""
     queue, count = deque([(source, destination, 0)]), 0
-    while queue and count < _MOST_MIRRORED:
+    while queue and count < MOST_MIRRORED:
         folder, twin, level = queue.popleft()
         twin.mkdir(parents=True)
         count += 1
@@ -91,7 +93,7 @@ def _mirror_folders(source: Path, destination: Path, depth: int) -> None:
                     queue.append((Path(child), twin / child.name, level + 1))
 
 
-def _twin(store: Path, trees: list[HostTree], path: Path) -> Path | None:
+def twin_of(store: Path, trees: list[HostTree], path: Path) -> Path | None:
     """The place of one of the host's paths in the layer above it."""
     tree = [tree for tree in trees if tree.path in path.parents][-1]
     return store / tree.layer / path.relative_to(tree.path) if tree.layer else None
@@ -105,12 +107,12 @@ def _hide(path: Path, twin: Path) -> None:
     shutil.rmtree(twin, ignore_errors=True)
     twin.mkdir()
     with suppress(OSError):  # then it is hidden by a mount
-        os.setxattr(twin, _OPAQUE, b"y")
+        os.setxattr(twin, OPAQUE, b"y")
 
 
 def _hides(twin: Path | None) -> bool:
     with suppress(OSError):
-        return twin is not None and (twin.is_file() or os.getxattr(twin, _OPAQUE) == b"y")
+        return twin is not None and (twin.is_file() or os.getxattr(twin, OPAQUE) == b"y")
     return False
 
 
@@ -122,26 +124,26 @@ def _everything_in(folder: Path) -> Iterator[Path]:
 
 def _build(store: Path, trees: list[HostTree], hidden: list[Path], guest: Path, owner: int | None) -> None:
     root = store / "root"
-    for folder in [*_FOLDERS.split(), "tmp", "var/tmp", "home/user", "etc/pam.d"]:
+    for folder in [*FOLDERS.split(), "tmp", "var/tmp", "home/user", "etc/pam.d"]:
         (root / folder).mkdir(parents=True, exist_ok=True)
-    for source in (path for pattern in _COPIED.split() for path in Path("/etc").glob(pattern)):
+    for source in (path for pattern in COPIED.split() for path in Path("/etc").glob(pattern)):
         _copy_public(source, root / source.relative_to("/"))
-    for name, text in _WRITTEN.items():
+    for name, text in WRITTEN.items():
         (root / name).write_text(text)
-    for name, target in _LINKS.items():
+    for name, target in LINKS.items():
         (root / name).symlink_to(target)
-    for path in _PROGRAM_FOLDERS:
+    for path in PROGRAM_FOLDERS:
         if path.is_symlink() and path.parent == Path("/"):
             (root / path.name).symlink_to(path.readlink())
     for tree in trees:
         point = root / tree.path.relative_to("/")
         (point if tree.path.is_dir() else point.parent).mkdir(parents=True, exist_ok=True)
         if tree.layer:
-            _mirror_folders(tree.path, store / tree.layer, depth=4 if tree.path == _LOCAL else 2)
+            _mirror_folders(tree.path, store / tree.layer, mirrored_depth(tree))
         elif not tree.path.is_dir():
             point.touch()
     for path in hidden:
-        if twin := _twin(store, trees, path):
+        if twin := twin_of(store, trees, path):
             _hide(path, twin)
     base_python.write_environment(root)
     shutil.copyfile(guest, store / "guest")
@@ -159,10 +161,10 @@ def _build(store: Path, trees: list[HostTree], hidden: list[Path], guest: Path, 
         (root / "home/user").chmod(0o777)
 
 
-def _host_trees(privileged: bool) -> list[HostTree]:
-    points = [mount.point for mount in mounts()]
+def host_trees(privileged: bool, system: System = HERE) -> list[HostTree]:
+    points = [mount.point for mount in mounts(system)]
     trees = []
-    for path in shared_folders():
+    for path in shared_folders(system):
         # Without privileges, a folder with mounts below it can be had only whole, and an overlay cannot use that.
         whole = not privileged and any(path in point.parents for point in points)
         # /usr/local holds what the host's owner put there, so its permissions stand.
@@ -173,8 +175,8 @@ def _host_trees(privileged: bool) -> list[HostTree]:
 
 def prepare(folder: Path, guest: Path, owner: int | None, *, privileged: bool) -> RootFs:
     """Builds the template unless it is there. `owner` is the first ID of its files, if they are to be given away."""
-    trees = _host_trees(privileged)
-    hidden = [Path(path) for path in _HIDDEN.split() if os.path.exists(path) and not os.path.islink(path)]
+    trees = host_trees(privileged)
+    hidden = [Path(path) for path in HIDDEN.split() if os.path.exists(path) and not os.path.islink(path)]
     for path in base_python.needed_paths():
         if not any(map(path.is_relative_to, shared_folders())) or any(map(path.is_relative_to, hidden)):
             trees.append(HostTree(path, as_owner=not path.stat().st_mode & stat.S_IROTH))
@@ -193,5 +195,6 @@ def prepare(folder: Path, guest: Path, owner: int | None, *, privileged: bool) -
         except BaseException:
             shutil.rmtree(partial, ignore_errors=True)
             raise
-    hidden = [path for path in hidden if not _hides(_twin(store, trees, path))]
-    return RootFs(store, ["root"], {"PATH": _PATH, "LANG": "C.UTF-8"}, host_trees=trees, hidden=hidden, uses=[store])
+    hidden = [path for path in hidden if not _hides(twin_of(store, trees, path))]
+    files, env = [path for path in hidden if not path.is_dir()], {"PATH": _PATH, "LANG": "C.UTF-8"}
+    return RootFs(store, ["root"], env, host_trees=trees, hidden=hidden, hidden_files=files, uses=[store])

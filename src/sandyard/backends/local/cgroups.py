@@ -1,16 +1,18 @@
-"""Where this process may make cgroups, on either version, and the files that set a limit there."""
+"""Where a launcher may make cgroups, on either version, and the files that set a limit there."""
 
-import os
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from sandyard.backends.local.mountinfo import Mount, mounts
+from sandyard.backends.local.system import HERE, System
 from sandyard.model.sandbox import Limits
 
 CONTROLLERS = ("memory", "pids", "cpu")
 _PERIOD = 100_000
 _SERVER_LEAF = "sandyard-server"
+_LIMIT_FILES = "cpu.max cpu.cfs_quota_us cpu.cfs_period_us memory.max memory.limit_in_bytes pids.max"
 
 
 @dataclass(frozen=True)
@@ -60,100 +62,102 @@ class Hierarchy:
         return settings
 
 
-def _words(path: Path) -> list[str]:
+def _words(system: System, path: Path) -> list[str]:
     try:
-        return path.read_text().split()
+        return system.read(path).split()
     except OSError:
         return []
 
 
-def _own_folder(mount: Mount, controller: str) -> Path | None:
-    for line in os.fsdecode(Path("/proc/self/cgroup").read_bytes()).splitlines():
+def _own_folder(system: System, mount: Mount, controller: str) -> Path | None:
+    for line in system.read("/proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if controller in controllers.split(",") and Path(path).is_relative_to(mount.root) and ".." not in path:
             return mount.point / Path(path).relative_to(mount.root)
     return None
 
 
-def _hand_down(folder: Path) -> tuple[str, ...]:
+def _hand_down(system: System, folder: Path) -> tuple[str, ...]:
     """Enables our controllers for a v2 cgroup's children where it can, and returns those that are on."""
     control = folder / "cgroup.subtree_control"
+    system.expect([control, folder / "cgroup.type", folder / "cgroup.procs"])
     # Below a cgroup that has processes, cpu and pids would make it a thread root, and memory is refused.
-    is_root = not (folder / "cgroup.type").exists()
-    if is_root or not _words(folder / "cgroup.procs"):
-        for controller in set(CONTROLLERS) - set(_words(control)):
+    is_root = not system.exists(folder / "cgroup.type")
+    if is_root or not _words(system, folder / "cgroup.procs"):
+        for controller in set(CONTROLLERS) - set(_words(system, control)):
             with suppress(OSError):
-                control.write_text(f"+{controller}")
-    return tuple(controller for controller in CONTROLLERS if controller in _words(control))
+                system.write(control, f"+{controller}")
+    return tuple(controller for controller in CONTROLLERS if controller in _words(system, control))
 
 
-def _is_undelegated_unit(folder: Path) -> bool:
+def _is_undelegated_unit(system: System, folder: Path) -> bool:
     for mark in ("user.delegate", "trusted.delegate"):
         with suppress(OSError):
-            return os.getxattr(folder, mark) != b"1"
+            return system.attribute(folder, mark) != b"1"
     return folder.suffix in (".service", ".scope")
 
 
-def _settle_below(folder: Path, top: Path) -> Hierarchy | None:
+def _settle_below(system: System, folder: Path, top: Path) -> Hierarchy | None:
     # systemd turns on only what its own units ask for, which seldom includes cpu.
     for above in reversed(folder.parents):
         if above.is_relative_to(top):
-            _hand_down(above)
-    if not _hand_down(folder):
+            _hand_down(system, above)
+    if not _hand_down(system, folder):
         return None
     # It also turns the rest off again when it reloads. The kernel refuses that while a child hands them down.
-    ours = folder / f"sandyard-uid-{os.geteuid()}"
+    ours = folder / f"sandyard-uid-{system.ids()[0]}"
     with suppress(OSError):
-        ours.mkdir(exist_ok=True)
-    return Hierarchy(2, ours, on) if (on := _hand_down(ours)) else None
+        system.make_folder(ours)
+    return Hierarchy(2, ours, on) if (on := _hand_down(system, ours)) else None
 
 
-def _unified(mount: Mount) -> Hierarchy | None:
+def _unified(system: System, mount: Mount) -> Hierarchy | None:
     """Below the nearest cgroup that we may write and that has no process of its own, as version 2 demands."""
-    own = _own_folder(mount, "")
-    if own is None or not set(CONTROLLERS) & set(_words(mount.point / "cgroup.controllers")):
+    own = _own_folder(system, mount, "")
+    if own is None or not set(CONTROLLERS) & set(_words(system, mount.point / "cgroup.controllers")):
         return None
-    alone = own.name != _SERVER_LEAF and _words(own / "cgroup.procs") == [str(os.getpid())]
+    alone = own.name != _SERVER_LEAF and _words(system, own / "cgroup.procs") == [str(system.pid())]
     # systemd stops a unit that is not delegated at the first OOM kill below it, so sandboxes go beside such a unit.
-    if alone and not (_is_undelegated_unit(own) and os.access(own.parent, os.W_OK)):
+    if alone and not (_is_undelegated_unit(system, own) and system.is_writable(own.parent)):
         with suppress(OSError):
-            (own / _SERVER_LEAF).mkdir(exist_ok=True)
-            (own / _SERVER_LEAF / "cgroup.procs").write_text("0")
+            system.make_folder(own / _SERVER_LEAF)
+            system.write(own / _SERVER_LEAF / "cgroup.procs", "0")
     for folder in (own, *own.parents):
         if not folder.is_relative_to(mount.point):
             break
-        writable = os.access(folder, os.W_OK) and os.access(folder / "cgroup.procs", os.W_OK)
-        if writable and (hierarchy := _settle_below(folder, mount.point)):
+        writable = system.is_writable(folder) and system.is_writable(folder / "cgroup.procs")
+        if writable and (hierarchy := _settle_below(system, folder, mount.point)):
             return hierarchy
     return None
 
 
-def discover() -> list[Hierarchy]:
+def discover(system: System = HERE) -> list[Hierarchy]:
     """On version 1 sandboxes go below the server's own cgroups, so the server's limits cover them too."""
     found: list[Hierarchy] = []
-    for mount in mounts():
+    for mount in mounts(system):
         missing = [name for name in CONTROLLERS if not any(name in known.controllers for known in found)]
         if mount.type == "cgroup2" and missing and not any(known.version == 2 for known in found):
-            found += filter(None, [_unified(mount)])
+            found += filter(None, [_unified(system, mount)])
         elif mount.type == "cgroup" and (controllers := tuple(name for name in missing if name in mount.options)):
-            own = _own_folder(mount, controllers[0])
-            if own and os.access(own, os.W_OK):
+            own = _own_folder(system, mount, controllers[0])
+            if own and system.is_writable(own):
                 found.append(Hierarchy(1, own, controllers))
     return found
 
 
-def most(hierarchies: list[Hierarchy]) -> Limits:
+def most(hierarchies: list[Hierarchy], system: System = HERE) -> Limits:
     """The highest limits that can be both enforced and had. None where there is no controller."""
-    cpus = float(len(os.sched_getaffinity(0)))
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    processes = int(Path("/proc/sys/kernel/pid_max").read_text())
-    for folder in (folder for hierarchy in hierarchies for folder in (hierarchy.parent, *hierarchy.parent.parents)):
-        quota = _words(folder / "cpu.max") or _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")
+    cpus, memory, words = float(system.cpus()), system.memory(), partial(_words, system)
+    processes = int(system.read("/proc/sys/kernel/pid_max"))
+    folders = {folder for hierarchy in hierarchies for folder in (hierarchy.parent, *hierarchy.parent.parents)}
+    system.expect(folder / name for folder in folders for name in _LIMIT_FILES.split())
+    for folder in folders:
+        quota = words(folder / "cpu.max") or words(folder / "cpu.cfs_quota_us") + words(folder / "cpu.cfs_period_us")
         if len(quota) == 2 and quota[0].isdigit():
             cpus = min(cpus, int(quota[0]) * 100 // int(quota[1]) / 100)
-        sizes = _words(folder / "memory.max") + _words(folder / "memory.limit_in_bytes")
+        sizes = words(folder / "memory.max") + words(folder / "memory.limit_in_bytes")
         memory = min([memory, *map(int, filter(str.isdigit, sizes))])
-        processes = min([processes, *map(int, filter(str.isdigit, _words(folder / "pids.max")))])
+        processes = min([processes, *map(int, filter(str.isdigit, words(folder / "pids.max")))])
     have = {name for hierarchy in hierarchies for name in hierarchy.controllers}
     return Limits(
         cpus=cpus if "cpu" in have else None,

@@ -7,6 +7,7 @@ import platform
 import re
 import shlex
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from sandyard.backends.local import base_template, cgroups
@@ -15,6 +16,7 @@ from sandyard.backends.local.launcher import LaunchError
 from sandyard.backends.local.mountinfo import mounts
 from sandyard.backends.local.plan import Setup
 from sandyard.backends.local.seccomp import AUDIT_ARCH
+from sandyard.backends.local.system import HERE, System
 from sandyard.binaries import binary, host_arch
 from sandyard.model.capabilities import Check
 
@@ -28,16 +30,16 @@ def _failed(name: str, detail: str, remedy: str) -> Check:
     return Check(name=name, ok=False, detail=detail, remedy=remedy)
 
 
-def _setting(name: str) -> str | None:
+def _setting(system: System, name: str) -> str | None:
     try:
-        return Path("/proc/sys", name.replace(".", "/")).read_text().strip()
+        return system.read(Path("/proc/sys", name.replace(".", "/"))).strip()
     except OSError:
         return None
 
 
-def _in_container() -> bool:
+def _in_container(system: System = HERE) -> bool:
     marks = "/.dockerenv", "/run/.containerenv", "/run/systemd/container", "/var/run/secrets/kubernetes.io"
-    return any(map(os.path.exists, marks)) or "Seccomp:\t2" in Path("/proc/self/status").read_text()
+    return any(map(system.exists, marks)) or "Seccomp:\t2" in system.read("/proc/self/status")
 
 
 def _cgroups_are_mounted_writable() -> bool:
@@ -75,19 +77,23 @@ def launch_failed(error: LaunchError | OSError) -> Check:
     if isinstance(error, OSError):
         detail = f"the base template could not be made: {error}"
         return _failed("state folder", detail, "export SANDYARD_HOME=/var/tmp/sandyard-$(id -u)  # a disk with room")
+    return trial_failed(error, HERE, binary("launcher"))
+
+
+def trial_failed(error: LaunchError, system: System, launcher: Path) -> Check:
     denied = error.errno in (errno.EPERM, errno.EACCES, errno.ENOSPC, errno.ENOSYS)
-    if denied and os.geteuid() != 0 and _setting("kernel.apparmor_restrict_unprivileged_userns") == "1":
-        profile = f'abi <abi/4.0>, profile sandyard "{binary("launcher")}" flags=(unconfined) {{ userns, }}'
+    if denied and system.ids()[0] != 0 and _setting(system, "kernel.apparmor_restrict_unprivileged_userns") == "1":
+        profile = f'abi <abi/4.0>, profile sandyard "{launcher}" flags=(unconfined) {{ userns, }}'
         remedy = (
             f"echo {shlex.quote(profile)} | sudo tee /etc/apparmor.d/sandyard"
             " && sudo apparmor_parser -r /etc/apparmor.d/sandyard"
         )
         return _failed("namespaces", f"Ubuntu's AppArmor restriction on user namespaces is on ({error})", remedy)
     for name, value in (("kernel.unprivileged_userns_clone", 1), ("user.max_user_namespaces", 15000)):
-        if denied and _setting(name) == "0":
+        if denied and _setting(system, name) == "0":
             detail = f"user namespaces are turned off by {name}=0 ({error})"
             return _failed("namespaces", detail, f"sudo sysctl -w {name}={value}")
-    if denied and _in_container():
+    if denied and _in_container(system):
         detail = f"this seems to be a container that forbids namespaces or mounts ({error})"
         return _failed("namespaces", detail, f"docker run {_CONTAINER_FLAGS} IMAGE  # start the container like this")
     if error.errno == errno.ENODEV:
@@ -96,12 +102,7 @@ def launch_failed(error: LaunchError | OSError) -> Check:
     return _failed("namespaces", f"a trial sandbox did not start ({error})", remedy)
 
 
-def _limits(setup: Setup) -> Check:
-    have = [name for hierarchy in setup.cgroups for name in hierarchy.controllers]
-    words = {"memory": "memory", "pids": "process", "cpu": "CPU"}
-    if not (missing := [words[name] for name in cgroups.CONTROLLERS if name not in have]):
-        detail = f"memory, process and CPU limits are enforced (cgroup v{setup.cgroups[0].version})"
-        return Check(name="limits", ok=True, required=False, detail=detail)
+def _limits_remedy(have: list[str]) -> str:
     if _in_container() and (os.geteuid() == 0 or not _cgroups_are_mounted_writable()):
         remedy = "docker run --privileged --cgroupns=host IMAGE  # start the container like this"
     elif not Path("/sys/fs/cgroup/cgroup.controllers").exists():
@@ -117,14 +118,24 @@ def _limits(setup: Setup) -> Check:
         )
     else:
         remedy = f"{_RESTART}; systemd-run --user --scope -p Delegate=yes sandyard server start"
+    return remedy
+
+
+def limits(setup: Setup, remedy: Callable[[list[str]], str] = _limits_remedy) -> Check:
+    """`remedy` is given the controllers that are there."""
+    have = [name for hierarchy in setup.cgroups for name in hierarchy.controllers]
+    words = {"memory": "memory", "pids": "process", "cpu": "CPU"}
+    if not (missing := [words[name] for name in cgroups.CONTROLLERS if name not in have]):
+        detail = f"memory, process and CPU limits are enforced (cgroup v{setup.cgroups[0].version})"
+        return Check(name="limits", ok=True, required=False, detail=detail)
     detail = (
         f"{', '.join(missing)} limits are not enforced, since no cgroup is delegated to this user: a hog in a "
         "sandbox can slow the host, and a request that states such a limit is refused"
     )
-    return Check(name="limits", ok=False, required=False, detail=detail, remedy=remedy)
+    return Check(name="limits", ok=False, required=False, detail=detail, remedy=remedy(have))
 
 
-def _users(mode: IdMode) -> Check:
+def users(mode: IdMode) -> Check:
     if mode == IdMode.SINGLE:
         detail = "root is a sandbox's only user, since this account has no subordinate IDs to give"
         remedy = (
@@ -151,7 +162,7 @@ def working(setup: Setup) -> list[Check]:
             remedy="export SANDYARD_HOME=/var/tmp/sandyard-$(id -u)  # on ext4, XFS or Btrfs; in a container, a volume",
         )
     started = Check(name="namespaces", ok=True, detail="a trial sandbox started, with seccomp and an overlay root")
-    return [started, _limits(setup), _users(setup.ids), storage]
+    return [started, limits(setup), users(setup.ids), storage]
 
 
 def network(problem: str | None) -> Check:

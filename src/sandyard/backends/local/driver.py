@@ -23,6 +23,17 @@ from sandyard.model.sandbox import FailureCategory
 from sandyard.model.units import format_size
 
 
+def assurances_of(instance: Instance, account: str) -> Assurances:
+    risks = ["it can read the programs that are installed on the host"] * bool(instance.handle.get("on_base"))
+    if instance.handle.get("ids") in (IdMode.SUBORDINATE, IdMode.SINGLE):
+        risks.append(f"whatever escaped it would have the rights of {account}")
+    return Assurances(
+        boundary="Linux namespaces, a seccomp allow-list and an overlay root; its root is not the host's",
+        reaping="its launcher, outside the sandbox, kills it and removes its cgroups",
+        risks=risks,
+    )
+
+
 class LocalDriver(LaunchedDriver):
     Options = DefaultLimits
     captures_at_rest = True
@@ -76,7 +87,7 @@ class LocalDriver(LaunchedDriver):
             if image:
                 root = layers.over(root, image, mode) if image.over else layers.root_of(image, mode)
             blueprint = replace(
-                host.blueprint(sandbox_id, self.sandboxes, limits),
+                host.blueprint(sandbox_id, self.sandboxes.folder, limits),
                 root=root,
                 process_rlimit=None if limits.max_processes else processes,
                 startup_timeout=request.startup_timeout,
@@ -102,14 +113,7 @@ class LocalDriver(LaunchedDriver):
             await self.sandboxes.divert(sandbox_id)
 
     def assurances(self, instance: Instance, isolation: Isolation) -> Assurances:
-        risks = ["it can read the programs that are installed on the host"] * bool(instance.handle.get("on_base"))
-        if instance.handle.get("ids") in (IdMode.SUBORDINATE, IdMode.SINGLE):
-            risks.append("whatever escaped it would have the rights of the server's user")
-        return Assurances(
-            boundary="Linux namespaces, a seccomp allow-list and an overlay root; its root is not the host's",
-            reaping="its launcher, outside the sandbox, kills it and removes its cgroups",
-            risks=risks,
-        )
+        return assurances_of(instance, "the server's user")
 
     async def owned(self) -> list[str]:
         async with self._machine.probing:  # so any trial sandbox is one that a dead server left

@@ -1,20 +1,21 @@
 """Which of the host's user IDs a sandbox's users are."""
 
 import errno
-import os
-import pwd
 import secrets
-import shutil
 import socket
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
+
+from sandyard.backends.local.system import HERE, System
 
 RANGE = 65536
 
 # Above what useradd hands out as subordinate IDs, and below systemd's limit for containers.
 _FIRST_ID = 0x40000000
 _RANGES = 12000
+_HELPER_FOLDERS = "/usr/bin", "/bin", "/run/wrappers/bin"
 
 
 class IdMode(StrEnum):
@@ -34,43 +35,49 @@ class Subordinate:
     first: int
 
 
-def _subordinate(kind: str, own: int) -> Subordinate | None:
-    helper = shutil.which(f"new{kind}map", path="/usr/bin:/bin:/run/wrappers/bin")
+def _subordinate(system: System, kind: str, own: int) -> Subordinate | None:
+    helper = next(filter(system.is_program, (Path(folder, f"new{kind}map") for folder in _HELPER_FOLDERS)), None)
     try:
-        names = {str(os.geteuid()), pwd.getpwuid(os.geteuid()).pw_name}
-        rows = [line.split(":") for line in Path(f"/etc/sub{kind}").read_text().split()]
+        names = {str(system.ids()[0]), system.user_name()}
+        rows = [line.split(":") for line in system.read(f"/etc/sub{kind}").split()]
         first = next(int(row[1]) for row in rows if row[0] in names and int(row[2]) >= RANGE - 1)
     except (OSError, LookupError, ValueError, StopIteration):
         return None
-    return Subordinate(helper, own, first) if helper else None
+    return Subordinate(str(helper), own, first) if helper else None
 
 
-def subordinates() -> list[Subordinate]:
+def subordinates(system: System = HERE) -> list[Subordinate]:
     """For users and for groups, or nothing."""
-    users, groups = _subordinate("uid", os.geteuid()), _subordinate("gid", os.getegid())
+    uid, gid = system.ids()
+    users, groups = _subordinate(system, "uid", uid), _subordinate(system, "gid", gid)
     return [users, groups] if users and groups else []
 
 
-def candidates() -> list[IdMode]:
+def candidates(system: System = HERE) -> list[IdMode]:
     """The modes to try, best first. The host's own root is never a sandbox's root."""
-    rows = [[int(word) for word in line.split()] for line in Path("/proc/self/uid_map").read_text().splitlines()]
-    if os.geteuid() == 0 and any(
-        first <= _FIRST_ID and first + count >= SHARED_BASE + RANGE for first, _, count in rows
-    ):
+    uid, _ = system.ids()
+    rows = [[int(word) for word in line.split()] for line in system.read("/proc/self/uid_map").splitlines()]
+    if uid == 0 and any(first <= _FIRST_ID and first + count >= SHARED_BASE + RANGE for first, _, count in rows):
         return [IdMode.PRIVATE, IdMode.SHARED]
-    if any(outside == 0 and first == os.geteuid() for first, outside, _ in rows):
+    if any(outside == 0 and first == uid for first, outside, _ in rows):
         return [IdMode.SHARED]
-    return [IdMode.SUBORDINATE, IdMode.SINGLE] if subordinates() else [IdMode.SINGLE]
+    return [IdMode.SUBORDINATE, IdMode.SINGLE] if subordinates(system) else [IdMode.SINGLE]
+
+
+def ranges() -> Iterator[tuple[int, str]]:
+    """From a random one on: each range's first ID, and the abstract socket address whose holder has that range."""
+    start = secrets.randbelow(_RANGES)
+    for index in range(start, start + _RANGES):
+        base = _FIRST_ID + index % _RANGES * RANGE
+        yield base, f"sandyard-ids-{base}"
 
 
 def claim_range() -> tuple[int, socket.socket]:
     """A free range's first ID, taken for as long as some process holds the socket, whichever home it is of."""
-    start = secrets.randbelow(_RANGES)
     claim = socket.socket(socket.AF_UNIX)
-    for index in range(start, start + _RANGES):
-        base = _FIRST_ID + index % _RANGES * RANGE
+    for base, address in ranges():
         try:
-            claim.bind(f"\0sandyard-ids-{base}")
+            claim.bind(f"\0{address}")
         except OSError as error:
             if error.errno != errno.EADDRINUSE:
                 break

@@ -23,10 +23,10 @@ from sandyard.model.image import Image
 from sandyard.model.sandbox import FailureCategory
 
 # Above every image: whatever it has at these paths, the mounts on them land on plain folders.
-_MOUNT_POINTS = "mount-points"
-_TRASH = "trash-"
-_FIRST_IDS = {IdMode.PRIVATE: 0, IdMode.SHARED: ids.SHARED_BASE, IdMode.SUBORDINATE: 0, IdMode.SINGLE: None}
-_FILES = {"/etc/hostname": "sandbox\n", "/etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n"}
+MOUNT_POINTS = "mount-points"
+TRASH = "trash-"
+FIRST_IDS = {IdMode.PRIVATE: 0, IdMode.SHARED: ids.SHARED_BASE, IdMode.SUBORDINATE: 0, IdMode.SINGLE: None}
+WRITTEN = {"/etc/hostname": "sandbox\n", "/etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n"}
 
 
 def _failure(report: bytes, image: Image) -> Exception:
@@ -40,20 +40,24 @@ def _failure(report: bytes, image: Image) -> Exception:
     return BackendError(FailureCategory.IMAGE_FAILURE, message, found, effect="none")
 
 
-def _lookup(view: unpack.View, table: str, name: str) -> list[str]:
+def _table(view: unpack.View, table: str) -> str:
     found = view.find(("etc", table))
     if found and not os.path.islink(found.path) and os.path.isfile(found.path):
         with suppress(OSError), open(found.path, errors="replace") as file:
-            rows = [line.split(":") for line in file.read(1 << 20).splitlines()]
-            return next((row for row in rows if len(row) > 3 and name in (row[0], row[2])), [])
-    return []
+            return file.read(1 << 20)
+    return ""
 
 
-def _numbers_of(user: str, view: unpack.View) -> tuple[int, int]:
-    """A name that is not there is left for the guest to report."""
+def _lookup(table: str, name: str) -> list[str]:
+    rows = [line.split(":") for line in table.splitlines()]
+    return next((row for row in rows if len(row) > 3 and name in (row[0], row[2])), [])
+
+
+def numbers_of(user: str, users: str, groups: str) -> tuple[int, int]:
+    """From the texts of an image's passwd and group. A name that is not there is left for the guest to report."""
     name, _, group = user.partition(":")
-    account = _lookup(view, "passwd", name) or ["", "", name, "0"]
-    gid = (_lookup(view, "group", group) or ["", "", group])[2] if group else account[3]
+    account = _lookup(users, name) or ["", "", name, "0"]
+    gid = (_lookup(groups, group) or ["", "", group])[2] if group else account[3]
     uid, gid = (text if text.isascii() and text.isdigit() and len(text) < 10 else "0" for text in (account[2], gid))
     return int(uid), int(gid)
 
@@ -65,7 +69,7 @@ async def run_unpacker(store: Path, chain: list[str], blobs: list[Path], mode: I
         "chain": chain,
         "store": str(blobs[0].parent),
         "blobs": [blob.name for blob in blobs],
-        "first_id": _FIRST_IDS[mode],
+        "first_id": FIRST_IDS[mode],
         "most_bytes": shutil.disk_usage(store).free,
         "kind": kind,
     }
@@ -81,9 +85,9 @@ class Layers:
 
     def _furnish(self, mode: IdMode) -> Path:
         store = self._folder / mode
-        if not (points := store / _MOUNT_POINTS).exists():
+        if not (points := store / MOUNT_POINTS).exists():
             self._folder.mkdir(mode=0o700, exist_ok=True)
-            partial = store / f"{_TRASH}{secrets.token_hex(8)}"
+            partial = store / f"{TRASH}{secrets.token_hex(8)}"
             for path in (store, partial, *(partial / name for name in ("dev", "proc", "sys"))):
                 path.mkdir(exist_ok=True)
                 path.chmod(0o755)
@@ -109,25 +113,26 @@ class Layers:
         store = self._folder / mode
         layers = [f"{name}/{unpack.FILES}" for name in unpack.stack(store, image.chain())]
         view = unpack.View([str(store / layer) for layer in layers])
+        tables = (_table(view, name) for name in ("passwd", "group"))
         return RootFs(
             store,
-            [_MOUNT_POINTS, *layers] if layers else [_MOUNT_POINTS],
+            [MOUNT_POINTS, *layers] if layers else [MOUNT_POINTS],
             image.env,
             user=image.user,
             workdir=image.workdir,
-            files=_FILES,
-            only_user=_numbers_of(image.user, view) if mode == IdMode.SINGLE else (0, 0),
+            files=WRITTEN,
+            only_user=numbers_of(image.user, *tables) if mode == IdMode.SINGLE else (0, 0),
             uses=[store / name for name in image.chain()],
         )
 
     async def keep_only(self, images: list[Image], in_use: set[Path]) -> None:
-        wanted = {_MOUNT_POINTS, *(name for image in images for name in image.chain())}
+        wanted = {MOUNT_POINTS, *(name for image in images for name in image.chain())}
         for mode in IdMode:
             store, unwanted = self._folder / mode, []
             for path in store.glob("*"):
                 if path.name.removesuffix(unpack.PARTIAL) not in wanted and path not in in_use:
                     # Out of sight first, so that half of a layer is never taken for a whole one.
-                    unwanted.append(path.rename(store / f"{_TRASH}{secrets.token_hex(8)}").name)
+                    unwanted.append(path.rename(store / f"{TRASH}{secrets.token_hex(8)}").name)
             if unwanted:
                 removal = launcher.run(cleanup_plan(mode, [], unwanted), store, [], self._tasks)
                 await asyncio.shield(self._tasks.spawn(removal, expected=launcher.LaunchError))

@@ -1,9 +1,10 @@
-"""This process's mount table."""
+"""A machine's mount table."""
 
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+
+from sandyard.backends.local.system import HERE, System
 
 
 @dataclass(frozen=True)
@@ -18,9 +19,9 @@ def _path(field: str) -> Path:
     return Path(re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), field))
 
 
-def mounts() -> list[Mount]:
+def mounts(system: System = HERE) -> list[Mount]:
     table = []
-    for line in os.fsdecode(Path("/proc/self/mountinfo").read_bytes()).split("\n")[:-1]:
+    for line in system.read("/proc/self/mountinfo").split("\n")[:-1]:
         ours, theirs = (half.split(" ") for half in line.split(" - ", 1))
         table.append(Mount(_path(ours[3]), _path(ours[4]), theirs[0], frozenset(theirs[-1].split(","))))
     return table

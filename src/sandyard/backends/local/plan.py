@@ -1,10 +1,9 @@
 """Compiles a sandbox into the steps that the launcher carries out. All of the isolation policy is here."""
 
 import os
-import resource
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache, partial
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -12,10 +11,10 @@ from sandyard.backends import diversion
 from sandyard.backends.local import ids
 from sandyard.backends.local.cgroups import Hierarchy
 from sandyard.backends.local.disks import Kind
+from sandyard.backends.local.facts import Facts, facts_of
 from sandyard.backends.local.ids import IdMode
 from sandyard.backends.local.rootfs import RootFs
 from sandyard.backends.local.seccomp import compile_filter
-from sandyard.binaries import host_arch
 from sandyard.model import secrets
 from sandyard.model.plane import Folder
 from sandyard.model.sandbox import Limits
@@ -29,6 +28,9 @@ _INERT = _NO_SUID | _NO_DEV | _NO_EXEC
 
 # chown, dac_override, fowner, fsetid, kill, setgid, setuid, net_bind_service, sys_chroot
 _CAPABILITIES = sum(1 << number for number in (0, 1, 3, 4, 5, 6, 7, 10, 18))
+
+# Linux's numbers, which the server's own system may not share.
+_CPU, _FILE_SIZE, _DATA, _STACK, _PROCESSES, _OPEN_FILES, _ADDRESS_SPACE = 0, 1, 2, 3, 6, 7, 9
 
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 _DEVICE_LINKS = {
@@ -49,12 +51,13 @@ KEEP = "keep"  # while there is such a file, the sandbox's end leaves its files
 
 @dataclass(frozen=True)
 class Setup:
-    """How sandboxes are made on this host."""
+    """How sandboxes are made on a host."""
 
     ids: IdMode
     in_memory: bool  # the state folder's file system cannot be an overlay's upper layer
     cgroups: list[Hierarchy]
     disks: Kind | None = None  # with none, a `disk` is a tmpfs
+    facts: Facts = field(default_factory=facts_of)
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,7 @@ class Plan:
 
     def __init__(self) -> None:
         self._words: list[bytes] = []
+        self.first = partial(self._add, "f")
         self.before = partial(self._add, "b")
         self.outside = partial(self._add, "o")
         self.inside = partial(self._add, "i")
@@ -97,14 +101,14 @@ class Plan:
         return b"\0".join([*self._words, b"0", b""])
 
 
-def _map_ids(plan: Plan, mode: IdMode, base: int = 0, only_user: tuple[int, int] = (0, 0)) -> None:
+def _map_ids(plan: Plan, mode: IdMode, facts: Facts, base: int = 0, only_user: tuple[int, int] = (0, 0)) -> None:
     if mode == IdMode.SUBORDINATE:
-        for kind in ids.subordinates():
+        for kind in facts.subordinates:
             plan.outside("map-with", kind.helper, "PID", 0, kind.own, 1, 1, kind.first, ids.RANGE - 1)
     elif mode == IdMode.SINGLE:
         plan.outside("map", "setgroups", "deny")
-        plan.outside("map", "uid_map", f"{only_user[0]} {os.geteuid()} 1")
-        plan.outside("map", "gid_map", f"{only_user[1]} {os.getegid()} 1")
+        plan.outside("map", "uid_map", f"{only_user[0]} {facts.uid} 1")
+        plan.outside("map", "gid_map", f"{only_user[1]} {facts.gid} 1")
     else:
         for file in ("uid_map", "gid_map"):
             plan.outside("map", file, f"0 {base} {ids.RANGE}")
@@ -234,13 +238,6 @@ def _build_root(plan: Plan, blueprint: Blueprint) -> None:
         plan.inside("?replace", path, text)
 
 
-@cache
-def _inotify_shares() -> dict[str, int]:
-    """A sandbox's watches also count against the user who started it, so one must not be able to take them all."""
-    paths = [Path("/proc/sys/user", name) for name in ("max_inotify_instances", "max_inotify_watches")]
-    return {path.name: max(int(path.read_text()) // 4, 1) for path in paths if path.exists()}
-
-
 def _furnish(plan: Plan, blueprint: Blueprint) -> None:
     root = blueprint.root
     _mount(plan, "/dev", "tmpfs", _NO_SUID | _NO_EXEC, "mode=755", "size=1m", "nr_inodes=1024")
@@ -262,7 +259,7 @@ def _furnish(plan: Plan, blueprint: Blueprint) -> None:
 
     show_host_trees(under_hidden=False)
     for path in root.hidden:
-        if path.is_dir():
+        if path not in root.hidden_files:
             _mount(plan, path, "tmpfs", _NO_SUID | _NO_DEV, "mode=755", "size=25%")
         else:
             plan.inside("cover", path, "/dev/null", _READ_ONLY)
@@ -273,8 +270,9 @@ def _furnish(plan: Plan, blueprint: Blueprint) -> None:
     plan.inside("attach", "proc", "/proc")
     plan.inside("?write", "/proc/sys/net/ipv4/ip_unprivileged_port_start", 0)
     plan.inside("?write", "/proc/sys/net/ipv4/ping_group_range", "0 0")
-    for name, most in _inotify_shares().items():
-        plan.inside("write", f"/proc/sys/user/{name}", most)
+    # A sandbox's watches also count against the user who started it, so one must not be able to take them all.
+    for setting, most in blueprint.setup.facts.inotify_limits.items():
+        plan.inside("write", setting, max(most // 4, 1))
     for name in _READ_ONLY_PROC:
         plan.inside("cover", f"/proc/{name}", f"/proc/{name}", _READ_ONLY)
     for name in _BLANKED_PROC:
@@ -292,17 +290,15 @@ def _furnish(plan: Plan, blueprint: Blueprint) -> None:
 
 def _confine(plan: Plan, blueprint: Blueprint) -> None:
     limits = {
-        resource.RLIMIT_NOFILE: (65536, 65536),
-        resource.RLIMIT_STACK: (8 * MIB, -1),
-        resource.RLIMIT_NPROC: (blueprint.process_rlimit or -1,) * 2,
-        **dict.fromkeys(
-            (resource.RLIMIT_CPU, resource.RLIMIT_FSIZE, resource.RLIMIT_DATA, resource.RLIMIT_AS), (-1, -1)
-        ),
+        _OPEN_FILES: (65536, 65536),
+        _STACK: (8 * MIB, -1),
+        _PROCESSES: (blueprint.process_rlimit or -1,) * 2,
+        **dict.fromkeys((_CPU, _FILE_SIZE, _DATA, _ADDRESS_SPACE), (-1, -1)),
     }
     for number, values in limits.items():
         plan.inside("rlimit", number, *values)
     plan.inside("no-new-privileges")
-    plan.inside("seccomp", compile_filter(host_arch()).hex())
+    plan.inside("seccomp", compile_filter(blueprint.setup.facts.arch).hex())
     plan.inside("capabilities", _CAPABILITIES)
 
 
@@ -326,7 +322,7 @@ def launch_plan(blueprint: Blueprint) -> Plan:
     """The launcher runs it in the sandbox's folder."""
     setup, root = blueprint.setup, blueprint.root
     plan = _begin(_NEW_USER | _NEW_OTHERS, blueprint.startup_timeout, blueprint.ttl)
-    _map_ids(plan, setup.ids, blueprint.base_id, root.only_user)
+    _map_ids(plan, setup.ids, setup.facts, blueprint.base_id, root.only_user)
     _limit(plan, blueprint)
     _take_from_host(plan, blueprint)
     if root.only_user == (0, 0):
@@ -357,22 +353,30 @@ def bare_plan(guest: Path, folders: Sequence[Path], startup_timeout: float, ttl:
     return plan
 
 
-def cleanup_plan(mode: IdMode, cgroups: list[Path], paths: Sequence[str] = (FILES,)) -> Plan:
+def cleanup_plan(
+    mode: IdMode, cgroups: list[Path], paths: Sequence[str] = (FILES,), facts: Facts | None = None
+) -> Plan:
     """The last phase alone: for a sandbox whose launcher did not live to run it, or for other files of its users."""
     plan = Plan()
     if mode == IdMode.SUBORDINATE:
         plan.before("sandbox", _NEW_USER, 10_000, 0)
-        _map_ids(plan, mode)
+        _map_ids(plan, mode, facts or facts_of())
     _clean_up(plan, mode, cgroups, paths)
     return plan
 
 
-def program_plan(mode: IdMode, *program: str) -> Plan:
-    """Runs a program with power over the files of a sandbox's users."""
+def owner_plan(mode: IdMode, facts: Facts) -> Plan:
+    """The steps that are added to its last phase have power over the files of a sandbox's users."""
     plan = Plan()
     if mode in (IdMode.SUBORDINATE, IdMode.SINGLE):
         plan.before("sandbox", _NEW_USER, 10_000, 0)
-        _map_ids(plan, mode)
+        _map_ids(plan, mode, facts)
         plan.after("join-user-namespace")
+    return plan
+
+
+def program_plan(mode: IdMode, *program: str) -> Plan:
+    """Runs a program of this machine with that power."""
+    plan = owner_plan(mode, facts_of())
     plan.after("become", *program)
     return plan

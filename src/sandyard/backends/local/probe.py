@@ -39,15 +39,27 @@ class Host:
     most: Limits
     no_network: str | None = None  # why its sandboxes' traffic cannot be diverted
 
-    def blueprint(self, sandbox_id: str, sandboxes: Sandboxes, limits: Limits) -> Blueprint:
+    def blueprint(self, sandbox_id: str, sandboxes: Path, limits: Limits) -> Blueprint:
         return Blueprint(
             sandbox_id=sandbox_id,
-            folder=sandboxes.folder / sandbox_id,
+            folder=sandboxes / sandbox_id,
             setup=self.setup,
             root=self.base,
             guest=self.base.store / "guest",
             base_id=ids.SHARED_BASE,
             limits=limits,
+        )
+
+    def footprint(self, blueprint: Blueprint, image: Image | None, retain: float) -> Footprint:
+        return Footprint(
+            image=image,
+            retain=retain,
+            uppers=blueprint.root.uppers,
+            in_memory=blueprint.in_memory,
+            folders=[folder for _, folder in blueprint.mounts],
+            ids=self.setup.ids,
+            cgroups=[str(hierarchy.folder(blueprint.sandbox_id)) for hierarchy in self.setup.cgroups],
+            uses=[str(path) for path in {self.base.store, *blueprint.root.uses}],
         )
 
     def _disk(self, blueprint: Blueprint) -> AbstractContextManager[tuple[str, int]]:
@@ -61,16 +73,7 @@ class Host:
     async def start(
         self, blueprint: Blueprint, sandboxes: Sandboxes, image: Image | None = None, retain: float = 0
     ) -> float:
-        footprint = Footprint(
-            image=image,
-            retain=retain,
-            uppers=blueprint.root.uppers,
-            in_memory=blueprint.in_memory,
-            folders=[folder for _, folder in blueprint.mounts],
-            ids=self.setup.ids,
-            cgroups=[str(hierarchy.folder(blueprint.sandbox_id)) for hierarchy in self.setup.cgroups],
-            uses=[str(path) for path in {self.base.store, *blueprint.root.uses}],
-        )
+        footprint = self.footprint(blueprint, image, retain)
         with ExitStack() as ours:
             held = []
             if self.setup.ids == IdMode.PRIVATE:
@@ -87,7 +90,7 @@ async def _try(host: Host, sandboxes: Sandboxes) -> Host:
     name = f"{TRIAL}{secrets.token_hex(8)}"
     try:
         await sandboxes.prepare(name, None, again=False)
-        await host.start(host.blueprint(name, sandboxes, host.most), sandboxes)
+        await host.start(host.blueprint(name, sandboxes.folder, host.most), sandboxes)
         (await sandboxes.connect(name)).close()
         try:
             await sandboxes.divert(name)

@@ -26,6 +26,7 @@ class RootFs:
     workdir: str = "/workspace"
     host_trees: list[HostTree] = field(default_factory=list)
     hidden: list[Path] = field(default_factory=list)  # in the host's trees, to be covered by empty mounts
+    hidden_files: list[Path] = field(default_factory=list)  # those of them that are no folders
     files: dict[str, str] = field(default_factory=dict)  # written over the layers' own
     only_user: tuple[int, int] = (0, 0)  # the IDs inside, where there can be only one user
     saved: list[Path] = field(default_factory=list)  # snapshots' layers, top first and in one folder, above all that

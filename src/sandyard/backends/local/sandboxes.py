@@ -24,7 +24,7 @@ from sandyard.model.plane import Folder
 from sandyard.model.request import SandboxRequest
 from sandyard.model.sandbox import Failure, FailureCategory
 
-_RECORD, _ENDED = "record.json", "ended"
+RECORD, ENDED = "record.json", "ended"
 
 
 class Footprint(Model):
@@ -42,18 +42,25 @@ class Footprint(Model):
 
 def _read_footprint(folder: Path) -> Footprint:
     try:
-        return Footprint.model_validate(json.loads((folder / _RECORD).read_text()))
+        return Footprint.model_validate(json.loads((folder / RECORD).read_text()))
     except (OSError, ValueError):
         return Footprint()
 
 
 def _read_ending(folder: Path) -> Ended:
+    try:
+        with (folder / GUEST_LOG).open(errors="replace") as log:
+            return ending_of((folder / ENDED).read_text(), log.read(500).strip())
+    except (OSError, ValueError):
+        return ending_of("", "")
+
+
+def ending_of(note: str, last_words: str) -> Ended:
+    """From what its launcher and its guest wrote."""
     category = FailureCategory.INFRASTRUCTURE_ERROR
     try:
-        reason, at, status = (folder / _ENDED).read_text().split()
-        with (folder / GUEST_LOG).open(errors="replace") as log:
-            last_words = log.read(500).strip()
-    except (OSError, ValueError):
+        reason, at, status = note.split()
+    except ValueError:
         return Ended(
             None, Failure(category=category, message="its launcher is gone: it was killed, or the machine restarted")
         )
@@ -88,10 +95,10 @@ class Sandboxes:
         """Leaves an empty folder for `start` or, `again`, a stopped sandbox's."""
         folder = self.folder / sandbox_id
         if again:
-            stale = launcher.is_running(folder) or not (folder / _ENDED).exists()
+            stale = launcher.is_running(folder) or not (folder / ENDED).exists()
             if not (await self.stop(sandbox_id) if stale else (folder / FILES).exists()):
                 raise OSError(errno.ENOENT, "its files are gone")
-            for name in (_ENDED, CONTROL_SOCKET, GUEST_SOCKET):
+            for name in (ENDED, CONTROL_SOCKET, GUEST_SOCKET):
                 (folder / name).unlink(missing_ok=True)
             return
         await self.remove(sandbox_id)
@@ -103,11 +110,11 @@ class Sandboxes:
         """Returns its deadline. The descriptors in `held` stay open for as long as it lives."""
         folder = self.folder / sandbox_id
         async with launcher.stopped(folder) as lock:
-            with (new := folder / f"{_RECORD}.new").open("w") as file:
+            with (new := folder / f"{RECORD}.new").open("w") as file:
                 print(to_json(footprint), file=file, flush=True)
-                if (folder / _RECORD).exists():  # a stopped sandbox cannot do without it
+                if (folder / RECORD).exists():  # a stopped sandbox cannot do without it
                     await asyncio.to_thread(os.fsync, file.fileno())
-            new.replace(folder / _RECORD)
+            new.replace(folder / RECORD)
             deadline = await launcher.run(plan, folder, [lock, *held], self.tasks)
         assert deadline
         return deadline
