@@ -1,0 +1,124 @@
+"""Puts the launcher and the guest on the remote machine. Only this needs its shell, and its basic tools."""
+
+import asyncio
+import hashlib
+import os
+import secrets
+import shlex
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+import asyncssh
+
+from sandyard.backends.local.seccomp import AUDIT_ARCH
+from sandyard.backends.ssh.login import UnreachableError
+from sandyard.binaries import binary
+from sandyard.model.validation import normalize_arch
+
+Program = Literal["launcher", "guest"]
+_PROGRAMS: tuple[Program, ...] = ("launcher", "guest")
+_MARK = "sandyard-answer"  # a shell's start-up files may print too
+_MOST_OUTPUT = 1 << 20
+_PIECE = 1 << 16
+
+# Whatever ~/.ssh/config says of sessions is meant for people.
+SESSION: dict[str, Any] = {"encoding": None, "request_pty": False, "x11_forwarding": False, "env": {}, "send_env": []}
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where Sandyard keeps its things on a machine."""
+
+    arch: str
+    folder: Path
+
+    def program(self, program: Program) -> Path:
+        return self.folder / "programs" / _name(program, self.arch)
+
+
+@cache
+def _load(program: Program, arch: str) -> tuple[bytes, str]:
+    return (data := binary(program, arch).read_bytes()), hashlib.sha256(data).hexdigest()
+
+
+def _name(program: Program, arch: str) -> str:
+    return f"{program}-{_load(program, arch)[1]}"
+
+
+def shell_line(script: str, *arguments: str | Path) -> str:
+    """The account's own shell may be of any kind."""
+    return shlex.join(["exec", "sh", "-c", script, "sh", *map(str, arguments)])
+
+
+async def _run(connection: asyncssh.SSHClientConnection, line: str, data: bytes, patience: float) -> list[str]:
+    """The lines that it printed after the mark. Each piece of `data` gets the same patience."""
+    output = b""
+    async with asyncio.timeout(patience) as limit:
+        process = await connection.create_process(line, stderr=asyncssh.STDOUT, window=_PIECE, **SESSION)
+        with suppress(BrokenPipeError):  # it says why
+            for start in range(0, len(data), _PIECE):
+                process.stdin.write(data[start : start + _PIECE])
+                await process.stdin.drain()
+                limit.reschedule(asyncio.get_running_loop().time() + patience)
+            process.stdin.write_eof()
+        limit.reschedule(asyncio.get_running_loop().time() + patience * (1 + len(data) // (8 * _PIECE)))
+        while len(output) < _MOST_OUTPUT and (piece := await process.stdout.read(_PIECE)):
+            output += piece
+        if len(output) >= _MOST_OUTPUT:
+            process.close()
+        await process.wait_closed()
+    if process.returncode is None and len(output) < _MOST_OUTPUT:
+        raise ConnectionError("the connection closed")
+    before, marked, answer = os.fsdecode(output).partition(f"{_MARK}\n")
+    if not marked or process.returncode:
+        said = " ".join((answer if marked else before).split())[-300:] or f"status {process.returncode}"
+        if not marked:
+            raise UnreachableError("platform", f"the account cannot run commands with sh ({said})", None)
+        raise UnreachableError("folder", f"Sandyard's programs cannot be put there ({said})", None)
+    return answer.splitlines()
+
+
+_LOOK = (
+    f'echo {_MARK}; set -e; umask 077; uname -s; uname -m; mkdir -p "$1"; cd "$1"; pwd -P; id -u; ls -ldn .; '
+    'shift; for name; do if [ -x "programs/$name" ]; then sha256sum "programs/$name"; fi; done'
+)
+
+# The old ones of a connection that was cut are removed, since not every cut ends in an end of input.
+_PUT = (
+    f'echo {_MARK}; set -e; umask 077; mkdir -p "$1"; cd "$1"; '
+    'find . -name "partial-*" -mmin +60 -exec rm -f {} + || :; '
+    'if cat > "$2" && sum=$(sha256sum < "$2") && [ "${sum%% *}" = "${3#*-}" ] && chmod 755 "$2" && mv -f "$2" "$3"; '
+    'then exit; fi; rm -f "$2"; echo "$3 did not arrive whole"; exit 1'
+)
+
+
+async def install(connection: asyncssh.SSHClientConnection, folder: str, patience: float) -> Site:
+    """Sends only those that are not there, whole, under the hash of their contents."""
+    built = [arch for arch in AUDIT_ARCH if all(binary(program, arch).exists() for program in _PROGRAMS)]
+    names = await asyncio.to_thread(lambda: [_name(program, arch) for arch in built for program in _PROGRAMS])
+    folder = folder if folder.startswith("/") else f"./{folder.removeprefix('~').lstrip('/')}"
+    answer = await _run(connection, shell_line(_LOOK, folder, *names), b"", patience)
+    try:
+        system, machine, path, uid, listing, *sums = answer
+        mode, _, owner, *_ = listing.split()
+    except ValueError:
+        raise UnreachableError("platform", f"its shell's answer makes no sense: {answer!r:.300}", None) from None
+    site = Site(normalize_arch(machine), Path(path))
+    if system != "Linux" or site.arch not in AUDIT_ARCH:
+        detail = f"sandboxes need Linux on x86_64 or aarch64, and it runs {system[:50]} on {machine[:50]}"
+        raise UnreachableError("platform", detail, None)
+    if site.arch not in built:
+        remedy = f"SANDYARD_ARCHES={site.arch} pip install --force-reinstall '.[ssh]'  # in a checkout of Sandyard"
+        raise UnreachableError("platform", f"this installation has no launcher for {site.arch}", remedy)
+    if owner != uid or "w" in mode[4:10]:
+        detail = f"the folder {path} must be the account's own, and closed to others' writes; set `folder` to a new one"
+        raise UnreachableError("folder", detail, None)
+    for program in _PROGRAMS:
+        (data, digest), there = _load(program, site.arch), site.program(program)
+        if f"{digest}  programs/{there.name}" not in sums:
+            line = shell_line(_PUT, there.parent, f"partial-{secrets.token_hex(8)}", there.name)
+            await _run(connection, line, data, patience)
+    return site

@@ -1,0 +1,40 @@
+import pytest
+
+from support.harness import installation
+from support.sshd import running_machine, wire_to
+
+
+@pytest.fixture(autouse=True)
+def user_home(scratch, monkeypatch):
+    """No test may find this machine's own keys, config or agent."""
+    (home := scratch / "user").mkdir()
+    (home / ".ssh").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
+    return home
+
+
+@pytest.fixture(scope="session")
+def running(session_scratch):
+    with running_machine(session_scratch / "machine") as made:
+        yield made
+
+
+@pytest.fixture
+def machine(running):
+    """Every test must leave nothing of its sandboxes there."""
+    yield running
+    assert running.leftovers() == []
+
+
+@pytest.fixture
+def wire(machine):
+    with wire_to(machine.port) as made:
+        yield made
+
+
+@pytest.fixture
+def own(user_home, wire, scratch):
+    """It is closed before the wire is."""
+    with installation(scratch / "home") as made:
+        yield made
