@@ -58,7 +58,8 @@ class Machine:
         with socket.create_server(("127.0.0.1", 0)) as listener:
             self.port = listener.getsockname()[1]
         self._cgroups = [each.parent / f"sshd-test-{self.port}" for each in cgroups.discover() if each.version == 1]
-        self._furnish(make_key(self.client_key))
+        self.authorized = make_key(self.client_key)
+        self._furnish()
 
     def write(self, path, text):
         (file := self.root / path).parent.mkdir(parents=True, exist_ok=True)
@@ -74,7 +75,7 @@ class Machine:
         for name in set(run(BUSYBOX, "--list").split()) - {"busybox"}:
             (self.root / "bin" / name).symlink_to("busybox")
 
-    def _furnish(self, authorized):
+    def _furnish(self):
         for name in ("dev", "proc", "sys", "mnt", "tmp", "usr", "run/sshd", "etc/ssh"):
             (self.root / name).mkdir(parents=True)
         if self._debian:
@@ -93,7 +94,7 @@ class Machine:
         for name in ("etc/subuid", "etc/subgid"):
             self.write(name, "ranged:700000000:65536\n")
         self.write("etc/machine-id", os.urandom(16).hex())
-        self.write("etc/ssh/authorized", f"{authorized}\n")
+        self.write("etc/ssh/authorized", self.authorized)
         shutil.copy(self.folder / "host", self.root / "etc/ssh/host")
         self.write(
             "etc/ssh/sshd_config",
@@ -138,6 +139,11 @@ class Machine:
                     found.append(process)
         return found
 
+    def guests(self):
+        """Without the helpers that they fork."""
+        found = self.processes("sandyard-guest")
+        return [process for process in found if process.parent() not in found]
+
     def cgroups(self):
         return [path for folder in self._cgroups for path in folder.iterdir() if path.is_dir()]
 
@@ -147,7 +153,7 @@ class Machine:
     def leftovers(self):
         """All that a sandbox has there."""
         folders = [path for user in ACCOUNTS for path in self.kept("*/sandboxes/*", user)]
-        return [*folders, *self.cgroups(), *self.processes("sandyard-guest"), *self.processes("--switched")]
+        return [*folders, *self.cgroups(), *self.guests(), *self.processes("--switched")]
 
     def keys(self, **keys):
         usual = {"host": "127.0.0.1", "port": self.port, "user": "root", "host_key": self.host_key}

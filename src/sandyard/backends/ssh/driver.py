@@ -174,7 +174,7 @@ class SshDriver(Driver):
             try:
                 return await boot(session)
             except LaunchError as error:
-                if mended or error.errno != errno.ENOENT:
+                if mended or error.errno != errno.ENOENT or not error.step.startswith(("tree ", "new-folder ")):
                     raise
                 mended = True  # a new session puts back what another server, or a person, has removed
                 session.link.close(f"Sandyard's files there have changed ({error})")

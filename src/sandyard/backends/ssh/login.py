@@ -5,6 +5,7 @@ import logging
 import os
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -16,6 +17,9 @@ from sandyard.model.capabilities import Check
 
 _MOST_JUMPS = 8
 _USUAL_KEYS = [f"~/.ssh/id_{kind}" for kind in ("rsa", "ecdsa", "ed25519")]
+
+# After the kinds of key that are known, so that one of another kind can be shown as it is refused.
+_OTHER_KINDS = "+ssh-ed25519,ecdsa-sha2-nistp256,ecdsa-sha2-nistp384,ecdsa-sha2-nistp521,rsa-sha2-512,rsa-sha2-256"
 
 logging.getLogger("asyncssh").setLevel(logging.WARNING)
 
@@ -87,8 +91,11 @@ class _Verifier(asyncssh.SSHClient):
 
     def trusted(self, host: str, address: str, port: int | None) -> Any:
         """By name alone, as OpenSSH has it: a name that leads to another known machine is not that machine."""
-        port = None if self._hop.resolved.host_key_alias else port
-        found = (public_keys(self._hop.pinned), [], []) if self._hop.pinned else self._known.match(host, "", port)[:3]
+        if self._hop.pinned:
+            found: Any = public_keys(self._hop.pinned), [], []
+        else:
+            exact, bare = (self._known.match(name, "", None) for name in (self._hop.key_name, host))
+            found = *(exact if exact[0] or exact[1] else bare)[:2], [*exact[2], *bare[2]]
         self.knows_a_key = bool(found[0] or found[1])
         return found
 
@@ -144,6 +151,13 @@ def _resolve(options: SshOptions, jump: str | None) -> _Hop:
     return _Hop(options, bool(jump), host, resolved)
 
 
+def _public_half(path: str) -> list[bytes]:
+    for name in (path, f"{path}.pub"):
+        with suppress(OSError, ValueError):
+            return [asyncssh.read_public_key(name).public_data]
+    return []
+
+
 def _credentials(hop: _Hop) -> tuple[dict[str, Any], str]:
     """Arguments for asyncssh, and the same in words. A key with a passphrase can only come from the agent."""
     options, config = hop.options, hop.resolved.config
@@ -166,10 +180,14 @@ def _credentials(hop: _Hop) -> tuple[dict[str, Any], str]:
     path = os.path.expanduser(str(agent)) if agent else ""
     # sshd hangs up after a few keys, so with a stated one, the agent's others are left out.
     only = options.identity_file or config.get("IdentitiesOnly")
-    identities = asyncssh.public_key.load_identities(paths, skip_private=True) if only else None
+    identities = [key.public_data for key in keys] + [data for each in paths for data in _public_half(each)]
     path = "" if only and not identities else path
     tried.append(f"the agent at {path}" if path else "no agent")
-    arguments = {"client_keys": keys or ([] if path else None), "agent_path": path, "agent_identities": identities}
+    arguments = {
+        "client_keys": keys or ([] if path else None),
+        "agent_path": path,
+        "agent_identities": identities if only else None,
+    }
     return arguments, ", ".join(tried)
 
 
@@ -197,6 +215,7 @@ async def _log_in(
             tunnel=tunnel,
             client_factory=lambda: verifier,
             known_hosts=verifier.trusted,
+            server_host_key_algs=() if hop.resolved.config.get("HostKeyAlgorithms") else _OTHER_KINDS,
             x509_trusted_certs=None,
             gss_host=None,
             preferred_auth="publickey",
@@ -206,11 +225,9 @@ async def _log_in(
         )
     except asyncssh.PermissionDenied:
         raise UnreachableError("login", f"{where} accepted no key; tried: {tried}", f"{hop.command} -v true") from None
+    except asyncssh.HostKeyNotVerifiable as error:
+        raise verifier.refusal(error) from None
     except (asyncssh.Error, OSError, ValueError) as error:
-        no_such_key = isinstance(error, asyncssh.KeyExchangeFailed) and "host key" in error.reason.lower()
-        if isinstance(error, asyncssh.HostKeyNotVerifiable) or (no_such_key and verifier.knows_a_key):
-            assert isinstance(error, asyncssh.Error)
-            raise verifier.refusal(error) from None
         raise UnreachableError("connection", f"{where} cannot be reached: {error}", f"{hop.command} true") from None
     opened.append(connection)
     return connection

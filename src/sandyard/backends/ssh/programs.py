@@ -5,7 +5,6 @@ import hashlib
 import os
 import secrets
 import shlex
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -21,8 +20,8 @@ from sandyard.model.validation import normalize_arch
 Program = Literal["launcher", "guest"]
 _PROGRAMS: tuple[Program, ...] = ("launcher", "guest")
 _MARK = "sandyard-answer"  # a shell's start-up files may print too
-_MOST_OUTPUT = 1 << 20
-_PIECE = 1 << 16
+_MOST_OUTPUT = _PIECE = 1 << 16
+_SLOWEST = 20_000  # bytes a second
 
 # Whatever ~/.ssh/config says of sessions is meant for people.
 SESSION: dict[str, Any] = {"encoding": None, "request_pty": False, "x11_forwarding": False, "env": {}, "send_env": []}
@@ -53,43 +52,41 @@ def shell_line(script: str, *arguments: str | Path) -> str:
     return shlex.join(["exec", "sh", "-c", script, "sh", *map(str, arguments)])
 
 
-async def _run(connection: asyncssh.SSHClientConnection, line: str, data: bytes, patience: float) -> list[str]:
-    """The lines that it printed after the mark. Each piece of `data` gets the same patience."""
+async def _last_of(reader: asyncssh.SSHReader[bytes]) -> str:
     output = b""
-    async with asyncio.timeout(patience) as limit:
-        process = await connection.create_process(line, stderr=asyncssh.STDOUT, window=_PIECE, **SESSION)
-        with suppress(BrokenPipeError):  # it says why
-            for start in range(0, len(data), _PIECE):
-                process.stdin.write(data[start : start + _PIECE])
-                await process.stdin.drain()
-                limit.reschedule(asyncio.get_running_loop().time() + patience)
+    while piece := await reader.read(_PIECE):
+        output = (output + piece)[-_MOST_OUTPUT:]
+    return os.fsdecode(output)
+
+
+async def _run(connection: asyncssh.SSHClientConnection, line: str, data: bytes, patience: float) -> list[str]:
+    """The lines that it printed after the mark. A slow line gets time for `data`."""
+    async with asyncio.timeout(patience + len(data) / _SLOWEST):
+        process = await connection.create_process(line, input=data or None, **SESSION)
+        if not data:
             process.stdin.write_eof()
-        limit.reschedule(asyncio.get_running_loop().time() + patience * (1 + len(data) // (8 * _PIECE)))
-        while len(output) < _MOST_OUTPUT and (piece := await process.stdout.read(_PIECE)):
-            output += piece
-        if len(output) >= _MOST_OUTPUT:
-            process.close()
+        output, errors = await asyncio.gather(_last_of(process.stdout), _last_of(process.stderr))
         await process.wait_closed()
-    if process.returncode is None and len(output) < _MOST_OUTPUT:
+    if process.returncode is None:
         raise ConnectionError("the connection closed")
-    before, marked, answer = os.fsdecode(output).partition(f"{_MARK}\n")
+    before, marked, answer = output.partition(f"{_MARK}\n")
     if not marked or process.returncode:
-        said = " ".join((answer if marked else before).split())[-300:] or f"status {process.returncode}"
+        said = " ".join((answer if marked else before + errors).split())[-300:] or f"status {process.returncode}"
         if not marked:
             raise UnreachableError("platform", f"the account cannot run commands with sh ({said})", None)
         raise UnreachableError("folder", f"Sandyard's programs cannot be put there ({said})", None)
     return answer.splitlines()
 
 
+_BEGIN = f'exec 2>&1; echo {_MARK}; set -e; umask 077; unset CDPATH; export LC_ALL=C; mkdir -p "$1"; cd "$1"'
 _LOOK = (
-    f'echo {_MARK}; set -e; umask 077; uname -s; uname -m; mkdir -p "$1"; cd "$1"; pwd -P; id -u; ls -ldn .; '
+    f"{_BEGIN}; uname -s; uname -m; pwd -P; id -u; ls -ldn .; "
     'shift; for name; do if [ -x "programs/$name" ]; then sha256sum "programs/$name"; fi; done'
 )
 
-# The old ones of a connection that was cut are removed, since not every cut ends in an end of input.
+# It also removes what a machine that lost power was left with.
 _PUT = (
-    f'echo {_MARK}; set -e; umask 077; mkdir -p "$1"; cd "$1"; '
-    'find . -name "partial-*" -mmin +60 -exec rm -f {} + || :; '
+    f'{_BEGIN}; find . -name "partial-*" -mmin +60 -exec rm -f {{}} + || :; '
     'if cat > "$2" && sum=$(sha256sum < "$2") && [ "${sum%% *}" = "${3#*-}" ] && chmod 755 "$2" && mv -f "$2" "$3"; '
     'then exit; fi; rm -f "$2"; echo "$3 did not arrive whole"; exit 1'
 )
