@@ -119,7 +119,8 @@ static bool apply(const struct change *change, const char *path, const char *tar
     case 'h': return clear(path) && link(target, path) == 0;
     case 'r': return clear(path);
     case 'e': return empty(path);
-    case 't': return set_time(path, change) || errno == ENOENT || errno == ENOTDIR;
+    case 't': /* only a folder's, since a file may be another tree's too */
+        return lstat(path, &status) < 0 || !S_ISDIR(status.st_mode) || set_time(path, change);
     case 'x': /* not every file system has attributes */
         if (change->size > PIECE) return errno = EINVAL, false;
         return receive(piece, change->size) && (lsetxattr(path, target, piece, change->size, 0), true);

@@ -1,13 +1,21 @@
 """What sandboxes on the remote machine are made of, and what they reach."""
 
+import asyncio
+import gzip
 import http.server
 import os
+import random
 import threading
+from pathlib import Path
 
 import pytest
 
+from sandyard.backends.contract import BackendError
 from sandyard.binaries import host_arch
-from sandyard.testing.images import Member, image_of, tar_of
+from sandyard.images import unpack
+from sandyard.images.blobs import blob_path
+from sandyard.model.image import Image, Layer
+from sandyard.testing.images import Member, digest_of, image_of, tar_of
 from sandyard.testing.target import eventually
 from support.engines import busybox_root
 from support.harness import refusal
@@ -66,6 +74,62 @@ def test_layers_are_sent_once_and_their_links_never_lead_outside(own, machine, w
     for image in own.client.images.list():
         own.client.images.delete(image.name)
     eventually(lambda: {path.name for path in machine.kept("*/layers/*/*")} == {"mount-points"})
+
+
+def stored(blobs, layers):
+    blobs.mkdir(exist_ok=True)
+    for layer in layers:
+        blob_path(blobs, digest_of(layer)).write_bytes(layer)
+    listed = [Layer(digest=digest_of(each), diff_id=digest_of(each), size=0, unpacked_size=0) for each in layers]
+    return Image(digest="", config_digest="", arch=host_arch(), layers=listed, env={}, user="", workdir="")
+
+
+def shown(view, folder=()):
+    found = {}
+    for parts, entry in view.children(folder):
+        path, status = Path(entry.path), entry.status
+        held = path.readlink() if path.is_symlink() else shown(view, parts) if path.is_dir() else path.read_bytes()
+        found[parts[-1]] = status.st_mode, status.st_uid, held
+    return found
+
+
+def random_layer(chance):
+    """As a builder writes one: each name once, after its folder."""
+
+    def members(folder, depth):
+        names = [*chance.sample("abc", 2), *[".wh..wh..opq"] * (depth > 0 and chance.random() < 0.3)]
+        for name in chance.sample(names, len(names)):
+            path, owner = folder + name, chance.choice([0, 1234])
+            kind = "file" if len(name) > 1 else chance.choice(["file", "link", "gone", *["folder"] * (3 - depth)])
+            if kind == "folder":
+                yield Member(f"{path}/", mode=chance.choice([0o700, 0o1777]), owner=owner)
+                yield from members(f"{path}/", depth + 1)
+            elif kind == "link":
+                yield Member(path, link=chance.choice(["a", "/b", "../c"]), owner=owner)
+            else:
+                yield Member(path if kind == "file" else f"{folder}.wh.{name}", chance.randbytes(2), 0o4751, owner)
+
+    return tar_of(*members("", 0))
+
+
+async def test_layers_unpack_as_they_do_locally_and_a_damaged_one_leaves_nothing(driver_for, machine, scratch):
+    driver, chance = driver_for(), random.Random(1)
+    image = stored(scratch / "blobs", [random_layer(chance) for _ in range(30)])
+    await driver.prepare_image(image)
+    for count, layer in enumerate(image.layers, 1):
+        chain = image.chain()[:count]
+        unpack.unpack(scratch, chain, blob_path(scratch / "blobs", layer.digest), 0, 1 << 30)
+        here = unpack.View([str(scratch / name / unpack.FILES) for name in unpack.stack(scratch, chain)])
+        assert shown(unpack.View([*map(str, machine.kept(f"*/layers/*/{chain[-1]}"))])) == shown(here), count
+    await driver.keep_only_images([])
+    whole = tar_of(Member("first", b"1"), Member("second", os.urandom(3 << 20)))
+    for layer in (whole[: 2 << 20], gzip.compress(whole, 1)[:20_000], b"x" * 1024, tar_of(Member("n" * 300))):
+        with pytest.raises(BackendError, match="cannot be unpacked") as raised:
+            await driver.prepare_image(stored(scratch / "blobs", [layer]))
+        assert raised.value.failure.category == "image_failure"
+    await asyncio.to_thread(
+        eventually, lambda: {path.name for path in machine.kept("*/layers/*/*")} == {"mount-points"}
+    )
 
 
 def test_traffic_leaves_from_the_server_and_ports_open_across_a_lost_connection(own, machine, wire, scratch):

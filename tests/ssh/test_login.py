@@ -10,7 +10,7 @@ from sandyard import SandyardError
 from sandyard.backends.ssh.options import SshOptions
 from sandyard.model.validation import parse
 from sandyard.testing.target import eventually
-from support.engines import run
+from support.engines import BUSYBOX, run
 from support.harness import refusal
 from support.sshd import make_key
 
@@ -60,7 +60,7 @@ async def test_a_pinned_key_stands_alone_and_a_revoked_one_is_refused(driver_for
     assert await driver_for(host_key=None).host()
     assert await driver_for(host_key=f"{other}\n{machine.host_key}").host()
     assert (await problem(driver_for(host_key=other))).name == "host key"
-    file.write_text(f"{file.read_text()}@revoked {name} {machine.host_key}\n")
+    file.write_text(f"broken\n{file.read_text()}@revoked {name} {machine.host_key}\n")
     assert "revoked" in (await problem(driver_for(host_key=None))).detail
 
 
@@ -91,6 +91,11 @@ async def test_a_host_of_the_ssh_config_and_the_usual_key_work(driver_for, machi
         checks = (await driver_for(host="vps", **unset).capabilities()).checks
         assert checks[0].detail.startswith("logged in as plain"), checks
         (user_home / name).unlink()
+
+
+async def test_a_proxy_command_is_used(driver_for, wire, user_home):
+    (user_home / ".ssh/config").write_text(f"ProxyCommand {BUSYBOX} nc 127.0.0.1 {wire.port}\n")
+    assert (await problem(driver_for(ssh_config=None)), len(wire.connections)) == (None, 1)
 
 
 async def test_a_key_with_a_passphrase_comes_from_the_agent(driver_for, machine, scratch, monkeypatch):
@@ -127,6 +132,7 @@ async def test_programs_are_sent_once_and_mended_into_any_folder(driver_for, mac
 
     def cut_midway(connection, data, outward):
         if wire.sent > 300_000:
+            eventually(lambda: any(path.stat().st_size for path in programs.glob("partial-*")))
             connection.cut()
 
     wire.meddle = cut_midway
@@ -151,11 +157,15 @@ async def test_a_machine_that_cannot_be_used_says_why(driver_for, machine):
     ):
         found = await problem(driver_for(**keys))
         assert (found.name, words in found.detail) == ("folder", True), found
-    (machine.root / "etc/ssh/authorized").write_text(f'command="echo Only backups" {machine.authorized}')
     try:
-        assert "cannot run commands with sh (Only backups)" in (await problem(driver_for())).detail
+        for command, words in (
+            ("echo Only backups", "cannot run commands with sh (Only backups)"),
+            ('linux32 sh -c \\"$SSH_ORIGINAL_COMMAND\\"', "need Linux on x86_64 or aarch64"),
+        ):
+            machine.write("etc/ssh/authorized", f'command="{command}" {machine.authorized}')
+            assert words in (await problem(driver_for())).detail
     finally:
-        (machine.root / "etc/ssh/authorized").write_text(machine.authorized)
+        machine.write("etc/ssh/authorized", machine.authorized)
 
 
 @pytest.mark.parametrize(

@@ -85,8 +85,10 @@ class _Verifier(asyncssh.SSHClient):
         for path in filter(os.path.isfile, [] if hop.pinned else hop.known_hosts):
             try:
                 with open(path, errors="replace") as file:
-                    self._known.load(file.read())
-            except (OSError, ValueError) as error:
+                    for line in file:
+                        with suppress(ValueError):  # OpenSSH passes over a broken line too
+                            self._known.load(line)
+            except OSError as error:
                 raise UnreachableError("host key", f"{path} cannot be used: {error}", None) from None
 
     def trusted(self, host: str, address: str, port: int | None) -> Any:

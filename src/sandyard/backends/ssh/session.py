@@ -30,6 +30,7 @@ _log = logging.getLogger(__name__)
 
 _MACHINE_IDS = "/etc/machine-id", "/var/lib/dbus/machine-id"
 _MOST_LOSSES = 5  # of one call
+_PATIENCE_IF_DOWN = 2  # so that it does not hold up every request that another backend could take
 _LONGEST_REST, _LONGEST_REST_IF_DENIED = 15, 600
 
 
@@ -132,7 +133,7 @@ class Sessions:
             raise
         finally:
             self._attempt = None
-        self._denials = 0
+        self._denials, self._failure = 0, None
         return self._current
 
     def forget_failure(self) -> None:
@@ -146,7 +147,10 @@ class Sessions:
             if self._failure and time.monotonic() < self._failure[0]:
                 raise self._failure[1].with_traceback(None)
             self._attempt = self._tasks.spawn(self._try(), expected=UnreachableError)
-        return await asyncio.shield(self._attempt)
+        attempt, failure = self._attempt, self._failure
+        if failure and not (await asyncio.wait([attempt], timeout=_PATIENCE_IF_DOWN))[0]:
+            raise failure[1].with_traceback(None)
+        return await asyncio.shield(attempt)
 
     async def call(self, work: Callable[[Session], Awaitable[_T]]) -> _T:
         """`work` must be safe to repeat, which it is after a loss. Raises `UnreachableError` if it was never begun."""
