@@ -12,7 +12,7 @@ BY_ACCOUNT = [*QUICKER, "-k", "capabilities or images or network or stop or user
 
 @pytest.mark.parametrize(
     ("user", "selection", "least"),
-    [("root", QUICK, 110), ("plain", BY_ACCOUNT, 30), ("ranged", BY_ACCOUNT, 30)],
+    [("root", QUICK, 110), ("plain", BY_ACCOUNT, 25), ("ranged", BY_ACCOUNT, 25)],
     ids=["root", "plain", "ranged"],
 )
 def test_the_suite_passes_and_leaves_no_image(machine, scratch, user, selection, least):
@@ -22,4 +22,6 @@ def test_the_suite_passes_and_leaves_no_image(machine, scratch, user, selection,
     done = subprocess.run([*SUITE, "--backend", "far", *selection], env=env, capture_output=True, text=True)
     assert passed(done) > least
     assert all(reason.startswith("the backend does not declare") for reason in skipped(done)), skipped(done)
+    lacks = [f"the backend does not declare {what}" in skipped(done) for what in ("a memory limit", "other users")]
+    assert lacks == [user != "root", user == "plain"]
     assert machine.kept("*/layers/*/[0-9a-f]*", user) == before

@@ -24,6 +24,10 @@ from support.sshd import running_machine
 pytestmark = pytest.mark.engines
 
 
+def has_no_layers(machine):
+    return {path.name for path in machine.kept("*/layers/*/*")} == {"mount-points"}
+
+
 def test_layers_are_sent_once_and_their_links_never_lead_outside(own, machine, wire):
     own.configure(machine.table(port=wire.port))
 
@@ -73,7 +77,7 @@ def test_layers_are_sent_once_and_their_links_never_lead_outside(own, machine, w
         assert (error.subtype, "cannot be unpacked: entry /" in error.message) == ("image_failure", True)
     for image in own.client.images.list():
         own.client.images.delete(image.name)
-    eventually(lambda: {path.name for path in machine.kept("*/layers/*/*")} == {"mount-points"})
+    eventually(lambda: has_no_layers(machine))
 
 
 def stored(blobs, layers):
@@ -127,9 +131,7 @@ async def test_layers_unpack_as_they_do_locally_and_a_damaged_one_leaves_nothing
         with pytest.raises(BackendError, match="cannot be unpacked") as raised:
             await driver.prepare_image(stored(scratch / "blobs", [layer]))
         assert raised.value.failure.category == "image_failure"
-    await asyncio.to_thread(
-        eventually, lambda: {path.name for path in machine.kept("*/layers/*/*")} == {"mount-points"}
-    )
+    await asyncio.to_thread(eventually, lambda: has_no_layers(machine))
 
 
 def test_traffic_leaves_from_the_server_and_ports_open_across_a_lost_connection(own, machine, wire, scratch):

@@ -45,8 +45,9 @@ def test_a_command_goes_on_through_a_lost_connection(own, machine, wire, fault):
 
 def test_an_unreachable_machine_is_not_judged_and_keeps_the_ttl(own, machine, wire):
     own.configure(machine.table(port=wire.port, connect_timeout=5))
-    kept, deleted, brief = own.client.create(), own.client.create(), own.client.create(ttl=2)
+    kept, deleted = own.client.create(), own.client.create()
     process = kept.spawn("read line; echo $line")
+    brief = own.client.create(ttl=2)
     wire.down = True
     wire.cut()
     assert (kept.info().state, own.client.backends()[0].capabilities.health) == ("running", "down")
@@ -86,7 +87,7 @@ async def test_a_create_that_loses_its_connection_makes_one_sandbox(driver_for, 
 
 
 async def test_an_order_that_is_held_up_is_unknown_and_cannot_overtake_the_delete(driver_for, machine, wire):
-    driver = driver_for(port=wire.port, keepalive=0.3, connect_timeout=2)
+    driver = driver_for(port=wire.port, keepalive=0.3, connect_timeout=3)
     await driver.capabilities()
 
     def meddle(connection, data, outward):

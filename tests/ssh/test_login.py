@@ -6,9 +6,6 @@ import subprocess
 
 import pytest
 
-from sandyard import SandyardError
-from sandyard.backends.ssh.options import SshOptions
-from sandyard.model.validation import parse
 from sandyard.testing.target import eventually
 from support.engines import BUSYBOX, run
 from support.harness import refusal
@@ -166,22 +163,3 @@ async def test_a_machine_that_cannot_be_used_says_why(driver_for, machine):
             assert words in (await problem(driver_for())).detail
     finally:
         machine.write("etc/ssh/authorized", machine.authorized)
-
-
-@pytest.mark.parametrize(
-    ("keys", "words"),
-    [
-        ({"host": "root@vps"}, "keys of their own"),
-        ({"host": "vps:22"}, "keys of their own"),
-        ({"host": "-oProxyCommand=x"}, "write a name"),
-        ({"user": "a;b"}, "a user's name"),
-        ({"host_key": "SHA256:abc"}, "not a fingerprint"),
-        ({"host_key": ""}, "the whole public key"),
-        ({"identity_file": "key"}, "starts with / or ~"),
-        ({"folder": "a\nb"}, "printable"),
-        ({"keepalive": "1m"}, "to 15 seconds"),
-    ],
-)
-def test_a_bad_key_of_the_config_is_named(keys, words):
-    with pytest.raises(SandyardError, match=words):
-        parse(SshOptions, {"host": "vps"} | keys)

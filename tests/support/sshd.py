@@ -14,11 +14,13 @@ import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import filelock
 import psutil
 
 from sandyard.backends.local import cgroups
 from sandyard.testing.target import eventually
 from support.engines import BUSYBOX, run
+from support.harness import REPO
 
 ACCOUNTS = {"root": 0, "plain": 54321, "ranged": 54322}  # only the last has subordinate IDs
 
@@ -66,7 +68,7 @@ class Machine:
         file.write_text(text)
 
     def _copy_programs(self):
-        for program in filter(None, map(shutil.which, ("/usr/sbin/sshd", "newuidmap", "newgidmap"))):
+        for program in ("/usr/sbin/sshd", "/usr/bin/newuidmap", "/usr/bin/newgidmap"):
             for path in [program, *re.findall(r"/\S+", run("ldd", program))]:
                 (self.root / path[1:]).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(path, self.root / path[1:])
@@ -165,6 +167,10 @@ class Machine:
 
 @contextmanager
 def running_machine(folder, *, debian=False):
+    with filelock.FileLock(REPO / ".venv/engine-cache.lock"):  # `--engines` has installed the rest
+        if not os.path.exists("/usr/bin/newuidmap"):
+            run("apt-get", "update", "-qq")
+            run("apt-get", "install", "-qq", "-o", "DPkg::Lock::Timeout=300", "--no-install-recommends", "uidmap")
     machine = Machine(folder, debian)
     machine.start()
     try:

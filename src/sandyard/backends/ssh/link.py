@@ -19,7 +19,8 @@ from sandyard.model.units import MIB
 
 _HEADER = struct.Struct("<III")
 _GREETING = re.compile(rb"\nsandyard-switchboard (\d{1,10})\n")
-_WINDOW, _PIECE, MOST_PLAN = MIB, 1 << 16, MIB
+MOST_PLAN = MIB
+_WINDOW, _PIECE = MIB, 1 << 16
 _MOST_UNREAD = 64 * MIB
 _MISSED_KEEPALIVES = 3
 
