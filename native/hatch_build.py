@@ -1,4 +1,4 @@
-"""Compiles the launcher and the guest into the wheel, with the system's C compiler or else with Zig's."""
+"""Compiles the C programs into the wheel, with the system's C compiler or else with Zig's."""
 
 import os
 import platform
@@ -45,7 +45,7 @@ class NativeHook(BuildHookInterface):
         compiler = (system_compiler() if arch == ARCH else None) or zig
         folder = Path(self.root, "src/sandyard/_native", arch)
         folder.mkdir(parents=True, exist_ok=True)
-        for program in ("launcher", "guest"):
+        for program in ("launcher", "guest", *["init"] * (arch == "x86_64")):  # QEMU has microVMs for no other
             sources = sorted([*NATIVE.glob(f"{program}/*.c"), *NATIVE.glob("common/*.c")])
             # Renamed into place, since a running sandbox may be using the old one.
             partial = folder / f"{program}.partial"

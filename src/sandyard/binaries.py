@@ -1,4 +1,4 @@
-"""Where the launcher and the guest are."""
+"""Where the launcher, the guest and a microVM's first process are."""
 
 import platform
 from pathlib import Path
@@ -11,5 +11,5 @@ def host_arch() -> str:
     return normalize_arch(platform.machine())
 
 
-def binary(program: Literal["launcher", "guest"], arch: str | None = None) -> Path:
+def binary(program: Literal["launcher", "guest", "init"], arch: str | None = None) -> Path:
     return Path(__file__).parent / "_native" / (arch or host_arch()) / f"sandyard-{program}"

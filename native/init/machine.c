@@ -1,0 +1,141 @@
+#include "machine.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/random.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/reboot.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "../common/folders.h"
+#include "../common/system.h"
+
+#define DISK_DRIVER "/sys/bus/virtio/drivers/virtio_blk/"
+
+enum { SEED_SIZE = 32, NOTE_SIZE = 4096, MOST_DISKS = 8 };
+
+static char disks[MOST_DISKS][32], note[NOTE_SIZE];
+static size_t disk_count;
+static pid_t launcher;
+
+static _Noreturn void power_off(void) {
+    sync();
+    int fd = open("/dev/note", O_WRONLY | O_SYNC);
+    if (fd >= 0) write_all(fd, note, sizeof note);
+    reboot(RB_AUTOBOOT); /* QEMU exits instead */
+    _exit(1);
+}
+
+void die(const char *what) {
+    snprintf(note, sizeof note, "init 0 0\n%s: %s\n", what, strerror(errno));
+    fprintf(stderr, "sandyard-init: %s", strchr(note, '\n') + 1);
+    power_off();
+}
+
+void machine_end(void) {
+    if (read_text(AT_FDCWD, "ended", note, 100)) read_text(AT_FDCWD, "guest.log", note + strlen(note), 1000);
+    power_off();
+}
+
+static void set(const char *path, const char *text) {
+    int fd = open(path, O_WRONLY | O_CLOEXEC);
+    if (fd < 0 || !write_all(fd, text, strlen(text))) die(path);
+    close_fd(&fd);
+}
+
+static void attach(const char *source, const char *path, const char *type, unsigned long flags, const char *options) {
+    if (!make_folders(path, 0755) || mount(source, path, type, flags, options) < 0) die(path);
+}
+
+/* They are numbered in the order of loading. */
+static void load_modules(void) {
+    for (int number = 0;; number++) {
+        char path[32];
+        snprintf(path, sizeof path, "/modules/%d", number);
+        int fd = open(path, O_RDONLY | O_CLOEXEC);
+        if (fd < 0) return;
+        if (syscall(SYS_finit_module, fd, "", 0) < 0 && errno != EEXIST) die("loading a module");
+        close_fd(&fd);
+        unlink(path);
+    }
+}
+
+/* The disks of a saved state are stand-ins, so the kernel must forget all about them. */
+static void release_disks(void) {
+    DIR *bound = opendir(DISK_DRIVER);
+    if (!bound) die("the kernel's driver virtio_blk");
+    for (struct dirent *entry; disk_count < MOST_DISKS && (entry = readdir(bound));)
+        if (!strncmp(entry->d_name, "virtio", 6)) snprintf(disks[disk_count++], sizeof *disks, "%.31s", entry->d_name);
+    closedir(bound);
+    for (size_t i = 0; i < disk_count; i++) set(DISK_DRIVER "unbind", disks[i]);
+}
+
+/* Each gets its serial number as a name in /dev. */
+static void take_disks(void) {
+    for (size_t i = 0; i < disk_count; i++) {
+        char device[] = {'v', 'd', (char)('a' + i), '\0'}, path[64], name[32] = "/dev/";
+        set(DISK_DRIVER "bind", disks[i]);
+        snprintf(path, sizeof path, "/sys/block/%s/serial", device);
+        if (!read_text(AT_FDCWD, path, name + 5, sizeof name - 5) || symlink(device, name) < 0) die(path);
+    }
+}
+
+void machine_prepare(void) {
+    /* The launcher pivots, which cannot be done from the kernel's first file system itself. */
+    attach("/", "/root", NULL, MS_BIND, NULL);
+    if (chdir("/root") < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0) die("moving the root");
+    attach("dev", "/dev", "devtmpfs", 0, NULL);
+    attach("proc", "/proc", "proc", 0, NULL);
+    attach("sys", "/sys", "sysfs", 0, NULL);
+    attach("cgroup", "/sys/fs/cgroup", "cgroup2", 0, NULL);
+    set("/sys/fs/cgroup/cgroup.subtree_control", "+cpu +memory +pids");
+    /* The kernel would size these by its memory, and they would then bind before a sandbox's own limit. */
+    set("/proc/sys/kernel/pid_max", "4194304");
+    set("/proc/sys/kernel/threads-max", "4194304");
+    load_modules();
+    release_disks();
+    if (mkdir("/sandbox", 0700) < 0 || chdir("/sandbox") < 0 || mknod("keep", S_IFREG, 0) < 0) die("/sandbox");
+}
+
+/* Every machine that starts from one saved state has that state's clock and random numbers. */
+static void become_unique(const uint8_t *order) {
+    int64_t now;
+    struct {
+        int bits, size;
+        uint8_t bytes[SEED_SIZE];
+    } seed = {8 * SEED_SIZE, SEED_SIZE, {0}};
+    memcpy(&now, order, sizeof now);
+    memcpy(seed.bytes, order + sizeof now, SEED_SIZE);
+    if (clock_settime(CLOCK_REALTIME, &(struct timespec){now / 1000000000, now % 1000000000}) < 0) die("the clock");
+    int pool = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
+    if (pool < 0 || ioctl(pool, RNDADDENTROPY, &seed) < 0 || ioctl(pool, RNDRESEEDCRNG) < 0) die("seeding");
+    close_fd(&pool);
+}
+
+int start_sandbox(const uint8_t *order, size_t size) {
+    if (launcher || size != sizeof(int64_t) + SEED_SIZE) return -1;
+    become_unique(order);
+    take_disks();
+    attach("/dev/image", "/image", "ext4", MS_RDONLY, NULL);
+    attach("/dev/logs", "/sandbox/fs", "ext4", 0, "discard,noinit_itable");
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0 || (launcher = fork()) < 0) die("fork");
+    if (launcher == 0) {
+        if (dup2(ends[1], STDIN_FILENO) >= 0 && dup2(ends[1], STDOUT_FILENO) >= 0)
+            execl("/launcher", "sandyard-launcher", (char *)NULL);
+        _exit(1);
+    }
+    close_fd(&ends[1]);
+    if (fcntl(ends[0], F_SETFL, O_NONBLOCK) < 0) die("fcntl");
+    return ends[0];
+}
+
+bool sandbox_has_ended(void) { return launcher && waitpid(launcher, NULL, WNOHANG) == launcher; }
