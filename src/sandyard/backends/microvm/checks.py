@@ -1,0 +1,74 @@
+"""What a host lacks for microVMs, and how to mend it."""
+
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+from sandyard.backends.local import ids
+from sandyard.backends.local.ids import IdMode
+from sandyard.backends.microvm.options import MicroVmOptions
+from sandyard.backends.microvm.root_disks import mkfs
+from sandyard.binaries import binary, host_arch
+from sandyard.model.capabilities import Check
+
+AGAIN = "sandyard backends --refresh"
+
+
+def id_mode() -> IdMode | None:
+    """One in which an image's files can have their own owners."""
+    return next((mode for mode in ids.candidates() if mode in (IdMode.PRIVATE, IdMode.SUBORDINATE)), None)
+
+
+def find_qemu(options: MicroVmOptions) -> Path | None:
+    found = shutil.which(os.path.expanduser(options.qemu))
+    return Path(found).resolve() if found else None
+
+
+def failed(name: str, detail: str, remedy: str) -> Check:
+    return Check(name=name, ok=False, detail=detail, remedy=remedy)
+
+
+def lacks(options: MicroVmOptions, kernel: Path) -> list[Check]:
+    """What rules this driver out before anything is tried."""
+    if (sys.platform, host_arch()) != ("linux", "x86_64"):
+        detail = f"QEMU has microVMs only for Linux on x86_64, and this is {sys.platform} on {host_arch()}"
+        return [Check(name="platform", ok=False, detail=detail)]
+    missing = []
+    if not os.access(binary("init"), os.X_OK):
+        remedy = f"{shlex.quote(sys.executable)} -m pip install --force-reinstall .  # in a checkout of Sandyard"
+        missing.append(failed("platform", "this installation has no first process for a machine", remedy))
+    if not find_qemu(options):
+        missing.append(failed("qemu", f"there is no program {options.qemu!r}", "sudo apt install qemu-system-x86"))
+    if not (os.access(kernel / "vmlinuz", os.R_OK) and (kernel / "vmlinuz").is_file()):
+        remedy = "sandyard microvm kernel" + f" --folder {shlex.quote(str(kernel))}" * bool(options.kernel)
+        missing.append(failed("kernel", f"there is no kernel in {kernel}", remedy))
+    if not mkfs():
+        missing.append(failed("disks", "there is no mkfs.ext4 to make disks with", "sudo apt install e2fsprogs"))
+    if not id_mode():
+        detail = "an image's files cannot be given their owners: that takes the host's root, or subordinate IDs"
+        remedy = (
+            'sudo apt install uidmap && sudo usermod --add-subuids 100000-165535 --add-subgids 100000-165535 "$USER"'
+        )
+        missing.append(failed("users", detail, remedy))
+    return missing
+
+
+def no_kvm(options: MicroVmOptions) -> str | None:
+    """Why it is not worth a trial."""
+    if not options.kvm:
+        return "the config turns KVM off"
+    if not os.path.exists("/dev/kvm"):
+        return "there is no /dev/kvm"
+    return None if os.access("/dev/kvm", os.R_OK | os.W_OK) else "this user may not open /dev/kvm"
+
+
+def emulation(options: MicroVmOptions, why: str) -> Check:
+    if options.accept_emulation:
+        detail = f"{why}, so machines are emulated. That is no security boundary, and the config accepts it"
+        return Check(name="kvm", ok=False, required=False, detail=detail)
+    detail = f"{why}, and emulation is no security boundary; for trusted code, set accept_emulation = true"
+    if "may not open" in why:
+        return failed("kvm", detail, 'sudo usermod -aG kvm "$USER"  # then log in again, and: sandyard server stop')
+    return failed("kvm", detail, f"{AGAIN}  # once this host has virtualization, nested if it is a VM itself")
