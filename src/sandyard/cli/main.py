@@ -19,6 +19,7 @@ from sandyard.cli import (
     describing,
     files,
     images,
+    microvm,
     network,
     processes,
     run,
@@ -63,6 +64,7 @@ app.add_typer(network.ports, name="port")
 app.add_typer(secrets.group, name="secret")
 app.add_typer(access.keys, name="key")
 app.add_typer(access.approvals, name="approval")
+app.add_typer(microvm.group, name="microvm")
 app.add_typer(server.group, name="server")
 
 
