@@ -9,6 +9,7 @@
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/reboot.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -88,6 +89,16 @@ static void take_disks(void) {
     }
 }
 
+/* The kernel sizes these for a small machine, and they would bind before the sandbox's own limits do. */
+static void lift_limits(void) {
+    set("/proc/sys/kernel/pid_max", "4194304");
+    set("/proc/sys/kernel/threads-max", "4194304");
+    set("/proc/sys/vm/overcommit_memory", "1");
+    if (setrlimit(RLIMIT_NPROC, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY}) < 0 ||
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){1024, 1 << 20}) < 0)
+        die("setrlimit");
+}
+
 void machine_prepare(void) {
     /* The launcher pivots, which cannot be done from the kernel's first file system itself. */
     attach("/", "/root", NULL, MS_BIND, NULL);
@@ -97,9 +108,8 @@ void machine_prepare(void) {
     attach("sys", "/sys", "sysfs", 0, NULL);
     attach("cgroup", "/sys/fs/cgroup", "cgroup2", 0, NULL);
     set("/sys/fs/cgroup/cgroup.subtree_control", "+cpu +memory +pids");
-    /* The kernel would size these by its memory, and they would then bind before a sandbox's own limit. */
-    set("/proc/sys/kernel/pid_max", "4194304");
-    set("/proc/sys/kernel/threads-max", "4194304");
+    set("/proc/sys/vm/dirty_bytes", "134217728"); /* so that a stop is quick, however large the memory */
+    lift_limits();
     load_modules();
     release_disks();
     if (mkdir("/sandbox", 0700) < 0 || chdir("/sandbox") < 0 || mknod("keep", S_IFREG, 0) < 0) die("/sandbox");

@@ -102,7 +102,6 @@ class MicroVmDriver(LaunchedDriver):
         if kit.tsc_khz is not None and not instance.handle["emulated"]:
             message = "it ran under KVM, which does not work now; see `sandyard doctor`"
             raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, message, effect="none")
-        await self.stop(sandbox_id)
         return await self._boot(sandbox_id, request, image, kit, instance.limits, again=True)
 
     async def _boot(

@@ -140,7 +140,11 @@ class Machines:
 
     async def connect(self, name: str) -> GuestPlane:
         line = await Line.open(self._folder / name / GUEST_SOCKET, CONNECT, GUEST_SOCKET.encode())
-        return await GuestPlane.open(line, line)
+        try:
+            return await GuestPlane.open(line, line)
+        except PlaneLostError:
+            await self._has_ended(name, GRACE)  # a machine outlives its guest a little, and `find` should know why
+            raise
 
     async def find(self, name: str) -> Alive | Ended | None:
         note = self._folder / name / NOTE

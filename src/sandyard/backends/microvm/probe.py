@@ -119,7 +119,6 @@ class Host:
 
     async def _try_emulation(self, kit: Kit, shape: Shape) -> Trial:
         kit = replace(kit, tsc_khz=await in_thread(_tsc_khz))
-        kit.state(shape).unlink(missing_ok=True)
         try:
             async with translated("saving a state", None), self._booted(kit, shape) as name:
                 await saving.save(self.machines.sandboxes.folder / name / MONITOR_SOCKET, kit.state(shape))
