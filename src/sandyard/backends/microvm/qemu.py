@@ -35,7 +35,7 @@ class Shape:
         """With room for the kernel, so that a cgroup in the machine meets the limit before the machine does."""
         assert limits.cpus and limits.memory
         cpus = math.ceil(limits.cpus)
-        return cls(cpus, math.ceil(limits.memory * 1.03 / MIB / 2) * 2 + 128 + 2 * cpus)
+        return cls(cpus, math.ceil(limits.memory * 1.06 / MIB / 2) * 2 + 144 + 2 * cpus)
 
 
 @dataclass(frozen=True)
