@@ -69,7 +69,7 @@ def _name(file: Path, modules: Path | None, made: Path) -> str:
     return str(file.resolve())
 
 
-@group.action("kernel", "sandyard microvm kernel", "sandyard microvm kernel --file /boot/vmlinuz-$(uname -r)")
+@group.action("kernel", "sandyard microvm kernel", "sandyard microvm kernel --file /boot/vmlinuz-6.1.0-40-amd64")
 def kernel(
     package: Annotated[
         str | None, typer.Option(metavar="NAME", help=f"Unpack this package. Default: {_USUAL_PACKAGE}.")

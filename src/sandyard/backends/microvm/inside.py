@@ -13,16 +13,14 @@ from sandyard.model.request import SandboxRequest
 from sandyard.model.sandbox import Failure, FailureCategory, Limits
 
 NOTE_SIZE = 4096
-_SETUP = Setup(
-    IdMode.PRIVATE, in_memory=False, cgroups=[Hierarchy(2, Path("/sys/fs/cgroup"), CONTROLLERS)], disks="fixed"
-)
+_CGROUP = Hierarchy(2, Path("/sys/fs/cgroup"), CONTROLLERS)
 
 
 def plan_for(sandbox_id: str, request: SandboxRequest, limits: Limits, root: RootFs) -> Plan:
     blueprint = Blueprint(
         sandbox_id=sandbox_id,
         folder=Path("/sandbox"),
-        setup=_SETUP,
+        setup=Setup(IdMode.PRIVATE, in_memory=False, cgroups=[_CGROUP], disks="fixed"),
         root=root,
         guest=Path("/guest"),
         base_id=SHARED_BASE,
