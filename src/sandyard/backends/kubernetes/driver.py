@@ -76,7 +76,7 @@ class KubernetesDriver(Driver):
         )
 
     async def _start(self, plan: Plan, host: str | None) -> Instance:
-        ends_by = time.time() + plan.ceiling
+        ends_by = time.time() + plan.ceiling - 1  # a node counts in whole seconds
         boot = await self._pods.start(plan)
         about, digest = boot.pod["metadata"], re.search(f"{DIGEST}$", boot.image.image_id)
         return Instance(

@@ -87,9 +87,11 @@ class Plan:
     def trusted(self) -> bool:
         """An image can lay links that make the guest's path lead to a program of its own. So only the operator's may
         start with a network, and with the power to change it."""
-        names = self.image, str(Reference.parse(self.request.image or self.options.base_image))
-        base = str(Reference.parse(self.options.base_image))
-        return base in names or any(fnmatchcase(name, each) for name in names for each in self.options.trusted_images)
+        return self.image == self._base or any(fnmatchcase(self.image, each) for each in self.options.trusted_images)
+
+    @property
+    def _base(self) -> str:
+        return str(Reference.parse(self.options.base_image))
 
     def _metadata(self, annotations: dict[str, str]) -> dict[str, Any]:
         labels = {MARK_LABEL: self.mark, ID_LABEL: self.sandbox_id}
@@ -164,8 +166,7 @@ class Plan:
         if self.trusted:
             arguments, powers = cut_off + arguments, [*powers, "NET_ADMIN"]
         else:
-            base = str(Reference.parse(options.base_image))
-            first.append(self._container(CUT_OFF, base, cut_off, _security("NET_ADMIN")))
+            first.append(self._container(CUT_OFF, self._base, cut_off, _security("NET_ADMIN")))
         if not description:
             first.append(self._container(DESCRIBE, self.image, ["--describe", _LAST_WORDS], _security(as_root=False)))
         sandbox = self._container(SANDBOX, self.image, arguments, _security(*powers))

@@ -89,18 +89,18 @@ class Pods:
         path, change = f"{_CLAIMS}/{name_of(plan.sandbox_id)}", {"metadata": plan.claim()["metadata"]}
         await self._api.call("its volume could not be found", "PATCH", path, change)
 
-    async def _add_pod(self, plan: Plan) -> bool:
-        return await self._add("its pod could not be made", _PODS, plan.pod(self._descriptions.get(plan.image)))
+    async def _add_pod(self, plan: Plan, description: str | None) -> bool:
+        return await self._add("its pod could not be made", _PODS, plan.pod(description))
 
     async def start(self, plan: Plan) -> Boot:
         """A live pod of that name is taken as it is: a server that has lost its lease must not replace one in use."""
-        made = await self._add_pod(plan)
+        made = await self._add_pod(plan, self._descriptions.get(plan.image))
         with _having_an_effect():
             usable = made or isinstance(await self.find(plan.sandbox_id), Alive)
             if usable and (boot := await self._boot(plan)):
                 return boot
             await self._remove(_PODS, plan.sandbox_id)
-        await self._add_pod(plan)
+        await self._add_pod(plan, None)
         with _having_an_effect():
             if boot := await self._boot(plan):
                 return boot

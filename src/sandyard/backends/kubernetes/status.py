@@ -1,6 +1,7 @@
 """What a pod's status means. No I/O."""
 
 import re
+import signal
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -22,6 +23,7 @@ _CAPACITY, _IMAGE, _BROKEN = (
 _NOT_PULLED = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "RegistryUnavailable"}
 _NOT_MADE = {"CreateContainerError", "CreateContainerConfigError", "ImageInspectError", "SignatureValidationFailed"}
 _CLOCKS_DIFFER = 300
+_ASKED_TO_END = 128 + signal.SIGTERM
 
 # By the reason of the pod's phase, or of its condition DisruptionTarget.
 _DISRUPTIONS = {
@@ -30,6 +32,7 @@ _DISRUPTIONS = {
     "EvictionByEvictionAPI": (_BROKEN, "its pod was evicted from {node}, as when a node is drained"),
     "PreemptionByScheduler": (_CAPACITY, "its pod was evicted from {node}, for one of a higher priority"),
     "Evicted": (_CAPACITY, "its pod was evicted from {node}"),
+    "DeadlineExceeded": (_BROKEN, "its node {node} ended its pod, at its activeDeadlineSeconds"),
     "TerminationByKubelet": (_BROKEN, "its node {node} ended its pod"),
     "UnexpectedAdmissionError": (_CAPACITY, "its node {node} could not give it its devices"),
 }
@@ -73,9 +76,10 @@ def is_out_of_touch(pod: _Pod) -> bool:
 
 
 def unscheduled(pod: _Pod) -> Failure | None:
-    """One that only waits for its volume to be made is on its way."""
+    """One that only waits for its volume to be made, or for another pod to make way, is on its way."""
     said = _condition(pod, "PodScheduled", "False")
-    if said.get("reason") != "Unschedulable" or "unbound immediate" in said.get("message", ""):
+    on_its_way = "unbound immediate" in said.get("message", "") or pod["status"].get("nominatedNodeName")
+    if said.get("reason") != "Unschedulable" or on_its_way:
         return None
     return _failure(_CAPACITY, "no node can take its pod", pod, said)
 
@@ -110,6 +114,8 @@ def _exit(pod: _Pod) -> Failure | None:
     for name in _containers(pod):
         if not (said := _state(pod, name, "terminated")) or (name != SANDBOX and not said["exitCode"]):
             continue
+        if said["exitCode"] == _ASKED_TO_END and pod["status"].get("phase") != "Failed":
+            return None  # its node says why with the phase
         if said["exitCode"] == EXIT_BAD_IMAGE or name == DESCRIBE:
             return _failure(_IMAGE, "its image cannot be used", pod, said)
         if said.get("reason") == "OOMKilled":
@@ -120,8 +126,7 @@ def _exit(pod: _Pod) -> Failure | None:
 
 def state_of(pod: _Pod) -> Alive | Ended:
     """A pod that is being deleted has ended, since nothing can take that back. Only `delete` says that it is gone."""
-    at_ttl = (_state(pod, SANDBOX, "terminated") or {}).get("exitCode") == EXIT_DEADLINE
-    if at_ttl or pod["status"].get("reason") == "DeadlineExceeded":
+    if (_state(pod, SANDBOX, "terminated") or {}).get("exitCode") == EXIT_DEADLINE:
         return Ended(None, None)
     if failure := _disruption(pod) or _exit(pod):
         return Ended(None, failure)
