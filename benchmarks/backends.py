@@ -6,6 +6,7 @@ It needs root on Debian 12. To add a backend, put a function in ENGINES that sta
 """
 
 import argparse
+import io
 import os
 import shutil
 import subprocess
@@ -16,9 +17,14 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from sandyard import Client
+from sandyard.binaries import host_arch
+from sandyard.testing.images import Layout
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from support.engines import RIG, image_file, run, running_engine
+from support import sshd
+from support.cluster import archive_of, running_cluster
+from support.engines import RIG, busybox_root, run, running_engine
+from support.harness import REPO
 
 IMAGE = "compare.invalid/busybox:1"
 LIMIT = 3
@@ -44,7 +50,29 @@ def docker(folder: Path) -> Iterator[str]:
         yield engine.table()
 
 
-ENGINES = [local, docker]
+@contextmanager
+def kubernetes(folder: Path) -> Iterator[str]:
+    """It has no registry, so its nodes are given the image under the digest that the server will ask for."""
+    with running_cluster(folder, nodes=2) as cluster:
+        digest = Layout().image([busybox_root()], host_arch())["digest"]
+        cluster.load(f"{IMAGE.partition(':')[0]}@{digest}", busybox_root())
+        yield cluster.table(trusted_images=["compare.invalid/*"])
+
+
+@contextmanager
+def microvm(folder: Path) -> Iterator[str]:
+    kernel = run(REPO / "tests/vm/run", "--kernel").strip()
+    sizes = 'default_cpus = 1\ndefault_memory = "256M"\n'  # for which it keeps a saved state
+    yield f'[backends.microvm]\ndriver = "microvm"\nkernel = "{kernel}"\nkvm = false\naccept_emulation = true\n{sizes}'
+
+
+@contextmanager
+def ssh(folder: Path) -> Iterator[str]:
+    with sshd.running_machine(folder / "machine") as machine:
+        yield sshd.table("ssh", **machine.keys())
+
+
+ENGINES = [local, docker, ssh, kubernetes, microvm]
 
 
 def photograph(page: Path, picture: Path, height: int, profile: Path) -> None:
@@ -65,12 +93,13 @@ def main() -> int:
     run(RIG, "install")
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp")))
+        folder.chmod(0o755)
         tables = [stack.enter_context(engine(folder)) + f"max_sandboxes = {LIMIT}\n" for engine in ENGINES]
         (home := folder / "home").mkdir()
         (home / "config.toml").write_text("\n".join(tables) + SERVER)
         client = stack.enter_context(Client(home=home))
         stack.callback(client.stop_server)
-        client.images.import_(image_file("busybox", folder), IMAGE)
+        client.images.import_(io.BytesIO(archive_of(IMAGE, busybox_root())), IMAGE)
         alike = "--image", IMAGE, "--cpus", "1", "--memory", "256M", "--listen-name", "compare.internal"
         env = {name: value for name, value in os.environ.items() if not name.startswith("SANDYARD_")}
         command = [sys.executable, "-m", "sandyard", "backends", "compare", *alike, "--out", str(out), *more]

@@ -13,8 +13,7 @@ from pathlib import Path
 from measuring import compare, timed
 from sqlalchemy import update
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from sandyard import Client
 from sandyard.store import nodes, tables
 from sandyard.store.postgres import Postgres
