@@ -1,5 +1,6 @@
 """Two servers on one PostgreSQL, while one of the three is down."""
 
+import http.client
 import shutil
 import signal
 import time
@@ -11,7 +12,8 @@ import pytest
 from sandyard.testing.target import eventually
 from support.faults import FaultyBackend
 from support.harness import refusal
-from support.postgres import running_postgres
+from support.postgres import PASSWORD, running_postgres
+from support.relay import relay_to
 from support.servers import LEASE, Server, two_servers
 
 pytestmark = pytest.mark.engines
@@ -32,6 +34,20 @@ def servers(scratch, postgres, roaming):
 
 def takeovers(box):
     return [event.message for event in box.events() if event.type == "takeover"]
+
+
+def answers(url):
+    try:
+        return urllib.request.urlopen(url, timeout=10).status == 200
+    except OSError:
+        return False
+
+
+def serving(box):
+    process = box.spawn("python3 -um http.server -b 127.0.0.1 0")
+    url = box.ports.expose(int(next(process.stream()).data.split()[5]), public=True).url
+    assert answers(url)
+    return process, url
 
 
 def test_a_killed_servers_streams_creates_and_clocks_go_on_in_the_other(servers, roaming):
@@ -84,19 +100,17 @@ def test_a_frozen_server_loses_its_leases_and_undoes_nothing_when_it_wakes(serve
 def test_a_server_that_is_stopped_hands_its_previews_over(servers):
     first, second = servers
     box = first.client.create()
-    server = box.spawn("python3 -um http.server -b 127.0.0.1 0")
-    port = int(next(server.stream()).data.split()[5])
-    url = second.client.connect(box.id).ports.expose(port, public=True).url
-    assert urllib.request.urlopen(url).status == 200
+    _, url = serving(second.client.connect(box.id))
     first.stop()
     assert eventually(second.client.connect(box.id).ports.list)[0].url == url
-    assert urllib.request.urlopen(url).status == 200
+    assert answers(url)
 
 
 def test_a_host_bound_sandbox_is_judged_by_no_other(servers, monkeypatch):
     monkeypatch.setattr("sandyard.client._sync.transport.RETRY_DELAYS", (0,))
     first, second = servers
-    kept, brief = first.client.create(backend="local"), first.client.create(backend="local", ttl=LEASE)
+    kept = first.client.create(backend="local", request_id="kept")
+    brief = first.client.create(backend="local", ttl=LEASE, labels={"is": "brief"})
     there = second.client.connect(kept.id)
     snapshot = kept.snapshot()
     assert refusal(second.admin.forget_node, first.name).subtype == "node_alive"
@@ -108,8 +122,12 @@ def test_a_host_bound_sandbox_is_judged_by_no_other(servers, monkeypatch):
     }
     assert f"start the server {first.name}" in refusal(second.client.create, snapshot=snapshot.id).message
     assert [info.state for info in second.client.list()] == ["ready", "ready"]
+    assert refusal(second.client.create, backend="local", request_id="kept").sandbox_id == kept.id
+    assert [info.cleanup for info in second.client.delete_all(labels={"is": "brief"})] == ["pending"]
+    assert "one of several" in first.own.cli("list", env={"PGPASSWORD": PASSWORD}).stderr
     first.start()
-    assert (there.exec("echo back").stdout, second.client.connect(brief.id).latest.state) == ("back\n", "expired")
+    assert there.exec("echo back").stdout == "back\n"
+    eventually(lambda: second.client.connect(brief.id).latest.cleanup == "confirmed")
 
     kept.stop()
     first.stop()
@@ -118,6 +136,8 @@ def test_a_host_bound_sandbox_is_judged_by_no_other(servers, monkeypatch):
     assert (there.info().state, there.latest.cleanup) == ("failed", "confirmed")
     assert "not seen" in there.events()[-1].message
     assert [node.name for node in second.admin.server_status().nodes] == [second.name]
+    assert "was given up" in first.own.cli("serve", "--database", first.database).stderr
+    first.forgotten = True
 
 
 def test_a_restart_of_the_database_moves_and_loses_nothing(scratch, roaming):
@@ -132,6 +152,32 @@ def test_a_restart_of_the_database_moves_and_loses_nothing(scratch, roaming):
             assert during.result().latest.usable
         assert [process.wait().stdout for process in processes] == ["done\n"] * 2
         assert ([takeovers(box) for box in boxes], len(roaming.calls("create"))) == ([[], []], 3)
+
+
+def test_a_server_that_is_cut_off_from_the_database_fails_closed(servers, postgres):
+    first, second = servers
+    with relay_to(("127.0.0.1", postgres.port)) as relay:
+        first.stop()
+        through = postgres.url(first.database.rpartition("/")[2], relay.server_address[1])
+        first.command[first.command.index(first.database)] = through
+        first.start()
+        box = first.client.create()
+        process, url = serving(box)
+        output = f"{first.url}/v1/sandboxes/{box.id}/processes/{process.id}/output?follow=true"
+        key = {"Authorization": f"Bearer {first.client.api_key}"}
+        stream = urllib.request.urlopen(urllib.request.Request(output, headers=key))
+        relay.spoil(b"COMMIT", then_refuse=True)
+        with pytest.raises(http.client.IncompleteRead):
+            stream.read()
+        there = second.client.connect(box.id)
+        assert len(takeovers(there)) == 1
+        for preview in there.ports.list():
+            there.ports.close(preview.port)
+        assert not answers(url)
+        relay.refusing = False
+        assert (box.exec("echo back").stdout, answers(url)) == ("back\n", False)
+        first.stop()
+        first.command[first.command.index(through)] = first.database
 
 
 def test_a_copy_of_a_home_displaces_its_server(servers, scratch):

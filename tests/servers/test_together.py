@@ -4,11 +4,13 @@ import os
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from io import BytesIO
 
 import pytest
 import trustme
 
 from sandyard import Client, SandyardError
+from sandyard.testing.images import Member, tar_of
 from support.faults import FaultyBackend
 from support.harness import refusal
 from support.servers import two_servers
@@ -63,6 +65,13 @@ def test_one_request_id_on_both_at_once_has_one_effect(servers):
     boxes[1].delete()
 
 
+def test_one_import_on_both_at_once_is_answered_twice(servers):
+    archive = tar_of(Member("file", os.urandom(1 << 20)))
+    with ThreadPoolExecutor(2) as pool:
+        made = pool.map(lambda each: each.client.images.import_(BytesIO(archive), "twin", request_id="twin"), servers)
+        assert sorted(info.replayed for info in made) == [False, True]
+
+
 def test_a_quota_is_exact_across_them_and_either_deletes_all(servers):
     key = servers[0].admin.keys.create(tenant="small", role="agent").key
 
@@ -82,6 +91,7 @@ def test_a_quota_is_exact_across_them_and_either_deletes_all(servers):
 
 def test_places_are_shared_unless_each_host_has_its_own(servers):
     first, second = (server.client for server in servers)
+    assert [each.per_server for each in first.backends()] == [True, True, False]
     with first.create(backend="single"), second.create(backend="single"):
         assert refusal(second.create, backend="single").subtype == "capacity_unavailable"
     with first.create(backend="roaming"):

@@ -15,7 +15,7 @@ import psycopg
 from support.engines import run
 
 USER = "nobody" if os.geteuid() == 0 else None  # it refuses root
-PASSWORD = "p@ss/w0rd"
+PASSWORD = "p@ss/?w0rd"
 
 
 def programs():
@@ -54,7 +54,7 @@ class Postgres:
         self._run("pg_ctl", "stop", "-m", "immediate")
 
     def url(self, name, port=None):
-        return f"postgresql://owner:p%40ss%2Fw0rd@127.0.0.1:{port or self.port}/{name}"
+        return f"postgresql://owner:p%40ss%2F?w0rd@127.0.0.1:{port or self.port}/{name}"
 
     def new_database(self):
         with psycopg.connect(self.url("postgres"), autocommit=True) as db:

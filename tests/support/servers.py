@@ -14,6 +14,8 @@ LEASE = 3
 
 
 class Server:
+    forgotten = False
+
     def __init__(self, home, database, config, key, *flags):
         self.own, self._log = Installation(home), home / "served.log"
         self.own.configure(f"server.lease = {LEASE}\n{config}")
@@ -21,13 +23,13 @@ class Server:
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.name = f"127.0.0.1:{free.getsockname()[1]}"
         self.url = f"http{'s' * ('--tls-cert' in flags)}://{self.name}"
-        self._command = [*SANDYARD, "serve", "--listen", self.name, "--database", database, *map(str, flags)]
+        self.command = [*SANDYARD, "serve", "--listen", self.name, "--database", database, *map(str, flags)]
         self.admin, self.process, self.database = self.own.client, None, database
 
     def launch(self):
         self._starts = self._log.read_text().count("listens on") if self._log.exists() else 0
         with self._log.open("a") as log:
-            self.process = subprocess.Popen(self._command, env=self.own.env, stderr=log)
+            self.process = subprocess.Popen(self.command, env=self.own.env, stderr=log)
 
     def await_start(self):
         eventually(lambda: self._log.read_text().count("listens on") > self._starts or not self.is_up, timeout=60)
@@ -67,10 +69,10 @@ def two_servers(folder, database, config="", flags=()):
         for server in servers:
             server.client = Client(server.url, made.key)
         yield servers
-        for server in (server for server in servers if not server.is_up):
+        for server in (server for server in servers if not server.is_up and not server.forgotten):
             server.start()
-        for tenant in {"default", *(each.tenant for each in servers[0].admin.keys.list())}:
-            with Client(home=servers[0].own.home, tenant=tenant) as client:
+        for tenant in {"default", *(each.tenant for each in servers[1].admin.keys.list())}:
+            with Client(home=servers[1].own.home, tenant=tenant) as client:
                 assert {info.cleanup for info in client.delete_all(everything=True)} <= {"confirmed"}
     finally:
         for server in servers:

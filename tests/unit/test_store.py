@@ -154,3 +154,13 @@ async def test_an_outage_is_waited_out_or_named(postgres, monkeypatch):
         assert await database.run(count_up) == 3
         with pytest.raises(SandyardError, match="NUL"):
             await database.run(put, "a\0b")
+
+
+@pytest.mark.engines
+async def test_a_database_that_hangs_is_given_up_on(postgres, monkeypatch):
+    monkeypatch.setattr("sandyard.store.postgres.PATIENCE", 1)
+    with (
+        closing(Postgres(postgres.new_database(), "a" * 16)) as database,
+        pytest.raises(SandyardError, match="does not answer"),
+    ):
+        await database.run(lambda db: db.scalar(text("SELECT pg_sleep(100)")))

@@ -3,15 +3,12 @@
 import subprocess
 
 from sandyard import Client
-from sandyard.home import Home
-from sandyard.testing.target import eventually
 
 
 def test_a_process_outlives_a_restart_of_the_service(client: Client) -> None:
     with client.create() as box:
         process, before = box.spawn("read word; echo $word"), client.server_status().pid
         subprocess.run(["systemctl", "restart", "sandyard"], check=True)
-        eventually(Home.locate().socket.exists, 120)
         process.write(b"still here\n")
         assert process.wait().stdout == "still here\n"
     assert (client.server_status().pid != before, client.server_status().url) == (True, "http://127.0.0.1:8700")

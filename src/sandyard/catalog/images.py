@@ -109,8 +109,10 @@ class Images:
         return ImageInfo.model_validate(earlier.result).model_copy(update={"replayed": True}) if earlier else None
 
     async def _done(self, intent: Intent, record: ImageRecord) -> ImageInfo:
-        await self._database.run(intent.record, None, "done", result=record.info().model_dump(mode="json"))
-        return record.info()
+        """Another server may have had the same request meanwhile."""
+        return await self._database.run(
+            lambda db: lookup.replay(db, intent, ImageInfo) or lookup.done(db, intent, record.info())
+        )
 
     async def _admit(self, change: Change, intent: Intent, fleet: Fleet, name: Reference | None) -> None:
         applicant = Applicant.of(change.caller, fleet.tenants[intent.tenant])

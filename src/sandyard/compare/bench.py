@@ -95,6 +95,8 @@ class Bench:
         """Why its concurrency limit cannot be reached."""
         if (limit := self.can.max_sandboxes) is None:
             return "it has no concurrency limit; max_sandboxes in its table sets one"
+        if self.backend.per_server:
+            return "each of the servers has this limit to itself, and a request may reach any of them"
         if limit >= self.burst:
             return f"its limit of {limit} is not below the burst of {self.burst}; raise --burst"
         return None

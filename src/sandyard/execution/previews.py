@@ -97,6 +97,11 @@ class Previews:
             except OSError:
                 await self._database.run(previews.remove, record.sandbox_id, record.port)
 
+    def suspend(self) -> None:
+        """Until the next `load`."""
+        for each in (each for ports in self._open.values() for each in ports.values()):
+            each.serving.cancel()
+
     def _follow(self, news: object) -> None:
         if isinstance(news, News) and isinstance(news.subject, SandboxRecord) and news.subject.state.final:
             for each in self._open.get(news.subject.id, {}).values():

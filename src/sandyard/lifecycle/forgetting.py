@@ -42,6 +42,6 @@ def forget(db: Connection, change: Change, reference: str) -> Changed:
         for state in ("awaiting_decision", "committing", "discarding"):
             record = work.move(db, record, state, "discarded", lambda _: {"problem": failure.message})
     datasets.give_up_node(db, node.id)
-    nodes.remove(db, node.id)
+    nodes.forget(db, node)
     intent.record(db, None, "done")
     return Changed(request_id=change.request_id, replayed=False)

@@ -62,10 +62,10 @@ class Reconciler:
         async with self.locks(sandbox_id):
             del self._next_turns[sandbox_id]
             while True:
+                record, lease = await self.leases.take(sandbox_id)
+                if not lease:
+                    return await self._let_go(record)
                 try:
-                    record, lease = await self.leases.take(sandbox_id)
-                    if not lease:
-                        return await self._let_go(record)
                     record = await self._fenced_turn(record, lease)
                     self._set_alarm(record)
                     return record

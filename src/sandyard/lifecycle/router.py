@@ -23,7 +23,7 @@ from sandyard.model.capabilities import BackendInfo, Capabilities, Verdict
 from sandyard.model.errors import ErrorCode, SandyardError
 from sandyard.model.request import Isolation, Requirements, SandboxRequest
 from sandyard.model.units import format_size
-from sandyard.store import sandboxes
+from sandyard.store import nodes, sandboxes
 from sandyard.store.database import Database
 from sandyard.store.sandboxes import Origin, Placement, SandboxRecord, Supplies
 
@@ -124,6 +124,7 @@ class Router:
         """In the order in which they are preferred."""
         ranked = [backend for _, backend in routing.ranked(fleet.backends, None)]
         probed = await asyncio.gather(*(self._drivers.capabilities(backend, refresh=refresh) for backend in ranked))
+        several = len(await self._database.run(nodes.everyone)) > 1
         return [
             BackendInfo(
                 name=backend.name,
@@ -134,6 +135,7 @@ class Router:
                 sandboxes=await self._database.run(
                     sandboxes.count_on, backend.name, self._drivers.of(backend).host_bound, tenant
                 ),
+                per_server=several and self._drivers.of(backend).host_bound,
                 capabilities=capabilities,
             )
             for backend, capabilities in zip(ranked, probed, strict=True)

@@ -31,8 +31,9 @@ from sandyard.model.names import ID_PREFIX
 from sandyard.model.plane import PlaneLostError
 from sandyard.model.request import SandboxRequest
 from sandyard.model.sandbox import Action, Cleanup, Outcome, SandboxInfo, Selection, State
-from sandyard.store import sandboxes
+from sandyard.store import nodes, sandboxes
 from sandyard.store.database import Database
+from sandyard.store.nodes import Node
 from sandyard.store.sandboxes import Goal, Placement, SandboxRecord, Supplies
 
 _T = TypeVar("_T")
@@ -148,7 +149,10 @@ class Lifecycle:
                 route = refusal  # a replay gets its sandbox, even where a new request would be refused
             with suppress(_NoRoomError):
                 sandbox_id, replayed = await admission.run(self._database, partial(record, route))
-                return self._info(await self._advance(sandbox_id, wait), replayed=replayed)
+                if node := await self._silent_owner(made := await self._advance(sandbox_id, wait)):
+                    error = node.unreachable(f"sandbox {made.id}", "is down", for_good=True)
+                    raise error.about(sandbox_id=made.id).after_acting()
+                return self._info(made, replayed=replayed)
 
     def _info(self, record: SandboxRecord, *, replayed: bool = False) -> SandboxInfo:
         info, progress = record.info(replayed=replayed), self._provisioner.progress(record.id)
@@ -166,7 +170,16 @@ class Lifecycle:
             under_way = record.state.starting or record.goal or record.cleanup == Cleanup.PENDING
             if record.node == self._database.node or not under_way or time.monotonic() > deadline:
                 return record
+            if await self._silent_owner(record):
+                return record
             await asyncio.sleep(_LOOK_AGAIN)
+
+    async def _silent_owner(self, record: SandboxRecord) -> Node | None:
+        """The other node that it is bound to, if that is down."""
+        if record.node == self._database.node or record.is_history or not record.pinned:
+            return None
+        node = (await self._database.run(nodes.everyone)).get(record.node)
+        return node if node and not node.is_heard else None
 
     async def resolve(self, caller: Caller, reference: str) -> SandboxRecord:
         return await self._database.run(transitions.resolve, caller.tenant, reference)

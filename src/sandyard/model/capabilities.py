@@ -83,6 +83,9 @@ class BackendInfo(Model):
     billable: bool
     price: Price | None
     sandboxes: int = Field(description="How many it holds now; for a tenant's key, of that tenant")
+    per_server: bool = Field(
+        default=False, description="Each of several servers has one of its own, with its own limit"
+    )
     capabilities: Capabilities
 
 

@@ -4,12 +4,12 @@ import socket
 from typing import TYPE_CHECKING
 
 from sandyard.concurrency import Tasks
-from sandyard.model.errors import ErrorCode, SandyardError
+from sandyard.model.errors import ErrorCode, Hint, SandyardError
 from sandyard.server.forwarding import Forwarder
 from sandyard.server.listening import Listener
 from sandyard.server.membership import Membership
 from sandyard.server.peers import Peers
-from sandyard.store import schema
+from sandyard.store import nodes, schema
 from sandyard.store.nodes import Profile
 from sandyard.store.sandboxes import Placement
 from sandyard.version import __version__
@@ -36,6 +36,7 @@ class Cluster:
             profile,
             reload=self._reload,
             on_death=self._take_over,
+            on_lapse=self._fail_closed,
             on_displaced=services.stopping.set,
         )
         self.peers = Peers(database.node, services.vault.derive, lambda: self.membership.nodes)
@@ -44,9 +45,14 @@ class Cluster:
         reconciler.leases.on_move.append(lambda: self._tasks.spawn(services.previews.load(), expected=SandyardError))
 
     def _can_serve(self, placement: Placement | None) -> bool:
-        """A private server takes nothing, since no other could pass a call on to it."""
         configured = [(each.terms.driver, each.options) for each in self._services.config.fleet().backends]
-        return not self._services.private and (not placement or (placement.driver, placement.options) in configured)
+        return not placement or (placement.driver, placement.options) in configured
+
+    def _fail_closed(self) -> None:
+        """It could miss a revocation now, or that another server has closed a preview."""
+        self._services.keyring.cut_off_all()
+        self._services.previews.suspend()
+        self._services.reconciler.stand_back()
 
     async def _reload(self) -> None:
         await self._services.keyring.load()
@@ -58,6 +64,10 @@ class Cluster:
 
     async def join(self) -> None:
         services = self._services
+        if services.private and (await services.database.run(nodes.everyone)).keys() - {services.database.node}:
+            message = "this home's server is not running, and it is one of several, so it does not start by itself"
+            hint = Hint(action="start", command="sandyard serve --listen HOST:PORT")
+            raise SandyardError(ErrorCode.UNAVAILABLE, "server_not_started", message, hint=hint)
         had_key = services.home.secrets_key.exists()
         ours = services.vault.derive("fingerprint").hex()
         if await services.database.run(schema.setting, "secrets_key", ours) != ours:

@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from sandyard.lifecycle.reconciler import Reconciler
-from sandyard.model.errors import ErrorCode, Hint, SandyardError
+from sandyard.model.errors import SandyardError
 from sandyard.model.request import SandboxRequest
 from sandyard.server.listening import CUT, FROM_PEER
 from sandyard.server.membership import PULSE, Membership
@@ -34,16 +34,8 @@ class _Owner:
     of: str
     for_good: bool
 
-
-def _unreachable(owner: _Owner, why: str) -> SandyardError:
-    rest = (
-        "no other can serve it" if owner.for_good else "another takes over once it is down, if it has the same backend"
-    )
-    message = f"{owner.of} is on the server {owner.node.name}, which {why}; {rest}"
-    hint, details = Hint(action="inspect", command="sandyard server status"), {"node": owner.node.id}
-    return SandyardError(
-        ErrorCode.UNAVAILABLE, "node_unreachable", message, retryable=True, hint=hint, details={**details}
-    )
+    def unreachable(self, why: str) -> SandyardError:
+        return self.node.unreachable(self.of, why, for_good=self.for_good)
 
 
 async def _subject(call: Request) -> tuple[str, str] | None:
@@ -172,11 +164,11 @@ class Forwarder:
                 self._reconciler.advance(owner.id)
                 continue
             if not owner.node.alive or call.scope.get(FROM_PEER):
-                raise _unreachable(owner, "has just taken it over" if owner.node.alive else "is down")
+                raise owner.unreachable("has just taken it over" if owner.node.alive else "is down")
             try:
                 return await self._pass_on(call, owner.node)
             except httpx2.TransportError as error:
                 if owner.for_good or not owner.node.url or time.monotonic() > began + owner.node.lease + 4 * PULSE:
-                    raise _unreachable(owner, f"this one cannot reach ({error or 'no answer'})") from None
+                    raise owner.unreachable(f"this one cannot reach ({error or 'no answer'})") from None
             await asyncio.sleep(PULSE / 2)
         return None

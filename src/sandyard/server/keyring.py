@@ -69,6 +69,10 @@ class Keyring:
             if news.revoked_at:
                 self.on_revoke(news.id)
 
+    def cut_off_all(self) -> None:
+        for key_id in self._by_id:
+            self.on_revoke(key_id)
+
     def authenticate(self, key: bytes) -> Caller:
         if not (record := self._by_hash.get(_hash(key))):
             raise unauthenticated(

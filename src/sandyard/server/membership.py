@@ -31,10 +31,12 @@ class Membership:
         *,
         reload: Callable[[], Awaitable[None]],
         on_death: Callable[[str], Coroutine[None, None, None]],
+        on_lapse: Callable[[], None],
         on_displaced: Callable[[], None],
     ) -> None:
         self._database, self._reconciler, self.profile = database, reconciler, profile
         self._reload, self._on_death, self._on_displaced = reload, on_death, on_displaced
+        self._on_lapse, self._has_lapsed = on_lapse, False
         self._tasks, self._looking = Tasks(), asyncio.Lock()
         self._next_look: asyncio.Task[None] | None = None
         self._revision: str | None = None
@@ -67,21 +69,25 @@ class Membership:
     def _renew(self, db: Connection) -> tuple[str, dict[str, Node], int, list[str]]:
         return nodes.renew(db, self.profile), nodes.everyone(db), events.last_serial(db), sandboxes.just_ended(db)
 
+    def _note_lapse(self) -> None:
+        self._has_lapsed = True
+        self._on_lapse()
+
     async def _pulse(self) -> None:
         began, before = time.monotonic(), self.nodes
         standing, self.nodes, last_event, ended = await self._database.run(self._renew)
         if standing == "displaced":
-            _log.error("a server with a copy of this home has joined the database; each needs a home of its own")
+            _log.error("this server stops: a copy of this home has joined the database, or it has been forgotten")
             self._on_displaced()
             return
         if self._lapse:
             self._lapse.cancel()
         self._sure_until = began + self.profile.lease
-        self._lapse = asyncio.get_running_loop().call_later(
-            self._sure_until - time.monotonic(), self._reconciler.stand_back
-        )
-        if standing == "lapsed":
+        self._lapse = asyncio.get_running_loop().call_later(self._sure_until - time.monotonic(), self._note_lapse)
+        if standing == "lapsed" or self._has_lapsed:
+            self._has_lapsed = True  # until that has succeeded
             await self._reconciler.check_leases()
+            self._has_lapsed = not self.has_leases
         if last_event != self._last_event:
             self._last_event = last_event
             self._database.wake_listeners()

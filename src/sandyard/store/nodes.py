@@ -6,6 +6,7 @@ from typing import Literal
 
 from sqlalchemy import Connection, Double, cast, delete, func, insert, select, update
 
+from sandyard.model.errors import ErrorCode, Hint, SandyardError
 from sandyard.store.database import own_node
 from sandyard.store.tables import nodes, settings
 
@@ -27,22 +28,34 @@ class Profile:
 class Node(Profile):
     id: str
     silent_for: float
-    alive: bool
+    alive: bool  # or not known to be dead yet
+
+    @property
+    def is_heard(self) -> bool:
+        return self.alive and self.silent_for <= self.lease
+
+    def unreachable(self, subject: str, why: str, *, for_good: bool) -> SandyardError:
+        rest = "no other can serve it" if for_good else "one with the same backend takes over once it is down"
+        message = f"{subject} is on the server {self.name}, which {why}; {rest}"
+        hint = Hint(action="inspect", command="sandyard server status")
+        return SandyardError(
+            ErrorCode.UNAVAILABLE, "node_unreachable", message, retryable=True, hint=hint, details={"node": self.id}
+        )
 
 
 def join(db: Connection, profile: Profile) -> None:
-    remove(db, own_node(db))
+    if db.scalar(select(settings.c.value).where(settings.c.key == f"forgotten/{own_node(db)}")):
+        message = "this home was given up with `sandyard server forget`; save what you need from it, and use a new one"
+        raise SandyardError(ErrorCode.CONFLICT, "node_forgotten", message)
+    db.execute(delete(nodes).where(nodes.c.id == own_node(db)))
     db.execute(insert(nodes).values(**vars(profile), id=own_node(db), seen_at=_NOW, since=_NOW, present=True))
 
 
 def renew(db: Connection, profile: Profile) -> Literal["held", "lapsed", "displaced"]:
-    """After a lapse, others may have taken its sandboxes. It is displaced by a server of a copy of its home."""
+    """After a lapse, others may have taken its sandboxes. It is displaced by a copy of its home, or by `forget`."""
     own = nodes.c.id == own_node(db)
     row = db.execute(select(nodes.c.holder, (_NOW - nodes.c.seen_at).label("gap")).where(own)).first()
-    if not row:
-        join(db, profile)
-        return "lapsed"
-    if row.holder != profile.holder:
+    if not row or row.holder != profile.holder:
         return "displaced"
     db.execute(
         update(nodes).where(own).values(seen_at=_NOW, **({"since": _NOW} if row.gap > profile.lease / 2 else {}))
@@ -54,8 +67,9 @@ def leave(db: Connection, holder: str) -> None:
     db.execute(update(nodes).where(nodes.c.id == own_node(db), nodes.c.holder == holder).values(present=False))
 
 
-def remove(db: Connection, node: str) -> None:
-    db.execute(delete(nodes).where(nodes.c.id == node))
+def forget(db: Connection, node: Node) -> None:
+    db.execute(delete(nodes).where(nodes.c.id == node.id))
+    db.execute(insert(settings).values(key=f"forgotten/{node.id}", value=node.name))
 
 
 def everyone(db: Connection) -> dict[str, Node]:

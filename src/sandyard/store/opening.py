@@ -3,7 +3,6 @@
 import os
 import secrets
 from contextlib import closing
-from urllib.parse import unquote
 
 from pydantic import Field, ValidationError
 from sqlalchemy import select
@@ -20,14 +19,6 @@ class _Membership(Model):
     node: str = Field(pattern="^[0-9a-f]{16}$")
     mark: str
     url: str  # with no password
-
-
-def _without_password(url: str) -> str:
-    scheme, _, rest = url.partition("://")
-    place, mark, query = rest.partition("?")
-    login, at, where = place.rpartition("@")
-    kept = "&".join(pair for pair in query.split("&") if not unquote(pair.partition("=")[0]).endswith("password"))
-    return f"{scheme}://{login.partition(':')[0]}{at}{where}{mark * bool(kept)}{kept}"
 
 
 def _membership(home: Home) -> _Membership | None:
@@ -69,7 +60,11 @@ def check_url(url: str) -> None:
 
 def open_database(home: Home, url: str | None = None) -> Database:
     member = _membership(home)
-    if not (url := url or (member.url if member else None)):
+    if url := url or os.environ.get("SANDYARD_DATABASE"):
+        check_url(url)
+    elif member:
+        url = member.url
+    else:
         return Sqlite(home.database)
     try:
         from sandyard.store.postgres import Postgres
@@ -80,10 +75,8 @@ def open_database(home: Home, url: str | None = None) -> Database:
     database = Postgres(url, member.node if member else secrets.token_hex(8))
     if member and member.mark != database.mark:
         database.close()
-        message = (
-            f"{home.path} belongs to another database, last at {member.url}; name that, or use a new SANDYARD_HOME"
-        )
+        message = f"{home.path} belongs to another database ({member.url}); name that, or use a new SANDYARD_HOME"
         raise invalid(message, "database")
-    if member != (now := _Membership(node=database.node, mark=database.mark, url=_without_password(url))):
+    if member != (now := _Membership(node=database.node, mark=database.mark, url=database.address)):
         _join(home, now)
     return database

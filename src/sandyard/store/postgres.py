@@ -10,6 +10,7 @@ import secrets
 import time
 from collections.abc import Hashable
 from contextlib import suppress
+from typing import Any, Self
 
 import psycopg
 from sqlalchemy import Connection, NullPool, create_engine, select
@@ -19,6 +20,7 @@ from sandyard.model.errors import ErrorCode, SandyardError, invalid
 from sandyard.store import schema
 from sandyard.store.database import Database, Work
 from sandyard.store.tables import nodes
+from sandyard.store.watchdog import Watchdog
 
 _log = logging.getLogger(__name__)
 
@@ -47,18 +49,39 @@ def _words(error: Exception) -> str:
     return " ".join(str(_cause(error)).split())[:300]
 
 
+def _raw(db: Connection) -> Any:
+    return db.connection.driver_connection
+
+
 def _send(db: Connection, statements: str) -> None:
-    db.connection.driver_connection.execute(statements, prepare=False)  # type: ignore[union-attr]
+    _raw(db).execute(statements, prepare=False)
+
+
+def _watched_by(watchdog: Watchdog) -> type[psycopg.Cursor[Any]]:
+    class Cursor(psycopg.Cursor[Any]):
+        def execute(self, *arguments: Any, **options: Any) -> Self:
+            watchdog.waiting_since = time.monotonic()
+            try:
+                return super().execute(*arguments, **options)
+            finally:
+                watchdog.waiting_since = None
+
+    return Cursor
 
 
 class Postgres(Database):
+    """`address` is where it is, with no password."""
+
     is_shared = True
 
     def __init__(self, url: str, node: str) -> None:
         try:
-            keys = _DEFAULTS | psycopg.conninfo.conninfo_to_dict(url) | {"client_encoding": "utf8"}
+            given = psycopg.conninfo.conninfo_to_dict(url)
         except psycopg.Error:  # its words would quote the password
             raise invalid("--database is not a URL that PostgreSQL takes; percent-encode its password") from None
+        self.address = psycopg.conninfo.make_conninfo(**{k: str(v) for k, v in given.items() if "password" not in k})
+        self._watchdog = Watchdog(PATIENCE)
+        keys = _DEFAULTS | given | {"client_encoding": "utf8", "cursor_factory": _watched_by(self._watchdog)}
         self._engine = create_engine(
             "postgresql+psycopg://",
             creator=lambda: psycopg.connect(**keys),  # type: ignore[arg-type]
@@ -84,18 +107,26 @@ class Postgres(Database):
             raise invalid(f"--database needs PostgreSQL {_OLDEST} or later")
         if db.exec_driver_sql("SHOW server_encoding").scalar() != "UTF8":
             raise invalid("--database must name one made with ENCODING 'UTF8'")
+        self._watchdog.watch(None)  # a migration may take long
         _send(db, f"BEGIN ISOLATION LEVEL READ COMMITTED; {_LOCK}")
         mark = schema.prepare(db)
         _send(db, "COMMIT")
+        self._watchdog.watch(_raw(db).fileno())
         return mark
 
     def _connected(self) -> Connection:
         if not self._connection:
             self._connection = self._engine.connect()
             self._connection.info["node"] = self.node
+            self._watchdog.watch(_raw(self._connection).fileno())
         return self._connection
 
+    def close(self) -> None:
+        super().close()
+        self._watchdog.close()
+
     def _disconnect(self) -> None:
+        self._watchdog.watch(None)
         if connection := self._connection:
             self._connection = None
             with suppress(DBAPIError, psycopg.Error):
@@ -104,7 +135,7 @@ class Postgres(Database):
 
     def _is_lost(self) -> bool:
         db = self._connection
-        return not db or db.invalidated or db.connection.driver_connection.closed  # type: ignore[union-attr]
+        return not db or db.invalidated or bool(_raw(db).closed)
 
     def _wait_or_fail(self, *, in_doubt: bool) -> None:
         if self._down_since and time.monotonic() > self._down_since + PATIENCE:
@@ -114,10 +145,12 @@ class Postgres(Database):
         time.sleep(_PAUSE)
 
     def _note_loss(self, error: Exception) -> None:
+        silent_since = self._watchdog.cut_after
         self._disconnect()
-        self._complaint, self._next_try = _words(error), time.monotonic() + _PAUSE
+        self._complaint = "it does not answer" if silent_since else _words(error)
+        self._next_try = time.monotonic() + _PAUSE
         if not self._down_since:
-            self._down_since = time.monotonic()
+            self._down_since = silent_since or time.monotonic()
             _log.warning("the connection to the database is lost: %s", self._complaint)
 
     def _has_committed(self, db: Connection, token: str) -> bool:
@@ -134,6 +167,9 @@ class Postgres(Database):
     def _refusal(self, error: Exception) -> Exception:
         if isinstance(cause := _cause(error), psycopg.DataError | psycopg.errors.ProgramLimitExceeded):
             return invalid("a name or a number in this request cannot be stored, such as one with a NUL byte")
+        if isinstance(cause, psycopg.errors.UniqueViolation):
+            message = "another server did the same in the same instant; try again"
+            return SandyardError(ErrorCode.CONFLICT, "changed", message, retryable=True)
         if isinstance(cause, psycopg.OperationalError | psycopg.errors.ReadOnlySqlTransaction):
             self._disconnect()  # it may have become a standby
             message = f"the database cannot be used ({_words(error)})"

@@ -30,7 +30,13 @@ def _nodes(db: Connection) -> list[NodeInfo]:
     counts = sandboxes.count_by_node(db)
     return [
         NodeInfo.model_validate(
-            vars(node) | {"node_id": key, "silent_seconds": round(node.silent_for, 1), "sandboxes": counts.get(key, 0)}
+            vars(node)
+            | {
+                "node_id": key,
+                "alive": node.is_heard,
+                "silent_seconds": round(node.silent_for, 1),
+                "sandboxes": counts.get(key, 0),
+            }
         )
         for key, node in nodes.everyone(db).items()
     ]
