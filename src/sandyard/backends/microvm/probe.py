@@ -61,8 +61,8 @@ def _fingerprint(*files: Path) -> str:
 
 
 def _assemble(kits: Path, program: Path, kernel: Path) -> Path:
-    # A saved state fits only the command line that it was made with.
-    sources = program, (kernel / "vmlinuz").resolve(), *initramfs.PROGRAMS.values(), Path(qemu.__file__)
+    # The kernel's folder is new when its modules are. A saved state fits only the command line that it was made with.
+    sources = program, kernel, (kernel / "vmlinuz").resolve(), *initramfs.PROGRAMS.values(), Path(qemu.__file__)
     if (folder := kits / _fingerprint(*sources)).exists():
         return folder
     kits.mkdir(exist_ok=True)
