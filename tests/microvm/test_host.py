@@ -99,7 +99,7 @@ def test_a_kernel_without_its_modules_is_down_and_says_what_it_lacks(own, table,
     assert own.cli("microvm", "kernel", "--file", scratch / "alone").returncode == 0
     own.configure(table())
     found = checks_of(own)["machine"]
-    assert (found.ok, "virtio_blk" in found.detail) == (False, True), found
+    assert (found.ok, "virtio_blk" in found.detail, "warning" in found.detail) == (False, True, False), found
 
 
 @pytest.mark.engines

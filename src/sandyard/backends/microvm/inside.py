@@ -57,6 +57,6 @@ def ending(note: Path, outside: Ended) -> Ended:
         case _ if code:
             message = f"QEMU was killed by signal {-code}" if code < 0 else f"QEMU exited {code} ({said})"
         case _:
-            message = f"its machine ended without a word, as when its kernel panics{f' ({said})' * bool(said)}"
+            message = f"its machine ended by itself, as when its kernel panics{f' ({said})' * bool(said)}"
     failure = Failure(category=category, message=message, native=native | {"note": f"{first}\n{last_words}".strip()})
     return Ended(outside.at, failure, outside.keep_until)

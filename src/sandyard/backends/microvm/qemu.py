@@ -67,7 +67,7 @@ def _options(machine: Machine) -> Iterator[tuple[str, str]]:
         yield from (("-accel", "kvm"), ("-cpu", "host"))
     else:
         # The richest CPU is the slowest to emulate. This one is enough for programs built for x86-64-v2.
-        yield from (("-accel", "tcg,tb-size=128"), ("-cpu", "Nehalem,+rdrand"))
+        yield from (("-accel", "tcg,tb-size=128"), ("-cpu", "Nehalem-v1,+rdrand"))
         line += f" tsc=reliable tsc_early_khz={kit.tsc_khz} no_timer_check mitigations=off"
     yield from (("-smp", str(machine.shape.cpus)), ("-m", f"{machine.shape.mebibytes}M"))
     yield from (("-kernel", "/vm/kernel"), ("-initrd", "/vm/initramfs"), ("-append", line))
