@@ -26,6 +26,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/exec]
     verbs: [get, create]
+  # They tell of a container's start sooner than its pod does. It works without them.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch]
   # The guest program, which pods mount.
   - apiGroups: [""]
     resources: [configmaps]

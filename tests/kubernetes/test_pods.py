@@ -2,15 +2,17 @@
 
 import http.server
 import json
+import os
 import subprocess
 import threading
 
 import pytest
 
+from sandyard.binaries import binary
 from sandyard.testing.images import Member, tar_of
 from sandyard.testing.target import eventually
 from support.cluster import BASE, CONTROL_PLANE
-from support.engines import BUSYBOX, busybox_root
+from support.engines import BUSYBOX, busybox_root, run
 from support.harness import SANDYARD, refusal
 
 pytestmark = pytest.mark.engines
@@ -137,3 +139,15 @@ def test_with_no_kubeconfig_it_uses_the_service_account_of_its_own_pod(own, clus
     command = ["unshare", "--mount", "sh", "-c", script, *given, *SANDYARD, "-o", "json", "doctor"]
     done = subprocess.run(command, env=own.env | env, capture_output=True, text=True)
     assert f"127.0.0.1:{cluster.port} admits pods" in done.stdout, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("node", "arguments", "code", "is_up"),
+    [("192.0.2.2", "--cut-off", 0, False), ("192.0.2.1", "--cut-off", 1, True), ("192.0.2.2", "--pod 1", 1, True)],
+    ids=["its own network", "its node's network", "not cut off"],
+)
+def test_the_guest_takes_down_only_a_pods_own_network_and_serves_no_other(node, arguments, code, is_up):
+    script = f"ip link add a up type veth peer b; unshare --pid --fork $0 {arguments}; echo $?; ip -o link show up"
+    env = os.environ | {"SANDYARD_GUEST_POD": "192.0.2.1", "SANDYARD_GUEST_NODE": node, "SANDYARD_GUEST_KEY": "k" * 32}
+    first, *links = run("unshare", "--net", "sh", "-c", script, binary("guest"), env=env).splitlines()
+    assert (int(first), bool(links)) == (code, is_up)

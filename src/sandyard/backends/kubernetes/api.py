@@ -179,9 +179,9 @@ class Api:
                 return found
             query["continue"] = more
 
-    async def follow(self, doing: str, kind: str, name: str) -> AsyncGenerator[Json | None]:
-        """An object as it is now and after each change, or None while there is none."""
-        query = {"fieldSelector": f"metadata.name={name}"}
+    async def follow(self, doing: str, kind: str, fields: str) -> AsyncGenerator[Json | None]:
+        """The object with these fields, as it is now and after each change, or None while there is none."""
+        query = {"fieldSelector": fields}
 
         async def watch(login: _Login) -> aiohttp.ClientResponse:
             since = {"watch": "1", "resourceVersion": version, "timeoutSeconds": str(_WATCH_LASTS)}

@@ -13,7 +13,7 @@ from sandyard.backends.kubernetes import status
 from sandyard.backends.kubernetes.api import CONFLICT, GONE, Api, ApiError, Json
 from sandyard.backends.kubernetes.guests import Guests, silent
 from sandyard.backends.kubernetes.options import KubernetesOptions
-from sandyard.backends.kubernetes.pod import WORKSPACE, Plan, guest_map, images_variables, name_of
+from sandyard.backends.kubernetes.pod import SANDBOX, WORKSPACE, Plan, guest_map, images_variables, name_of
 from sandyard.guest.client import GuestPlane
 from sandyard.model.image import variables_of
 from sandyard.model.plane import PlaneLostError
@@ -33,6 +33,10 @@ class Boot:
     image: status.Description
     env: dict[str, str]
     deadline: float
+
+
+def _named(sandbox_id: str) -> str:
+    return f"metadata.name={name_of(sandbox_id)}"
 
 
 def _error(failure: Failure) -> BackendError:
@@ -106,12 +110,23 @@ class Pods:
                 return boot
         raise BackendError(FailureCategory.IMAGE_FAILURE, f"the image {plan.image} changed while its pod started")
 
+    async def _join_early(self, sandbox_id: str, pod: Json, joining: asyncio.Event) -> None:
+        """A node's event comes up to a second before its pod's status does. It may also never come."""
+        about = f"involvedObject.uid={pod['metadata']['uid']},involvedObject.fieldPath=spec.containers{{{SANDBOX}}}"
+        with suppress(BackendError):
+            async with aclosing(self._api.follow("", "events", f"{about},reason=Started")) as events:
+                while not await anext(events):
+                    pass
+            joining.set()
+            await self._guests.join(sandbox_id, _JOIN_PATIENCE)
+
     async def _started(self, sandbox_id: str) -> Json:
-        unscheduled = None
+        unscheduled, early, joining = None, None, asyncio.Event()
+        self._guests.drop(sandbox_id)
         try:
             async with (
                 asyncio.timeout(None) as patience,
-                aclosing(self._api.follow("its pod did not start", _PODS, name_of(sandbox_id))) as pods,
+                aclosing(self._api.follow("its pod did not start", _PODS, _named(sandbox_id))) as pods,
             ):
                 async for pod in pods:
                     if not pod:
@@ -121,12 +136,19 @@ class Pods:
                     if failure := status.cannot_start(pod):
                         raise _error(failure)
                     if status.is_running(pod):
+                        patience.reschedule(None)
+                        if early and joining.is_set():
+                            await early
                         return pod
+                    early = early or asyncio.create_task(self._join_early(sandbox_id, pod, joining))
                     until = patience.when() or asyncio.get_running_loop().time() + self._options.schedule_patience
                     patience.reschedule(until if (unscheduled := status.unscheduled(pod)) else None)
         except TimeoutError:
             assert unscheduled
             raise _error(unscheduled) from None
+        finally:
+            if early:
+                early.cancel()
         raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, "its pod was deleted as it started")
 
     async def _boot(self, plan: Plan) -> Boot | None:
@@ -152,7 +174,8 @@ class Pods:
             return Boot(pod, image, variables_of(images_variables(entries)), deadline)
 
         try:
-            await self._guests.join(plan.sandbox_id, _JOIN_PATIENCE)
+            if not self._guests.held(plan.sandbox_id):
+                await self._guests.join(plan.sandbox_id, _JOIN_PATIENCE)
             return await self.tell(plan.sandbox_id, begin)
         except BackendError as error:
             if ended := await self._end_of(plan.sandbox_id):
@@ -167,7 +190,7 @@ class Pods:
     async def _end_of(self, sandbox_id: str) -> Ended | None:
         """For a guest that does not answer: its end, if that shows soon."""
         with suppress(TimeoutError, BackendError):
-            async with asyncio.timeout(_STATUS_LAG), aclosing(self._api.follow("", _PODS, name_of(sandbox_id))) as pods:
+            async with asyncio.timeout(_STATUS_LAG), aclosing(self._api.follow("", _PODS, _named(sandbox_id))) as pods:
                 async for pod in pods:
                     if not pod:
                         break
@@ -226,7 +249,10 @@ class Pods:
                 return False
             raise
         with suppress(TimeoutError):
-            async with asyncio.timeout(_REMOVAL_PATIENCE), aclosing(self._api.follow(doing, kind, name)) as states:
+            async with (
+                asyncio.timeout(_REMOVAL_PATIENCE),
+                aclosing(self._api.follow(doing, kind, _named(sandbox_id))) as states,
+            ):
                 async for state in states:
                     if not state:
                         return True
