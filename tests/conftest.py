@@ -25,10 +25,10 @@ os.environ["PYTHONPATH"] = str(REPO / "tests/support/drivers")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--engines", action="store_true", help="Also test with real Docker, Podman and registries.")
+    parser.addoption("--engines", action="store_true", help="Also test with real engines and databases.")
     parser.addoption("--on-postgres", action="store_true", help="Give each home a database in PostgreSQL.")
     parser.addoption("--fuzz", action="store_true", help="Also fuzz the guest.")
-    parser.addoption("--long", action="store_true", help="Also run what is too long for every change.")
+    parser.addoption("--brief", action="store_true", help="Leave out what is marked `long`, as CI does.")
     parser.addoption("--vm", action="store_true", help="Also test on a stock kernel, in QEMU.")
 
 
@@ -46,7 +46,8 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    off = {name for name in ("engines", "fuzz", "long", "vm") if not config.getoption(name)}
+    off = {name for name in ("engines", "fuzz", "vm") if not config.getoption(name)}
+    off |= {"long"} if config.getoption("brief") else set()
     left_out = [item for item in items if any(map(item.get_closest_marker, off))]
     config.hook.pytest_deselected(items=left_out)
     items[:] = [item for item in items if item not in left_out]

@@ -12,7 +12,7 @@ from support.suite import QUICK, QUICKER, SUITE, passed, skipped
 
 pytestmark = pytest.mark.timeout(900)
 
-IMAGES = ["debian", "busybox", "static"]
+IMAGES = ["debian", pytest.param("busybox", marks=pytest.mark.long), "static"]  # the other engines use BusyBox
 
 # What Debian 12's gVisor, from 2022, cannot do. docs/backends.md explains each.
 OLD_GVISOR = [

@@ -35,15 +35,19 @@ def failed_checks(envelope):
     return {check["name"]: check for check in envelope["data"]["checks"] if not check["ok"]}
 
 
-def other_hosts(test):
+def other_hosts(*root_marks):
     def skipped_without(program):
         return pytest.mark.skipif(not shutil.which(program) and not os.environ.get("CI"), reason=f"no {program}")
 
-    kinds = ["ordinary", pytest.param("subordinate", marks=skipped_without("newuidmap")), "no-idmap", "overlay-home"]
-    return needs_root(pytest.mark.timeout(900)(pytest.mark.parametrize("kind", kinds)(test)))
+    kinds = [
+        "ordinary",
+        pytest.param("subordinate", marks=skipped_without("newuidmap")),
+    ]
+    kinds += [pytest.param(kind, marks=root_marks) for kind in ("no-idmap", "overlay-home")]
+    return lambda test: needs_root(pytest.mark.timeout(900)(pytest.mark.parametrize("kind", kinds)(test)))
 
 
-@other_hosts
+@other_hosts()
 def test_the_sandbox_tests_pass_there_too(scratch, kind):
     tests = "tests/sandbox tests/server/test_lifecycle.py tests/images/test_import.py"
     if kind == "overlay-home":  # where files count as memory
@@ -54,7 +58,7 @@ def test_the_sandbox_tests_pass_there_too(scratch, kind):
     assert ("no subordinate IDs" in done.stdout) == (kind == "ordinary")
 
 
-@other_hosts
+@other_hosts(pytest.mark.long)
 def test_the_conformance_suite_passes_there_too(scratch, kind):
     assert passed(on_host(kind, scratch, *SUITE, *(QUICK if kind == "subordinate" else QUICKER))) > 75
 
