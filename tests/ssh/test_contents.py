@@ -134,6 +134,29 @@ async def test_layers_unpack_as_they_do_locally_and_a_damaged_one_leaves_nothing
     await asyncio.to_thread(eventually, lambda: has_no_layers(machine))
 
 
+async def test_a_layer_that_another_server_finishes_first_is_no_failure(driver_for, machine, wire, scratch):
+    slow, quick = driver_for(port=wire.port), driver_for()
+    image = stored(scratch / "blobs", [tar_of(Member("large", bytes(3 << 20)), Member("last/file"))])
+    await slow.capabilities()
+    held, sent = threading.Event(), wire.sent
+
+    def hold_midway(connection, data, outward):
+        if wire.sent > sent + (2 << 20):
+            wire.meddle = lambda *_: None
+            wire.silence()
+            held.set()
+
+    wire.meddle = hold_midway
+    sending = asyncio.create_task(slow.prepare_image(image))
+    assert await asyncio.to_thread(held.wait, 30)
+    await quick.prepare_image(image)
+    await quick.keep_only_images([image])
+    wire.release()
+    await sending
+    await quick.keep_only_images([])
+    await asyncio.to_thread(eventually, lambda: has_no_layers(machine))
+
+
 def test_traffic_leaves_from_the_server_and_ports_open_across_a_lost_connection(own, machine, wire, scratch):
     class Hello(http.server.BaseHTTPRequestHandler):
         def do_GET(self):

@@ -154,6 +154,18 @@ async def test_a_restart_fails_what_ran_and_keeps_what_was_stopped(driver_for, s
         assert (machine.leftovers(), await driver.host() != await driver_for().host()) == ([], True)
 
 
+async def test_a_call_that_loses_its_machine_is_not_answered_by_another(driver_for, machine, wire, scratch):
+    with running_machine(scratch / "other") as other:
+        other.write("etc/ssh/authorized", machine.authorized)
+        driver = driver_for(port=wire.port, host_key=f"{machine.host_key}\n{other.host_key}")
+        instance = await driver.create("here", REQUEST, None)
+        wire.target, wire.meddle = other.port, lambda connection, *_: connection is wire.connections[0] and wire.cut()
+        with pytest.raises(BackendError, match="another machine") as raised:
+            await driver.find("here")
+        assert (raised.value.effect, await driver.host() != instance.host) == ("unknown", True)
+    assert await driver_for(port=machine.port).delete("here")
+
+
 @pytest.mark.parametrize("user", ["root", "ranged"])
 async def test_what_a_killed_launcher_leaves_is_removed(driver_for, machine, user):
     driver = driver_for(user=user)

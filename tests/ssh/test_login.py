@@ -123,6 +123,14 @@ async def test_a_login_that_fails_is_not_tried_for_every_request(driver_for, wir
     assert len(wire.connections) == 1
 
 
+async def test_a_hang_up_after_too_many_keys_is_a_refused_login(driver_for, user_home):
+    for number in range(7):
+        make_key(user_home / str(number))
+    (user_home / ".ssh/config").write_text("".join(f"IdentityFile ~/{number}\n" for number in range(7)))
+    found = await problem(driver_for(identity_file=None, ssh_config=None))
+    assert (found.name, "set identity_file" in found.detail) == ("login", True), found
+
+
 async def test_programs_are_sent_once_and_mended_into_any_folder(driver_for, machine, wire):
     folder = "it's a $(folder) * 资料/" + "x" * 120
     programs = machine.root / "home/root" / folder / "programs"

@@ -16,6 +16,7 @@ from sandyard.model.validation import parse
         ({"host_key": ""}, "the whole public key"),
         ({"identity_file": "key"}, "starts with / or ~"),
         ({"folder": "a\nb"}, "printable"),
+        ({"folder": "~other/x"}, "another account's home"),
         ({"keepalive": "1m"}, "to 15 seconds"),
     ],
 )

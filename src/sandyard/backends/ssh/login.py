@@ -230,6 +230,9 @@ async def _log_in(
     except asyncssh.HostKeyNotVerifiable as error:
         raise verifier.refusal(error) from None
     except (asyncssh.Error, OSError, ValueError) as error:
+        if "too many authentication failures" in str(error).lower():
+            detail = f"{where} hung up after too many keys, so set identity_file to the right one; tried: {tried}"
+            raise UnreachableError("login", detail, f"{hop.command} -v true") from None
         raise UnreachableError("connection", f"{where} cannot be reached: {error}", f"{hop.command} true") from None
     opened.append(connection)
     return connection

@@ -69,6 +69,13 @@ class SshOptions(DefaultLimits):
             ) from None
         return lines
 
+    @field_validator("folder")
+    @classmethod
+    def _check_folder(cls, folder: str) -> str:
+        if re.match(r"~[^/]", folder):
+            raise ValueError("~ cannot name another account's home; write the whole path")
+        return folder
+
     @field_validator("keepalive")
     @classmethod
     def _check_keepalive(cls, seconds: float) -> float:

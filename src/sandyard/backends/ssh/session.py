@@ -154,10 +154,14 @@ class Sessions:
 
     async def call(self, work: Callable[[Session], Awaitable[_T]]) -> _T:
         """`work` must be safe to repeat, which it is after a loss. Raises `UnreachableError` if it was never begun."""
-        losses, until, pause = 0, 0.0, 0.05
+        losses, until, pause, machine = 0, 0.0, 0.05, ""
         while losses < _MOST_LOSSES:
             try:
-                return await work(await self.current())
+                session = await self.current()
+                if session.identity != (machine := machine or session.identity):
+                    why = "that name leads to another machine now"
+                    break
+                return await work(session)
             except LinkLostError as loss:
                 _log.info("the connection to %s was lost: %s", self._options.host, loss)
                 losses, until, why = losses + 1, time.monotonic() + self._options.connect_timeout, str(loss)

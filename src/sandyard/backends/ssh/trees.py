@@ -13,6 +13,7 @@ from pathlib import Path
 
 from sandyard.backends.local.facts import Facts
 from sandyard.backends.local.ids import RANGE, IdMode
+from sandyard.backends.local.launcher import LaunchError
 from sandyard.backends.local.layers import TRASH
 from sandyard.backends.local.plan import cleanup_plan, owner_plan
 from sandyard.backends.ssh import launcher
@@ -143,8 +144,12 @@ async def make(link: Link, mode: IdMode, facts: Facts, path: Path, changes: Chan
     plan.first("chdir", path.parent)
     plan.after("unpack", partial, path.name, *filter(None, [below]))
     plan.after("remove", partial)
-    with closing(changes):
-        await launcher.run(link, plan, produce(ended()))
+    try:
+        with closing(changes):
+            await launcher.run(link, plan, produce(ended()))
+    except LaunchError:
+        if not await launcher.show(link, [path]):  # a server that was faster may have tidied our half away
+            raise
 
 
 async def keep_only(link: Link, mode: IdMode, facts: Facts, folder: Path, wanted: set[str]) -> None:
