@@ -96,10 +96,11 @@ def test_kvm_is_tried_by_booting_once_and_not_by_each_server(own, table, kernel)
 @pytest.mark.engines
 def test_a_kernel_without_its_modules_is_down_and_says_what_it_lacks(own, table, kernel, scratch):
     shutil.copy(kernel / "vmlinuz", scratch / "alone")
-    assert own.cli("microvm", "kernel", "--file", scratch / "alone").returncode == 0
-    own.configure(table())
+    assert own.cli("microvm", "kernel", "--file", scratch / "alone", "--folder", scratch / "mine").returncode == 0
+    own.configure(table(kernel=scratch / "mine"))
     found = checks_of(own)["machine"]
     assert (found.ok, "virtio_blk" in found.detail, "warning" in found.detail) == (False, True, False), found
+    assert f"--folder {scratch / 'mine'} &&" in found.remedy
 
 
 @pytest.mark.engines

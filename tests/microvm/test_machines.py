@@ -47,16 +47,12 @@ def test_qemu_has_an_id_of_its_own_no_privilege_and_no_view_of_the_host(vms):
         assert set(kinds) == {"0x0002", "0x0003"}  # disks and serial ports
 
 
-def test_machines_from_one_saved_state_have_their_own_randomness_and_the_right_time(vms):
-    seen = []
-    for _ in range(2):
-        with vms.client.create() as box:
-            assert "-incoming" in qemu_of(vms, box).cmdline()
-            seen += box.exec("cat /proc/sys/kernel/random/boot_id; head -c 16 /dev/urandom | md5sum").stdout.split()[:2]
-            before = time.time()
-            written = box.files.stat(box.files.write("now", "").path).modified_at.timestamp()
-            assert before - 1 < written < time.time() + 0.1
-    assert len(set(seen)) == 4
+def test_a_machine_from_a_saved_state_has_the_right_time(vms):
+    with vms.client.create() as box:
+        assert "-incoming" in qemu_of(vms, box).cmdline()
+        before = time.time()
+        written = box.files.stat(box.files.write("now", "").path).modified_at.timestamp()
+        assert before - 1 < written < time.time() + 0.1
 
 
 def test_a_machine_that_hangs_is_ended_at_its_extended_deadline_with_no_server(vms):

@@ -30,6 +30,10 @@ def failed(name: str, detail: str, remedy: str) -> Check:
     return Check(name=name, ok=False, detail=detail, remedy=remedy)
 
 
+def fetch_kernel(options: MicroVmOptions, kernel: Path) -> str:
+    return "sandyard microvm kernel" + f" --folder {shlex.quote(str(kernel))}" * bool(options.kernel)
+
+
 def lacks(options: MicroVmOptions, kernel: Path) -> list[Check]:
     """What rules this driver out before anything is tried."""
     if (sys.platform, host_arch()) != ("linux", "x86_64"):
@@ -42,8 +46,7 @@ def lacks(options: MicroVmOptions, kernel: Path) -> list[Check]:
     if not find_qemu(options):
         missing.append(failed("qemu", f"there is no program {options.qemu!r}", "sudo apt install qemu-system-x86"))
     if not (os.access(kernel / "vmlinuz", os.R_OK) and (kernel / "vmlinuz").is_file()):
-        remedy = "sandyard microvm kernel" + f" --folder {shlex.quote(str(kernel))}" * bool(options.kernel)
-        missing.append(failed("kernel", f"there is no kernel in {kernel}", remedy))
+        missing.append(failed("kernel", f"there is no kernel in {kernel}", fetch_kernel(options, kernel)))
     if not mkfs():
         missing.append(failed("disks", "there is no mkfs.ext4 to make disks with", "sudo apt install e2fsprogs"))
     if not id_mode():

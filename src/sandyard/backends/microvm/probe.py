@@ -182,7 +182,8 @@ class Host:
             found = await self._remembered(file, partial(self._try_emulation, kit, shape), _EMULATION_PATIENCE, again)
         if found.failure:
             detail = f"an emulated machine did not boot ({found.failure})"
-            return Findings([checks.failed("machine", detail, f"sandyard microvm kernel && {checks.AGAIN}"), speed])
+            remedy = f"{checks.fetch_kernel(options, self._kernel(options))} && {checks.AGAIN}"
+            return Findings([checks.failed("machine", detail, remedy), speed])
         network = found.no_network or "its traffic can pass through the gateway"
         works = [
             Check(name="machine", ok=True, detail=f"a sandbox ran in a machine of {kit.qemu}"),
