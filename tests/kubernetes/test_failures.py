@@ -179,7 +179,8 @@ async def test_nothing_is_guessed_about_a_node_that_is_cut_off(site, cluster, sc
             assert len(cluster.running_on("node2")) == 3
         finally:
             cluster.heal("node2")
+        eventually(lambda: list(cluster.pods()) == ["kept"], 90)  # once the node has heard of the two deletions
         assert (await driver.connect("kept", kept)).boot_id == plane.boot_id
-        await asyncio.gather(*map(driver.delete, ("kept", "unwanted")))
+        assert [await driver.delete(name) for name in ("kept", "unwanted")] == [True, False]
         eventually(lambda: given_up.delete().cleanup == "confirmed")
         assert cluster.running_on("node2") == set()

@@ -143,11 +143,16 @@ def test_with_no_kubeconfig_it_uses_the_service_account_of_its_own_pod(own, clus
 
 @pytest.mark.parametrize(
     ("node", "arguments", "code", "is_up"),
-    [("192.0.2.2", "--cut-off", 0, False), ("192.0.2.1", "--cut-off", 1, True), ("192.0.2.2", "--pod 1", 1, True)],
+    [
+        ("192.0.2.2", "--cut-off", 0, False),
+        ("192.0.2.1", "--cut-off", 1, True),
+        ("192.0.2.2", "--pod 1 --lifetime 2000", 1, True),
+    ],
     ids=["its own network", "its node's network", "not cut off"],
 )
 def test_the_guest_takes_down_only_a_pods_own_network_and_serves_no_other(node, arguments, code, is_up):
-    script = f"ip link add a up type veth peer b; unshare --pid --fork $0 {arguments}; echo $?; ip -o link show up"
+    script = "ip link add eth0 up type veth peer name other || exit; "
+    script += f"unshare --pid --fork $0 {arguments}; echo $?; ip -o link show up"
     env = os.environ | {"SANDYARD_GUEST_POD": "192.0.2.1", "SANDYARD_GUEST_NODE": node, "SANDYARD_GUEST_KEY": "k" * 32}
     first, *links = run("unshare", "--net", "sh", "-c", script, binary("guest"), env=env).splitlines()
     assert (int(first), bool(links)) == (code, is_up)

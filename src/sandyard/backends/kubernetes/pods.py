@@ -256,8 +256,6 @@ class Pods:
                 async for state in states:
                     if not state:
                         return True
-                    if kind == _PODS and status.is_out_of_touch(last := state):
-                        break
         node = last.get("spec", {}).get("nodeName")
         message = f"its node {node} has not confirmed that its pod has ended, so that may still run"
         raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, message if node else f"{kind}/{name} is still there")
