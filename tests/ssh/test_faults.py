@@ -115,7 +115,7 @@ async def test_another_server_takes_over_and_clocks_need_not_agree(driver_for, m
     monkeypatch.setattr(time, "time", lambda: now() - 3600)
     first, second = driver_for(), driver_for()
     await asyncio.gather(first.capabilities(), second.capabilities())
-    instance = await first.create("shared", SandboxRequest(ttl=1.5, on_expiry="stop"), None)
+    instance = await first.create("shared", SandboxRequest(ttl=4, on_expiry="stop"), None)
     assert (instance.host, await second.owned()) == (await second.host(), ["shared"])
     await second.extend("shared", instance, deadline := instance.expires_at + 1)
     with (
