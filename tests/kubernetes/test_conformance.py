@@ -33,7 +33,7 @@ def test_it_conforms_with_and_without_volumes_and_leaves_nothing(cluster, scratc
 
     with ThreadPoolExecutor(len(runs)) as pool:
         results = list(pool.map(run, *zip(*runs, strict=True)))
-    assert sum(map(passed, results)) > 80
+    assert sum(map(passed, results)) > 100
     assert all(reason.startswith("the backend does not declare") for done in results for reason in skipped(done))
     assert not skipped(results[-1])
     assert (cluster.pods(), cluster.get("persistentvolumeclaims")["items"]) == ({}, [])
