@@ -26,7 +26,7 @@ from support.cluster import archive_of, running_cluster
 from support.engines import RIG, busybox_root, run, running_engine
 from support.harness import REPO
 
-IMAGE = "compare.invalid/busybox:1"
+IMAGE = "compare.invalid/sh:1"
 LIMIT = 3
 # What the network and image checks need to have something to check.
 SERVER = """

@@ -51,7 +51,7 @@ def what_one_holds(folder: Path) -> None:
             print(
                 f"with {count} live: a command {command * 1000:.1f} ms, create and delete {life * 1000:.1f} ms, "
                 f"{server.memory_info().rss / MB:.0f} MB, {server.num_fds()} descriptors, "
-                f"idle at {server.cpu_percent(30):.1f}% of a core"
+                f"idle at {server.cpu_percent(20):.1f}% of a core"
             )
 
         look(1)

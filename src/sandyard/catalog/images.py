@@ -82,6 +82,10 @@ def _delete(db: Connection, intent: Intent, name: Reference) -> list[ImageInfo]:
     return deleted
 
 
+def _runs_stored(capabilities: Capabilities) -> bool:
+    return capabilities.images and capabilities.stored_images and not capabilities.problem
+
+
 def on_base(name: object, done: str) -> SandyardError:
     message = f"{name} lies on this host's own programs, as the template base does, so it cannot be {done}"
     return SandyardError(ErrorCode.UNSUPPORTED, "not_an_image", f"{message}; start from an image instead")
@@ -100,7 +104,7 @@ class Images:
         """The backend that a plain request for the image would get."""
         for _, backend in ranked(fleet.backends, None):
             capabilities = await self._drivers.capabilities(backend)
-            if capabilities.images and not capabilities.problem and arch in (None, capabilities.arch):
+            if _runs_stored(capabilities) and arch in (None, capabilities.arch):
                 return capabilities.arch, preparer(self._drivers.of(backend))
         return arch or host_arch(), _nothing
 
@@ -168,9 +172,9 @@ class Images:
                 return await self._done(intent, record)
 
     async def target(self, fleet: Fleet, pin: str | None = None) -> tuple[Backend, Capabilities]:
-        """The first backend that runs images."""
+        """The first backend that runs the store's images."""
         for _, backend in ranked(fleet.backends, pin):
-            if (capabilities := await self._drivers.capabilities(backend)).images and not capabilities.problem:
+            if _runs_stored(capabilities := await self._drivers.capabilities(backend)):
                 return backend, capabilities
         hint = Hint(action="list", command="sandyard backends")
         raise SandyardError(ErrorCode.UNSUPPORTED, "no_capability", "no backend can run images now", hint=hint)
