@@ -51,6 +51,7 @@ class Ended:
     at: float | None
     failure: Failure | None  # None if it reached its deadline
     keep_until: float = 0  # it may be stopped, so without a record it is left alone until then
+    only_files: bool = False  # they are all that is left, and nothing says when or why it ended
 
 
 class BackendError(Exception):

@@ -281,6 +281,15 @@ def note_end(db: Connection, sandbox_id: str, found: object, *, may_stop: bool =
     if isinstance(found, Ended) and not found.failure:
         at = found.at or min(record.expires_at or time.time(), time.time())
         return _expire(db, record, "ttl", at, "its ttl ran out", may_stop=may_stop)
+    was_to_stop = may_stop and record.state.up and record.request.on_expiry == "stop"
+    if (
+        isinstance(found, Ended)
+        and found.only_files
+        and was_to_stop
+        and (due := record.expires_at)
+        and due < time.time()
+    ):
+        return _expire(db, record, "ttl", due, "its ttl ran out, and only its files were found", may_stop=True)
     gone = Failure(category=FailureCategory.INFRASTRUCTURE_ERROR, message="its backend no longer has it")
     at, failure = (found.at or time.time(), found.failure or gone) if isinstance(found, Ended) else (time.time(), gone)
     return end(db, sandbox_id, State.FAILED, failure.message, failure=failure, at=at)
