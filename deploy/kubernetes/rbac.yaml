@@ -26,7 +26,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/exec]
     verbs: [get, create]
-  # They tell of a container's start sooner than its pod does. It works without them.
+  # They tell of a container's start sooner than its pod does, and of a volume that cannot be made. It works without them.
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch]

@@ -43,6 +43,7 @@ def test_a_pod_that_cannot_start_says_why_and_is_removed(site, cluster):
         cluster.table()
         + cluster.table("nowhere", node_selector={"pool": "none"}, schedule_patience=0.5)
         + cluster.table("keeping", storage_class=cluster.add_volumes(1))
+        + cluster.table("mistyped", storage_class="none", schedule_patience=0.5)
     )
     stored = site.client.images.import_(image_of([busybox_root()], ARCH), "127.0.0.1:1/stored:1").name
     root = tar_of(Member("etc/passwd", b"root:x:0:0::/:/bin/sh\n"))
@@ -53,6 +54,7 @@ def test_a_pod_that_cannot_start_says_why_and_is_removed(site, cluster):
         ({"image": stored}, "image_failure", "push it to a registry"),
         ({"image": cluster.load("localhost/user:1", root, User="nobody-else")}, "image_failure", "no users found"),
         ({"image": elsewhere, "backend": "keeping"}, "image_failure", "works in /app"),
+        ({"backend": "mistyped"}, "capacity_unavailable", '"none" not found'),
     ]
     boxes = [site.client.create(wait=False, **{"backend": "kubernetes"} | request) for request, _, _ in cases]
     for box, (_, category, words) in zip(boxes, cases, strict=True):
@@ -75,6 +77,19 @@ def test_a_pod_that_is_taken_away_is_reported_as_what_it_was(site, cluster):
     assert refusal(process.wait).result.status == "lost"
     for box, words in zip(boxes, ("was deleted", "no longer has it", "was evicted", "deadline"), strict=True):
         assert_fails(box, "infrastructure_error", words)
+
+
+def test_files_are_kept_at_the_ttl_though_the_pod_is_tidied_away_with_no_server_alive(own, cluster):
+    own.configure(cluster.table(storage_class=cluster.add_volumes(1)))
+    box = own.client.create(ttl=3, on_expiry="stop")
+    own.kill_server()
+    cluster.delete_pod(box.id)
+    time.sleep(3)
+    eventually(lambda: box.id not in cluster.pods(), 30)
+    eventually(lambda: box.info().state in ("stopped", "failed"), 30)
+    assert (box.latest.state, len(cluster.get("persistentvolumeclaims")["items"])) == ("stopped", 1)
+    box.delete()
+    eventually(lambda: box.info().cleanup == "confirmed", 30)
 
 
 def test_a_pod_that_is_evicted_for_want_of_room_says_so(site, cluster):

@@ -128,6 +128,16 @@ def test_isolation_comes_from_a_runtime_classs_handler_and_not_from_its_name(sit
     assert cluster.pods()[box.id]["spec"]["runtimeClassName"] == "gvisor"
 
 
+def test_a_remedy_fits_the_mistake_in_the_config(site, cluster):
+    mistakes = {"namespace": "other", "priority_class": "none", "tolerations": [{"key": "a b"}]}
+    site.configure("".join(cluster.table(key, **{key: value}) for key, value in mistakes.items()))
+    assert [backend.capabilities.problem.remedy for backend in site.client.backends()] == [
+        "sed 's/sandyard/other/g' deploy/kubernetes/rbac.yaml | kubectl apply -f -",
+        "kubectl get priorityclasses",
+        None,
+    ]
+
+
 def test_with_no_kubeconfig_it_uses_the_service_account_of_its_own_pod(own, cluster):
     """The files and variables that a pod is given, in a mount namespace."""
     own.configure(cluster.table(kubeconfig=None))

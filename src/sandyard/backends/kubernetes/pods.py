@@ -151,9 +151,36 @@ class Pods:
                 early.cancel()
         raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, "its pod was deleted as it started")
 
+    async def _lack_of_volume(self, sandbox_id: str) -> Failure | None:
+        """Its pod does not tell a volume that is being made from one that never will be."""
+        await asyncio.sleep(self._options.schedule_patience)
+        with suppress(BackendError):
+            claim = await self._get(_CLAIMS, sandbox_id)
+            if not claim or claim["spec"].get("volumeName"):
+                return None
+            about = f"involvedObject.uid={claim['metadata']['uid']},reason=ProvisioningFailed"
+            async with aclosing(self._api.follow("", "events", about)) as events:
+                async for event in events:
+                    if event and (failure := status.no_volume(event)):
+                        return failure
+        return None
+
+    async def _started_with_volume(self, sandbox_id: str) -> Json:
+        started = asyncio.create_task(self._started(sandbox_id))
+        lack = asyncio.create_task(self._lack_of_volume(sandbox_id))
+        try:
+            await asyncio.wait([started, lack], return_when=asyncio.FIRST_COMPLETED)
+            if not started.done() and (failure := lack.result()):
+                raise _error(failure)
+            return await started
+        finally:
+            started.cancel()
+            lack.cancel()
+
     async def _boot(self, plan: Plan) -> Boot | None:
         """None if its image's name has passed to another since that was described."""
-        pod, _ = await asyncio.gather(self._started(plan.sandbox_id), self._look_after_guest(plan.arch))
+        started = self._started_with_volume if plan.has_claim else self._started
+        pod, _ = await asyncio.gather(started(plan.sandbox_id), self._look_after_guest(plan.arch))
         self._descriptions.pop(plan.image, None)
         if not (image := status.Description.of(pod)):
             raise BackendError(FailureCategory.IMAGE_FAILURE, f"the image {plan.image} hides its USER and WORKDIR")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from sandyard.backends.contained import isolation_of
 from sandyard.backends.contract import BackendError
-from sandyard.backends.kubernetes.api import FORBIDDEN, Api, ApiError, Json
+from sandyard.backends.kubernetes.api import FORBIDDEN, GONE, Api, ApiError, Json
 from sandyard.backends.kubernetes.options import KubernetesOptions
 from sandyard.backends.kubernetes.pod import ARCH_LABEL, REGION_LABEL, Plan, node_selector
 from sandyard.backends.kubernetes.pods import Pods
@@ -24,7 +24,7 @@ _FACTORS = {"m": 1e-3, "": 1} | {
     for power, letter in enumerate("KMGTPE", 1)
     for suffix, base in ((f"{letter}i", 1024), (letter.replace("K", "k"), 1000))
 }
-_APPLY = "kubectl apply -f deploy/kubernetes/rbac.yaml"
+_ROLE = "deploy/kubernetes/rbac.yaml"
 
 
 def quantity(text: str) -> float:
@@ -133,15 +133,27 @@ async def _look(api: Api, pods: Pods, options: KubernetesOptions, found: _Findin
     return Check(name="cluster", ok=True, detail=f"{api.address} admits pods to the namespace {options.namespace}")
 
 
+def _remedy(error: BackendError, namespace: str) -> str | None:
+    """None where the cluster has refused a value of the config, which it then names."""
+    if not isinstance(error, ApiError) or error.status not in (400, FORBIDDEN, GONE, 422):
+        return "kubectl cluster-info"
+    if "PodSecurity" in str(error):
+        return f"kubectl label --overwrite ns {namespace} pod-security.kubernetes.io/enforce=privileged"
+    if "PriorityClass" in str(error):
+        return "kubectl get priorityclasses"
+    if error.status != GONE and not re.search(r"cannot \w+ resource", str(error)):
+        return None
+    if namespace == "sandyard":
+        return f"kubectl apply -f {_ROLE}"
+    return f"sed 's/sandyard/{namespace}/g' {_ROLE} | kubectl apply -f -"
+
+
 async def capabilities_of(api: Api, pods: Pods, options: KubernetesOptions) -> Capabilities:
     found = _Findings(None if options.runtime_class else Isolation.CONTAINER)
     try:
         check = await _look(api, pods, options, found)
     except BackendError as error:
         api.log_out()
-        remedy = _APPLY if isinstance(error, ApiError) and error.status in (403, 404) else "kubectl cluster-info"
-        if "PodSecurity" in str(error):
-            remedy = f"kubectl label --overwrite ns {options.namespace} pod-security.kubernetes.io/enforce=privileged"
-        check = Check(name="cluster", ok=False, detail=str(error), remedy=remedy)
+        check = Check(name="cluster", ok=False, detail=str(error), remedy=_remedy(error, options.namespace))
     found.checks.insert(0, check)
     return _capabilities(options, found)

@@ -84,6 +84,13 @@ def unscheduled(pod: _Pod) -> Failure | None:
     return _failure(_CAPACITY, "no node can take its pod", pod, said)
 
 
+def no_volume(event: _Pod) -> Failure | None:
+    """Of the reasons why a volume is not made, the one that waiting does not mend."""
+    if not re.fullmatch(r"storageclass\S* \S+ not found", event.get("message", "")):
+        return None
+    return _failure(_CAPACITY, "no volume of its storage_class is free, and none can be made", {"spec": {}}, event)
+
+
 def cannot_start(pod: _Pod) -> Failure | None:
     """The node would try again, for ever."""
     for name, container in _containers(pod).items():
@@ -140,7 +147,7 @@ def state_of(pod: _Pod) -> Alive | Ended:
 def kept(ended: Ended | None, claim: _Pod) -> Ended:
     """One that was stopped looks like one whose pod was deleted."""
     failure = ended.failure if ended else Failure(category=_BROKEN, message="its pod was deleted")
-    return Ended(None, failure, _noted(claim, KEEP_UNTIL))
+    return Ended(None, failure, _noted(claim, KEEP_UNTIL), only_files=not ended)
 
 
 def image_id(pod: _Pod) -> str:
