@@ -267,7 +267,8 @@ class Reconciler:
             with suppress(BackendError):
                 for sandbox_id in await driver.owned():
                     if not self.planes.get(sandbox_id):
-                        await self._sweep_one(driver, sandbox_id)
+                        with suppress(BackendError):  # one that is out of reach must not shield the rest
+                            await self._sweep_one(driver, sandbox_id)
 
     async def _sweep_one(self, driver: Driver, sandbox_id: str) -> None:
         """A record never comes back to life, so this needs no lock."""
