@@ -45,13 +45,30 @@ def pytest_configure(config):
         run("apt-get", "install", "-qq", "--no-install-recommends", "clang", "libclang-rt-dev")
 
 
+# Each of the three workers gets a third of the tests, and another takes from the end of that once it is idle.
+LANES = [
+    ("tests/vm/", "tests/hosts/", "tests/state/test_crashes"),
+    ("tests/kubernetes/", "tests/microvm/", "tests/servers/test_campaign"),
+    ("tests/conformance/", "tests/lifecycle/test_failpoints"),
+]
+
+
+def longest_first(items):
+    rest, ordered = [item for item in items if not item.nodeid.startswith(sum(LANES, ()))], []
+    for number, lane in enumerate(LANES, 1):
+        ordered += [item for start in lane for item in items if item.nodeid.startswith(start)]
+        room = max(len(items) * number // len(LANES) - len(ordered), 0)
+        ordered, rest = ordered + rest[:room], rest[room:]
+    return ordered + rest
+
+
 def pytest_collection_modifyitems(config, items):
     off = {name for name in ("engines", "fuzz", "vm") if not config.getoption(name)}
     off |= {"long"} if config.getoption("brief") else set()
     left_out = [item for item in items if any(map(item.get_closest_marker, off))]
     config.hook.pytest_deselected(items=left_out)
     items[:] = [item for item in items if item not in left_out]
-    items.sort(key=lambda item: not item.get_closest_marker("vm"))  # the longest must not be the last to start
+    items[:] = longest_first(items)
 
 
 scratch, session_scratch = plugin.scratch, plugin.session_scratch

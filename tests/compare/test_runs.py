@@ -6,6 +6,7 @@ import signal
 import statistics
 import subprocess
 from decimal import Decimal
+from functools import partial
 from html.parser import HTMLParser
 from types import SimpleNamespace
 
@@ -141,7 +142,8 @@ def test_ctrl_c_leaves_nothing_and_spares_the_sandboxes_of_others(yard, scratch)
     yard.configure(LOCAL)
     with yard.client.create() as bystander:
         command = [*SANDYARD, "backends", "compare", "--out", scratch / "out", "-o", "json"]
-        with subprocess.Popen(command, env=yard.env, stdout=subprocess.PIPE, text=True) as process:
+        heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores it
+        with subprocess.Popen(command, env=yard.env, stdout=subprocess.PIPE, text=True, preexec_fn=heed) as process:
             [ours] = eventually(lambda: yard.client.list(labels={f"{LABEL}.purpose": "build"}, state="running"))
             process.send_signal(signal.SIGINT)
             error = json.load(process.stdout)["error"]

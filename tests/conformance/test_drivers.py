@@ -84,7 +84,7 @@ def suite_on_engine(engine, scratch, image, *arguments, **keys):
 
 
 @pytest.mark.engines
-@pytest.mark.parametrize("image", IMAGES)
+@pytest.mark.parametrize("image", [*IMAGES[:2], pytest.param("static", marks=pytest.mark.long)])
 def test_docker(docker, scratch, image):
     suite_on_engine(docker, scratch, image, *([] if image == "debian" else QUICKER))
 

@@ -33,7 +33,7 @@ def from_git(source, _):
     return f"git+file://{source}"
 
 
-@pytest.mark.parametrize("package", [from_wheel, from_git])
+@pytest.mark.parametrize("package", [from_wheel, pytest.param(from_git, marks=pytest.mark.long)])
 def test_a_clean_install_runs_the_main_job(own, scratch, package):
     source = scratch / "source"
     for name in run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=REPO).split("\0")[:-1]:

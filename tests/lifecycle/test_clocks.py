@@ -37,7 +37,8 @@ def test_a_stopped_sandbox_needs_no_server_and_goes_when_retain_runs_out(own):
     eventually(lambda: is_gone(server) and time.time() > until)
     with pytest.raises(SandyardError, match="end of its retain"):
         brief.resume()
-    assert (brief.info().cleanup, own.folder_of(brief).exists(), kept.resume().usable) == ("confirmed", False, True)
+    eventually(lambda: brief.info().cleanup == "confirmed")
+    assert (own.folder_of(brief).exists(), kept.resume().usable) == (False, True)
 
 
 def test_request_ids_and_output_are_kept_for_seven_days_after_the_end(own):

@@ -230,7 +230,7 @@ class Lifecycle(RuleBasedStateMachine):
         assert max(self.world.runs.values(), default=0) <= 1
         needing = sum(box.state.up or box.pending == "resume" for box in boxes)
         unclear = sum(box.state.starting or box.cleanup in ("pending", "unknown") for box in boxes)
-        assert needing <= self.read(sandboxes.count_on, "only") <= min(needing + unclear, PLACES)
+        assert needing <= self.read(sandboxes.count_on, "only", True) <= min(needing + unclear, PLACES)
         assert [record.exc_info or record.getMessage() for record in self.complaints.buffer] == []
 
     def teardown(self):
@@ -239,7 +239,7 @@ class Lifecycle(RuleBasedStateMachine):
             self.send([], self.request(lambda change: self.services.lifecycle.delete_all(change, Selection(), 30)))
             self.now += 1000
             self.settle()
-            assert (self.world.machines, self.read(sandboxes.count_on, "only")) == ({}, 0)
+            assert (self.world.machines, self.read(sandboxes.count_on, "only", True)) == ({}, 0)
         finally:
             with suppress(RuntimeError), self.runner:
                 self.runner.run(self.services.close(end_sandboxes=False))

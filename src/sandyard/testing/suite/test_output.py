@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sandyard import Client, Sandbox
-from sandyard.testing.target import Target, eventually, peak_growth
+from sandyard.testing.target import Target, peak_growth
 
 
 @pytest.mark.heavy
@@ -63,7 +63,8 @@ def test_readers_that_vanish_or_stall_hold_nothing_up(shell: Sandbox) -> None:
         assert chunk.cursor > cursor
         cursor = chunk.cursor
         reader.close()
-    eventually(lambda: [*process.stream(follow=False)][-1].cursor > 8 << 20)  # far more than every buffer holds
+    assert next(late := process.stream(8 << 20)).cursor > 8 << 20  # far more than every buffer holds
+    late.close()
     shell.files.write("stop", "")
     assert process.wait().stdout.endswith("done\n")
     stalled.close()
