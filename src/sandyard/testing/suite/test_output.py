@@ -63,7 +63,8 @@ def test_readers_that_vanish_or_stall_hold_nothing_up(shell: Sandbox) -> None:
         assert chunk.cursor > cursor
         cursor = chunk.cursor
         reader.close()
-    assert next(late := process.stream(8 << 20)).cursor > 8 << 20  # far more than every buffer holds
+    late = process.stream(8 << 20)  # far more than every buffer holds
+    assert next(late).cursor > 8 << 20
     late.close()
     shell.files.write("stop", "")
     assert process.wait().stdout.endswith("done\n")
