@@ -168,6 +168,9 @@ class Driver(ABC):
     """Whether only the server that made a sandbox can reach it. If not, any server with the same options may take
     it over, even while the last one is still connected, and nothing about it may be kept in `Installation.folder`."""
 
+    billable: ClassVar[bool] = False
+    """Whether it costs money, where its table has neither `billable` nor `price`."""
+
     default_limits: Limits = Limits()
     """What a request gets of each limit that it does not state, where that is enforced. Quotas count it."""
 

@@ -45,7 +45,9 @@ class Backend:
 
     @property
     def billable(self) -> bool:
-        return self.terms.price is not None if self.terms.billable is None else self.terms.billable
+        if self.terms.billable is not None:
+            return self.terms.billable
+        return self.terms.price is not None or driver_class(self.terms.driver).billable
 
     def pinned(self, environment: Mapping[str, str]) -> "Backend":
         return replace(self, options=driver_class(self.terms.driver).pin(self.options, environment))
@@ -97,7 +99,7 @@ class Drivers:
         driver, terms = self.of(backend), backend.terms
         probed = await driver.capabilities(refresh=refresh)
         most = min((count for count in (terms.max_sandboxes, probed.max_sandboxes) if count is not None), default=None)
-        cost_class = terms.cost_class or ("L4" if backend.billable else probed.cost_class)
+        cost_class = terms.cost_class or ("L4" if backend.billable and not driver.billable else probed.cost_class)
         stated = {"region": terms.region or probed.region, "max_sandboxes": most, "cost_class": cost_class}
         return probed.model_copy(update=stated | {"default_limits": driver.default_limits})
 

@@ -53,6 +53,8 @@ def _show(backends: list[BackendInfo]) -> None:
     ]
     table(("BACKEND", *(backend.name for backend in backends)), rows)
     for backend in backends:
+        if stand_in := backend.capabilities.tested_against:
+            print(f"\n{backend.name}: never run against its provider; tested against {plain(stand_in)}")
         for check in backend.capabilities.checks:
             if not check.ok:
                 print(f"\n{backend.name}: {plain(check.detail)}")

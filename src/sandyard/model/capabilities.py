@@ -58,6 +58,7 @@ class Capabilities(Model):
     max_sandboxes: int | None = None
     cost_class: CostClass = "L0"
     maturity: Literal["supported", "preview"] = "preview"
+    tested_against: str | None = None  # for one that has never run against its real service, what it has
     checks: list[Check] = []
 
     @property
