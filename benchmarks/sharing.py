@@ -42,11 +42,11 @@ unless_approved = { max_ttl = "2h", max_gpus = 0 }
 
 # With each table, the values that tell copy n from the others.
 COPIES = {
-    "sandboxes": {"serial": "NULL", "id": "'sbx_' || n"},
-    "labels": {"sandbox_id": "'sbx_' || n"},
-    "events": {"serial": "NULL", "sandbox_id": "'sbx_' || n"},
-    "intervals": {"serial": "NULL", "sandbox_id": "'sbx_' || n"},
-    "operations": {"request_id": "request_id || n", "sandbox_id": "'sbx_' || n"},
+    "sandboxes": {"serial": "NULL", "id": "'sbx-' || n"},
+    "labels": {"sandbox_id": "'sbx-' || n"},
+    "events": {"serial": "NULL", "sandbox_id": "'sbx-' || n"},
+    "intervals": {"serial": "NULL", "sandbox_id": "'sbx-' || n"},
+    "operations": {"request_id": "request_id || n", "sandbox_id": "'sbx-' || n"},
     "tallies": {"day": "day - n"},
 }
 

@@ -13,7 +13,7 @@ channel_opener open_start, open_wait, open_output, open_stdin, open_signal, open
 /* These run in a worker, which has become the user and entered the working folder. */
 typedef void file_operation(struct reader *request);
 file_operation put_tree, get_tree, stat_path, list_folder, find_names, make_path, move_path, remove_path, watch_folder;
-file_operation report_space, report_xattrs;
+file_operation report_space, report_xattrs, set_xattr, report_load;
 
 void open_worker(struct channel *channel, struct reader *request, file_operation *operation);
 

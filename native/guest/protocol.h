@@ -49,6 +49,8 @@ enum operation {
     OP_WATCH,
     OP_SPACE,
     OP_XATTRS,
+    OP_SET_XATTR,
+    OP_LOAD,
 };
 
 /* The kinds of note on a RELAY channel. */

@@ -20,10 +20,16 @@ void report_space(struct reader *request) {
     put_u64(&worker_output, space.f_ffree);
 }
 
-static bool report_entry(const struct visit *entry, void *device) {
+struct reach {
+    unsigned depth;
+    dev_t device;
+};
+
+static bool report_entry(const struct visit *entry, void *context) {
     static char names[65536], value[65536];
-    if (entry->depth == 0) *(dev_t *)device = entry->status.st_dev;
-    if (S_ISDIR(entry->status.st_mode) && entry->status.st_dev != *(dev_t *)device) return false;
+    struct reach *reach = context;
+    if (entry->depth == 0) reach->device = entry->status.st_dev;
+    if (S_ISDIR(entry->status.st_mode) && entry->status.st_dev != reach->device) return false;
     ssize_t size = llistxattr(entry->path, names, sizeof names);
     for (const char *name = names; name < names + size; name += strlen(name) + 1) {
         ssize_t length = strncmp(name, "user.", 5) ? -1 : lgetxattr(entry->path, name, value, sizeof value);
@@ -35,12 +41,20 @@ static bool report_entry(const struct visit *entry, void *device) {
         put_u8(&worker_output, 0);
         worker_flush_if_full();
     }
-    return true;
+    return entry->depth < reach->depth;
 }
 
 void report_xattrs(struct reader *request) {
     const char *path = take_text(request);
-    dev_t device = 0;
+    struct reach reach = {.depth = take_u32(request)};
     worker_check(request);
-    walk(path, PASS_OVER_BELOW_ROOT, report_entry, &device);
+    walk(path, PASS_OVER_BELOW_ROOT, report_entry, &reach);
+}
+
+void set_xattr(struct reader *request) {
+    const char *path = take_text(request), *name = take_text(request);
+    size_t size;
+    const void *value = take_bytes(request, &size);
+    worker_check(request);
+    if (setxattr(path, name, value, size, 0) < 0) worker_fail_at(path);
 }

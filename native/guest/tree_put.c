@@ -122,6 +122,7 @@ static void receive_file(int dir, const struct entry *entry) {
     if (replaces && old.st_uid != geteuid() && faccessat(dir, entry->name, W_OK, 0) < 0 && errno == EACCES &&
         geteuid() != 0)
         worker_fail_at(path);
+    temporary_name[strlen(TEMPORARY_PREFIX)] = replaces ? TEMPORARY_REPLACES : '0';
     int fd = openat(dir, temporary_name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0) worker_fail_at(path);
     temporary_dir = dir;
@@ -132,6 +133,7 @@ static void receive_file(int dir, const struct entry *entry) {
 }
 
 static void receive_link(int dir, const struct entry *entry) {
+    temporary_name[strlen(TEMPORARY_PREFIX)] = '0';
     if (symlinkat(entry->target, dir, temporary_name) < 0) worker_fail_at(path);
     temporary_dir = dir;
 }
@@ -198,7 +200,7 @@ void put_tree(struct reader *request) {
     worker_check(request);
     if (strlen(destination) >= PATH_MAX) worker_fail(ABOUT_PATH, ENAMETOOLONG, "");
     strcpy(path, destination);
-    snprintf(temporary_name, sizeof temporary_name, TEMPORARY_PREFIX "%d-%lld.tmp", getpid(),
+    snprintf(temporary_name, sizeof temporary_name, TEMPORARY_PREFIX "0%d-%lld.tmp", getpid(),
              (long long)clock_ms(CLOCK_REALTIME));
     if (atexit(discard_temporary) != 0) worker_fail(ABOUT_RESOURCES, ENOMEM, "");
 

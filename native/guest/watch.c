@@ -13,7 +13,17 @@
 #include "walk.h"
 #include "worker.h"
 
-enum change { READY = 'r', CREATED = 'c', MODIFIED = 'm', REMOVED = 'd', OVERFLOWED = 'o' };
+enum change {
+    NONE,
+    READY = 'r',
+    CREATED = 'c',
+    MODIFIED = 'm',
+    REMOVED = 'd',
+    OVERFLOWED = 'o',
+    UPLOADED = 'u',
+    ATTRIBUTES = 'a',
+    RENAMED = 'f'
+};
 
 static int notifier;
 static bool recursive;
@@ -56,6 +66,22 @@ static void drop_watches(const char *path) {
     }
 }
 
+static enum change change_in(const struct inotify_event *event) {
+    static uint32_t cookie; /* of the latest rename of a file of ours */
+    static enum change published;
+    if (fnmatch(TEMPORARY_PREFIX "*.tmp", event->name, 0) == 0) {
+        if (event->mask & IN_MOVED_FROM && !(event->mask & IN_ISDIR)) {
+            cookie = event->cookie;
+            published = event->name[strlen(TEMPORARY_PREFIX)] == TEMPORARY_REPLACES ? MODIFIED : UPLOADED;
+        }
+        return NONE;
+    }
+    if (event->mask & IN_MOVED_TO) return cookie && event->cookie == cookie ? published : CREATED;
+    if (event->mask & IN_MOVED_FROM) return RENAMED;
+    if (event->mask & IN_ATTRIB) return ATTRIBUTES;
+    return event->mask & IN_CREATE ? CREATED : event->mask & IN_DELETE ? REMOVED : MODIFIED;
+}
+
 static void handle(const struct inotify_event *event, const char *root) {
     if (event->mask & IN_Q_OVERFLOW) report(OVERFLOWED, root);
     const char *folder = event->wd >= 0 && (size_t)event->wd < folder_count ? folders[event->wd] : NULL;
@@ -64,16 +90,14 @@ static void handle(const struct inotify_event *event, const char *root) {
         worker_flush();
         worker_fail(ABOUT_PATH, ENOENT, root);
     }
-    if (!folder || event->len == 0 || fnmatch(TEMPORARY_PREFIX "*.tmp", event->name, 0) == 0) return;
+    enum change change = folder && event->len > 0 ? change_in(event) : NONE;
+    if (change == NONE) return;
     char *path;
     if (asprintf(&path, "%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/", event->name) < 0)
         worker_fail(ABOUT_RESOURCES, ENOMEM, "");
-    enum change change = event->mask & (IN_CREATE | IN_MOVED_TO)     ? CREATED
-                         : event->mask & (IN_DELETE | IN_MOVED_FROM) ? REMOVED
-                                                                     : MODIFIED;
     report(change, path);
     if (recursive && event->mask & IN_ISDIR && change == CREATED) walk(path, PASS_OVER_ALL, add_watch, path);
-    if (recursive && event->mask & IN_ISDIR && change == REMOVED) drop_watches(path);
+    if (recursive && event->mask & IN_ISDIR && (change == REMOVED || change == RENAMED)) drop_watches(path);
     free(path);
 }
 

@@ -11,6 +11,7 @@ enum { WORKER_SOCKET = 3 };
 
 /* Of a file that is not whole yet. Its name ends in .tmp. */
 #define TEMPORARY_PREFIX ".sandyard-"
+#define TEMPORARY_REPLACES 'r' /* after the prefix: it will take the place of a file */
 
 /* What is put here reaches the server, as one byte stream, with the next flush. */
 extern struct buffer worker_output;

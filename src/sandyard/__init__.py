@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from sandyard.client._sync.client import Client
     from sandyard.client._sync.process import Process
     from sandyard.client._sync.sandbox import Sandbox
+    from sandyard.model.code import CodeResult
     from sandyard.model.errors import CommandError, ErrorCode, FileError, SandyardError
     from sandyard.model.files import FileEntry, FileEvent, Manifest
     from sandyard.model.image import ImageInfo
@@ -24,6 +25,7 @@ __all__ = [
     "AsyncSandbox",
     "Chunk",
     "Client",
+    "CodeResult",
     "CommandError",
     "ErrorCode",
     "Event",
@@ -45,7 +47,7 @@ __all__ = [
 
 if not TYPE_CHECKING:
     _MODULES = (
-        *(f"model.{name}" for name in ("errors", "files", "image", "process", "sandbox")),
+        *(f"model.{name}" for name in ("errors", "files", "image", "process", "sandbox", "code")),
         *(f"client.{kind}.{name}" for kind in ("_sync", "_async") for name in ("client", "sandbox", "process")),
     )
 

@@ -67,6 +67,38 @@ class SocketStream:
         self._socket.close()
 
 
+class TransportStream:
+    """Takes a connection over from the protocol that has had it so far."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._reader = asyncio.StreamReader(_PIECE)
+        transport.set_protocol(protocol := asyncio.StreamReaderProtocol(self._reader))
+        protocol.connection_made(transport)
+        self._writer = asyncio.StreamWriter(transport, protocol, self._reader, asyncio.get_running_loop())
+        self._settled = False
+
+    async def read(self) -> bytes:
+        return await self._reader.read(_PIECE)
+
+    async def write(self, data: bytes) -> None:
+        if self._writer.is_closing():
+            raise ConnectionResetError
+        self._writer.write(data)
+        await self._writer.drain()
+
+    async def finish(self) -> None:
+        if self._writer.can_write_eof() and not self._writer.is_closing():
+            self._writer.write_eof()
+        else:  # TLS cannot end one direction alone
+            self._writer.close()
+
+    async def settle(self) -> None:
+        self._settled = True
+
+    def close(self) -> None:
+        self._writer.close() if self._settled else self._writer.transport.abort()
+
+
 class Wrapped:
     """The same as `inner`, but for what a subclass changes. `ahead` is read first."""
 

@@ -131,7 +131,7 @@ def test_billable_backends_need_yes_and_faults_end_no_run(yard, fleet, scratch):
     # Whatever a config or a backend says stays text.
     markup = '</title></svg><script src="x">&amp;'
     source = json.dumps(answer["data"])
-    for words in ("broken", "leaky", "liar", "it broke", "faulty", "sbx_", "requested by"):
+    for words in ("broken", "leaky", "liar", "it broke", "faulty", "sbx-", "requested by"):
         source = source.replace(words, json.dumps(markup)[1:-1])
     page = Page(page_of(Comparison.model_validate_json(source)))
     assert markup in page.text

@@ -29,7 +29,7 @@ print(len(children))
 
 
 def sandbox_cgroups() -> list[Path]:
-    return [path for kind in ("sbx_", "trial-") for path in Path("/sys/fs/cgroup").rglob(f"sandyard-{kind}*")]
+    return [path for kind in ("sbx-", "trial-") for path in Path("/sys/fs/cgroup").rglob(f"sandyard-{kind}*")]
 
 
 @pytest.fixture(scope="module")

@@ -96,6 +96,8 @@ def _missed_as_probed(request: SandboxRequest, capabilities: Capabilities) -> li
         missed.append(f"runs {capabilities.arch}, not {request.arch}")
     if (network := network_on(request, capabilities)) not in capabilities.networks:
         missed.append(f"has no network mode {network}")
+    if request.deny and network != Network.NONE and not capabilities.gateway:
+        missed.append("cannot deny single addresses")
     if request.holds_secrets and not (capabilities.secrets and (capabilities.gateway or not request.inherit_auth)):
         missed.append(f"cannot be given {'a key' if request.inherit_auth else 'secrets'}")
     if request.on_expiry == "stop" and not capabilities.stop:

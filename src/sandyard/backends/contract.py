@@ -22,7 +22,7 @@ from sandyard.model.capabilities import Assurances, Capabilities
 from sandyard.model.errors import Effect, ErrorCode, SandyardError
 from sandyard.model.files import FileEntry, FileEvent
 from sandyard.model.image import Image
-from sandyard.model.plane import Context, Folder, Instance, Launch, ProcessState, Space
+from sandyard.model.plane import Context, Folder, Instance, Launch, Load, ProcessState, Space
 from sandyard.model.process import Chunk, TerminalSize
 from sandyard.model.request import Isolation, SandboxRequest
 from sandyard.model.sandbox import Failure, FailureCategory, Limits
@@ -153,6 +153,18 @@ class Measures(Protocol):
     """A data plane that can say how full a file system is."""
 
     async def space(self, context: Context, path: str) -> Space: ...
+
+
+@runtime_checkable
+class Inspects(Protocol):
+    """A data plane that the E2B API can get metrics and files' metadata from."""
+
+    async def load(self) -> Load: ...
+
+    async def xattrs(self, context: Context, path: str, depth: int) -> dict[str, dict[str, bytes]]:
+        """Those named user.*, by path, of it and what is that far below it in the same file system."""
+
+    async def set_xattr(self, context: Context, path: str, name: str, value: bytes) -> None: ...
 
 
 class Driver(ABC):

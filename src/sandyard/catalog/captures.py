@@ -41,6 +41,7 @@ from sandyard.store.images import ImageRecord
 from sandyard.store.sandboxes import SandboxRecord
 
 _NOT_FORKED = {"name", "template", "image", "snapshot", "datasets", "volumes", "secrets", "inherit_auth", "env"}
+_NETWORK = {"network", "allow", "deny"}
 
 
 def _no_room(subtype: str, message: str) -> SandyardError:
@@ -198,7 +199,7 @@ class Capturing:
                 request = SandboxRequest()
                 if not await self._database.run(operations.get, caller.tenant, change.request_id):
                     source = await self._lifecycle.resolve(caller, reference)
-                    left_out = _NOT_FORKED | ({"network", "allow"} if stated.keys() & {"network", "allow"} else set())
+                    left_out = _NOT_FORKED | (_NETWORK if stated.keys() & {"network", "allow"} else set())
                     settings = source.request.model_dump(exclude=left_out, exclude_none=True) | stated
                     settings["labels"] = source.request.labels | changes.labels
                     request = parse(SandboxRequest, settings | {"snapshot": snapshot_id})

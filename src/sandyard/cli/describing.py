@@ -64,6 +64,7 @@ def _show_sandbox(info: SandboxInfo) -> None:
         "failure": info.failure and f"{info.failure.category}: {info.failure.message}",
         "backend": info.backend and f"{info.backend} (isolation {info.isolation}, network {info.network})",
         "allowed": ", ".join(info.allow),
+        "denied": ", ".join(info.deny),
         "secrets": ", ".join(info.secrets + ["an inherited key"] * info.inherit_auth),
         "class": info.environment_class and info.environment_class + " (the fallback)" * info.fallback,
         "region": info.region,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sandyard.cli.options import AllowOption, Group, RequestId, SandboxArgument, connect
+from sandyard.cli.options import AllowOption, DenyOption, Group, RequestId, SandboxArgument, connect
 from sandyard.cli.output import out, table
 from sandyard.model.errors import ErrorCode, SandyardError, invalid
 from sandyard.model.sandbox import SandboxInfo
@@ -26,7 +26,7 @@ PortArgument = Annotated[int, typer.Argument(metavar="PORT", min=1, max=65535, h
 
 
 def _show(info: SandboxInfo) -> None:
-    out.done(info, lambda: print(" ".join([info.id, info.network, *info.allow])))
+    out.done(info, lambda: print(" ".join([info.id, info.network, *info.allow, *(f"-{each}" for each in info.deny)])))
 
 
 @network.action("set", "sandyard network set dev --allow package-indexes", "sandyard network set dev none")
@@ -34,12 +34,13 @@ def set_(
     sandbox: SandboxArgument,
     mode: Annotated[str | None, typer.Argument(metavar="[MODE]", help="none, restricted or open.")] = None,
     allow: AllowOption = None,
+    deny: DenyOption = None,
     request_id: RequestId = None,
 ) -> None:
     """Replace what it can reach. Connections that are no longer allowed are cut."""
     if not (mode or allow):
         raise invalid("give a mode (none, restricted or open), or --allow HOST")
-    _show(connect(sandbox).network.set(mode, allow or (), request_id=out.request_id(request_id)))
+    _show(connect(sandbox).network.set(mode, allow or (), deny=deny or (), request_id=out.request_id(request_id)))
 
 
 @network.action("show", "sandyard network show dev")

@@ -143,6 +143,7 @@ AllowOption = Annotated[
     list[str] | None,
     _option("HOST", "Let it reach a host, *.domain, host:port, CIDR or group, such as package-indexes."),
 ]
+DenyOption = Annotated[list[str] | None, _option("CIDR", "Keep it from these addresses, whatever else is allowed.")]
 CommitFlag = Annotated[bool, typer.Option("--commit", help="Publish its writable datasets as new versions.")]
 DiscardFlag = Annotated[bool, typer.Option("--discard", help="Throw away what it wrote to datasets.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
@@ -187,6 +188,7 @@ def request_options(
     isolation: Annotated[str | None, _option("CLASS", "At least this. Default: container.")] = None,
     network: Annotated[str | None, _option("MODE", "none (default), restricted or open.")] = None,
     allow: AllowOption = None,
+    deny: DenyOption = None,
     secret: Annotated[list[str] | None, _option("NAME", "Put this secret in /run/secrets, or broker it.")] = None,
     inherit_auth: Annotated[
         bool, typer.Option("--inherit-auth", help="Give it a short-lived key for this API.")
@@ -203,6 +205,6 @@ def request_options(
 ) -> dict[str, Any]:
     given = dict(locals())
     del given["label"], given["secret"], given["dataset"], given["volume"]
-    given |= {"datasets": dataset or None, "volumes": volume or None}
+    given |= {"deny": deny or None, "datasets": dataset or None, "volumes": volume or None}
     given |= {"allow": allow or None, "secrets": secret or None, "inherit_auth": inherit_auth or None}
     return given | {"env": variables(env), "labels": pairs("--label", label)}

@@ -53,7 +53,9 @@ def ended(record: ProcessRecord, state: ProcessState, live: Live) -> ProcessReco
         stderr_size=state.stderr_size,
         denials=[denial for denial, at in live.denials.items() if at >= record.created_at][-10:],
     )
-    return replace(record, status=state.status, start_confirmed=True, result=result, ended_at=state.ended_at)
+    return replace(
+        record, status=state.status, start_confirmed=True, result=result, ended_at=state.ended_at, pid=state.pid
+    )
 
 
 def lost(record: ProcessRecord, why: str) -> ProcessRecord:
@@ -140,7 +142,7 @@ class Follower:
             async with aclosing(self.live.plane.follow(self.record.id, self.launch)) as states:
                 async for final in states:
                     if final.status == ProcessStatus.RUNNING:
-                        self.record = replace(self.record, start_confirmed=True)
+                        self.record = replace(self.record, start_confirmed=True, pid=final.pid)
                         self.answered.set()
                         saving = asyncio.get_running_loop().call_later(_START_WRITE_DELAY, self._save_start)
         except SandyardError:
@@ -153,7 +155,7 @@ class Follower:
             if self._minding:
                 self._minding.cancel()
         assert final
-        self.record = replace(self.record, start_confirmed=True)
+        self.record = replace(self.record, start_confirmed=True, pid=final.pid)
         self.ending = True
         runs = await self.transcript.collect(final)
         if self.live.dropped and not self.transcript.has_all(final):

@@ -109,7 +109,8 @@ class Networks:
             broker_host(name): partial(self._broker, link, name) for name in self._brokered(record)
         }
         services |= {API_HOST: self.api} if request.inherit_auth and self.api else {}
-        rules = Rules(request.network or Network.NONE, allow, settings.hosts, private, indexes.targets)
+        deny = [target.addresses for target in map(parse_target, request.deny) if target.addresses]
+        rules = Rules(request.network or Network.NONE, allow, settings.hosts, private, indexes.targets, deny)
         return Orders(rules, settings, services)
 
     def _note(self, link: _Link, target: Target, error: OSError | None) -> None:

@@ -8,6 +8,7 @@ import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from dataclasses import replace
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -250,10 +251,12 @@ class Processes:
 
     async def find(self, caller: Caller, reference: str, process_id: str) -> ProcessRecord:
         record = await self._database.run(_find, caller.tenant, reference, process_id)
-        return replace(record, start_confirmed=True) if record.running and self._has_started(process_id) else record
+        return replace(record, **self._unsaved(process_id)) if record.running else record
 
-    def _has_started(self, process_id: str) -> bool:
-        return process_id in self._followers and self._followers[process_id][0].record.start_confirmed
+    def _unsaved(self, process_id: str) -> dict[str, Any]:
+        """What is known of its start a moment before that is on record."""
+        latest = self._followers[process_id][0].record if process_id in self._followers else None
+        return {"start_confirmed": True, "pid": latest.pid} if latest and latest.start_confirmed else {}
 
     async def describe(self, caller: Caller, reference: str, process_id: str, wait: float) -> ProcessInfo:
         record = await self.find(caller, reference, process_id)
@@ -272,8 +275,7 @@ class Processes:
     ) -> Page[ProcessInfo]:
         sandbox = await self._lifecycle.describe(caller, reference, 0)
         page = await self._database.run(processes.search, sandbox.id, running=running, after=after, limit=limit)
-        confirmed = {"start_confirmed": True}
-        items = [info.model_copy(update=confirmed) if self._has_started(info.id) else info for info in page.items]
+        items = [info.model_copy(update=self._unsaved(info.id)) for info in page.items]
         return page.model_copy(update={"items": items})
 
     async def read(

@@ -48,6 +48,11 @@ class Rules:
     hosts: Mapping[str, Address] = field(default_factory=dict)
     private: Sequence[IPv4Network | IPv6Network] = ()
     mirrors: Sequence[Target] = ()
+    deny: Sequence[IPv4Network] = ()
+
+    def denies(self, address: Address) -> bool:
+        """`deny` names only IPv4 addresses, so a host's IPv6 one must not be a way around it."""
+        return any(_plain(address) in each for each in self.deny) or (bool(self.deny) and _plain(address).version == 6)
 
     def allows(self, target: Target) -> bool:
         """One with no port is a look-up, which any port of that host justifies."""
@@ -59,11 +64,16 @@ class Rules:
         """For the address that an allowed target has turned out to have."""
         mirrored = any(each.covers(target) if target.port else each.covers_host(target) for each in self.mirrors)
         named = mirrored or target.name in self.hosts or any(_plain(address) in each for each in self.private)
-        return named or is_public(address)
+        return (named or is_public(address)) and not self.denies(address)
+
+    def not_reached(self, target: Target, address: Address) -> Denial:
+        if not self.denies(address):
+            return private_address(target)
+        return _denial(target, "denied_address", None, f"{target} was denied, since the sandbox's `deny` covers it")
 
     def not_allowed(self, target: Target) -> Denial:
         if target.addresses and not self.reaches(target, target.addresses.network_address):
-            return private_address(target)
+            return self.not_reached(target, target.addresses.network_address)
         off, flag = self.mode == Network.NONE, f"--allow {target}"
         why = "the sandbox's network is none" if off else "it is not among the hosts that are allowed"
         how = flag if off else f"{flag}, beside those,"

@@ -95,17 +95,23 @@ class Session:
                 self._resolved[name] = time.monotonic() + _RESOLVED_FOR, found
             return self._resolved[name][1]
 
+    @property
+    def _proxy_resolves(self) -> bool:
+        """With `deny`, only an address that has been checked will do."""
+        settings = self._orders.settings
+        return bool(settings.proxy and settings.proxy_resolves and not self._orders.rules.deny)
+
     async def _addresses(self, target: Target) -> list[Address]:
         """Those that it may be reached at. There are none for a name that only the proxy can resolve."""
         orders, found = self._orders, list[Address]()
         if target.addresses or target.name in orders.rules.hosts:
             found.append(target.addresses.network_address if target.addresses else orders.rules.hosts[target.name])
         else:
-            with suppress(*[socket.gaierror] * bool(orders.settings.proxy and orders.settings.proxy_resolves)):
+            with suppress(*[socket.gaierror] * self._proxy_resolves):
                 found = await self._resolve(target.name)
         usable = [address for address in found if orders.rules.reaches(target, address)]
         if found and not usable:
-            raise DeniedError(rules.private_address(target))
+            raise DeniedError(orders.rules.not_reached(target, found[0]))
         return usable
 
     async def connect(self, target: Target) -> Stream:
@@ -114,7 +120,7 @@ class Session:
         assert target.port
         self._checked[asyncio.current_task()] = target, addresses
         outside = settings.proxy and target.name not in self._orders.rules.hosts and all(map(is_public, addresses))
-        if settings.proxy and outside and settings.proxy_resolves and target.name:
+        if settings.proxy and outside and self._proxy_resolves and target.name:
             return await upstream.through(settings.proxy, target.name, target.port)
         return await upstream.connect(addresses, target.port, settings.proxy if outside else None)
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from ipaddress import IPv4Address, IPv6Address
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from sandyard.guest.connection import ByteSink, ByteSource, Channel, Connection, RefusedError
 from sandyard.guest.protocol import Operation, Reader, ShortMessageError, blob, text, texts, u8, u32, u64
@@ -15,7 +15,7 @@ from sandyard.guest.refusals import explain
 from sandyard.guest.relay import GuestRelay, dial
 from sandyard.model.errors import invalid
 from sandyard.model.files import KINDS, FileEntry, FileEvent
-from sandyard.model.plane import Context, Launch, NonsenseError, PlaneLostError, ProcessState, Space
+from sandyard.model.plane import Context, Launch, Load, NonsenseError, PlaneLostError, ProcessState, Space
 from sandyard.model.process import Chunk, ProcessStatus, TerminalSize
 from sandyard.model.sandbox import moment
 from sandyard.model.validation import raw
@@ -30,11 +30,14 @@ _STATUSES = [
     ProcessStatus.OUT_OF_MEMORY,
     ProcessStatus.CANCELLED,
 ]
-_CHANGES: dict[int, Literal["created", "modified", "removed", "overflowed"]] = {
-    ord("c"): "created",
-    ord("m"): "modified",
-    ord("d"): "removed",
-    ord("o"): "overflowed",
+_CHANGES = {
+    ord("c"): ("created", None),
+    ord("u"): ("created", "upload"),
+    ord("m"): ("modified", None),
+    ord("a"): ("modified", "attributes"),
+    ord("d"): ("removed", None),
+    ord("f"): ("removed", "rename"),
+    ord("o"): ("overflowed", None),
 }
 _LAST_TIME = 253_402_214_400.0  # the end of the year 9999
 _AT_THE_END = (1 << 64) - 1
@@ -44,7 +47,7 @@ _AS_ROOT = Context("0", "/")
 
 def _read_state(payload: bytes) -> ProcessState:
     message = Reader(payload)
-    number, truncated, code, _pid = message.number(1), message.number(1), message.number(4), message.number(4)
+    number, truncated, code, pid = message.number(1), message.number(1), message.number(4), message.number(4)
     stdout_size, stderr_size, _started, ended = (message.number(8) for _ in range(4))
     if number >= len(_STATUSES) or code > 255 or max(stdout_size, stderr_size) >> 62:
         raise NonsenseError("the guest sent a state that cannot be")
@@ -58,6 +61,7 @@ def _read_state(payload: bytes) -> ProcessState:
         stdout_size=stdout_size,
         stderr_size=stderr_size,
         ended_at=None if running else min(ended / 1000, time.time()),
+        pid=pid if 0 < pid < 1 << 31 else None,
     )
 
 
@@ -80,8 +84,8 @@ def _read_entry(message: Reader) -> FileEntry:
 
 
 def _read_change(message: Reader) -> FileEvent | None:
-    change, path = _CHANGES.get(message.number(1)), message.text()
-    return FileEvent(change=change, path=path) if change else None
+    found, path = _CHANGES.get(message.number(1)), message.text()
+    return FileEvent.model_validate({"change": found[0], "by": found[1], "path": path}) if found else None
 
 
 async def _records(channel: Channel, read: Callable[[Reader], _T]) -> AsyncIterator[_T]:
@@ -101,7 +105,7 @@ async def _records(channel: Channel, read: Callable[[Reader], _T]) -> AsyncItera
 
 
 class GuestPlane:
-    """Implements `sandyard.backends.contract.DataPlane` and `Networked`."""
+    """Implements `DataPlane`, `Networked`, `Measures` and `Inspects` of `sandyard.backends.contract`."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -182,14 +186,24 @@ class GuestPlane:
             capacity, used, free, files, free_files = (message.number(8) for _ in range(5))
             return Space(capacity, used, free, free_files if files else None)
 
-    async def xattrs(self) -> dict[str, dict[str, bytes]]:
-        """Those named user.* in its root file system, by path."""
+    async def load(self) -> Load:
+        with self._file_call(Operation.LOAD, Context("", "/"), "/proc") as channel:
+            message = Reader(await channel.result())
+            return Load(message.number(8) / 1000, *(message.number(8) for _ in range(4)))
+
+    async def set_xattr(self, context: Context, path: str, name: str, value: bytes) -> None:
+        with self._file_call(Operation.SET_XATTR, context, path, text(name), blob(value)) as channel:
+            await channel.result()
+
+    async def xattrs(
+        self, context: Context = _AS_ROOT, path: str = "/", depth: int = 255
+    ) -> dict[str, dict[str, bytes]]:
         found: dict[str, dict[str, bytes]] = {}
         size = 0
-        with self._file_call(Operation.XATTRS, _AS_ROOT, "/") as channel:
-            async for path, name, value in _records(channel, lambda each: (each.text(), each.text(), raw(each.text()))):
-                found.setdefault(path, {})[name] = value
-                if (size := size + len(path) + len(name) + len(value) + 100) > _MOST_LISTING_BYTES:
+        with self._file_call(Operation.XATTRS, context, path, u32(depth)) as channel:
+            async for file, name, value in _records(channel, lambda each: (each.text(), each.text(), raw(each.text()))):
+                found.setdefault(file, {})[name] = value
+                if (size := size + len(file) + len(name) + len(value) + 100) > _MOST_LISTING_BYTES:
                     raise invalid("its files' extended attributes take more than 64 MiB", "too_many_entries")
         return found
 

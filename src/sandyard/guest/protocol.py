@@ -52,6 +52,8 @@ class Operation(IntEnum):
     WATCH = 40
     SPACE = 41
     XATTRS = 42
+    SET_XATTR = 43
+    LOAD = 44
 
 
 class Subject(IntEnum):

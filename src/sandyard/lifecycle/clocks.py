@@ -13,7 +13,8 @@ def next_alarm(record: SandboxRecord, live: Live | None, now: float) -> tuple[fl
         return None if record.goal else (record.retained_until, "retain")
     if not (record.state.up and record.expires_at) or (record.goal and record.goal.action == "stop"):
         return None
-    alarms: list[tuple[float, Clock]] = [(record.expires_at + GRACE, "ttl")]
+    shortened = record.deadline > record.expires_at
+    alarms: list[tuple[float, Clock]] = [(record.expires_at + GRACE * (not shortened), "ttl")]
     if live and (patience := record.request.idle_timeout):
         alarms.append(((now if record.busy or live.calls else live.used_at) + patience, "idle_timeout"))
     return min(alarms)

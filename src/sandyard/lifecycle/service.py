@@ -29,7 +29,7 @@ from sandyard.model.errors import ErrorCode, ErrorInfo, Hint, SandyardError, err
 from sandyard.model.mounts import Decision
 from sandyard.model.names import ID_PREFIX
 from sandyard.model.plane import PlaneLostError
-from sandyard.model.request import SandboxRequest
+from sandyard.model.request import Amendment, SandboxRequest
 from sandyard.model.sandbox import Action, Cleanup, Outcome, SandboxInfo, Selection, State
 from sandyard.store import nodes, sandboxes
 from sandyard.store.database import Database
@@ -186,10 +186,10 @@ class Lifecycle:
 
     async def describe(self, caller: Caller, reference: str, wait: float) -> SandboxInfo:
         """Waits for a change or a cleanup that is under way."""
-        record = await self._current(caller, reference)
+        record = await self.current(caller, reference)
         return self._info(await self._advance(record.id, wait) if wait else record)
 
-    async def _current(self, caller: Caller, reference: str) -> SandboxRecord:
+    async def current(self, caller: Caller, reference: str) -> SandboxRecord:
         """One that seems up and is not connected, or whose time is over, is looked at first."""
         record = await self.resolve(caller, reference)
         live = self._reconciler.planes.get(record.id)
@@ -198,7 +198,7 @@ class Lifecycle:
         return await self._advance(record.id, 5) if stale else record
 
     async def report(self, caller: Caller, reference: str) -> Report:
-        record = await self._current(caller, reference)
+        record = await self.current(caller, reference)
         return report_of(record, self._reconciler.driver(record) if record.instance else None)
 
     async def delete(
@@ -221,7 +221,7 @@ class Lifecycle:
             return found.id, False
 
         # A sandbox that has already expired or failed must say so, not "deleted".
-        await self._reconciler.planes.settle((await self._current(change.caller, reference)).id)
+        await self._reconciler.planes.settle((await self.current(change.caller, reference)).id)
         try:
             sandbox_id, replayed = await self._database.run(record)
         except SandyardError as error:
@@ -307,6 +307,17 @@ class Lifecycle:
         sandbox_id, replayed = await admission.run(self._database, record)
         return await self._settled(intent, sandbox_id, wait, replayed=replayed)
 
+    async def amend(self, change: Change, reference: str, terms: Amendment) -> SandboxRecord:
+        """The server alone enforces these. With none alive, its backend's own terms hold."""
+
+        def record(db: Connection) -> str:
+            if (found := transitions.resolve(db, change.caller.tenant, reference)).state.final:
+                raise found.info().unusable()
+            transitions.amend(db, found, terms, change.request_id)
+            return found.id
+
+        return await self._advance(await self._database.run(record), 30)
+
     async def switch(
         self,
         change: Change,
@@ -341,7 +352,7 @@ class Lifecycle:
 
         deadline = time.monotonic() + wait
         while True:
-            seen = await self._current(change.caller, reference)
+            seen = await self.current(change.caller, reference)
             terms: _Terms | None = None
             if action == "resume" and seen.state == State.STOPPED:
                 try:

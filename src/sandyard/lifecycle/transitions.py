@@ -14,6 +14,7 @@ from sandyard.model.errors import ErrorCode, Hint, RefusalError, SandyardError
 from sandyard.model.network import NetworkSetting
 from sandyard.model.plane import Instance
 from sandyard.model.process import ProcessStatus
+from sandyard.model.request import Amendment
 from sandyard.model.sandbox import RETENTION, TRANSITIONS, Cleanup, Clock, Failure, FailureCategory, State, moment
 from sandyard.model.units import format_size
 from sandyard.store import events, images, keys, ledger, operations, processes, sandboxes
@@ -298,9 +299,12 @@ def note_end(db: Connection, sandbox_id: str, found: object, *, may_stop: bool =
 def set_network(
     db: Connection, record: SandboxRecord, setting: NetworkSetting, request_id: str, why: Decision
 ) -> SandboxRecord:
-    request = record.request.model_copy(update={"network": setting.mode, "allow": setting.allow or None})
+    request = record.request.model_copy(
+        update={"network": setting.mode, "allow": setting.allow or None, "deny": setting.deny}
+    )
     sandboxes.save(db, record := replace(record, request=request))
-    events.add(db, record, "network", " ".join([f"network {setting.mode}", *setting.allow]), request_id, why)
+    words = [f"network {setting.mode}", *setting.allow, *["but not"] * bool(setting.deny), *setting.deny]
+    events.add(db, record, "network", " ".join(words), request_id, why)
     return record
 
 
@@ -338,6 +342,19 @@ def extend(db: Connection, sandbox_id: str, deadline: float, request_id: str | N
     if not record.state.up or deadline <= (record.expires_at or 0):
         return record
     return _save(db, replace(record, expires_at=deadline), "extended", f"extended to {_when(deadline)}", request_id)
+
+
+def amend(db: Connection, record: SandboxRecord, terms: Amendment, request_id: str) -> None:
+    """Its backend keeps the later deadline, so that time stays reserved."""
+    request = record.request.model_copy(update=terms.model_dump(exclude={"ttl"}, exclude_none=True))
+    new = replace(record, request=request)
+    if record.retained_until:
+        new = replace(new, retained_until=record.retained_until - record.request.retain + request.retain)
+    if terms.ttl is not None and (deadline := time.time() + terms.ttl) < (record.expires_at or 0):
+        new = replace(new, expires_at=deadline, promised_until=record.deadline)
+        _save(db, new, "shortened", f"shortened to {_when(deadline)}", request_id)
+    elif new != record:
+        sandboxes.save(db, new)
 
 
 def end(

@@ -35,6 +35,7 @@ class FileEvent(Model):
 
     change: Literal["created", "modified", "removed", "overflowed"]
     path: str
+    by: Literal["upload", "attributes", "rename"] | None = Field(default=None, description="Where more is known")
 
 
 class ManifestEntry(Model):

@@ -113,7 +113,15 @@ def _one_host(text: str) -> str:
     return str(target)
 
 
+def _only_addresses(entries: list[str]) -> list[str]:
+    for target in map(parse_target, entries):
+        if not target.addresses or target.port:
+            raise ValueError(f"{str(target)!r} cannot be denied; give an address or a CIDR, with no port")
+    return entries
+
+
 Allow = Annotated[list[str], BeforeValidator(_entries, json_schema_input_type=str | list[str])]
+Deny = Annotated[Allow, AfterValidator(_only_addresses)]
 Host = Annotated[str, AfterValidator(_one_host)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 
@@ -130,6 +138,7 @@ def imply_restricted(data: Any, key: str) -> Any:
 class NetworkSetting(Input):
     mode: Network = Field(description="With `allow` it can be left out")
     allow: Allow = []
+    deny: Deny = []
 
     @model_validator(mode="before")
     @classmethod
@@ -140,7 +149,7 @@ class NetworkSetting(Input):
 class Denial(Model):
     host: str
     port: int | None = Field(description="Null for a look-up")
-    reason: Literal["network_off", "not_allowed", "private_address", "too_many_connections"]
+    reason: Literal["network_off", "not_allowed", "denied_address", "private_address", "too_many_connections"]
     flag: str | None = Field(description="The one that would allow it, if one can")
     message: str
 

@@ -64,6 +64,7 @@ class ProcessState:
     stdout_size: int
     stderr_size: int
     ended_at: float | None
+    pid: int | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,17 @@ class Space:
     used: int
     free: int
     free_files: int | None  # None where their number has no limit
+
+
+@dataclass(frozen=True)
+class Load:
+    """Of all the processes that a sandbox sees. `cpus` and `memory` are its machine's."""
+
+    cpu_seconds: float
+    memory_used: int
+    memory_mapped: int  # of files
+    cpus: int
+    memory: int
 
 
 class Folder(Model):

@@ -120,6 +120,7 @@ class ProcessInfo(Model):
     process_id: str
     sandbox_id: str
     request_id: str
+    pid: int | None = Field(default=None, description="Inside the sandbox, where its backend says")
     command: str | list[str] = Field(description="Cut short after 4,096 characters")
     user: str
     terminal: bool

@@ -10,7 +10,7 @@ from sandyard.model.base import Input
 from sandyard.model.image import ImageName
 from sandyard.model.mounts import DatasetMounts, VolumeMounts, check_apart
 from sandyard.model.names import Name
-from sandyard.model.network import Allow, imply_restricted
+from sandyard.model.network import Allow, Deny, imply_restricted
 from sandyard.model.network import Network as Network
 from sandyard.model.secrets import SecretNames
 from sandyard.model.units import (
@@ -87,6 +87,7 @@ class Requirements(Input):
 class SandboxRequest(Requirements):
     name: Name | None = None
     snapshot: Name | None = Field(default=None, description="An ID or a name")
+    deny: Deny = Field(default=[], description="Addresses and CIDRs that it cannot reach, whatever leads to them")
     datasets: DatasetMounts = []
     volumes: VolumeMounts = []
     environment_class: Label | None = None
@@ -167,6 +168,7 @@ class RequestOptions(TypedDict, total=False):
     placement: str | None
     network: str | None
     allow: str | Sequence[str] | None
+    deny: str | Sequence[str] | None
     secrets: str | Sequence[str] | None
     inherit_auth: bool | None
     env: Mapping[str, str] | None
@@ -188,3 +190,11 @@ class Extension(Input):
 
 class Resumption(Input):
     ttl: Duration | None = Field(default=None, description="By default what was left, but at least a minute of it")
+
+
+class Amendment(Input):
+    """New terms that need no admission. What is not stated stays."""
+
+    ttl: float | None = Field(default=None, description="It ends at most this long from now")
+    on_expiry: Literal["delete", "stop"] | None = None
+    retain: Duration | None = None

@@ -123,6 +123,7 @@ class SandboxInfo(Model):
     progress: Progress | None = Field(default=None, description="Of its image, while that is being pulled")
     network: Network
     allow: list[str] = []
+    deny: list[str] = []
     secrets: list[str] = []
     inherit_auth: bool = False
     mounts: list[MountInfo] = []

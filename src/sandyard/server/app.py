@@ -1,23 +1,23 @@
-"""The ASGI application: the routes, and the one place where errors become answers."""
+"""The ASGI application: it admits each call, and hands it to our routes or to those of the E2B API."""
 
 import asyncio
 import logging
 import re
 import time
-import warnings
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from fastapi import FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
-from pydantic.warnings import UnsupportedFieldAttributeWarning
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from sandyard.home import VERSION_HEADER
-from sandyard.model.errors import ErrorCode, SandyardError, invalid
-from sandyard.model.validation import describe_problem
+from sandyard.model.access import Caller
+from sandyard.model.errors import ErrorCode, SandyardError
+from sandyard.server.e2b.addressing import is_e2b
 from sandyard.server.gate import Gate
-from sandyard.server.responses import error_response, internal_error
+from sandyard.server.listening import OWN_SOCKET
+from sandyard.server.responses import error_response
 from sandyard.server.routes import (
     access,
     accounts,
@@ -32,13 +32,18 @@ from sandyard.server.routes import (
     secrets,
     system,
 )
+from sandyard.server.routing import assemble, error_in
 from sandyard.server.services import Services
 from sandyard.store.sandboxes import count_live
 from sandyard.version import __version__
 
+if TYPE_CHECKING:
+    from sandyard.server.e2b.app import E2bApi
+
 _log = logging.getLogger("sandyard.calls")
 
 _WITHOUT_STORE = "/healthz", "/readyz"
+_ROUTES = processes, sandboxes, files, images, catalog, datasets, network, secrets, accounts, access, system, probes
 
 
 class _Api(FastAPI):
@@ -48,28 +53,10 @@ class _Api(FastAPI):
         return document | {"security": [{"key": []}]}
 
 
-async def _answer(request: Request, error: Exception) -> Response:
-    status = None
-    if isinstance(error, RequestValidationError):
-        problem = error.errors()[0]
-        if problem["type"] == "json_invalid":
-            error = invalid(f"the body is not valid JSON: {problem['ctx']['error']}")
-        elif isinstance(problem["input"], bytes):
-            error = invalid("the body must be JSON, sent with Content-Type: application/json")
-        else:
-            error = invalid(describe_problem(problem, problem["loc"][1:]))
-    elif isinstance(error, HTTPException) and isinstance(error.__cause__, SandyardError):
-        error = error.__cause__
-    elif isinstance(error, HTTPException):
-        status = error.status_code
-        code = ErrorCode.NOT_FOUND if status == 404 else ErrorCode.INVALID_ARGUMENT
-        error = SandyardError(
-            code, "bad_route", f"{request.method} {request.url.path}: {error.detail}; see /openapi.json"
-        )
-    if not isinstance(error, SandyardError):
-        error = internal_error(error)
-    request.scope["error"] = error
-    return error_response(error.about(request_id=request.scope.get("request_id")), status)
+async def _answer(request: Request, cause: Exception) -> Response:
+    error = error_in(request, cause)
+    status = cause.status_code if isinstance(cause, HTTPException) and error.subtype == "bad_route" else None
+    return error_response(error, status)
 
 
 _VERSION_KEY, _OUR_VERSION = VERSION_HEADER.lower().encode(), __version__.encode()
@@ -108,63 +95,45 @@ def _log_call(scope: Scope, seconds: float) -> None:
     _log.info("call", extra={"facts": facts})
 
 
-def _api(services: Services) -> FastAPI:
-    # FastAPI silences this for the models that it builds itself, but ours are built on first use.
-    warnings.filterwarnings("ignore", category=UnsupportedFieldAttributeWarning)
-    api = _Api(
-        title="Sandyard",
-        version=__version__,
-        docs_url=None,
-        redoc_url=None,
-        redirect_slashes=False,
-        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
-    )
-    api.state.services = services
-    for module in (
-        processes,
-        sandboxes,
-        files,
-        images,
-        catalog,
-        datasets,
-        network,
-        secrets,
-        accounts,
-        access,
-        system,
-        probes,
-    ):
-        api.router.routes += module.router.routes  # `include_router` would match every request twice
-    for kind in (SandyardError, RequestValidationError, HTTPException, Exception):
-        api.add_exception_handler(kind, _answer)
-    return api
+class App:
+    """The E2B API is loaded at its first call, so that a server that gets none starts no slower for it."""
 
+    def __init__(self, services: Services) -> None:
+        self._services, self._gate = services, Gate(services)
+        self._api = assemble(_Api, services, [module.router for module in _ROUTES], _answer)
 
-def build_app(services: Services) -> ASGIApp:
-    api, gate = _api(services), Gate(services)
+    @cached_property
+    def e2b(self) -> "E2bApi":
+        from sandyard.server.e2b.app import E2bApi
 
-    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        return E2bApi(self._services, self._gate)
+
+    async def _admit(self, scope: Scope, e2b: "E2bApi | None") -> Caller:
+        try:
+            if self._services.cluster and scope["path"] not in _WITHOUT_STORE:
+                await self._services.cluster.membership.catch_up()
+            caller = self._gate.admit(scope, await e2b.identify(scope) if e2b else None)
+            await _make_way(self._services, scope)
+        except SandyardError as error:
+            if error.subtype != "database":
+                raise
+            message = "the server cannot reach its database; its log says why"  # the caller is not known yet
+            raise SandyardError(error.code, error.subtype, message, retryable=True) from None
+        return caller
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        services, began = self._services, time.monotonic()
+        e2b = self.e2b if not scope[OWN_SOCKET] and is_e2b(scope) else None
         services.requests_in_flight += 1
-        began = time.monotonic()
         try:
             try:
-                if services.cluster and scope["path"] not in _WITHOUT_STORE:
-                    await services.cluster.membership.catch_up()
-                caller = gate.admit(scope)
-                await _make_way(services, scope)
+                caller = await self._admit(scope, e2b)
             except SandyardError as error:
-                if error.subtype == "database":  # the caller is not known yet
-                    error = SandyardError(
-                        error.code,
-                        error.subtype,
-                        "the server cannot reach its database; its log says why",
-                        retryable=True,
-                    )
                 scope["error"] = error
-                await error_response(error)(scope, receive, send)
+                await (e2b.refusal(error, scope) if e2b else error_response(error))(scope, receive, send)
                 return
-            with gate.while_valid(caller, scope):
-                await api(scope, receive, send)
+            with self._gate.while_valid(caller, scope):
+                await (e2b.app if e2b else self._api)(scope, receive, send)
         except asyncio.CancelledError:
             if not services.stopping.is_set():  # otherwise its connection has been cut, and its client will retry
                 raise
@@ -173,4 +142,6 @@ def build_app(services: Services) -> ASGIApp:
             services.last_busy = time.monotonic()
             _log_call(scope, services.last_busy - began)
 
-    return app
+    async def close(self) -> None:
+        if "e2b" in vars(self):
+            await self.e2b.close()

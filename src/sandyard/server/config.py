@@ -26,6 +26,7 @@ from sandyard.model.names import Name, check_name
 from sandyard.model.request import Requirements
 from sandyard.model.sandbox import RETENTION
 from sandyard.model.units import MAX_DURATION, MIB, Duration, Size, long_duration
+from sandyard.server.e2b.settings import E2bSettings
 from sandyard.store.sandboxes import Origin
 
 
@@ -64,6 +65,7 @@ class _File(Input):
     server: ServerSettings = ServerSettings()
     images: ImageSettings = ImageSettings()
     datasets: DatasetSettings = DatasetSettings()
+    e2b: E2bSettings = E2bSettings()
     backends: dict[Name, _BackendTable] = {}
     classes: dict[Name, Requirements] = {}
     network: NetworkSettings = NetworkSettings()
@@ -80,6 +82,7 @@ class Config:
     classes: dict[str, Requirements]
     tenants: Tenants
     network: NetworkSettings
+    e2b: E2bSettings
 
 
 def _backend(document: Document, name: str, table: _BackendTable) -> Backend:
@@ -108,6 +111,7 @@ def _config(document: Document) -> Config:
         file.classes,
         Tenants(file.policy, file.tenants),
         file.network,
+        file.e2b,
     )
 
 

@@ -151,18 +151,25 @@ class Forwarder:
                 pass
         return _Relayed(answer, self._watcher(node))
 
-    async def answer(self, call: Request) -> Response | None:
-        """None if the call is for this server."""
-        if not (subject := await _subject(call)):
-            return None
-        (kind, name), began = subject, time.monotonic()
+    async def _elsewhere(self, tenant: str, kind: str, name: str) -> _Owner | None:
+        """Takes a sandbox over, if it can."""
         if kind == "sandbox" and self._membership.has_leases and self._reconciler.planes.get(name):
             return None
-        while owner := await self._database.run(self._owner, call.scope["caller"].tenant, kind, name):
-            if isinstance(owner, SandboxRecord):
-                await self._reconciler.leases.take(owner.id)
-                self._reconciler.advance(owner.id)
-                continue
+        while isinstance(owner := await self._database.run(self._owner, tenant, kind, name), SandboxRecord):
+            await self._reconciler.leases.take(owner.id)
+            self._reconciler.advance(owner.id)
+        return owner
+
+    async def holder(self, tenant: str, sandbox_id: str) -> Node | None:
+        """None if it is this server."""
+        if (owner := await self._elsewhere(tenant, "sandbox", sandbox_id)) and not owner.node.alive:
+            raise owner.unreachable("is down")
+        return owner.node if owner else None
+
+    async def answer(self, call: Request) -> Response | None:
+        """None if the call is for this server."""
+        subject, began = await _subject(call), time.monotonic()
+        while subject and (owner := await self._elsewhere(call.scope["caller"].tenant, *subject)):
             if not owner.node.alive or call.scope.get(FROM_PEER):
                 raise owner.unreachable("has just taken it over" if owner.node.alive else "is down")
             try:

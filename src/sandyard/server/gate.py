@@ -36,11 +36,13 @@ class Gate:
         for cut in self._open.pop(key_id, ()):
             cut()
 
-    def _identify(self, scope: Scope, authorization: bytes | None, peer: bytes | None) -> Caller:
+    def _identify(self, scope: Scope, authorization: bytes | None, peer: bytes | None, known: Caller | None) -> Caller:
         if peer is not None and (cluster := self._services.cluster):
             admin, scope[FROM_PEER] = cluster.peers.verify(scope, peer), True
             if admin:
                 return replace(self._services.local_caller, owner=admin)
+        if known:
+            return known
         if authorization is None and scope.get(OWN_SOCKET):
             return self._services.local_caller
         if authorization is None and scope["path"] in _HEALTH and self._services.config.recent().server.public_health:
@@ -61,12 +63,13 @@ class Gate:
             details = {"limit": rate, "retry_after": round((1 - left) / rate, 3)}
             raise SandyardError(ErrorCode.QUOTA_EXCEEDED, "rate_limited", message, retryable=True, details={**details})
 
-    def admit(self, scope: Scope) -> Caller:
+    def admit(self, scope: Scope, known: Caller | None = None) -> Caller:
+        """`known` has shown who it is in another way than ours."""
         headers = dict(scope["headers"])
-        caller = scope["caller"] = self._identify(scope, headers.get(b"authorization"), headers.get(PEER_HEADER))
+        caller = scope["caller"] = self._identify(scope, headers.get(b"authorization"), headers.get(PEER_HEADER), known)
         if caller.key_id and not scope.get(FROM_PEER):
             self._count(caller.tenant)
-        if tenant := headers.get(_TENANT):
+        if (tenant := headers.get(_TENANT)) and not caller.names_tenant:
             try:
                 caller = scope["caller"] = acting_as(caller, check_name(tenant.decode("latin-1")))
             except ValueError as error:

@@ -78,9 +78,12 @@ class Keyring:
             raise unauthenticated(
                 "unknown_key", "this server knows no such key; check SANDYARD_API_KEY and SANDYARD_URL"
             )
-        if record.revoked_at or record.expired:
-            status = record.info().status
-            raise unauthenticated(f"key_{status}", f"key {record.id} is {status}; ask an admin for another")
+        return self.holder_of(record.id)
+
+    def holder_of(self, key_id: str) -> Caller:
+        if not (record := self._by_id.get(key_id)) or record.revoked_at or record.expired:
+            status = record.info().status if record else "revoked"
+            raise unauthenticated(f"key_{status}", f"key {key_id} is {status}; ask an admin for another")
         return record.caller()
 
     async def bequeath(self, sandbox: SandboxRecord, key: str) -> None:

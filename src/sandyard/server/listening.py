@@ -5,6 +5,7 @@ import os
 import re
 import socket
 import ssl
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,8 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from sandyard.home import Home, socket_address
 from sandyard.model.errors import ErrorCode, SandyardError, invalid
 from sandyard.model.units import KIB
+from sandyard.server.e2b.addressing import is_for_a_port
+from sandyard.streams import Stream, TransportStream, Wrapped
 
 # Keys of a request's scope: whether it came over the home's socket, and a function that cuts its connection.
 OWN_SOCKET, CUT = "sandyard.own_socket", "sandyard.cut"
@@ -111,6 +114,8 @@ class Protocol(HttpToolsProtocol):
 
     _own_socket = _serving = False
     _head_size = 0
+    _head: bytes | None = b""  # so far; None after its end
+    on_port: Callable[[Stream], None] | None = None  # takes over a connection whose request is for a sandbox's port
     _patience: asyncio.TimerHandle | None = None
 
     def _await_head(self) -> None:
@@ -130,7 +135,21 @@ class Protocol(HttpToolsProtocol):
         self._stop_waiting()
         super().connection_lost(exc)
 
+    def _hand_over(self, ahead: bytes, taker: Callable[[Stream], None]) -> None:
+        self._stop_waiting()
+        self._unset_keepalive_if_required()
+        self.connections.discard(self)
+        taker(Wrapped(TransportStream(self.transport), ahead))
+
     def data_received(self, data: bytes) -> None:
+        if self.on_port and self._head is not None and not self._serving:
+            self._head += data
+            head, whole, _ = self._head.partition(b"\r\n\r\n")
+            if whole and is_for_a_port(head):
+                self._hand_over(self._head, self.on_port)
+                return
+            if len(self._head) > MAX_HEAD:
+                self._head = None
         if not self._serving:  # so it is a head, or the rest of a body that was refused
             self._await_head()
         super().data_received(data)
@@ -148,8 +167,12 @@ class Protocol(HttpToolsProtocol):
         if not self._own_socket and len(self.url) + sum(len(name + value) for name, value in self.headers) > MAX_HEAD:
             raise OverflowError  # the parser answers 400
         self._stop_waiting()
-        self._serving = True
+        self._serving, self._head = True, None
         super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._head = b""
+        super().on_message_complete()
 
     def on_response_complete(self) -> None:
         self._serving = bool(self.pipeline)

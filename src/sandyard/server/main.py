@@ -22,7 +22,7 @@ from sandyard.home import Home
 from sandyard.lifecycle.reconciler import INTERVAL
 from sandyard.model.errors import ErrorCode, SandyardError, invalid
 from sandyard.server import listening, logs
-from sandyard.server.app import build_app
+from sandyard.server.app import App
 from sandyard.server.config import ConfigFile
 from sandyard.server.listening import Listener
 from sandyard.server.services import Services
@@ -42,8 +42,9 @@ class _Server(uvicorn.Server):
 
     def __init__(self, services: Services, listener: Listener | None, on_ready: Callable[[], None]) -> None:
         self._grace = _SHARED_GRACE if listener else _TICK
+        self.app = App(services)
         config = uvicorn.Config(
-            build_app(services),
+            self.app,
             http=listening.HomeProtocol,
             ws="none",
             lifespan="off",
@@ -90,7 +91,12 @@ class _Server(uvicorn.Server):
 
     def _protocol(self) -> listening.Protocol:
         """Every call on it needs a key."""
-        return listening.Protocol(self.config, self.server_state, {})
+        protocol = listening.Protocol(self.config, self.server_state, {})
+        protocol.on_port = self._serve_port
+        return protocol
+
+    def _serve_port(self, outside: Stream) -> None:
+        self.app.e2b.tasks.spawn(self.app.e2b.ports.serve(outside)).add_done_callback(lambda _: outside.close())
 
     async def serve_sandbox(self, inside: Stream) -> None:
         ours, theirs = socket.socketpair()
@@ -124,7 +130,9 @@ class _Server(uvicorn.Server):
 
         self._services.stopping.set()
         asyncio.get_running_loop().call_later(self._grace, cut)
+        await self.app.close()
         await super().shutdown(sockets)
+        await self.app.close()
 
     async def main_loop(self) -> None:
         self._on_ready()

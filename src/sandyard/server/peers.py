@@ -1,5 +1,6 @@
 """Calls from one server to another. They are signed with the secrets.key that all of them have."""
 
+import asyncio
 import hmac
 import ssl
 import time
@@ -10,11 +11,13 @@ from urllib.parse import quote, unquote
 import httpx2
 from starlette.types import Scope
 
+from sandyard.gateway import upstream
 from sandyard.images.manifests import Descriptor
 from sandyard.model.image import ImageError
 from sandyard.server.keyring import unauthenticated
 from sandyard.server.listening import PEER_BLOBS, PEER_HEADER
 from sandyard.store.nodes import Node
+from sandyard.streams import Stream, Tls
 
 _SIGNED = b"authorization", b"idempotency-key", b"sandyard-tenant"
 _LASTS = 300
@@ -88,6 +91,17 @@ class Peers:
         extensions = {"target": target, "timeout": httpx2.Timeout(patience, connect=_CONNECT_TIMEOUT).as_dict()}
         request = httpx2.Request(method, node.url, headers=signed, content=body, extensions=extensions)
         return await self._clients[node.certificate].send(request, stream=True)
+
+    async def connect(self, node: Node) -> Stream:
+        """For what is no call of ours, and carries its own proof. Raises `OSError`."""
+        if not node.url:
+            raise ConnectionError(f"the server {node.name} was started without --listen")
+        url = httpx2.URL(node.url)
+        async with asyncio.timeout(_CONNECT_TIMEOUT):
+            plain = await upstream.connect(
+                await upstream.resolve(url.host), url.port or (80, 443)[url.scheme == "https"], None
+            )
+        return Tls(plain, _trusting(node.certificate), url.host) if url.scheme == "https" else plain
 
     async def manifest(self, digest: str | None) -> bytes:
         raise ImageError("not_found", "other servers hand out only blobs")

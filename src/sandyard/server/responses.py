@@ -16,7 +16,7 @@ _log = logging.getLogger(__name__)
 
 JSON_LINES = "application/x-ndjson"
 
-_STATUS = {
+STATUS = {
     ErrorCode.INVALID_ARGUMENT: 400,
     ErrorCode.UNAUTHENTICATED: 401,
     ErrorCode.PERMISSION_DENIED: 403,
@@ -42,13 +42,16 @@ def json_response(body: Model, status: int = 200, headers: Mapping[str, str] | N
     return Response(to_json(body), status, headers, media_type="application/json")
 
 
+def retry_after(error: SandyardError) -> dict[str, str]:
+    wait = error.details.get("retry_after")
+    return {"Retry-After": str(max(math.ceil(wait), 1))} if isinstance(wait, float) else {}
+
+
 def error_response(error: SandyardError, status: int | None = None) -> Response:
     if error.code == ErrorCode.UNAVAILABLE and "state" in error.details:  # a sandbox has failed, and not the server
         status = 409
-    headers = {"WWW-Authenticate": "Bearer"} if error.code == ErrorCode.UNAUTHENTICATED else {}
-    if isinstance(wait := error.details.get("retry_after"), float):
-        headers["Retry-After"] = str(max(math.ceil(wait), 1))
-    return json_response(ErrorBody(error=error.final().info()), status or _STATUS[error.code], headers)
+    headers = retry_after(error) | ({"WWW-Authenticate": "Bearer"} if error.code == ErrorCode.UNAUTHENTICATED else {})
+    return json_response(ErrorBody(error=error.final().info()), status or STATUS[error.code], headers)
 
 
 def internal_error(cause: Exception) -> SandyardError:

@@ -50,6 +50,7 @@ class ProcessRecord:
     start_confirmed: bool = False
     result: Ending | None = None
     ended_at: float | None = None
+    pid: int | None = None
 
     @property
     def running(self) -> bool:
@@ -70,6 +71,7 @@ class ProcessRecord:
             process_id=self.id,
             sandbox_id=self.sandbox_id,
             request_id=self.request_id,
+            pid=self.pid,
             command=self.command,
             user=self.user,
             terminal=self.terminal,
@@ -128,6 +130,7 @@ def save(db: Connection, record: ProcessRecord) -> bool:
         "start_confirmed": record.start_confirmed,
         "result": record.result and record.result.model_dump(exclude_defaults=True),
         "ended_at": record.ended_at,
+        "pid": record.pid,
     }
     return bool(_UPDATE_RUNNING.change(db, values))
 

@@ -9,14 +9,14 @@ from types import SimpleNamespace
 from typing import Any, Literal
 
 from pydantic import JsonValue
-from sqlalchemy import ColumnElement, Connection, Row, bindparam, exists, func, insert, select, true, update
+from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, exists, func, insert, select, true, update
 
 from sandyard.model.access import Permission
 from sandyard.model.base import Model, Page
 from sandyard.model.capabilities import CostClass
 from sandyard.model.money import Cost, Price, format_amount
 from sandyard.model.mounts import MountInfo
-from sandyard.model.names import ID_PREFIX
+from sandyard.model.names import is_sandbox_id
 from sandyard.model.plane import Instance
 from sandyard.model.process import ProcessStatus
 from sandyard.model.request import Isolation, Network, SandboxRequest
@@ -241,6 +241,7 @@ class SandboxRecord:
             image_digest=self.instance.image_digest if self.instance else None,
             network=request.network or Network.NONE,
             allow=request.allow or [],
+            deny=request.deny,
             secrets=request.secrets,
             inherit_auth=request.inherit_auth,
             limits=self.instance.limits if self.instance else None,
@@ -391,7 +392,7 @@ def is_ready(db: Connection, sandbox_id: str) -> bool:
 
 def resolve(db: Connection, tenant: str, reference: str) -> SandboxRecord | None:
     """By ID, or else the latest of that name, which is the live one if there is one."""
-    if reference.startswith(ID_PREFIX):
+    if is_sandbox_id(reference):
         record = get(db, reference)
         return record if record and record.tenant == tenant else None
     named = _ALL.where(sandboxes.c.tenant == tenant, sandboxes.c.name == reference)
@@ -472,11 +473,10 @@ def count_live(db: Connection, tenant: str | None = None) -> int:
     return db.execute(query.where(sandboxes.c.held_for == tenant) if tenant else query).scalar_one()
 
 
-def search(db: Connection, tenant: str, wanted: Selection, *, before: int | None, limit: int) -> Page[SandboxInfo]:
-    """Newest first."""
+def _selected(tenant: str, wanted: Selection) -> Select[Any]:
     ended_too = any(state.final for state in wanted.state) if wanted.state else wanted.include_ended
     whose = sandboxes.c.tenant if ended_too else sandboxes.c.held_for  # whose index has no past sandboxes
-    query = _ALL.where(whose == tenant).order_by(sandboxes.c.serial.desc()).limit(limit + 1)
+    query = _ALL.where(whose == tenant)
     if states := wanted.state:
         query = query.where(sandboxes.c.state.in_({State.READY if s == State.RUNNING else s for s in states}))
         if (State.READY in states) != (State.RUNNING in states):
@@ -490,8 +490,22 @@ def search(db: Connection, tenant: str, wanted: Selection, *, before: int | None
         labelled = select(labels.c.sandbox_id).where(labels.c.key == key, labels.c.value == value)
         has_label = labelled.where(labels.c.sandbox_id == sandboxes.c.id).exists()
         query = query.where(sandboxes.c.id.in_(labelled) if ended_too else has_label)
-    if before is not None:
-        query = query.where(sandboxes.c.serial < before)
-    rows = db.execute(query).all()
-    next_page = str(rows[limit - 1].serial) if len(rows) > limit else None
-    return Page[SandboxInfo](items=[_record(row).info() for row in rows[:limit]], next_page=next_page)
+    return query
+
+
+def page_of(
+    db: Connection, tenant: str, wanted: Selection, *, past: int | None, limit: int, oldest_first: bool = False
+) -> list[tuple[int, SandboxRecord]]:
+    """Each with the number that goes on `past` it."""
+    serial, query = sandboxes.c.serial, _selected(tenant, wanted)
+    if past is not None:
+        query = query.where(serial > past if oldest_first else serial < past)
+    rows = db.execute(query.order_by(serial if oldest_first else serial.desc()).limit(limit))
+    return [(row.serial, _record(row)) for row in rows]
+
+
+def search(db: Connection, tenant: str, wanted: Selection, *, before: int | None, limit: int) -> Page[SandboxInfo]:
+    """Newest first."""
+    found = page_of(db, tenant, wanted, past=before, limit=limit + 1)
+    next_page = str(found[limit - 1][0]) if len(found) > limit else None
+    return Page[SandboxInfo](items=[record.info() for _, record in found[:limit]], next_page=next_page)

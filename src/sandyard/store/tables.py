@@ -159,6 +159,7 @@ processes = Table(
     Column("result", JSON),
     Column("created_at", Double, nullable=False),
     Column("ended_at", Double),
+    Column("pid", Integer),
     Index("processes_by_status", "sandbox_id", "status"),
 )
 
@@ -297,6 +298,14 @@ previews = Table(
     Column("outer_port", Integer, nullable=False),
     Column("public", Boolean, nullable=False),
     Column("expires_at", Double, nullable=False),
+)
+
+# Which keys have been handed a sandbox's E2B token. A signed URL names neither, so each pair is tried.
+passes = Table(
+    "passes",
+    metadata,
+    Column("sandbox_id", _Text, ForeignKey("sandboxes.id", ondelete="CASCADE"), primary_key=True),
+    Column("key_id", _Text, primary_key=True),
 )
 
 templates = Table(

@@ -12,6 +12,7 @@ from sandyard.client.endpoint import request_id_or_new, segment, token_headers
 from sandyard.client.sending import Data
 from sandyard.model.capabilities import Report
 from sandyard.model.catalog import SnapshotInfo, SnapshotRequest
+from sandyard.model.code import Cell, CodeContext, CodeError, CodeResult, Display, Printed
 from sandyard.model.errors import SandyardError, invalid
 from sandyard.model.process import Command, ProcessInfo, ProcessResult
 from sandyard.model.request import Extension, RequestOptions, Resumption, SandboxRequest
@@ -22,6 +23,7 @@ from sandyard.model.validation import parse
 from . import runtime
 from .canaries import both_canaries
 from .catalog import AsyncStorage
+from .code import AsyncContexts, id_of, run_cell
 from .files import AsyncFiles, RemotePath
 from .history import history
 from .network import AsyncNetwork, AsyncPorts
@@ -65,6 +67,11 @@ class AsyncSandbox:
         self.network = AsyncNetwork(transport, self._path)
         self.storage = AsyncStorage(transport, self._path)
         self.ports = AsyncPorts(transport, self._path)
+
+    @property
+    def contexts(self) -> AsyncContexts:
+        """For `run_code`."""
+        return AsyncContexts(self)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id}>"
@@ -277,6 +284,28 @@ class AsyncSandbox:
                 await self.kill_request(request_id)
             raise
         return result.check() if check else result
+
+    async def run_code(
+        self,
+        code: str,
+        *,
+        language: str | None = None,
+        context: CodeContext | str | None = None,
+        env: Mapping[str, str] | None = None,
+        user: str | int | None = None,
+        timeout: DurationLike | None = None,
+        max_output: SizeLike | None = None,
+        on_output: Callable[[Printed | Display | CodeError], object] | None = None,
+        request_id: str | None = None,
+    ) -> CodeResult:
+        """Runs Python, bash or JavaScript as a notebook's cell: what it defines is there for the next one.
+
+        Its `timeout`, or cancelling this call, interrupts it and keeps that state.
+        """
+        fields = {"code": code, "language": language, "context": context and id_of(context), "env": env}
+        cell = {**fields, "timeout": timeout, "max_output": max_output}
+        given = parse(Cell, {name: value for name, value in cell.items() if value is not None})
+        return await run_cell(self, given, user, on_output, request_id)
 
     async def spawn(
         self,

@@ -27,10 +27,15 @@ class Network:
         self._transport, self._path = transport, f"{path}/network"
 
     def set(
-        self, mode: str | None = None, allow: str | Sequence[str] = (), *, request_id: str | None = None
+        self,
+        mode: str | None = None,
+        allow: str | Sequence[str] = (),
+        *,
+        deny: str | Sequence[str] = (),
+        request_id: str | None = None,
     ) -> SandboxInfo:
         """Replaces what it may reach, and cuts every connection that is no longer allowed."""
-        body = parse(NetworkSetting, {"allow": allow or []} | ({"mode": mode} if mode else {}))
+        body = parse(NetworkSetting, {"allow": allow or [], "deny": deny or []} | ({"mode": mode} if mode else {}))
         options = {"body": body, "request_id": request_id_or_new(request_id), "patient": True}
         return self._transport.call(SandboxInfo, "PUT", self._path, **options)
 

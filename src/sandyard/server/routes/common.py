@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl, unquote, unquote_to_bytes
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
+from starlette.types import Scope
 
 from sandyard.admission.identity import authorize
 from sandyard.home import CONFIG_HEADER, ENVIRONMENT_HEADER
@@ -46,6 +47,12 @@ def _record(kind: int, payload: bytes) -> bytes:
     return tree.RECORD.pack(kind, len(payload)) + payload
 
 
+def exact_query(scope: Scope) -> dict[str, str]:
+    """With bytes that are not UTF-8 kept, as file names need."""
+    query = scope["query_string"].decode("utf-8", "surrogateescape")
+    return dict(parse_qsl(query, keep_blank_values=True, errors="surrogateescape"))
+
+
 class Call(Request):
     """The first parameter of every route. It is not a FastAPI dependency, which costs more than most routes do."""
 
@@ -76,9 +83,7 @@ class Call(Request):
             authorize(self.caller, permission)
 
     def exact(self, parameter: str) -> str | None:
-        """A query parameter with bytes that are not UTF-8 kept, as file names need."""
-        query = self.scope["query_string"].decode("utf-8", "surrogateescape")
-        return dict(parse_qsl(query, keep_blank_values=True, errors="surrogateescape")).get(parameter)
+        return exact_query(self.scope).get(parameter)
 
     async def pieces(self) -> AsyncIterator[bytes]:
         try:

@@ -314,6 +314,13 @@ def upgrade() -> None:
     )
     op.create_index("output_by_process", "output", ["sandbox_id", "process_id", "start"], unique=False)
     op.create_table(
+        "passes",
+        sa.Column("sandbox_id", _TEXT, nullable=False),
+        sa.Column("key_id", _TEXT, nullable=False),
+        sa.ForeignKeyConstraint(["sandbox_id"], ["sandboxes.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("sandbox_id", "key_id"),
+    )
+    op.create_table(
         "previews",
         sa.Column("sandbox_id", _TEXT, nullable=False),
         sa.Column("port", sa.Integer(), nullable=False),
@@ -345,6 +352,7 @@ def upgrade() -> None:
         sa.Column("result", sa.JSON(), nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("ended_at", sa.Double(), nullable=True),
+        sa.Column("pid", sa.Integer(), nullable=True),
         sa.ForeignKeyConstraint(["sandbox_id"], ["sandboxes.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("serial"),
         sa.UniqueConstraint("id"),

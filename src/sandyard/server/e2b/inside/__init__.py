@@ -1,0 +1,1 @@
+"""Programs that are sent into a sandbox as text."""

@@ -1,0 +1,153 @@
+"""What an E2B client asks for, as our requests. What we cannot give is refused, not dropped."""
+
+from ipaddress import IPv4Network
+from typing import Annotated, Any, Self
+
+from pydantic import ConfigDict, Field, JsonValue, model_validator
+from pydantic.alias_generators import to_camel
+
+from sandyard.model.base import Input
+from sandyard.model.errors import invalid
+from sandyard.model.network import Allow, Network, NetworkSetting, Port, parse_target
+from sandyard.model.units import MAX_DURATION, MIB
+from sandyard.model.validation import parse
+from sandyard.server.e2b.errors import not_served
+from sandyard.server.e2b.settings import E2bSettings
+
+# What has no place in our request is kept in labels, which its metadata does not show.
+OURS = "sandyard.e2b."
+TEMPLATE, PUBLIC, HOST_MASK, HTTPS_PORTS, AUTO_RESUME = (
+    OURS + name for name in ("template", "public", "host-mask", "https-ports", "auto-resume")
+)
+
+Seconds = Annotated[int, Field(ge=1, le=MAX_DURATION)]
+
+_EVERYWHERE = "0.0.0.0/0"
+
+
+class Body(Input):
+    model_config = ConfigDict(alias_generator=to_camel)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, data: Any) -> Any:
+        return {key: value for key, value in data.items() if value is not None} if isinstance(data, dict) else data
+
+
+def only_files(memory: bool | None, what: str) -> None:
+    if memory:
+        raise not_served(f"{what} with its memory", "leave the mode out, or make it 'filesystem'")
+
+
+def _without(denied: list[IPv4Network], allowed: list[IPv4Network]) -> list[IPv4Network]:
+    for hole in allowed:
+        kept = [each for each in denied if not each.subnet_of(hole)]
+        denied = [part for each in kept for part in (each.address_exclude(hole) if hole.subnet_of(each) else [each])]
+    return denied
+
+
+class Egress(Body):
+    allow_out: Allow = []
+    deny_out: list[str] = Field(default=[], max_length=256)
+    allow_internet_access: bool | None = Field(default=None, alias="allow_internet_access")
+    dns_servers: list[JsonValue] = []
+    egress_proxy: JsonValue = None
+    rules: dict[str, JsonValue] = {}
+
+    def setting(self, defaults: E2bSettings) -> NetworkSetting | None:
+        """None where neither the caller nor the operator has said anything."""
+        for given, name in ((self.dns_servers, "dns_servers"), (self.egress_proxy, "egress_proxy")):
+            if given:
+                raise not_served(name, "the server resolves names and makes connections; see [network] in its config")
+        if self.rules:
+            raise not_served("rules that transform requests", "see brokered secrets")
+        deny = parse(NetworkSetting, {"mode": "open", "deny": [each for each in self.deny_out if each != "::/0"]}).deny
+        closed = self.allow_internet_access is False or _EVERYWHERE in deny
+        is_open = _EVERYWHERE in self.allow_out or (
+            not closed and (self.allow_internet_access or defaults.network == Network.OPEN)
+        )
+        allow = [] if is_open else [*([] if closed else defaults.allow), *self.allow_out]
+        if not (is_open or allow):
+            return NetworkSetting(mode=Network.NONE) if closed or defaults.network else None
+        denied, allowed = (
+            [found for entry in entries if (found := parse_target(entry).addresses) and not parse_target(entry).port]
+            for entries in ([] if closed else deny, self.allow_out)
+        )
+        fields = {"mode": "open" if is_open else "restricted", "allow": allow}
+        return parse(NetworkSetting, fields | {"deny": [*map(str, _without(denied, allowed))]})
+
+
+class NetworkConfig(Egress):
+    allow_public_traffic: bool | None = None
+    expose_localhost_ports: bool = True
+    mask_request_host: Annotated[str, Field(pattern=r"^[!-~]{0,255}$")] = ""
+    https_ports: list[Port] = Field(default=[], max_length=32)
+
+
+class _AutoResume(Body):
+    enabled: bool = False
+
+
+class _Mount(Body):
+    name: str
+    path: str
+
+
+class NewSandbox(Body):
+    template_id: str = Field(default="base", alias="templateID", max_length=255)
+    timeout: Seconds = 300
+    cpu_count: int | None = None
+    memory_mb: int | None = Field(default=None, alias="memoryMB")
+    auto_pause: bool = False
+    auto_pause_memory: bool | None = None
+    auto_resume: _AutoResume = _AutoResume()
+    paused_retention_seconds: Seconds | None = None
+    secure: bool = True  # it always is
+    allow_internet_access: bool | None = Field(default=None, alias="allow_internet_access")
+    network: NetworkConfig = NetworkConfig()
+    metadata: dict[str, str] = {}
+    env_vars: dict[str, str] = {}
+    mcp: JsonValue = None
+    iam: JsonValue = None
+    volume_mounts: list[_Mount] = []
+
+    @model_validator(mode="after")
+    def _check_metadata(self) -> Self:
+        if any(key.startswith(OURS) for key in self.metadata):
+            raise ValueError(f"metadata: a key cannot start with {OURS}")
+        return self
+
+    def _labels(self, *, may_be_public: bool) -> dict[str, str]:
+        network = self.network
+        ours = {
+            TEMPLATE: self.template_id,
+            PUBLIC: "yes" * (may_be_public if network.allow_public_traffic is None else network.allow_public_traffic),
+            HOST_MASK: network.mask_request_host,
+            HTTPS_PORTS: " ".join(map(str, network.https_ports)),
+            AUTO_RESUME: "yes" * self.auto_resume.enabled,
+        }
+        return self.metadata | {key: value for key, value in ours.items() if value}
+
+    def request(self, defaults: E2bSettings, *, may_be_public: bool) -> dict[str, object]:
+        """All of it but what it starts from."""
+        if self.mcp is not None or self.iam:
+            raise not_served("the MCP gateway" if self.mcp is not None else "workload identity")
+        if not self.network.expose_localhost_ports:
+            raise not_served("expose_localhost_ports=False", "a sandbox has only its loopback")
+        if self.auto_resume.enabled and not self.auto_pause:
+            raise invalid("autoResume needs autoPause")
+        only_files(self.auto_pause and self.auto_pause_memory, "a pause at the timeout")
+        egress = self.network.model_copy(update={"allow_internet_access": self.allow_internet_access})
+        network = egress.setting(defaults)
+        return {
+            "ttl": self.timeout,
+            "cpus": self.cpu_count,
+            "memory": self.memory_mb and self.memory_mb * MIB,
+            "on_expiry": "stop" if self.auto_pause else "delete",
+            "retain": self.paused_retention_seconds,
+            "labels": self._labels(may_be_public=may_be_public),
+            "env": self.env_vars,
+            "volumes": [{"name": each.name, "path": each.path, "mode": "write"} for each in self.volume_mounts],
+            "environment_class": defaults.environment_class,
+            **({"network": network.mode, "allow": network.allow or None, "deny": network.deny} if network else {}),
+        }
