@@ -331,3 +331,12 @@ def test_a_connection_to_an_address_that_is_no_longer_named_is_cut(own):
     own.configure("")
     box.network.set("open")
     assert (private.wait().stdout, public.info().status) == ("open\nreset\n", "running")
+
+
+def test_denied_addresses_are_not_reached_by_any_name_and_are_cut(own, world):
+    world.names["other.test"] = ["11.22.34.1"]
+    with own.client.create(network="open", deny="11.22.33.0/24") as box:
+        assert outcomes(box, "a.site.test", PUBLIC, "other.test") == ["denied_address", "denied_address", "hello"]
+        held = holding(box, "other.test")
+        assert box.network.set("open", deny=["11.22.34.1"]).deny == ["11.22.34.1"]
+        assert (held.wait().stdout, outcomes(box, "a.site.test")) == ("open\nreset\n", ["hello"])

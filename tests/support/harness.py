@@ -148,7 +148,7 @@ class Served:
         finally:
             self.process.terminate()
             self.process.wait(30)
-        assert not [line for line in self.log() if line["level"] == "error"][:3]
+        assert not (errors := [line for line in self.log() if line["level"] == "error"]), errors[:3]
 
 
 def refusal(call, *arguments, **options):

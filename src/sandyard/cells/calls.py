@@ -28,6 +28,10 @@ class Contexts(Model):
     items: list[CodeContext]
 
 
+class _Accepted(Model):
+    pass
+
+
 class _Refusal(Model):
     code: ErrorCode
     subtype: str
@@ -35,7 +39,8 @@ class _Refusal(Model):
 
 
 Output = Printed | Display | CodeError
-_EVENTS: dict[str, type[Output | Ending | Contexts | _Refusal]] = {
+_EVENTS: dict[str, type[Output | Ending | Contexts | _Refusal | _Accepted]] = {
+    "accepted": _Accepted,
     "printed": Printed,
     "display": Display,
     "error": CodeError,
@@ -87,8 +92,13 @@ class Reader:
     def __init__(self, call: Call) -> None:
         self._room = call.max_output
         self._line, self._complaint = bytearray(), b""
-        self._last: Ending | Contexts | _Refusal | None = None
+        self._last: Ending | Contexts | _Refusal | _Accepted | None = None
         self._garbled = False
+
+    @property
+    def is_accepted(self) -> bool:
+        """Its cell is running, or waits for its turn."""
+        return isinstance(self._last, _Accepted)
 
     def feed(self, chunk: Chunk) -> Iterator[Output]:
         self._room -= len(chunk.data)

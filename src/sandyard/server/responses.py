@@ -11,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from sandyard.model.base import Model, to_json
 from sandyard.model.errors import ErrorCode, ErrorInfo, SandyardError
+from sandyard.server.listening import CUT
 
 _log = logging.getLogger(__name__)
 
@@ -94,23 +95,25 @@ class Stream(Response):
                 async with asyncio.timeout(None) as limit:
                     minder = asyncio.create_task(self._mind_client(receive, send, limit))
                     try:
-                        await self._send_body(send, first)
+                        await self._send_body(scope, send, first)
                     finally:
                         minder.cancel()
             except TimeoutError:
                 pass
 
-    async def _send_body(self, send: Send, first: bytes) -> None:
+    async def _send_body(self, scope: Scope, send: Send, first: bytes) -> None:
         last = b""
         try:
             await _send_piece(send, first)
             async for piece in self._body:
                 await _send_piece(send, piece)
         except Exception as error:
-            if not self._on_error:
-                raise ConnectionAbortedError(str(error)) from error
             if not isinstance(error, SandyardError):
                 _log.exception("a stream failed")
+            if not self._on_error:
+                scope[CUT]()
+                await asyncio.Event().wait()  # until that is noticed, as when the client goes away
+                return
             last = self._on_error(error if isinstance(error, SandyardError) else internal_error(error))
         await send({"type": "http.response.body", "body": last})
 

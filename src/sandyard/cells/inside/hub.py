@@ -279,6 +279,7 @@ def answer(caller: socket.socket) -> None:
                 found = [find(request, cwd)] if request["action"] == "run" else manage(request, cwd)
             if request["action"] == "run":
                 in_thread(await_hang_up)
+                say({"type": "accepted"})
                 (run := Run(request, say, events)).carry_out(found[0])
                 say(run.end)
             else:

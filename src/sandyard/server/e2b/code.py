@@ -74,11 +74,14 @@ async def _start(call: E2bCall, visit: Visit, hub: calls.Call) -> ProcessRecord:
 
 async def _outputs(
     call: E2bCall, record: ProcessRecord, reader: calls.Reader
-) -> AsyncGenerator[calls.Output | ProcessInfo]:
+) -> AsyncGenerator[calls.Output | ProcessInfo | None]:
+    """None says only that it was not refused."""
     async with aclosing(call.services.processes.read(call.caller, record, 0, follow=True)) as items:
         async for item in items:
             for output in reader.feed(item) if isinstance(item, Chunk) else [item]:
                 yield output
+            if reader.is_accepted:
+                yield None
 
 
 def _result(display: Display) -> bytes:
@@ -111,7 +114,7 @@ async def _lines(call: E2bCall, record: ProcessRecord, reader: calls.Reader) -> 
         async with aclosing(_outputs(call, record, reader)) as outputs:
             async for output in outputs:
                 if not isinstance(output, ProcessInfo):
-                    yield _line(output)
+                    yield _line(output) if output else b""
                     continue
                 ended, ending = True, reader.ending(output)
                 if ending.truncated:

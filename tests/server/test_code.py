@@ -1,0 +1,114 @@
+import asyncio
+import shutil
+
+import pytest
+
+from sandyard import AsyncSandbox
+from support.harness import refusal
+
+
+def test_state_values_output_and_displays(box):
+    assert box.run_code("import os, subprocess; x = 41").text is None
+    shown = "class A:\n def _repr_html_(self): return '<b>'\n def _repr_png_(self): return b'\\x89'\n"
+    result = box.run_code(f"{shown}print('é', end=''); display(A()); os.system('echo child >&2'); x + 1")
+    assert (result.ok, result.stdout, result.stderr, result.text, result.execution_count) == (
+        True,
+        "é",
+        "child\n",
+        "42",
+        2,
+    )
+    assert (result.results[0].html, result.results[0].png, result.results[0].main) == ("<b>", b"\x89", False)
+    assert (box.run_code("_").text, box.run_code("x;").text, box.run_code("").ok) == ("42", None, True)
+    assert box.run_code("import asyncio\nawait asyncio.sleep(0, x)").text == "41"
+    assert box.run_code("import pickle; type(pickle.loads(pickle.dumps(A()))).__name__").text == "'A'"
+    assert [box.run_code("os.getenv('A')", env=env).text for env in ({"A": "b"}, None)] == ["'b'", None]
+
+
+def test_a_notebooks_lines_work_and_the_same_text_in_a_string_stays(box):
+    result = box.run_code("%matplotlib inline\n%cd /tmp\n%env A=b\nif 1:\n  !echo $A $PWD\n'''\n!x'''")
+    assert (result.stdout, result.text) == ("b /tmp\n", repr("\n!x"))
+    assert "not supported" in box.run_code("%timeit 1").error.value
+
+
+@pytest.mark.parametrize(
+    ("code", "name"), [("1 / 0", "ZeroDivisionError"), ("x = (", "SyntaxError"), ("exit(3)", "SystemExit")]
+)
+def test_code_that_fails_is_a_result_whose_traceback_is_its_own(box, code, name):
+    result = box.run_code(f"y = 1\n{code}")
+    assert (result.status, result.state_lost, result.error.name) == ("error", False, name)
+    assert result.error.traceback.split("File ")[1].startswith('"<cell 1>", line 2') and code in result.error.traceback
+
+
+def test_a_timeout_keeps_the_state_and_an_interpreter_that_ends_says_so(box):
+    box.run_code("import os, time; x = 1")
+    result = box.run_code("while 1: print('x' * 1000)", timeout=0.5, max_output=10_000)
+    assert (result.status, result.truncated, 0 < len(result.stdout) <= 10_000) == ("timed_out", True, True)
+    died = box.run_code("print(x); os._exit(3)")
+    assert (died.status, died.state_lost, died.stdout, "exited with 3" in died.error.value) == (
+        "died",
+        True,
+        "1\n",
+        True,
+    )
+    pid = box.run_code("import os; os.getpid()").text
+    box.exec(f"kill -KILL {pid}; while kill -0 {pid}; do sleep 0.01; done")
+    assert box.run_code("1").state_lost
+
+
+def test_a_cell_that_ignores_interrupts_is_killed(box):
+    box.run_code("import signal, time")
+    result = box.run_code("signal.signal(signal.SIGINT, signal.SIG_IGN); time.sleep(600)", timeout=1)
+    assert (result.status, result.state_lost, box.run_code("1").text) == ("timed_out", True, "1")
+
+
+def test_a_repeated_cell_runs_once(box):
+    box.run_code("x = 0")
+    first, second = (box.run_code("x += 1; x", request_id=box.id) for _ in range(2))
+    assert (first, box.run_code("x").text, box.info().state) == (second, "1", "ready")
+
+
+def test_contexts_and_languages(box):
+    context = box.contexts.create("bash", cwd="/tmp")
+    assert box.run_code("a=1; false", context=context).error.value == "exit status 1"
+    assert box.run_code("sleep 600; a=2", context=context, timeout=0.3).status == "timed_out"
+    assert box.run_code('echo $a $PWD "$B"', context=context, env={"B": "'$x"}).stdout == "1 /tmp '$x\n"
+    assert (box.run_code("echo $a", language="sh").stdout, len(box.contexts.list())) == ("\n", 2)
+    box.contexts.restart(context)
+    assert box.run_code("echo $a", context=context).stdout == "\n"
+    assert "runs bash" in refusal(box.run_code, "1", context=context, language="python").message
+    box.contexts.remove(context)
+    assert refusal(box.run_code, "1", context=context).subtype == "context_not_found"
+    assert "working folder" in refusal(box.contexts.create, cwd="/nowhere").message
+    assert refusal(box.run_code, "1", language="cobol").code == "INVALID_ARGUMENT"
+
+
+@pytest.mark.skipif(not shutil.which("node", path="/usr/bin:/usr/local/bin"), reason="this machine has no node")
+def test_javascript(box):
+    for _ in range(2):
+        result = box.run_code("let a = await Promise.resolve({b: 1}); console.log('hi'); a", language="js")
+        assert (result.stdout, result.text) == ("hi\n", "{ b: 1 }")
+    assert box.run_code("a.b.c.d", language="js").error.name == "TypeError"
+
+
+def test_a_missing_python_and_a_hub_that_dies_are_errors(shared):
+    with shared.client.create(env={"PATH": "/nowhere"}) as box:
+        assert refusal(box.run_code, "1").subtype == "no_python"
+    with shared.client.create() as box:
+        assert (
+            refusal(box.run_code, "import os, time; os.kill(os.getppid(), 9); time.sleep(9)").code == "OUTCOME_UNKNOWN"
+        )
+        assert box.run_code("1").text == "1"
+
+
+async def test_cancelling_interrupts_the_cell_and_others_wait_their_turn(shared):
+    async with AsyncSandbox.create() as box:
+        began = asyncio.Event()
+        slow = asyncio.create_task(
+            box.run_code("import time; print(); time.sleep(600)", on_output=lambda _: began.set())
+        )
+        await began.wait()
+        waited = await box.run_code("x = 1", timeout=0.2)
+        assert (waited.status, waited.execution_count) == ("timed_out", 0)
+        slow.cancel()
+        assert (await box.run_code("time.__name__, 'x' in dir()")).text == "('time', False)"
