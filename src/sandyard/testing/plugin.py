@@ -12,10 +12,13 @@ from sandyard import Client, Sandbox
 from sandyard.home import Home
 from sandyard.testing.target import Target
 
+_UNCONFIRMED = 10  # as on the command line
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("sandyard", "the backend under test").addoption
     add("--backend", default="local", metavar="NAME", help="Its name in your config. Default: local.")
+    add("--yes", action="store_true", help="Confirm the cost, for a billable backend.")
     add("--image", metavar="NAME", help="Test this image, in place of the template `base`.")
     add("--image-file", metavar="FILE", help="Import this archive, and test that image.")
     add("--multicall", metavar="PATH", help="Run every command through this BusyBox in the image.")
@@ -65,7 +68,11 @@ def target(pytestconfig: pytest.Config, session_scratch: Path) -> Iterator[Targe
             image = option("image")
             if option("image_file"):
                 image = client.images.import_(option("image_file"), "conformance:target").name
-            yield Target(client, home, option("backend"), image, option("multicall"))
+            made = Target(client, home, option("backend"), image, option("multicall"))
+            if made.billable and not option("yes"):
+                cost = f"backend {option('backend')} is billable, and the suite makes about a hundred sandboxes there"
+                pytest.exit(f"{cost}; confirm that with --yes", _UNCONFIRMED)
+            yield made
             assert "Traceback" not in (home / "server.log").read_text()
         finally:
             left = [client.connect(info.id).delete().id for info in client.list()]

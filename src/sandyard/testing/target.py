@@ -15,6 +15,7 @@ import pytest
 from sandyard import Client, Sandbox
 from sandyard.client.private_server import await_exit
 from sandyard.home import Home
+from sandyard.model.request import Network
 
 _T = TypeVar("_T")
 
@@ -60,11 +61,15 @@ class Target:
         self.client = client
         self.home = home
         self._multicall = multicall
-        found = {info.name: info.capabilities for info in client.backends()}
+        found = {info.name: info for info in client.backends()}
         assert backend in found, f"your config has no backend {backend!r}, only {', '.join(found)}"
-        self.can = found[backend]
+        self.can, self.billable = found[backend].capabilities, found[backend].billable
         assert not self.can.problem, self.can.problem
         self.request: dict[str, Any] = {"backend": backend, "isolation": self.can.isolation, "image": image}
+        if Network.NONE not in self.can.networks:
+            self.request["network"] = self.can.networks[0]
+        if self.billable:
+            self.request["confirm"] = True
 
     def create(self, **request: Any) -> Sandbox:
         box = self.client.create(**self.request | request)
