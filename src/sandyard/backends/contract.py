@@ -79,7 +79,8 @@ class DataPlane(Protocol):
     """Processes and files in one boot of one sandbox.
 
     Every call raises `PlaneLostError` if its outcome is not known, and `SandyardError` if it was refused.
-    A call about a process that this boot never started raises `UnknownProcessError`.
+    A call about a process that this boot never started raises `UnknownProcessError`, and one about a process
+    whose result can never be had, `ProcessLostError`. What its driver does not declare, it refuses as UNSUPPORTED.
     """
 
     @property

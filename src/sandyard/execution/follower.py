@@ -12,7 +12,7 @@ from sandyard.execution.transcript import Transcript
 from sandyard.lifecycle.planes import Live
 from sandyard.lifecycle.transitions import advance_process
 from sandyard.model.errors import SandyardError
-from sandyard.model.plane import Launch, PlaneLostError, ProcessState, UnknownProcessError
+from sandyard.model.plane import Launch, PlaneLostError, ProcessLostError, ProcessState, UnknownProcessError
 from sandyard.model.process import ProcessStatus
 from sandyard.model.units import format_duration, format_size
 from sandyard.store import events, operations, processes
@@ -95,6 +95,8 @@ class Follower:
                 await self._save(
                     lost(self.record, "the server stopped before it sent the command, which never ran"), []
                 )
+        except ProcessLostError as error:
+            await self._save(lost(self.record, str(error)), [])
         except (PlaneLostError, SandyardError) as error:
             self.error = error
         finally:

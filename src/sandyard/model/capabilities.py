@@ -53,6 +53,8 @@ class Capabilities(Model):
     stop: bool = False
     pause: bool = False
     terminals: bool = False
+    interactive: bool = True  # if not, stdin comes with a command, output after its end, and the only signal is KILL
+    watches: bool = True
     region: str | None = None
     placement: Literal["private", "hosted"] = "private"
     max_sandboxes: int | None = None
@@ -65,6 +67,11 @@ class Capabilities(Model):
     def problem(self) -> Check | None:
         """Why it can run nothing at all."""
         return next((check for check in self.checks if check.required and not check.ok), None)
+
+    @property
+    def linux(self) -> bool:
+        """If not, it has no kernel and runs no binaries, and its names, arguments and output are text."""
+        return self.isolation != Isolation.JS_ISOLATE
 
     @property
     def features(self) -> list[str]:

@@ -100,5 +100,9 @@ class NonsenseError(PlaneLostError):
     """The other end broke the protocol, so nothing more that it says can be believed."""
 
 
+class ProcessLostError(PlaneLostError):
+    """The sandbox lives on, but nobody can ever say whether this process ran, or how it ended."""
+
+
 class UnknownProcessError(Exception):
     """This boot of the sandbox has never started that process."""

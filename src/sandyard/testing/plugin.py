@@ -41,6 +41,13 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Func
             item.add_marker(pytest.mark.xfail(reason="a known failure", strict=True))
 
 
+@pytest.fixture(autouse=True)
+def _declared(request: pytest.FixtureRequest) -> None:
+    for name in (name for mark in request.node.iter_markers("needs") for name in mark.args):
+        target: Target = request.getfixturevalue("target")
+        target.need(getattr(target.can, name), name)
+
+
 def _scratch() -> Iterator[Path]:
     # Not pytest's own folder, which can be in memory and whose paths are long.
     folder = Path(tempfile.mkdtemp(prefix="sandyard-test-", dir=os.environ.get("TEST_SCRATCH", "/var/tmp"))).resolve()

@@ -50,6 +50,42 @@ def test_a_call_that_is_not_declared_is_refused(target: Target, box: Sandbox) ->
     assert box.info().state == "ready"
 
 
+def test_a_process_is_fed_signalled_and_watched_or_that_is_refused(target: Target, shell: Sandbox) -> None:
+    def refused(call: Callable[[], object], name: str) -> None:
+        with pytest.raises(SandyardError, match=f"does not offer {name}") as raised:
+            call()
+        assert (raised.value.code.value, raised.value.effect) == ("UNSUPPORTED", "none")
+
+    process = shell.spawn("sleep 600", stdin=b"")
+    with pytest.raises(BrokenPipeError):
+        process.write("late")
+    if not target.can.interactive:
+        refused(lambda: shell.spawn("touch ran"), "interactive")
+        refused(lambda: shell.exec("touch ran", stdin=bytes(70_000)), "interactive")
+        refused(lambda: process.kill("TERM"), "interactive")
+    if not target.can.watches:
+        refused(shell.files.watch, "watches")
+    assert ([info.id for info in shell.processes(running=True)], shell.files.list()) == ([process.id], [])
+    assert (process.kill().status.value, process.wait().exit_code, len(shell.processes())) == ("cancelled", None, 1)
+
+
+def test_bytes_that_are_not_text_pass_or_are_refused(target: Target, shell: Sandbox) -> None:
+    calls: list[Callable[[], object]] = [
+        lambda: shell.files.write("x\udcff", ""),
+        lambda: shell.exec(["touch", "y\udcff"]),
+        lambda: shell.exec('touch "$V"', env={"V": "z\udcff"}),
+    ]
+    for call in calls:
+        if target.can.linux:
+            call()
+            continue
+        with pytest.raises(SandyardError, match="UTF-8") as raised:
+            call()
+        assert (raised.value.code.value, raised.value.effect) == ("UNSUPPORTED", "none")
+    assert [entry.name for entry in shell.files.list()] == ["x\udcff", "y\udcff", "z\udcff"] * target.can.linux
+
+
+@pytest.mark.needs("linux")
 def test_its_architecture_region_and_placement_can_be_asked_for(target: Target) -> None:
     target.need_shell()
     placement = "private" if target.can.placement == "private" else "any"
@@ -67,14 +103,16 @@ def test_isolation_hides_this_machines_files(target: Target, box: Sandbox, scrat
     assert not written.exists()
 
 
+@pytest.mark.needs("linux")
 def test_isolation_hides_other_sandboxes_processes(target: Target, shell: Sandbox) -> None:
     target.need(target.can.isolation != Isolation.NONE, "isolation")
-    shell.spawn((command := sleeper()).split())
+    shell.spawn((command := sleeper()).split(), stdin=b"")
     eventually(lambda: any(command in line for line in commands_in(shell)))
     with target.create() as other:
         assert not any(command in line for line in commands_in(other))
 
 
+@pytest.mark.needs("linux")
 def test_the_first_process_cannot_be_killed_or_read(target: Target, shell: Sandbox) -> None:
     target.need(target.can.isolation != Isolation.NONE, "isolation")
     assert shell.exec("kill -KILL 1; cat /proc/1/environ; readlink /proc/1/fd/0").stdout == ""
@@ -91,6 +129,7 @@ def _interfaces(box: Sandbox) -> set[str]:
     return {line.split(":")[0].strip() for line in box.exec("cat /proc/net/dev", check=True).stdout.splitlines()[2:]}
 
 
+@pytest.mark.needs("linux")
 def test_network_none_has_no_route_and_does_not_reach_this_machine(target: Target, shell: Sandbox) -> None:
     target.need(Network.NONE in target.can.networks, "the network mode none")
     assert (shell.latest.network.value, shell.exec("tail -n +2 /proc/net/route | grep -v ^lo").stdout) == ("none", "")

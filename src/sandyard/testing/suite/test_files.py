@@ -13,6 +13,8 @@ from sandyard import Sandbox, SandyardError
 from sandyard.client._sync.files import Files
 from sandyard.testing.target import Target, eventually, peak_growth
 
+_BYTES, _WATCHES = pytest.mark.needs("linux"), pytest.mark.needs("watches")
+
 
 def snapshot(root: Path) -> dict[str, object]:
     def describe(path: Path) -> object:
@@ -25,7 +27,7 @@ def snapshot(root: Path) -> dict[str, object]:
 
 
 @pytest.fixture
-def tree(scratch: Path) -> Path:
+def tree(target: Target, scratch: Path) -> Path:
     root = scratch / "tree"
     (root / "empty").mkdir(parents=True)
     (root / "lib/deep").mkdir(parents=True)
@@ -36,13 +38,28 @@ def tree(scratch: Path) -> Path:
     (root / "to-lib").symlink_to("lib")
     (root / "dangling").symlink_to("/no/such/place")
     (root / "资料 🙂.txt").write_text("é")
-    (root / "latin\udce9").write_text("not UTF-8")
+    if target.can.linux:
+        (root / "latin\udce9").write_text("not UTF-8")
+    else:  # an isolate counts in milliseconds
+        for number, path in enumerate(root.rglob("*")):
+            os.utime(path, ns=(0, 10**18 + number * 10**6), follow_symlinks=False)
     (root / "lib/deep").chmod(0o555)
     return root
 
 
 @pytest.mark.parametrize(
-    "name", ["资料 🙂.txt", "e\u0301", " a b ", "-rf", "a\nb", "%41+&=?#", "\\", "x\udcff", "n" * 255]
+    "name",
+    [
+        "资料 🙂.txt",
+        "e\u0301",
+        " a b ",
+        "-rf",
+        "a\nb",
+        "%41+&=?#",
+        "\\",
+        pytest.param("x\udcff", marks=_BYTES),
+        "n" * 255,
+    ],
 )
 def test_names_are_kept_exactly(box: Sandbox, name: str) -> None:
     box.files.write(name, b"\0\xff")
@@ -51,6 +68,7 @@ def test_names_are_kept_exactly(box: Sandbox, name: str) -> None:
     assert box.files.read(f"{box.latest.workdir}/sub/{name}") == b"\0\xff"
 
 
+@pytest.mark.needs("linux")
 def test_commands_and_file_calls_see_the_same_names(shell: Sandbox) -> None:
     shell.files.write("资料 🙂\udcff", "in")
     assert shell.exec("printf %s *; cat * > é").stdout_bytes == "资料 🙂".encode() + b"\xff"
@@ -174,7 +192,7 @@ def test_mkdir_find_move_and_remove(box: Sandbox) -> None:
     [
         (lambda files: files.read("missing"), FileNotFoundError, "NOT_FOUND"),
         (lambda files: files.remove("missing"), FileNotFoundError, "NOT_FOUND"),
-        (lambda files: files.watch("missing"), FileNotFoundError, "NOT_FOUND"),
+        pytest.param(lambda files: files.watch("missing"), FileNotFoundError, "NOT_FOUND", marks=_WATCHES),
         (lambda files: files.upload("/no/such/source", "x"), FileNotFoundError, "NOT_FOUND"),
         (lambda files: files.read("folder"), IsADirectoryError, "INVALID_ARGUMENT"),
         (lambda files: files.write("folder", b"x" * (8 << 20)), IsADirectoryError, "INVALID_ARGUMENT"),
@@ -210,6 +228,7 @@ def test_a_change_that_fails_says_whether_it_left_a_trace(box: Sandbox, tree: Pa
         assert (raised.value.code, raised.value.effect) == ("PARTIAL_FAILURE", "applied")
 
 
+@pytest.mark.needs("watches")
 def test_a_watch_misses_no_change_even_in_a_new_folder(shell: Sandbox) -> None:
     seen: set[tuple[str, str]] = set()
     with shell.files.watch(recursive=True) as changes:

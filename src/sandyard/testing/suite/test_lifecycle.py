@@ -45,7 +45,8 @@ def test_expiry_under_a_command_is_an_error_with_the_output_so_far(target: Targe
             box.exec("echo so far; sleep 600")
         error, result = raised.value, raised.value.result
         assert result
-        assert (error.subtype, error.sandbox_id, result.stdout) == ("sandbox_expired", box.id, "so far\n")
+        so_far = "so far\n" if target.can.interactive else ""
+        assert (error.subtype, error.sandbox_id, result.stdout) == ("sandbox_expired", box.id, so_far)
         assert (result.status.value, result.exit_code) == ("lost", None)
     assert (box.latest.state.value, box.latest.cleanup.value) == ("expired", "confirmed")
 
@@ -71,6 +72,7 @@ def test_the_ttl_ends_a_sandbox_with_the_server_dead_and_spares_the_others(targe
         assert "its ttl ran out" in [event.message for event in brief.events()]  # and not the next server's doing
 
 
+@pytest.mark.needs("interactive")
 def test_a_sandbox_and_its_processes_outlive_the_server(target: Target, shell: Sandbox) -> None:
     process = shell.spawn("echo before; read line; echo after; exit 3")
     chunks = process.stream()
@@ -82,3 +84,13 @@ def test_a_sandbox_and_its_processes_outlive_the_server(target: Target, shell: S
         shell.files.write("f", data)
         assert shell.files.read("f") == data
     assert shell.extend("20m").usable
+
+
+def test_a_result_outlives_the_server_and_then_its_sandbox(target: Target, shell: Sandbox) -> None:
+    process = shell.spawn("until [ -e go ]; do sleep 0.05; done; echo out; echo err >&2; exit 3", stdin=b"")
+    target.kill_server()
+    shell.files.write("go", "")
+    first = process.wait()
+    shell.delete()
+    for result in (first, process.wait()):
+        assert (result.stdout, result.stderr, result.exit_code) == ("out\n", "err\n", 3)

@@ -14,6 +14,7 @@ def test_a_thousand_fast_commands_lose_nothing(shell: Sandbox) -> None:
     assert outputs == [f"{number}\n" for number in range(1000)]
 
 
+@pytest.mark.needs("linux")
 def test_fast_output_arrives_whole_and_in_order(shell: Sandbox) -> None:
     result = shell.exec("seq 200000; seq 100000 >&2")
     assert result.stdout.split() == [str(number) for number in range(1, 200001)]
@@ -26,11 +27,13 @@ def test_the_two_streams_never_mix(shell: Sandbox) -> None:
     assert (result.stdout, result.stderr) == ("".join(f"o{number}" for number in range(1, 3001)), "E" * 3000)
 
 
+@pytest.mark.needs("linux")
 def test_binary_output_is_kept_and_its_text_view_does_not_raise(shell: Sandbox) -> None:
     result = shell.exec(r"printf 'a\000\377b'")
     assert (result.stdout_bytes, result.stdout) == (b"a\0\xffb", "a\0\ufffdb")
 
 
+@pytest.mark.needs("linux")
 def test_long_output_keeps_its_head_and_tail_around_a_marked_gap(shell: Sandbox) -> None:
     whole = "".join(f"{number}\n" for number in range(1, 300001)).encode()
     first = shell.exec("echo early >&2; seq 300000", max_output=100_006)
@@ -45,6 +48,7 @@ def test_long_output_keeps_its_head_and_tail_around_a_marked_gap(shell: Sandbox)
 
 
 @pytest.mark.heavy
+@pytest.mark.needs("linux")
 def test_five_gigabytes_of_output_take_flat_memory(target: Target, shell: Sandbox) -> None:
     with peak_growth(os.getpid(), target.server_pid()) as growth:
         result = shell.exec("dd if=/dev/zero bs=1000000 count=5000 2>/dev/null; echo end")
@@ -53,6 +57,7 @@ def test_five_gigabytes_of_output_take_flat_memory(target: Target, shell: Sandbo
     assert result.stdout_bytes.endswith(b"\0end\n")
 
 
+@pytest.mark.needs("interactive")
 def test_readers_that_vanish_or_stall_hold_nothing_up(shell: Sandbox) -> None:
     process = shell.spawn("until [ -e stop ]; do seq 20000; sleep 0.01; done; echo done")
     stalled = process.stream()
@@ -71,6 +76,7 @@ def test_readers_that_vanish_or_stall_hold_nothing_up(shell: Sandbox) -> None:
     stalled.close()
 
 
+@pytest.mark.needs("interactive")
 def test_another_client_finds_a_process_and_goes_on_from_the_cursor(target: Target, shell: Sandbox) -> None:
     process = shell.spawn("echo one; read line; echo two; exit 4")
     first = next(process.stream())
@@ -82,6 +88,7 @@ def test_another_client_finds_a_process_and_goes_on_from_the_cursor(target: Targ
     assert (first.data, rest, found.latest.exit_code) == (b"one\n", [("stdout", b"two\n")], 4)
 
 
+@pytest.mark.needs("interactive")
 def test_results_and_output_outlive_their_sandbox(shell: Sandbox) -> None:
     short, long = shell.spawn("echo out; echo err >&2; exit 2"), shell.spawn("seq 400000")
     running = shell.spawn("echo one; read line; echo two; sleep 600")

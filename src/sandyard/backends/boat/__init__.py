@@ -1,0 +1,1 @@
+"""The driver `boat`: machines at boat.dev, through `boat-sdk`."""
