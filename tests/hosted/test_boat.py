@@ -202,6 +202,12 @@ def test_the_sandbox_has_no_key_and_boats_history_no_arguments_variables_or_cont
     assert spoiler.count("(?s)/commands .*in-(a-|argv|stdin)") == 0
 
 
+def test_the_command_line_runs_a_command_there(own):
+    done = own.cli("run", "--backend", "boat", "--network", "open", "--yes", "--", "sh", "-c", "echo hi; exit 5")
+    assert (done.stdout, done.returncode) == ("hi\n", 5)
+    assert "never run against its provider; tested against a local stand-in" in own.cli("backends").stdout
+
+
 def test_output_to_dev_stderr_adds_to_what_is_there(box):
     assert box.exec("echo a >&2; echo b > /dev/stderr").stderr == "a\nb\n"
 

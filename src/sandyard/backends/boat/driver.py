@@ -148,6 +148,7 @@ class BoatDriver(Driver):
             raise _failed(f"Boat shortened its ttl: {answer.gift_limit_notice[:500]}", FailureCategory.POLICY_DENIED)
 
     async def create(self, sandbox_id: str, request: SandboxRequest, image: Image | str | None) -> Instance:
+        self._meters.pop(sandbox_id, None)
         asked = CreateSandboxRequest(
             type=self._options.machine,
             name=sandbox_id,
@@ -251,7 +252,7 @@ class BoatDriver(Driver):
             risks=[
                 "its network is open, and Boat offers no way to restrict that",
                 "its user has sudo, and can tamper with its own commands' timeouts and output",
-                "Boat's history keeps the names of files, and the start of each command's output",
+                "Boat's history and monitoring keep names of files, processes and output",
             ],
         )
 

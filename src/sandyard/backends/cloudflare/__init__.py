@@ -1,0 +1,1 @@
+"""The driver `cloudflare`: shell isolates behind the bridge Worker in `worker/`."""
