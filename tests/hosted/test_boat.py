@@ -127,7 +127,7 @@ def test_a_command_that_stays_rate_limited_has_no_effect_so_the_sdk_repeats_it(b
     assert (box.exec(COUNTED).stdout, spoiler.count(COMMAND), len(box.processes())) == ("x\n", 5, 1)
 
 
-@pytest.mark.parametrize("delivered", [True, False])
+@pytest.mark.parametrize("delivered", [True, pytest.param(False, marks=pytest.mark.long)])
 def test_a_server_that_dies_while_sending_a_command_never_sends_it_again(own, box, spoiler, delivered):
     spoiler.spoil(COMMAND, delivered=delivered, then=own.server().kill)
     with suppress(SandyardError):
@@ -212,6 +212,7 @@ def test_output_to_dev_stderr_adds_to_what_is_there(box):
     assert box.exec("echo a >&2; echo b > /dev/stderr").stderr == "a\nb\n"
 
 
+@pytest.mark.long
 def test_many_files_and_many_commands_at_once(box, scratch):
     for number in range(130):
         (scratch / "in" / str(number % 3)).mkdir(parents=True, exist_ok=True)
@@ -228,7 +229,10 @@ def test_many_files_and_many_commands_at_once(box, scratch):
         assert set(pool.map(repeat, range(4))) == {"x\n"}
 
 
-@pytest.mark.parametrize(("key", "name", "words"), [("", "key", "is not set"), ("wrong-key", "provider", "401")])
+@pytest.mark.parametrize(
+    ("key", "name", "words"),
+    [("", "key", "is not set"), pytest.param("wrong-key", "provider", "401", marks=pytest.mark.long)],
+)
 def test_doctor_names_a_bad_key_and_its_remedy(own, key, name, words):
     ready, check = finding(own, f"boat: {name}", HOSTED_TEST_KEY=key)
     assert (ready, check["ok"], words in check["detail"]) == (False, False, True)

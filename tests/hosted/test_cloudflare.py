@@ -136,7 +136,7 @@ def test_a_create_that_is_never_answered_fails_and_is_removed(own, workerd, spoi
     assert (box.latest.state, post(workerd, f"/v1/{mark_of(spoiler)}/list")) == ("failed", (200, {"ids": []}))
 
 
-@pytest.mark.parametrize("delivered", [True, False])
+@pytest.mark.parametrize("delivered", [True, pytest.param(False, marks=pytest.mark.long)])
 def test_a_command_runs_once_though_the_server_dies_while_sending_it(own, box, spoiler, delivered):
     spoiler.spoil(COMMAND, delivered=delivered, then=own.server().kill)
     with suppress(SandyardError):
@@ -199,6 +199,7 @@ def test_a_worker_with_no_good_key_serves_nobody(workerd, key):
         workerd.start()
 
 
+@pytest.mark.long
 def test_doctor_names_a_missing_key_and_its_remedy(own):
     ready, check = finding(own, "cloudflare: key", HOSTED_TEST_KEY="")
     assert (ready, check["remedy"]) == (False, "export HOSTED_TEST_KEY=YOUR_KEY && sandyard server stop")

@@ -55,7 +55,8 @@ export class Sandbox extends DurableObject {
     await this.ctx.storage.deleteAll();
   }
 
-  async #liveUntil(life, deadline) {
+  async #liveUntil(life, moment) {
+    const deadline = Math.ceil(moment); // an alarm counts in whole milliseconds
     this.ctx.storage.kv.put("life", { ...life, deadline });
     await this.ctx.storage.setAlarm(deadline);
   }
@@ -83,7 +84,8 @@ export class Sandbox extends DurableObject {
   async alarm() {
     const life = this.#life;
     if (!life) return;
-    if (Date.now() < life.deadline) return this.ctx.storage.setAlarm(life.deadline);
+    // An alarm that is set again for the moment that it rang for never rings.
+    if (Date.now() < life.deadline) return this.ctx.storage.setAlarm(Math.max(life.deadline, Date.now() + 100));
     if (Date.now() >= life.deadline + REMEMBERED) return void (await this.#delete(life));
     await this.#alone(async () => {
       await this.#erase();
