@@ -181,6 +181,12 @@ class Driver(ABC):
     """Whether only the server that made a sandbox can reach it. If not, any server with the same options may take
     it over, even while the last one is still connected, and nothing about it may be kept in `Installation.folder`."""
 
+    repeats_create: ClassVar[bool] = True
+    """Whether a `create` that was cut short may be made again. If not, it is only once `find` says `Alive`."""
+
+    forgets_ended: ClassVar[bool] = False
+    """Whether its backend keeps no trace of one that has ended. Nothing found past the deadline then means expiry."""
+
     billable: ClassVar[bool] = False
     """Whether it costs money, where its table has neither `billable` nor `price`."""
 

@@ -208,6 +208,11 @@ class Provisioner:
         folders = await self.folders(record) if record.mounts and self.folders and not start.ended else []
         if start.ended:
             raise TimeoutError
+        if start.creation == Creation.SENT and not (
+            driver.repeats_create or isinstance(await driver.find(record.id), Alive)
+        ):
+            message = "its create was cut short, and its backend would take a second one for another sandbox"
+            raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, message, effect="unknown")
         earlier, start.creation = start.creation, Creation.SENT
         try:
             if folders:

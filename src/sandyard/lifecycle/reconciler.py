@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -161,6 +162,8 @@ class Reconciler:
             try:
                 await goals.check_host(driver, record)
                 if not isinstance(found := await driver.find(record.id), Alive):
+                    if not found and driver.forgets_ended and time.time() >= (record.expires_at or math.inf):
+                        found = Ended(None, None)
                     return await lease.run(transitions.note_end, found)
                 if suspect:
                     continue
