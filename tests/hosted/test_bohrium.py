@@ -119,7 +119,8 @@ async def test_a_refusal_under_a_200_is_a_refusal(driver, monkeypatch):
 
 async def test_a_bill_is_final_and_found_on_any_page(driver, front):
     names = {"sbx_a": {"paymentType": 1, "photonCost": 12}, "sbx_b": {}, "sbx_c": {"cost": "0.25"}}
-    for name, front.charge in names.items():  # noqa: B020
+    for name, charge in names.items():
+        front.charge = charge
         await driver.create(name, OPEN, None)
     assert (await driver.owned(), await driver.bill("sbx_a")) == ([*names], None)
     assert [await driver.delete(name) for name in names] == [True] * 3

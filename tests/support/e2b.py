@@ -153,7 +153,7 @@ class _Bohrium(_Relaying):
             if used >= server.limit:
                 return 400, {"code": 400, "message": f"running sandbox limit reached ({used}/{server.limit})"}, {}
             del self.headers["Idempotency-Key"]
-            status, said, _ = self.fetch("POST", "/sandboxes", body)
+            status, said, _ = self.fetch("POST", "/sandboxes", body.replace(b'"sdbxagent"', b'"base"'))
             if status == 201:
                 server.history[said["sandboxID"]] = server.charge
             return status, said, {}

@@ -195,7 +195,12 @@ class ProviderDriver(Driver):
         template = request.template if request.template in options.templates else options.template
         until_ready = math.ceil(min(request.ttl + request.startup_timeout, most))
         with as_backend_error(made=False):
-            made = await self._make(sandbox_id, request, template or options.template, until_ready)
+            try:
+                made = await self._make(sandbox_id, request, template or options.template, until_ready)
+            except CallError as error:
+                if error.status != 404 or error.in_doubt:
+                    raise
+                raise BackendError(FailureCategory.IMAGE_FAILURE, str(error), {"status": 404}, effect="none") from None
         known = self._remember(sandbox_id, made.id)
         with as_backend_error():
             self._check_terms(request, remote := await self._present(made.id))

@@ -11,16 +11,16 @@ from e2b.api.client.models import ConnectSandboxV2, NewSandboxV2, SandboxNetwork
 from e2b.api.client.types import UNSET
 from pydantic import Field
 
-from sandyard.backends.contract import BackendError, Installation
+from sandyard.backends.contract import Installation
 from sandyard.backends.credentials import KeyVariable
 from sandyard.backends.e2b.api import Api, Remote, read
 from sandyard.backends.e2b.base import GUEST_RISKS, ProviderDriver, ProviderOptions, StatedIsolation, failed
-from sandyard.backends.hosted.calls import CallError, Url
+from sandyard.backends.hosted.calls import Url
 from sandyard.model.base import Input
 from sandyard.model.capabilities import Assurances, Capabilities, Check
 from sandyard.model.plane import Instance
 from sandyard.model.request import Isolation, Memory, Network, SandboxRequest
-from sandyard.model.sandbox import FailureCategory, Limits
+from sandyard.model.sandbox import Limits
 from sandyard.model.units import MIB, Duration
 from sandyard.model.validation import Label
 
@@ -89,14 +89,9 @@ class E2bDriver(ProviderDriver):
             memory_mb=options.memory // MIB if options.memory else UNSET,
         )
         key = hashlib.sha256(f"{self._mark} {sandbox_id}".encode()).hexdigest()
-        try:
-            answer = await self._api.call(
-                lambda client: post_v2_sandboxes.asyncio_detailed(client=client, body=asked, idempotency_key=key)
-            )
-        except CallError as error:
-            if error.status != 404 or error.in_doubt:
-                raise
-            raise BackendError(FailureCategory.IMAGE_FAILURE, str(error), {"status": 404}, effect="none") from None
+        answer = await self._api.call(
+            lambda client: post_v2_sandboxes.asyncio_detailed(client=client, body=asked, idempotency_key=key)
+        )
         return read(Remote, json.loads(answer.content))
 
     def _check_terms(self, request: SandboxRequest, remote: Remote) -> None:
