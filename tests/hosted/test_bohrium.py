@@ -112,6 +112,11 @@ async def test_the_quota_is_shown_and_respected(driver, front, raced):
     assert (front.count(CREATE), (await driver.capabilities()).health) == (raced, "degraded")
 
 
+async def test_a_create_that_is_made_again_takes_over_the_first_sandbox(driver, front):
+    first, second = [await driver.create("sbx_a", OPEN, None) for _ in range(2)]
+    assert (second.handle, front.count(CREATE), await driver.delete("sbx_a")) == (first.handle, 1, True)
+
+
 async def test_a_refusal_under_a_200_is_a_refusal(driver, monkeypatch):
     monkeypatch.setenv("HOSTED_TEST_KEY", "e2b_0123")
     assert "is not accepted" in (await driver.capabilities()).problem.detail

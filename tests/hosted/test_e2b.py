@@ -226,6 +226,11 @@ def test_a_sandboxs_address_is_its_own_providers(api, domain, address):
 
 
 @pytest.mark.long
+def test_it_runs_from_the_command_line(own, front):
+    assert own.cli("run", "--backend", "e2b", "--yes", "--", "uname", "-s").stdout == "Linux\n"
+
+
+@pytest.mark.long
 def test_a_missing_or_wrong_key_is_a_finding(own, front):
     ready, check = finding(own, "e2b: key", HOSTED_TEST_KEY="")
     assert (ready, "HOSTED_TEST_KEY is not set" in check["detail"]) == (False, True)

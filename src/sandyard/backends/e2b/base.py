@@ -230,10 +230,10 @@ class ProviderDriver(Driver):
                 return None
         if (known := self._known.get(sandbox_id)) and known.failure:
             return Ended(None, known.failure)
-        if any(each.state == "running" or (each.state == "paused" and each.ends > time.time()) for each in found):
-            return Alive()
-        if found[0].state != "paused":  # it is on its way out
+        if not (found := [each for each in found if each.state != "destroying"]):
             return None
+        if any(each.state != "paused" or each.ends > time.time() for each in found):
+            return Alive()
         message = "it was paused at the provider, and its time there is over"
         return Ended(None, Failure(category=FailureCategory.INFRASTRUCTURE_ERROR, message=message))
 

@@ -147,24 +147,21 @@ class BohriumDriver(ProviderDriver):
             labels = self._labels_of.get(row.sandbox_id)
             if row.status in _OVER or (labels is not None and not wanted <= labels.items()):
                 continue
-            if remote := await self._describe(row.sandbox_id):
-                self._note(remote.id, remote.metadata or {})
-            elif labels:  # it holds its place in the quota until its row has gone
-                remote = read(Remote, {"sandboxID": row.sandbox_id, "metadata": labels, "state": "destroying"})
-            if remote:
-                state = _STATES.get(row.status, remote.state) if remote.state == "running" else remote.state
-                found.append(remote.model_copy(update={"state": state}))
+            remote, state = await self._describe(row.sandbox_id), _STATES.get(row.status)
+            if remote and not labels and (remote.metadata or state != "pending"):  # which may have none yet
+                self._note(remote.id, labels := remote.metadata or {})
+            if labels:  # even one that cannot be described holds its place in the quota until its row has gone
+                remote = remote or read(Remote, {"sandboxID": row.sandbox_id})
+                found.append(remote.model_copy(update={"state": state or remote.state, "metadata": labels}))
         return found
-
-    async def _adopt(self, sandbox_id: str) -> Remote | None:
-        return next((each for each in await self._marked(sandbox_id) if each.state == "running"), None)
 
     async def _watch_for(self, sandbox_id: str) -> Remote | None:
         until, pause = time.monotonic() + self._options.list_delay, 0.05
         while True:
             with suppress(CallError):
-                if found := await self._adopt(sandbox_id):
-                    return found
+                for found in await self._marked(sandbox_id):
+                    if found.state == "running":
+                        return found
             if time.monotonic() > until:
                 return None
             await asyncio.sleep(pause := min(pause * 2, 5))
@@ -177,12 +174,15 @@ class BohriumDriver(ProviderDriver):
     async def _make(self, sandbox_id: str, request: SandboxRequest, template: str, seconds: int) -> Remote:
         """Bohrium cannot tell a second try from a second sandbox, so there is one."""
         try:
-            if earlier := await self._adopt(sandbox_id):
-                return earlier
-            await self._check_room()
+            if not (earlier := await self._marked(sandbox_id)):
+                await self._check_room()
         except CallError as error:
             error.in_doubt = False  # these only read
             raise
+        if earlier:
+            if not (found := await self._watch_for(sandbox_id)):
+                raise failed(f"Bohrium has it from an earlier create, and it is still {earlier[0].state}")
+            return found
         asked = NewSandbox(template_id=template, timeout=seconds, secure=True, metadata=self._labels(sandbox_id))
 
         async def send(client: AsyncApiClient) -> Remote:
