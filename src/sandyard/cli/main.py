@@ -12,6 +12,7 @@ import typer
 from sandyard.cli import (
     access,
     accounts,
+    agents,
     backends,
     catalog,
     commands,
@@ -47,6 +48,7 @@ for group in (
     describing.group,
     accounts.group,
     server.top,
+    agents.top,
 ):
     app.add_typer(group)
 app.add_typer(backends.group, name="backends")
@@ -64,6 +66,7 @@ app.add_typer(network.ports, name="port")
 app.add_typer(secrets.group, name="secret")
 app.add_typer(access.keys, name="key")
 app.add_typer(access.approvals, name="approval")
+app.add_typer(agents.skill, name="skill")
 app.add_typer(microvm.group, name="microvm")
 app.add_typer(server.group, name="server")
 

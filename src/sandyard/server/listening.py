@@ -11,8 +11,10 @@ from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from sandyard.addresses import BACKLOG as BACKLOG
+from sandyard.addresses import listening_socket, url_of
 from sandyard.home import Home, socket_address
-from sandyard.model.errors import ErrorCode, SandyardError, invalid
+from sandyard.model.errors import invalid
 from sandyard.model.units import KIB
 from sandyard.server.e2b.addressing import is_for_a_port
 from sandyard.streams import Stream, TransportStream, Wrapped
@@ -24,7 +26,6 @@ PEER_HEADER, PEER_BLOBS = b"sandyard-peer", "/peer/blobs"
 
 MAX_HEAD = 64 * KIB
 HEAD_PATIENCE = 10
-BACKLOG = 1024
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,9 @@ class Listener:
     certificate: str | None = None  # as PEM, without its chain
     advertised: str | None = None
 
-    def _url(self, host: str) -> str:
-        return f"http{'s' * bool(self.tls)}://{f'[{host}]' if ':' in host else host}:{self.socket.getsockname()[1]}"
-
     @property
     def url(self) -> str:
-        return self._url(self.socket.getsockname()[0])
+        return url_of(self.socket, tls=bool(self.tls))
 
     @property
     def own_host(self) -> str:
@@ -49,7 +47,7 @@ class Listener:
 
     @property
     def own_url(self) -> str:
-        return self._url(self.own_host)
+        return url_of(self.socket, self.own_host, tls=bool(self.tls))
 
 
 def on_home(home: Home) -> socket.socket:
@@ -83,10 +81,6 @@ def _first_certificate(path: str) -> str | None:
 
 
 def on_address(address: str, certificate: str | None, key: str | None, advertised: str | None = None) -> Listener:
-    """HOST:PORT. With no host it is loopback, and port 0 is any free one."""
-    host, _, port = address.strip().rpartition(":")
-    if "/" in host or not (port.isascii() and port.isdigit() and len(port) < 6 and int(port) < 65536):
-        raise invalid(f"--listen {address[:80]!r}: write HOST:PORT, as in 127.0.0.1:8700 or [::]:8700", "listen")
     if key and not certificate:
         raise invalid("--tls-key needs --tls-cert", "tls")
     if advertised is not None and not re.fullmatch(
@@ -94,19 +88,8 @@ def on_address(address: str, certificate: str | None, key: str | None, advertise
     ):
         raise invalid(f"--advertise {advertised[:80]!r}: write a host's name or address, with no port", "listen")
     tls = _tls(certificate, key) if certificate else None
-    try:
-        found = socket.getaddrinfo(host.strip("[]") or "127.0.0.1", int(port), type=socket.SOCK_STREAM)
-        family, *_, where = min(found, key=lambda each: each[0] != socket.AF_INET)
-        both = family == socket.AF_INET6 and where[0] == "::"
-        bound = socket.create_server(where, family=family, backlog=BACKLOG, dualstack_ipv6=both)
-        return Listener(
-            bound, tls, certificate and _first_certificate(certificate), advertised and advertised.strip("[]")
-        )
-    except (OSError, ValueError) as error:
-        why = os.strerror(number) if (number := getattr(error, "errno", 0) or 0) > 0 else error
-        raise SandyardError(
-            ErrorCode.UNAVAILABLE, "listen", f"cannot listen on {address} ({why}); choose another"
-        ) from None
+    pem = certificate and _first_certificate(certificate)
+    return Listener(listening_socket(address), tls, pem, advertised and advertised.strip("[]"))
 
 
 class Protocol(HttpToolsProtocol):

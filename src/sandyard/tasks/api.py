@@ -17,7 +17,7 @@ from sandyard.tasks import resuming
 from sandyard.tasks.folder import MANIFEST, RunFolder
 from sandyard.tasks.inputs import RUNS_FOLDER
 from sandyard.tasks.journal import Journal
-from sandyard.tasks.plan import Plan, TaskCheck, TaskSource
+from sandyard.tasks.plan import Guard, Plan, TaskCheck, TaskSource
 from sandyard.tasks.records import Attempt, RunManifest, TaskReport, now
 from sandyard.tasks.redaction import Redactor
 from sandyard.tasks.report import write_report
@@ -105,15 +105,18 @@ def run_task(
     watcher: Watcher | None = None,
     request_id: str | None = None,
     client: Client | None = None,
+    base: Folder | None = None,
+    guard: Guard | None = None,
 ) -> TaskReport:
     """Checks the task, runs it, and writes its artifacts, manifest and report to `out`.
 
     A task that fails is a report, with its `outcome`. This raises only if the task is refused, or `out` cannot be
     written. Interrupting it leaves the sandbox to its ttl, for `resume_task`. `confirm` accepts what it costs.
+    `base` is where its paths start, in place of its file's folder or the current one.
     """
     named, request_id = request_id, request_id_or_new(request_id)
     folder = None if out is None else RunFolder(out)
-    plan = plans.load(task, out=folder.path if folder else None)
+    plan = plans.load(task, None if base is None else Path(base), folder.path if folder else None, guard)
     folder = folder or _default_folder(plan.task.name, named)
     earlier = folder.load() if named and folder.has_run else None
     if earlier and (earlier.request_id, earlier.task_sha256) == (named, plan.digest):

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from sandyard.client._sync.client import Client
 from sandyard.documents.document import Document
@@ -65,6 +65,15 @@ class Plan:
             "startup_timeout": min(asked.startup_timeout, patience),
         }
         return {"task_id": task.name, "on_expiry": task.cleanup} | asked.model_dump(exclude_unset=True) | fitted
+
+
+class Guard(Protocol):
+    """For a task from someone who may do less than this process. Both raise to refuse."""
+
+    def vet(self, task: Task) -> Task: ...
+
+    def check_path(self, path: Path) -> None:
+        """Of each file or folder of this machine that the task names, before it is read."""
 
 
 def _read(path: Path, what: str) -> Document:
@@ -147,13 +156,24 @@ def _plain(value: object, depth: int = 0) -> object:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def load(source: TaskSource, base: Path | None = None, out: Path | None = None) -> Plan:
+def _guard_paths(task: Task, base: Path, out: Path | None, guard: Guard) -> None:
+    schemas = [artifact.json_schema for artifact in task.artifacts if isinstance(artifact.json_schema, str)]
+    for name in (*schemas, *(spec.source for spec in task.inputs)):
+        guard.check_path(base / name)  # whether it is there or not, since an error would say which
+        guard.check_path(inputs.locate(base, name) or base / os.path.expanduser(name))
+    for upload in (upload for spec in task.inputs for upload in inputs.uploads_of(spec, base, out)):
+        guard.check_path(upload.source)
+
+
+def load(source: TaskSource, base: Path | None = None, out: Path | None = None, guard: Guard | None = None) -> Plan:
     file = None if isinstance(source, Mapping) else Path(os.path.expanduser(source))
     document = _read(file, "the task file") if file else Document("the task", _SUBTYPE, _plain(source))
     if not isinstance(document.value, dict):
         raise document.error((), "it holds no task; write the keys name, deliverable, stages and artifacts")
     base = Path(os.path.abspath(base or (file.parent if file else ".")))
     task = document.validate(Task, document.value)
+    if guard:
+        _guard_paths(task := guard.vet(task), base, out, guard)
     _check_declarations(task, document)
     _check_budget(task, document)
     artifacts = [

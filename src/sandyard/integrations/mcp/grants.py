@@ -1,0 +1,63 @@
+"""What the operator allowed. Nothing that a tool is given can add to it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from sandyard.model.errors import ErrorCode, SandyardError
+from sandyard.model.image import Reference
+from sandyard.model.network import Network, NetworkSetting, parse_target
+
+
+def not_granted(what: str, flag: str | None = None) -> SandyardError:
+    way = f"only the user can, by starting `sandyard mcp` with {flag}" if flag else "no tool can"
+    return SandyardError(ErrorCode.PERMISSION_DENIED, "not_granted", f"{what} is not allowed here; {way}")
+
+
+@dataclass(frozen=True)
+class Grants:
+    """The folders are real paths."""
+
+    network: NetworkSetting
+    ttl: float
+    most_sandboxes: int
+    confirm: bool = False
+    readable: Sequence[Path] = ()
+    writable: Sequence[Path] = ()
+    images: Sequence[str] = ()
+    sandboxes: Sequence[str] = ()
+
+    def path(self, given: str | Path, *, write: bool = False) -> Path:
+        """A relative one starts in the first folder. No link leads out."""
+        folders = self.writable if write else [*self.readable, *self.writable]
+        if folders and "\0" not in str(given):
+            real = Path(os.path.realpath(folders[0] / os.path.expanduser(given)))
+            if any(map(real.is_relative_to, folders)):
+                return real
+        raise not_granted(f"the host's path {str(given)[:200]!r}", "--write FOLDER" if write else "--read FOLDER")
+
+    def check_network(self, mode: Network | None, allow: Sequence[str]) -> None:
+        if self.network.mode == Network.OPEN:
+            return
+        if mode == Network.OPEN:
+            raise not_granted("an open network", "--network open")
+        for entry in allow:
+            if not any(parse_target(ours).covers(parse_target(entry)) for ours in self.network.allow):
+                raise not_granted(f"reaching {entry}", f"--allow {entry}")
+
+    def check_image(self, image: str | None) -> None:
+        """A pull is a way out to any host, so it must have been named."""
+        if image and Reference.parse(image) not in map(Reference.parse, self.images):
+            raise not_granted(f"the image {image[:200]}", f"--image {image[:200]}")
+
+    def in_words(self) -> str:
+        network = ", ".join(self.network.allow) or self.network.mode
+        facts = {
+            "Network that a sandbox can be given": network,
+            "Images": ", ".join(self.images),
+            "Host folders that can be read": ", ".join(map(str, self.readable)),
+            "Host folders that can be read and written": ", ".join(map(str, self.writable)),
+            "Existing sandboxes that can be used": ", ".join(self.sandboxes),
+        }
+        return "".join(f"{name}: {value}.\n" for name, value in facts.items() if value)

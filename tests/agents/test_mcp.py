@@ -1,0 +1,209 @@
+"""The official client against `sandyard mcp`."""
+
+import base64
+import re
+import shutil
+import subprocess
+from contextlib import asynccontextmanager
+
+import httpx2
+
+from sandyard.testing.target import eventually
+from support.harness import REPO, SANDYARD
+
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(100)
+TASK = {
+    "name": "t",
+    "deliverable": "a copy",
+    "inputs": ["in.txt"],
+    "stages": [{"name": "copy", "run": "cp in.txt out.txt"}],
+    "artifacts": [{"path": "out.txt", "check": "grep hello out.txt"}],
+}
+
+
+class Tools:
+    """Each call is about the sandbox that was made last."""
+
+    def __init__(self, client):
+        self.client, self.about, self.images = client, {}, []
+
+    async def call(self, tool, **arguments):
+        result = await self.client.call_tool(tool, self.about | arguments)
+        self.images = [base64.b64decode(each.data) for each in result.content if each.type == "image"]
+        assert len(result.content[0].text) < 25_000
+        return result
+
+    async def __call__(self, tool, **arguments):
+        result = await self.call(tool, **arguments)
+        assert not result.is_error, result.content
+        if tool == "create_sandbox":
+            self.about = {"sandbox": result.structured_content["sandbox_id"]}
+        return result.structured_content
+
+    async def refusal(self, tool, **arguments):
+        result = await self.call(tool, **arguments)
+        assert result.is_error, (arguments, result.content)
+        return result.content[0].text
+
+
+@asynccontextmanager
+async def tools_of(installation, *flags):
+    from mcp import Client, StdioServerParameters
+
+    argv = [*SANDYARD, "mcp", *map(str, flags)]
+    async with Client(StdioServerParameters(command=argv[0], args=argv[1:], env=dict(installation.env))) as client:
+        yield Tools(client)
+
+
+async def commands(tool):
+    done = await tool("run_command", command="cat; echo no >&2; exit 3", stdin="[1]")
+    assert (done["status"], done["exit_code"], done["stdout"], done["stderr"], done["more"]) == (
+        "exited",
+        3,
+        "[1]",
+        "no\n",
+        None,
+    )
+    whole = "".join(f"é{number}\n" for number in range(1, 9001))
+    long = await tool("run_command", command="seq -f é%g 9000")
+    assert (long["stdout"][:9], long["stdout"][-6:], "read_output" in long["more"]) == (whole[:9], whole[-6:], True)
+    page, text = {"cursor": 0, "more": True}, ""
+    while page["more"]:
+        page = await tool("read_output", process_id=long["process_id"], cursor=page["cursor"])
+        text += page["stdout"]
+    assert text == whole
+
+    server = await tool("run_command", command="exec python3 -m http.server 8000", wait=0)
+    assert (server["status"], server["exit_code"], "still running" in server["more"]) == ("running", None, True)
+    url = (await tool("expose_port", port=8000))["url"]
+    eventually(lambda: httpx2.get(url).status_code == 200)
+    await tool("run_command", command=f"kill {server['pid']}")
+    assert (await tool("read_output", process_id=server["process_id"]))["status"] == "signalled"
+    for _ in range(2):
+        assert (await tool("run_command", command="echo >> n; wc -l < n", request_id=long["process_id"]))[
+            "stdout"
+        ] == "1\n"
+
+
+async def code(tool):
+    await tool("run_code", code=f"class A:\n def _repr_png_(self): return {PNG!r}\nx = 41")
+    assert ((await tool("run_code", code="display(A()); x + 1"))["values"][-1], tool.images) == ("42", [PNG])
+    assert "ZeroDivisionError" in (await tool("run_code", code="1 / 0"))["error"]
+    long = await tool("run_code", code="print('a' * 20_000 + 'middle' + 'z' * 20_000)")
+    rest = await tool("read_file", path=re.search(r"/tmp/\S+txt", long["more"])[0], offset=20_000)
+    assert ("middle" in long["stdout"], rest["text"][:6]) == (False, "middle")
+
+
+async def files(tool, box):
+    await tool("write_file", path="d/long.txt", text=(whole := "a" + "🙂" * 10_000))
+    page, text = {"next_offset": 0}, ""
+    while page["next_offset"] is not None:
+        page = await tool("read_file", path="d/long.txt", offset=page["next_offset"])
+        text += page["text"]
+    assert text == whole
+    for name, data in (("d/p", PNG), ("d/\udcff", b""), ("blob", b"\0\1")):
+        box.files.write(name, data)
+    assert ((await tool("read_file", path="d/p"))["kind"], tool.images) == ("image/png", [PNG])
+    assert (await tool("read_file", path="blob"))["kind"] == "binary"
+    assert (await tool("read_file", path="d"))["text"].splitlines()[1:] == ["p (108 bytes)", "? (0 bytes)"]
+    assert "file_not_found" in await tool.refusal("read_file", path="missing")
+    for encoding in ("utf-8-sig", "utf-16", "cp1252"):
+        box.files.write("f", "é\r\none\r\ntwo\r\none\r\n".encode(encoding))
+        assert "2 times" in await tool.refusal("edit_file", path="f", old="one", new="1")
+        await tool("edit_file", path="f", old="one\ntwo", new="1\n2")
+        assert box.files.read("f") == "é\r\n1\r\n2\r\none\r\n".encode(encoding)
+        assert (await tool("read_file", path="f"))["text"][1:] == "\r\n1\r\n2\r\none\r\n"
+
+
+async def tasks(tool):
+    done = await tool("run_task", task=TASK, files={"in.txt": "hello"})
+    assert (done["outcome"], done["cleanup"], done["artifacts"][0]["text"]) == ("succeeded", "confirmed", "hello")
+    broken = TASK | {"stages": [{"name": "s", "run": "echo the reason; false"}]}
+    failed = await tool("run_task", task=broken, files={"in.txt": ""})
+    assert (failed["outcome"], failed["stages"], "the reason" in failed["log"]) == ("failed", {"s": "failed"}, True)
+
+
+async def test_an_agents_work_over_stdio_is_bounded_and_is_deleted_at_the_end(shared):
+    async with tools_of(shared) as tool:
+        listed = (await tool.client.list_tools()).tools
+        assert all(each.description and each.output_schema for each in listed)
+        assert {each.name for each in listed}.isdisjoint({"upload", "download"})
+        box = shared.client.connect((await tool("create_sandbox"))["sandbox_id"])
+        await commands(tool)
+        await code(tool)
+        await files(tool, box)
+        await tasks(tool)
+        await tool("create_sandbox")
+        assert (await tool("delete_sandbox"))["cleanup"] == "confirmed"
+        assert [each["sandbox_id"] for each in (await tool("list_sandboxes"))["sandboxes"]] == [box.id]
+    eventually(lambda: box.info().cleanup == "confirmed")
+
+
+async def test_no_tool_goes_beyond_what_the_operator_allowed(own, scratch):
+    own.configure('backends.local.driver = "local"\nbackends.host.driver = "host"')
+    shutil.copytree(REPO / "examples/sales", read := scratch / "read")
+    (write := scratch / "write").mkdir()
+    (scratch / "secret").write_text("private")
+    (read / "link").symlink_to(scratch)
+    foreign, lent = own.client.create(), own.client.create()
+    own.client.templates.create("wide", snapshot=lent.snapshot().id, network="open")
+    flags = "--read", read, "--write", write, "--allow", "*.a.invalid", "--sandbox", lent.id, "--max-sandboxes", 2
+    async with tools_of(own, *flags) as tool:
+        assert (await tool("create_sandbox", template="wide"))["network"] == "none"
+        assert (await tool("create_sandbox", network=True))["allow"] == ["*.a.invalid"]
+        assert "--max-sandboxes" in await tool.refusal("create_sandbox")
+        assert "--image" in await tool.refusal("create_sandbox", image="127.0.0.1:1/leak")
+        assert "isolation" in await tool.refusal("create_sandbox", isolation="none")
+        assert "--sandbox" in await tool.refusal("run_command", sandbox=foreign.id, command="true")
+        assert (await tool("run_command", sandbox=lent.id, command="true"))["exit_code"] == 0
+        assert "not_granted" in await tool.refusal("delete_sandbox", sandbox=lent.id)
+
+        await tool("upload", host_path=".", path="in")
+        await tool("download", path="in", host_path="copy")
+        assert (write / "copy/sales.csv").read_bytes() == (read / "sales.csv").read_bytes()
+        for path in ("../secret", "link/secret", str(write / "copy/link/secret"), "~"):
+            assert "not_granted" in await tool.refusal("upload", host_path=path, path="x")
+        for path in (str(read / "x"), "copy/link/x", "../x"):
+            assert "not_granted" in await tool.refusal("download", path="in/sales.csv", host_path=path)
+
+        done = await tool("run_task", file="task.yaml")
+        assert (done["outcome"], done["folder"].startswith(str(write))) == ("succeeded", True)
+        for change in (
+            *({"inputs": [path]} for path in ("../secret", "../missing", "li*/secret", "..\\secret", str(scratch))),
+            {"artifacts": [{"path": "x", "schema": "link/secret"}]},
+            *({"sandbox": asked} for asked in ({"isolation": "none"}, {"backend": "host"}, {"inherit_auth": True})),
+            *(
+                {"sandbox": asked}
+                for asked in ({"network": "open"}, {"allow": "b.invalid"}, {"fallback_class": "none"})
+            ),
+            *({"stages": [{"name": "s", "run": "true", **more}]} for more in ({"network": "open"}, {"secrets": ["A"]})),
+        ):
+            assert "not_granted" in await tool.refusal("run_task", task=TASK | {"inputs": []} | change), change
+        assert "not_granted" in await tool.refusal("run_task", task=TASK, files={"../x": ""})
+        await tool("run_task", task=TASK | {"sandbox": {"template": "wide"}}, files={"in.txt": "hello"})
+        assert own.client.list(task_id="t", include_ended=True)[0].network == "none"
+
+
+async def test_over_http_it_needs_its_token_spends_nothing_unasked_and_cleans_up_at_a_signal(own):
+    from mcp import Client
+    from mcp.client.streamable_http import streamable_http_client
+
+    own.configure('backends.paid = { driver = "local", price = { per_hour = "1", unit = "USD" } }')
+    with subprocess.Popen(
+        [*SANDYARD, "mcp", "--listen", ":0"], env=own.env, stderr=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            url, token = re.search(r"(http\S+), .* (\S+)$", server.stderr.readline()).groups()
+            assert httpx2.post(url, json={}, headers={"Authorization": "Bearer wrong"}).status_code == 401
+            http = httpx2.AsyncClient(headers={"Authorization": f"Bearer {token}"}, timeout=60)
+            async with http, Client(streamable_http_client(url, http_client=http), mode="legacy") as client:
+                tool = Tools(client)
+                for name, arguments in (("create_sandbox", {}), ("run_task", {"task": TASK | {"inputs": []}})):
+                    assert "only the user can accept" in await tool.refusal(name, confirm=True, **arguments)
+                assert "--allow" in await tool.refusal("create_sandbox", network=True)
+                assert own.client.list(include_ended=True) == []
+                own.configure("")
+                await tool("create_sandbox")
+        finally:
+            server.terminate()
+    assert [info.cleanup for info in own.client.list(include_ended=True)] == ["confirmed"]
