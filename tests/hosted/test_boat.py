@@ -244,3 +244,11 @@ def test_doctor_names_a_bad_key_and_its_remedy(own, key, name, words):
 def test_an_address_that_would_expose_a_key_is_refused(url):
     with pytest.raises(ValueError, match="key"):
         BoatOptions(url=url)
+
+
+def test_a_long_read_whose_answer_is_lost_is_made_again(box, spoiler, scratch):
+    box.exec("mkdir many; for n in {1..120}; do echo $n > many/$(printf %0200d $n); done", check=True)
+    spoiler.spoil(r"/commands .*\. \S+/scratch-", delivered=True)
+    box.files.download("many", scratch / "out")
+    assert (len([*(scratch / "out").iterdir()]), spoiler.faults[0].times) == (120, 0)
+    assert "scratch" not in box.exec("ls ~/.sandyard").stdout

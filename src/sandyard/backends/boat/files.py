@@ -7,7 +7,9 @@ from contextlib import contextmanager, suppress
 from decimal import Decimal
 from itertools import accumulate, pairwise
 
-from sandyard.backends.boat.shell import Shell, errno_of, library, quoted, scratch_path
+from boat_sdk.models.command_response import CommandResponse
+
+from sandyard.backends.boat.shell import STATE, Shell, errno_of, library, quoted, scratch_path
 from sandyard.backends.hosted.calls import CallError
 from sandyard.backends.hosted.files import Node, Piece, Step, in_sandbox
 from sandyard.model.errors import invalid
@@ -41,13 +43,21 @@ def _line(step: Step, offset: int) -> str:
 
 
 class BoatFiles(Shell):
-    async def _script(self, calls: str, scratch: str) -> str:
-        """A long one goes by a file, which removes itself."""
+    async def _discard(self, path: str) -> None:
+        with suppress(CallError):
+            await self.api.call(self.api.sdk.delete_file, self.machine, path)
+
+    async def _run_calls(self, calls: str, scratch: str, *, repeatable: bool) -> CommandResponse:
+        """A long script goes by a file, which stays for as long as it may be run again."""
         script = f"{library('files.sh')}SCRATCH={scratch}\n{calls}\n"
         if len(script) <= _MOST_INLINE:
-            return script
-        await self.write(path := scratch_path(), f"rm -f {path}\n{script}".encode())
-        return f". {path}"
+            return await self.run(script, repeatable=repeatable)
+        await self.write(path := scratch_path(), (script if repeatable else f"rm -f {path}\n{script}").encode())
+        try:
+            return await self.run(f". {path}", repeatable=repeatable)
+        finally:
+            if repeatable:
+                await self._discard(path)
 
     async def walk(self, path: str, depth: int, pattern: str | None, limit: int, *, follow: bool) -> list[Node]:
         call = quoted("walk", "-H" if follow else "-P", path, depth, limit, *([] if pattern is None else [pattern]))
@@ -69,8 +79,8 @@ class BoatFiles(Shell):
 
     async def read(self, pieces: Sequence[Piece]) -> list[bytes]:
         calls = "\n".join(quoted("piece", piece.path, piece.offset, piece.length) for piece in pieces)
-        script = await self._script(f': >"$SCRATCH"\n{calls}', scratch := scratch_path())
-        done = await self.run(f"mkdir -p {scratch.rpartition('/')[0]}\n{script}")
+        scratch = scratch_path()
+        done = await self._run_calls(f'mkdir -p {STATE}\n: >"$SCRATCH"\n{calls}', scratch, repeatable=True)
         with untrusted():
             ends = [int(word) for word in done.stdout.split()]
             if done.exit_code:
@@ -78,8 +88,7 @@ class BoatFiles(Shell):
             try:
                 data = base64.b64decode((await self.ask(self.api.sdk.read_file, scratch, "base64")).content)
             finally:
-                with suppress(CallError):
-                    await self.api.call(self.api.sdk.delete_file, self.machine, scratch)
+                await self._discard(scratch)
             if ends[len(pieces) - 1 :] != [len(data)]:
                 raise ValueError
         return [data[start:end] for start, end in pairwise([0, *ends])]
@@ -90,7 +99,7 @@ class BoatFiles(Shell):
         if any(step.action == "append" for step in steps):
             await self.write(scratch, b"".join(step.data for step in steps))
             calls = f"trap 'rm -f \"$SCRATCH\"' EXIT\n{calls}"
-        done = await self.run(await self._script(calls, scratch), repeatable=False)
+        done = await self._run_calls(calls, scratch, repeatable=False)
         changed = [word == "1" for word in done.stdout.split()]
         with untrusted():
             if not 0 < len(changed) <= len(steps) or (len(changed) < len(steps) and not done.exit_code):
