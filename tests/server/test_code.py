@@ -112,3 +112,19 @@ async def test_cancelling_interrupts_the_cell_and_others_wait_their_turn(shared)
         assert (waited.status, waited.execution_count) == ("timed_out", 0)
         slow.cancel()
         assert (await box.run_code("time.__name__, 'x' in dir()")).text == "('time', False)"
+
+
+def test_a_bash_cell_cannot_trip_over_its_interpreter(box):
+    for code in ("a=1; continue", "break", "exec " + " ".join(f"{fd}>/dev/null" for fd in range(3, 10))):
+        assert box.run_code(code, language="bash", timeout=10).ok
+    assert box.run_code("echo $a", language="bash").stdout == "1\n"
+
+
+def test_a_value_that_json_cannot_hold_is_still_shown_as_text(box):
+    for code in ("x = []\nfor _ in range(400): x = [x]\nx", "type('A', (), {'_repr_json_': lambda _: {(1,): 2}})()"):
+        assert [*box.run_code(code).results[0].formats] == ["text/plain"]
+
+
+def test_a_file_that_is_named_like_a_module_does_not_keep_the_interpreter_from_starting(box):
+    box.exec("echo 'raise SystemExit' | tee token.py signal.py ast.py; echo x = 1 > mine.py", check=True)
+    assert box.run_code("import mine; mine.x").text == "1"

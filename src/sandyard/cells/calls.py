@@ -16,9 +16,12 @@ INTERRUPT = "URG"  # the hub may be a descendant of the command, and ignores thi
 INTERRUPT_DELAYS = 0.05, 0.2, 0.5, 1, 2  # after each try, since one that has only just started does not hear it
 
 _RUN_STDIN = "import sys;exec(eval(sys.stdin.buffer.readline()))"
+_RUN_KERNEL = (  # a file in the working folder must not pass for one of its modules
+    "import os,sys;sys.path=[*filter(None,sys.path)];exec(compile(os.environ['SANDYARD_KERNEL'],'','exec'))"
+)
 _LAST_RESORT = 30  # seconds after a cell's timeout, for a hub that does not answer
 _INTERPRETERS = {
-    "python": ("python.py", "python3", "-c", "exec(compile(__import__('os').environ['SANDYARD_KERNEL'], '', 'exec'))"),
+    "python": ("python.py", "python3", "-c", _RUN_KERNEL),
     "bash": ("bash.sh", "bash", "-c", 'eval "$SANDYARD_KERNEL"'),
     "javascript": ("javascript.js", "node", "-e", "eval(process.env.SANDYARD_KERNEL)"),
 }

@@ -14,6 +14,7 @@ import os
 import re
 import shlex
 import signal
+import site
 import sys
 import threading
 import traceback
@@ -34,6 +35,7 @@ METHODS = {
     "application/javascript": "_repr_javascript_",
 }
 MOST_ROWS = 10_000  # of a table that is also given as data
+MOST_DEPTH = 100  # of a value that is also given as JSON
 
 state = types.SimpleNamespace(running=False, loop=None, events=None, lock=threading.RLock())
 
@@ -63,8 +65,14 @@ def png_of(figure: Any) -> bytes:
 
 
 def as_json(value: object) -> object:
-    """NaN becomes null."""
-    return json.loads(json.dumps(value, default=str), parse_constant=lambda _: None)
+    """NaN becomes null. Raises for what JSON, or its readers, cannot hold."""
+    level = [plain := json.loads(json.dumps(value, default=str), parse_constant=lambda _: None)]
+    for _ in range(MOST_DEPTH):
+        holders = [each for each in level if isinstance(each, (dict, list))]
+        level = [item for each in holders for item in (each.values() if isinstance(each, dict) else each)]
+    if level:
+        raise RecursionError
+    return plain
 
 
 def formats_of(value: Any) -> dict[str, object]:
@@ -72,12 +80,13 @@ def formats_of(value: Any) -> dict[str, object]:
     if not isinstance(value, type):
         with contextlib.suppress(Exception):
             bundle = value._repr_mimebundle_(include=None, exclude=None)
-            found.update(bundle[0] if isinstance(bundle, tuple) else bundle)
+            for media_type, data in dict(bundle[0] if isinstance(bundle, tuple) else bundle).items():
+                found[media_type] = data if isinstance(data, bytes) else as_json(data)
         for media_type, method in METHODS.items():
             with contextlib.suppress(Exception):
                 data = getattr(value, method)()
                 if isinstance(data := data[0] if isinstance(data, tuple) else data, (str, bytes, dict, list)):
-                    found.setdefault(media_type, data)
+                    found.setdefault(media_type, data if isinstance(data, bytes) else as_json(data))
     found.setdefault("text/plain", repr(value))
     if is_a(value, "matplotlib.figure", "Figure"):
         found["image/png"] = png_of(value)
@@ -116,15 +125,19 @@ class PlotsFinder:
         vars(module).update(FigureCanvas=canvas, show=show_figures)
 
 
+def notice_packages() -> None:
+    """A command may have installed one, perhaps as the first in the user's own folder."""
+    importlib.invalidate_caches()
+    if site.ENABLE_USER_SITE and os.path.isdir(own := site.getusersitepackages()) and own not in sys.path:
+        site.addsitedir(own)
+
+
 def run_shell(command: str) -> None:
     import subprocess
 
     sys.stdout.flush()
     subprocess.call(command, shell=True, executable="/bin/bash" if os.path.exists("/bin/bash") else None)
-    importlib.invalidate_caches()  # it may have installed a package, perhaps as the first in the user's own folder
-    site = importlib.import_module("site")
-    if site.ENABLE_USER_SITE and os.path.isdir(own := site.getusersitepackages()) and own not in sys.path:
-        site.addsitedir(own)
+    notice_packages()
 
 
 def run_magic(name: str, rest: str) -> None:
@@ -169,6 +182,7 @@ def evaluate(tree: ast.Module | ast.Expression, name: str, namespace: dict[str, 
 
 def run_cell(code: str, name: str, namespace: dict[str, Any]) -> None:
     linecache.cache[name] = len(code), None, code.splitlines(keepends=True), name
+    notice_packages()
     tree = parse(code, name)
     last = tree.body[-1] if tree.body and not code.rstrip().endswith(";") else None
     if isinstance(last, ast.Expr):
@@ -243,6 +257,7 @@ def main() -> None:
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True, write_through=False)
     vars(builtins).update(display=display, __shell__=run_shell, __magic__=run_magic)
     sys.meta_path.insert(0, PlotsFinder())
+    sys.path.insert(0, "")
     with open(events, "wb") as state.events, open(cells, "rb") as lines:
         serve(lines)
 
