@@ -80,3 +80,11 @@ def test_plots_come_as_png_from_a_template_that_has_matplotlib(account):
     assert (done.error, done.logs.stderr, shown, len({result.png for result in shown})) == (None, [], done.results, 2)
     assert base64.b64decode(shown[0].png).startswith(b"\x89PNG")
     assert sbx.run_code("1").results[0].formats() == ["text"]
+
+
+def test_cells_share_packages_and_files_with_commands_and_file_calls(sbx):
+    sbx.run_code("import os; os.mkdir('out'); open('out/f', 'w').close()")
+    sbx.files.write("out/f", "")
+    sbx.files.remove("out")
+    sbx.commands.run("where=$(python -m site --user-site); mkdir -p $where; echo x = 1 > $where/installed.py")  # as pip
+    assert sbx.run_code("import installed; installed.x").text == "1"

@@ -125,3 +125,9 @@ def test_a_body_that_is_cut_short_leaves_the_old_file(sbx):
     ):
         assert httpx2.post(sbx.upload_url("f"), content=body, headers=headers).status_code == 400
     assert sbx.files.read("f") == "old"
+
+
+def test_user_can_start_a_folder_at_the_root_but_not_move_those_of_root(sbx):
+    assert sbx.files.get_info(sbx.files.write("/path/to/file", "").path).owner == "user"
+    with pytest.raises(e2b.SandboxException, match=r"not permitted|permission denied"):
+        sbx.files.rename("/home", "/gone")

@@ -225,3 +225,26 @@ def test_keys_tenants_and_tokens_hold(api, sbx, account):
     with pytest.raises(e2b.AuthenticationException, match="revoked"):
         guest.commands.run("true")
     assert (httpx2.get(url).status_code, sbx.files.read("f")) == (401, "private")
+
+
+def test_what_comes_from_an_unused_base_has_its_account_and_a_templates_network_keeps_deny_out(account):
+    account.native.templates.create("wide", snapshot=Sandbox.create().create_snapshot().snapshot_id, network="open")
+    sbx = Sandbox.create("wide", network={"deny_out": ["11.22.33.44"]})
+    assert sbx.get_info().network["deny_out"] == ["11.22.33.44"]
+    assert sbx.commands.run("whoami; sudo whoami").stdout == "user\nroot\n"
+
+
+def test_a_new_retention_counts_from_now(sbx):
+    sbx.pause(mode="filesystem")
+    asked_at = datetime.now(UTC) - timedelta(milliseconds=1)  # to which times are cut
+    sbx.set_paused_retention(3600)
+    assert sbx.get_info().paused_expires_at >= asked_at + timedelta(hours=1)
+
+
+def test_the_ways_of_older_sdks_are_served(sbx, account):
+    """Some connect with the headers of a call to the sandbox, others take its token from its description."""
+    url = f"{account.url}/sandboxes/{sbx.sandbox_id}"
+    headers = {"X-API-Key": account.key, "E2b-Sandbox-Id": sbx.sandbox_id, "E2b-Sandbox-Port": "49983"}
+    token = httpx2.post(f"{url}/connect", headers=headers, json={}).json()["envdAccessToken"]
+    assert httpx2.get(url, headers=headers).json()["envdAccessToken"] == token
+    assert [*httpx2.post(sbx.upload_url("f"), content=b"").json()[0]] == ["name", "type", "path"]  # and no more

@@ -348,8 +348,8 @@ def amend(db: Connection, record: SandboxRecord, terms: Amendment, request_id: s
     """Its backend keeps the later deadline, so that time stays reserved."""
     request = record.request.model_copy(update=terms.model_dump(exclude={"ttl"}, exclude_none=True))
     new = replace(record, request=request)
-    if record.retained_until:
-        new = replace(new, retained_until=record.retained_until - record.request.retain + request.retain)
+    if record.retained_until and terms.retain:
+        new = replace(new, retained_until=time.time() + terms.retain)
     if terms.ttl is not None and (deadline := time.time() + terms.ttl) < (record.expires_at or 0):
         new = replace(new, expires_at=deadline, promised_until=record.deadline)
         _save(db, new, "shortened", f"shortened to {_when(deadline)}", request_id)

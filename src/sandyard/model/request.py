@@ -197,4 +197,4 @@ class Amendment(Input):
 
     ttl: float | None = Field(default=None, description="It ends at most this long from now")
     on_expiry: Literal["delete", "stop"] | None = None
-    retain: Duration | None = None
+    retain: Duration | None = Field(default=None, description="For one that is stopped, it counts from now")

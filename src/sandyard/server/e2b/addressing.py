@@ -44,7 +44,9 @@ def is_for_a_port(head: bytes) -> bool:
 
 
 def is_control(scope: Scope) -> bool:
-    return not address_in(dict(scope["headers"])) and bool(_CONTROL.fullmatch(scope["path"]))
+    """Some SDKs address a `connect` as they do a command."""
+    address = address_in(dict(scope["headers"]))
+    return (not address or address.port == ENVD) and bool(_CONTROL.fullmatch(scope["path"]))
 
 
 def is_e2b(scope: Scope) -> bool:

@@ -19,7 +19,7 @@ from sandyard.model.validation import parse
 from sandyard.server.e2b import rpc
 from sandyard.server.e2b.addressing import INTERPRETER
 from sandyard.server.e2b.calls import E2bCall, answer, router_at
-from sandyard.server.e2b.visits import Visit
+from sandyard.server.e2b.visits import USER, Visit
 from sandyard.server.responses import JSON_LINES, Stream, json_line
 from sandyard.server.routes.common import needs
 from sandyard.store.processes import ProcessRecord
@@ -54,10 +54,13 @@ class _NewContext(Model):
 
 
 async def _start(call: E2bCall, visit: Visit, hub: calls.Call) -> ProcessRecord:
-    """As the image's own user, like E2B's, and in the home of `user`."""
+    """As the image's own user, like E2B's. Root shares the home, the packages and its new files with `user`."""
     processes, inline = call.services.processes, len(hub.stdin) <= MAX_INLINE_STDIN
+    shares = visit.user == USER and USER in visit.boot.groups.values() and visit.live.instance.user in ("0", "root")
     command = Command(
-        command=hub.argv,
+        command=["/bin/sh", "-c", 'umask 002; exec "$@"', "sh", *hub.argv] if shares else hub.argv,
+        user=f"0:{USER}" if shares else None,
+        env={"PYTHONUSERBASE": f"{visit.home}/.local"} if shares else {},
         cwd=visit.home,
         timeout=hub.timeout,
         max_output=hub.max_output,

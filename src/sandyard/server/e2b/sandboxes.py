@@ -121,7 +121,11 @@ async def list_sandboxes(call: E2bCall) -> Response:
 @router.get("/sandboxes/{sandbox}")
 @needs(Permission.READ)
 async def describe(call: E2bCall, sandbox: str) -> Response:
-    return answer(views.detailed(await alive(call, sandbox), call.settings.domain))
+    """Older SDKs connect by this call, so whoever may connect gets the token."""
+    shown = views.detailed(record := await alive(call, sandbox), call.settings.domain)
+    if Permission.CREATE in call.caller.permissions:
+        shown["envdAccessToken"] = (await call.e2b.passes.issue(call.caller, record.id))["access"]
+    return answer(shown)
 
 
 @router.delete("/sandboxes/{sandbox}")

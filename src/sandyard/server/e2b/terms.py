@@ -54,14 +54,18 @@ class Egress(Body):
     egress_proxy: JsonValue = None
     rules: dict[str, JsonValue] = {}
 
+    @property
+    def deny(self) -> list[str]:
+        return parse(NetworkSetting, {"mode": "open", "deny": [each for each in self.deny_out if each != "::/0"]}).deny
+
     def setting(self, defaults: E2bSettings) -> NetworkSetting | None:
-        """None where neither the caller nor the operator has said anything."""
+        """None where neither the caller nor the operator has chosen a mode."""
         for given, name in ((self.dns_servers, "dns_servers"), (self.egress_proxy, "egress_proxy")):
             if given:
                 raise not_served(name, "the server resolves names and makes connections; see [network] in its config")
         if self.rules:
             raise not_served("rules that transform requests", "see brokered secrets")
-        deny = parse(NetworkSetting, {"mode": "open", "deny": [each for each in self.deny_out if each != "::/0"]}).deny
+        deny = self.deny
         closed = self.allow_internet_access is False or _EVERYWHERE in deny
         is_open = _EVERYWHERE in self.allow_out or (
             not closed and (self.allow_internet_access or defaults.network == Network.OPEN)
@@ -149,5 +153,6 @@ class NewSandbox(Body):
             "env": self.env_vars,
             "volumes": [{"name": each.name, "path": each.path, "mode": "write"} for each in self.volume_mounts],
             "environment_class": defaults.environment_class,
-            **({"network": network.mode, "allow": network.allow or None, "deny": network.deny} if network else {}),
+            "deny": (network or egress).deny,  # which also holds on the network of its template or class
+            **({"network": network.mode, "allow": network.allow or None} if network else {}),
         }

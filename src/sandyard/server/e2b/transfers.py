@@ -70,12 +70,8 @@ async def _write(call: E2bCall, visit: Visit, path: str | None, contents: AsyncI
     except SandyardError as error:
         error.message = f"the file is written, but not all of its metadata: {error.message}"
         raise error.after_acting() from None
-    return {
-        "name": text(posixpath.basename(target.path)),
-        "type": "file",
-        "path": text(target.path),
-        "metadata": metadata,
-    }
+    written = {"name": text(posixpath.basename(target.path)), "type": "file", "path": text(target.path)}
+    return {**written, "metadata": metadata} if metadata else written  # older SDKs take no further key
 
 
 @router.post("/files")

@@ -121,8 +121,11 @@ class Visits:
         processes, info = self._services.processes, live.record.info()
         if terms.TEMPLATE not in info.labels or Permission.EXEC not in caller.permissions:
             return
+        if not live.instance.other_users:  # as on `host`, whose root and /etc are the machine's own
+            return
         change = Change(caller, f"e2b-prepare-{info.id}-{live.plane.boot_id}")
-        record, _ = await processes.start(change, info.id, _preparation(is_base=info.template == "base"))
+        is_base = not (live.record.grant.supplies.origin or live.record.request.image)  # or it goes back to that
+        record, _ = await processes.start(change, info.id, _preparation(is_base=is_base))
         await processes.describe(caller, info.id, record.id, 60)
 
     async def _prepare(self, caller: Caller, live: Live, boot: Boot) -> None:

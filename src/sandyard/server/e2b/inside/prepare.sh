@@ -19,6 +19,7 @@ prepare() {
   python=$(command -v python3)
   if [ "$1" = base ]; then
     add_user
+    chown :user / && chmod 1775 / # at E2B, a file call of `user` can make /app
     if [ "$python" ]; then
       mkdir -p "${sudo%/*}" && { echo "#!$python -IS" && cat; } >"$sudo" && chmod 755 "$sudo"
     fi
