@@ -60,7 +60,7 @@ async def _start(call: E2bCall, visit: Visit, hub: calls.Call) -> ProcessRecord:
     command = Command(
         command=["/bin/sh", "-c", 'umask 002; exec "$@"', "sh", *hub.argv] if shares else hub.argv,
         user=f"0:{USER}" if shares else None,
-        env={"PYTHONUSERBASE": f"{visit.home}/.local"} if shares else {},
+        env={"PYTHONUSERBASE": f"{visit.home}/.local"} if shares or visit.boot.has_one_id else {},
         cwd=visit.home,
         timeout=hub.timeout,
         max_output=hub.max_output,
