@@ -20,6 +20,7 @@ def test_state_values_output_and_displays(box):
     )
     assert (result.results[0].html, result.results[0].png, result.results[0].main) == ("<b>", b"\x89", False)
     assert (box.run_code("_").text, box.run_code("x;").text, box.run_code("").ok) == ("42", None, True)
+    assert [box.run_code(code).text for code in ("x  # no;", "'é'; x ; # yes")] == ["41", None]
     assert box.run_code("import asyncio\nawait asyncio.sleep(0, x)").text == "41"
     assert box.run_code("import pickle; type(pickle.loads(pickle.dumps(A()))).__name__").text == "'A'"
     assert [box.run_code("os.getenv('A')", env=env).text for env in ({"A": "b"}, None)] == ["'b'", None]

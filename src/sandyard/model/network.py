@@ -113,15 +113,22 @@ def _one_host(text: str) -> str:
     return str(target)
 
 
-def _only_addresses(entries: list[str]) -> list[str]:
-    for target in map(parse_target, entries):
+def _addresses(value: object) -> object:
+    advice = "give IPv4 addresses or CIDRs, with no port"
+    try:
+        entries = _entries(value)
+    except ValueError as error:
+        raise ValueError(f"{str(error).partition(';')[0].replace('be allowed', 'be denied')}; {advice}") from None
+    for target in (
+        (parse_target(each) for each in entries if isinstance(each, str)) if isinstance(entries, list) else ()
+    ):
         if not target.addresses or target.port:
-            raise ValueError(f"{str(target)!r} cannot be denied; give an address or a CIDR, with no port")
+            raise ValueError(f"{str(target)!r} cannot be denied; {advice}")
     return entries
 
 
 Allow = Annotated[list[str], BeforeValidator(_entries, json_schema_input_type=str | list[str])]
-Deny = Annotated[Allow, AfterValidator(_only_addresses)]
+Deny = Annotated[list[str], BeforeValidator(_addresses, json_schema_input_type=str | list[str])]
 Host = Annotated[str, AfterValidator(_one_host)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 

@@ -180,11 +180,16 @@ def evaluate(tree: ast.Module | ast.Expression, name: str, namespace: dict[str, 
         task.cancel()
 
 
+def ends_in_semicolon(code: str, last: ast.stmt) -> bool:
+    lines = code.encode(errors="surrogatepass").splitlines()  # as the parser counts them
+    return lines[(last.end_lineno or 1) - 1][last.end_col_offset :].lstrip().startswith(b";")
+
+
 def run_cell(code: str, name: str, namespace: dict[str, Any]) -> None:
     linecache.cache[name] = len(code), None, code.splitlines(keepends=True), name
     notice_packages()
     tree = parse(code, name)
-    last = tree.body[-1] if tree.body and not code.rstrip().endswith(";") else None
+    last = tree.body[-1] if tree.body and not ends_in_semicolon(code, tree.body[-1]) else None
     if isinstance(last, ast.Expr):
         tree.body.pop()
     evaluate(tree, name, namespace)
