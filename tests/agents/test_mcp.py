@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from contextlib import asynccontextmanager
 
+import anyio
 import httpx2
 
 from sandyard.testing.target import eventually
@@ -28,7 +29,8 @@ class Tools:
         self.client, self.about, self.images = client, {}, []
 
     async def call(self, tool, **arguments):
-        result = await self.client.call_tool(tool, self.about | arguments)
+        about = {} if tool in ("create_sandbox", "list_sandboxes", "run_task") else self.about
+        result = await self.client.call_tool(tool, about | arguments)
         self.images = [base64.b64decode(each.data) for each in result.content if each.type == "image"]
         assert len(result.content[0].text) < 25_000
         return result
@@ -44,6 +46,12 @@ class Tools:
         result = await self.call(tool, **arguments)
         assert result.is_error, (arguments, result.content)
         return result.content[0].text
+
+    async def cancel(self, tool, once, **arguments):
+        async with anyio.create_task_group() as group:
+            group.start_soon(lambda: self.call(tool, **arguments))
+            await anyio.to_thread.run_sync(eventually, once)
+            group.cancel_scope.cancel()
 
 
 @asynccontextmanager
@@ -72,12 +80,18 @@ async def commands(tool):
         page = await tool("read_output", process_id=long["process_id"], cursor=page["cursor"])
         text += page["stdout"]
     assert text == whole
+    edge = await tool("run_command", command="printf %16383s >&2; sleep 0.1; printf €")
+    page = await tool("read_output", process_id=edge["process_id"])
+    assert (await tool("read_output", process_id=edge["process_id"], cursor=page["cursor"]))["stdout"] == "€"
+    for bad in ({"env": {"A": "1"}}, {"stdin": "x" * 70_000}):
+        assert re.search(f"INVALID_ARGUMENT.*{min(bad)}", await tool.refusal("run_command", command="true", **bad))
 
-    server = await tool("run_command", command="exec python3 -m http.server 8000", wait=0)
+    server = await tool("run_command", command="python3 -m http.server 8000; true", wait=0)
     assert (server["status"], server["exit_code"], "still running" in server["more"]) == ("running", None, True)
     url = (await tool("expose_port", port=8000))["url"]
     eventually(lambda: httpx2.get(url).status_code == 200)
-    await tool("run_command", command=f"kill {server['pid']}")
+    await tool("run_command", command=f"kill -- -{server['pid']}")
+    eventually(lambda: httpx2.get(url).status_code != 200)
     assert (await tool("read_output", process_id=server["process_id"]))["status"] == "signalled"
     for _ in range(2):
         assert (await tool("run_command", command="echo >> n; wc -l < n", request_id=long["process_id"]))[
@@ -107,6 +121,8 @@ async def files(tool, box):
     assert (await tool("read_file", path="blob"))["kind"] == "binary"
     assert (await tool("read_file", path="d"))["text"].splitlines()[1:] == ["p (108 bytes)", "? (0 bytes)"]
     assert "file_not_found" in await tool.refusal("read_file", path="missing")
+    box.exec("truncate -s 9M blob")
+    assert "8 MiB; change it" in await tool.refusal("edit_file", path="blob", old="a", new="b")
     for encoding in ("utf-8-sig", "utf-16", "cp1252"):
         box.files.write("f", "é\r\none\r\ntwo\r\none\r\n".encode(encoding))
         assert "2 times" in await tool.refusal("edit_file", path="f", old="one", new="1")
@@ -115,7 +131,14 @@ async def files(tool, box):
         assert (await tool("read_file", path="f"))["text"][1:] == "\r\n1\r\n2\r\none\r\n"
 
 
-async def tasks(tool):
+async def tasks(tool, client):
+    async with anyio.create_task_group() as group:
+        endless = TASK | {"name": "endless", "inputs": [], "stages": [{"name": "s", "run": "sleep 600"}]}
+        group.start_soon(lambda: tool.call("run_task", task=endless))
+        await anyio.to_thread.run_sync(eventually, lambda: client.list(task_id="endless", state="running"))
+        assert len((await tool("list_sandboxes"))["sandboxes"]) == 1
+        group.cancel_scope.cancel()
+    await anyio.to_thread.run_sync(eventually, lambda: not client.list(task_id="endless"))
     done = await tool("run_task", task=TASK, files={"in.txt": "hello"})
     assert (done["outcome"], done["cleanup"], done["artifacts"][0]["text"]) == ("succeeded", "confirmed", "hello")
     broken = TASK | {"stages": [{"name": "s", "run": "echo the reason; false"}]}
@@ -132,7 +155,7 @@ async def test_an_agents_work_over_stdio_is_bounded_and_is_deleted_at_the_end(sh
         await commands(tool)
         await code(tool)
         await files(tool, box)
-        await tasks(tool)
+        await tasks(tool, shared.client)
         await tool("create_sandbox")
         assert (await tool("delete_sandbox"))["cleanup"] == "confirmed"
         assert [each["sandbox_id"] for each in (await tool("list_sandboxes"))["sandboxes"]] == [box.id]
@@ -179,6 +202,10 @@ async def test_no_tool_goes_beyond_what_the_operator_allowed(own, scratch):
             *({"stages": [{"name": "s", "run": "true", **more}]} for more in ({"network": "open"}, {"secrets": ["A"]})),
         ):
             assert "not_granted" in await tool.refusal("run_task", task=TASK | {"inputs": []} | change), change
+        for path in ("li*/s*", "li*/missing", "**/s*t", "**/../s*t", "..\\missing"):
+            said = await tool.refusal("run_task", task=TASK | {"inputs": [path]})
+            assert ("not_granted" in said, "secret" in said) == (True, False), said
+        assert "no 's*.x'" in await tool.refusal("run_task", task=TASK | {"inputs": ["*.csv", "s*.x"]})
         assert "not_granted" in await tool.refusal("run_task", task=TASK, files={"../x": ""})
         await tool("run_task", task=TASK | {"sandbox": {"template": "wide"}}, files={"in.txt": "hello"})
         assert own.client.list(task_id="t", include_ended=True)[0].network == "none"
@@ -199,11 +226,14 @@ async def test_over_http_it_needs_its_token_spends_nothing_unasked_and_cleans_up
             async with http, Client(streamable_http_client(url, http_client=http), mode="legacy") as client:
                 tool = Tools(client)
                 for name, arguments in (("create_sandbox", {}), ("run_task", {"task": TASK | {"inputs": []}})):
-                    assert "only the user can accept" in await tool.refusal(name, confirm=True, **arguments)
+                    assert "only the user can accept" in await tool.refusal(name, **arguments)
+                    assert "no argument 'confirm'" in await tool.refusal(name, confirm=True, **arguments)
                 assert "--allow" in await tool.refusal("create_sandbox", network=True)
                 assert own.client.list(include_ended=True) == []
                 own.configure("")
-                await tool("create_sandbox")
+                box = own.client.connect((await tool("create_sandbox"))["sandbox_id"])
+                await tool.cancel("run_command", lambda: box.info().state == "running", command="sleep 600", wait=600)
+                await anyio.to_thread.run_sync(eventually, lambda: box.info().state == "ready")
         finally:
             server.terminate()
     assert [info.cleanup for info in own.client.list(include_ended=True)] == ["confirmed"]

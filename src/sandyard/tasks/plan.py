@@ -1,5 +1,6 @@
 """Reads a task, and checks all that needs no compute."""
 
+import glob
 import hashlib
 import os
 from collections.abc import Mapping
@@ -156,11 +157,29 @@ def _plain(value: object, depth: int = 0) -> object:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def _guard_glob(path: Path, parts: tuple[str, ...], guard: Guard, seen: set[tuple[str, int]]) -> None:
+    """Checks each folder before it is listed, or a refusal would name what is in it."""
+    while parts and not glob.has_magic(parts[0]):
+        path, parts = path / parts[0], parts[1:]
+    guard.check_path(path)
+    if not parts or (place := (os.path.realpath(path), len(parts))) in seen:
+        return
+    seen.add(place)
+    if is_deep := parts[0] == "**":
+        _guard_glob(path, parts[1:], guard, seen)
+    for name in glob.glob(parts[0] + "/" * (is_deep or len(parts) > 1), root_dir=path):
+        _guard_glob(path / name, parts if is_deep else parts[1:], guard, seen)
+
+
 def _guard_paths(task: Task, base: Path, out: Path | None, guard: Guard) -> None:
     schemas = [artifact.json_schema for artifact in task.artifacts if isinstance(artifact.json_schema, str)]
     for name in (*schemas, *(spec.source for spec in task.inputs)):
-        guard.check_path(base / name)  # whether it is there or not, since an error would say which
-        guard.check_path(inputs.locate(base, name) or base / os.path.expanduser(name))
+        for spelling in (name, name.replace("\\", "/")):  # whether it is there or not, since an error would say which
+            guard.check_path(base / os.path.expanduser(spelling))
+        if found := inputs.locate(base, name):
+            guard.check_path(found)
+        else:
+            _guard_glob(base, Path(name).parts, guard, set())
     for upload in (upload for spec in task.inputs for upload in inputs.uploads_of(spec, base, out)):
         guard.check_path(upload.source)
 

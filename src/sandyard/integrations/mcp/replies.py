@@ -111,7 +111,7 @@ def picture_type(data: bytes) -> str | None:
 def whole_characters(data: bytes, most: int) -> bytes:
     """At most that many bytes, not cut within a character of UTF-8."""
     end = most
-    while len(data) > most and end > max(most - 3, 1) and data[end] & 0xC0 == 0x80:
+    while len(data) > most and end > max(most - 3, 0) and data[end] & 0xC0 == 0x80:
         end -= 1
     return data[:end]
 
@@ -138,20 +138,25 @@ def reply(data: Reply, *pictures: bytes) -> CallToolResult:
     return _result(data, pictures, is_error=False)
 
 
-def with_errors(tool: Callable[_P, Awaitable[CallToolResult]]) -> Callable[_P, Awaitable[CallToolResult]]:
-    """An error's hint is a command for a shell, which is the user's to run."""
+def refusal(error: SandyardError) -> CallToolResult:
+    """Leaves out the advice that only a shell or a program can follow."""
+    shown = error.info().model_dump(mode="json", exclude={"hint", "details"}, exclude_none=True)
+    if error.code == ErrorCode.CONFIRMATION_REQUIRED:
+        cost = error.message.partition("; confirm")[0]
+        shown["message"] = f"{cost}; only the user can accept that, by starting `sandyard mcp` with --yes"
+    elif error.message.endswith("raise max_size"):
+        shown["message"] = f"{error.message.rpartition(';')[0]}; change it or split it with a command"
+    elif error.effect == "unknown":
+        shown["more"] = "It may have happened. Look before you repeat it, or repeat it with this request_id."
+    return _result({"error": shown | {"message": clipped(shown["message"], 2000)}}, (), is_error=True)
 
+
+def with_errors(tool: Callable[_P, Awaitable[CallToolResult]]) -> Callable[_P, Awaitable[CallToolResult]]:
     @functools.wraps(tool)
     async def guarded(*args: _P.args, **kwargs: _P.kwargs) -> CallToolResult:
         try:
             return await tool(*args, **kwargs)
         except SandyardError as error:
-            shown = error.info().model_dump(mode="json", exclude={"hint", "details"}, exclude_none=True)
-            if error.code == ErrorCode.CONFIRMATION_REQUIRED:
-                cost = error.message.partition("; confirm")[0]
-                shown["message"] = f"{cost}; only the user can accept that, by starting `sandyard mcp` with --yes"
-            elif error.effect == "unknown":
-                shown["more"] = "It may have happened. Look before you repeat it, or repeat it with this request_id."
-            return _result({"error": shown | {"message": clipped(shown["message"], 2000)}}, (), is_error=True)
+            return refusal(error)
 
     return guarded

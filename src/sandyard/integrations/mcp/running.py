@@ -14,11 +14,13 @@ from sandyard.integrations.mcp.replies import MOST_TEXT, CodeOutput, Output, cli
 from sandyard.integrations.mcp.sandboxes import RequestId, Sandboxes, SandboxName
 from sandyard.model.code import CodeResult
 from sandyard.model.errors import SandyardError
-from sandyard.model.process import ProcessInfo, ProcessStatus
+from sandyard.model.process import MAX_INLINE_STDIN, ProcessInfo, ProcessStatus
 
 # Many clients give up on a call after a minute.
 Wait = Annotated[float, Field(ge=0, le=3600, description="How many seconds to wait for its end")]
 Timeout = Annotated[float, Field(gt=0, le=86400)]
+# Characters that travel with the command. More would be written after it, and block for as long as it does not read.
+_MOST_STDIN = MAX_INLINE_STDIN // 4
 
 
 def _output(info: ProcessInfo, stdout: str, stderr: str, cursor: int, more: list[str]) -> CallToolResult:
@@ -51,7 +53,7 @@ class Running:
         sandbox: SandboxName,
         command: Annotated[str, Field(description="For the shell. No state is kept between commands")],
         cwd: str | None = None,
-        stdin: str = "",
+        stdin: Annotated[str, Field(max_length=_MOST_STDIN, description="For more, use write_file and <")] = "",
         wait: Wait = 50,
         timeout: Annotated[Timeout | None, Field(description="Kill it after this many seconds")] = None,
         request_id: RequestId = None,
@@ -81,7 +83,7 @@ class Running:
         cursor: Annotated[int, Field(ge=0, description="From an earlier result; 0 is the start")] = 0,
         wait: Wait = 20,
     ) -> Annotated[CallToolResult, Output]:
-        """Read the next part of a command's output, and its status. To end the command, run `kill` with its pid."""
+        """Read the next part of a command's output, and its status. To end it and its children, run `kill -- -PID`."""
         process = await (await self._sandboxes.use(sandbox, for_seconds=wait)).process(process_id)
         kept, room, more = {"stdout": b"", "stderr": b""}, MOST_TEXT, []
         with anyio.move_on_after(wait or None):

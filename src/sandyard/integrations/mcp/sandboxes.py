@@ -36,6 +36,10 @@ class Sandboxes:
     def _has_made(self, info: SandboxInfo) -> bool:
         return self.labels.items() <= info.labels.items()
 
+    async def _made(self) -> list[SandboxInfo]:
+        """Without a task's, which is its runner's to use and to delete."""
+        return [info for info in await self.client.list(labels=self.labels) if not info.task_id]
+
     async def use(self, reference: str, *, for_seconds: float = 0) -> AsyncSandbox:
         """One of its own then lives for the ttl, or as much of that as the policy allows."""
         box, ttl = await self.client.connect(reference), self.grants.ttl
@@ -65,7 +69,7 @@ class Sandboxes:
         if network and grants.network.mode == Network.NONE:
             raise not_granted("a network", "--allow HOST or --network open")
         async with self._creating:
-            others = [info for info in await self.client.list(labels=self.labels) if info.request_id != request_id]
+            others = [info for info in await self._made() if info.request_id != request_id]
             if len(others) >= grants.most_sandboxes:
                 raise not_granted(f"having more than {len(others)} sandboxes (delete one)", "--max-sandboxes N")
             self.has_made_any = True
@@ -89,7 +93,7 @@ class Sandboxes:
     async def list_sandboxes(self) -> Annotated[CallToolResult, Boxes]:
         """List the live sandboxes that you can use."""
         lent = [(await self.client.connect(each)).latest for each in self.grants.sandboxes]
-        found = [*await self.client.list(labels=self.labels), *(info for info in lent if not info.state.final)]
+        found = [*await self._made(), *(info for info in lent if not info.state.final)]
         return reply(Boxes(sandboxes=[*map(_box, found)]))
 
     async def expose_port(self, sandbox: SandboxName, port: int) -> Annotated[CallToolResult, Url]:

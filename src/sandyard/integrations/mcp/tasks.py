@@ -1,13 +1,14 @@
 """The tool that runs a task, within the same grants as the others."""
 
+import asyncio
 import secrets
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import anyio
-import anyio.to_thread
 from mcp.types import CallToolResult
 from pydantic import Field
 
@@ -16,7 +17,7 @@ from sandyard.integrations.mcp import replies
 from sandyard.integrations.mcp.grants import Grants, not_granted
 from sandyard.integrations.mcp.replies import MOST_TEXT, Delivered, TaskResult, clipped, reply
 from sandyard.integrations.mcp.sandboxes import Sandboxes
-from sandyard.model.errors import invalid
+from sandyard.model.errors import SandyardError, invalid
 from sandyard.model.network import Network
 from sandyard.model.request import Isolation
 from sandyard.model.units import format_duration
@@ -31,6 +32,7 @@ _MOST_ARTIFACTS = 50
 _TASK = """The task. Example: {"name": "sum", "deliverable": "The total, as JSON", "budget": "2m", "inputs": ["sum.py"],
 "stages": [{"name": "add", "run": "python3 sum.py > total.json"}],
 "artifacts": [{"path": "total.json", "format": "json", "check": "grep -q total total.json"}]}"""
+_FILES = "Texts by name, for the task's `inputs`. Beside these, an input from the host needs its whole path"
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,7 @@ def _result(report: TaskReport, out: Path, *, is_kept: bool) -> CallToolResult:
 class Tasks:
     def __init__(self, sandboxes: Sandboxes, host: anyio.Lock) -> None:
         self._sandboxes, self._host = sandboxes, host
+        self._labels = sandboxes.labels | {"sandyard.mcp.tool": "run_task"}
 
     def _run(self, task: dict[str, Any] | None, file: str | None, files: dict[str, str]) -> CallToolResult:
         grants = self._sandboxes.grants
@@ -115,17 +118,26 @@ class Tasks:
                     path.write_text(text, "utf-8", "replace")
             run = f"{RUNS_FOLDER}/mcp-{secrets.token_hex(4)}"
             out = grants.path(run, write=True) if grants.writable else Path(scratch, "out")
-            guard = _Guard(replace(grants, readable=[*grants.readable, given]), self._sandboxes.labels)
+            guard = _Guard(replace(grants, readable=[*grants.readable, given]), self._labels)
             base = None if file else given if files else next(iter([*grants.readable, *grants.writable]), given)
             self._sandboxes.has_made_any = True
             source = grants.path(file) if file else task or {}
             report = run_task(source, out, confirm=grants.confirm, base=base, guard=guard)
             return _result(report, out, is_kept=bool(grants.writable))
 
+    async def _end(self, run: asyncio.Task[CallToolResult]) -> None:
+        """A runner stops once its sandbox is gone, which it may not have made yet."""
+        with anyio.CancelScope(shield=True):
+            while not run.done():
+                with suppress(SandyardError):
+                    await self._sandboxes.client.delete_all(labels=self._labels)
+                await asyncio.wait([run], timeout=0.5)
+        run.exception()  # so that asyncio does not log it
+
     async def run_task(
         self,
         task: Annotated[dict[str, Any] | None, Field(description=_TASK)] = None,
-        files: Annotated[dict[str, str] | None, Field(description="Texts by name, for the task's `inputs`")] = None,
+        files: Annotated[dict[str, str] | None, Field(description=_FILES)] = None,
         file: Annotated[str | None, Field(description="In place of both, a task file in an allowed folder")] = None,
     ) -> Annotated[CallToolResult, TaskResult]:
         """Produce files that pass a check, in one call: make a sandbox, upload the inputs, run the stages within a
@@ -133,4 +145,9 @@ class Tasks:
         if (task is None) == (file is None) or (file and files):
             raise invalid("give either `task`, perhaps with `files`, or `file`")
         async with self._host:
-            return await anyio.to_thread.run_sync(self._run, task, file, files or {})
+            run = asyncio.create_task(asyncio.to_thread(self._run, task, file, files or {}))
+            try:
+                return await asyncio.shield(run)
+            except asyncio.CancelledError:
+                await self._end(run)
+                raise
