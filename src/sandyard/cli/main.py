@@ -15,6 +15,7 @@ from sandyard.cli import (
     backends,
     catalog,
     commands,
+    console,
     datasets,
     describing,
     files,
@@ -46,6 +47,7 @@ for group in (
     sandboxes.group,
     describing.group,
     accounts.group,
+    console.group,
     server.top,
 ):
     app.add_typer(group)

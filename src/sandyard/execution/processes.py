@@ -271,10 +271,12 @@ class Processes:
         return (await self.find(caller, reference, process_id)).info()
 
     async def search(
-        self, caller: Caller, reference: str, *, running: bool, after: int, limit: int
+        self, caller: Caller, reference: str, *, running: bool, after: int, limit: int, newest_first: bool = False
     ) -> Page[ProcessInfo]:
         sandbox = await self._lifecycle.describe(caller, reference, 0)
-        page = await self._database.run(processes.search, sandbox.id, running=running, after=after, limit=limit)
+        page = await self._database.run(
+            processes.search, sandbox.id, running=running, after=after, limit=limit, newest_first=newest_first
+        )
         items = [info.model_copy(update=self._unsaved(info.id)) for info in page.items]
         return page.model_copy(update={"items": items})
 

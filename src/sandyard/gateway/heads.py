@@ -9,6 +9,8 @@ import h11
 
 from sandyard.streams import Stream, Wrapped
 
+CONSOLE_COOKIE = b"sandyard_console"  # how its name starts
+
 _LONGEST, _PATIENCE = 64 * 1024, 10
 
 
@@ -46,6 +48,10 @@ class Request:
         self.headers += [] if value is None else [(name, value)]
 
     async def send(self, stream: Stream) -> None:
+        """Never with the console's cookie, which a browser sends to every port of its host."""
+        cookies = [each.strip() for line in self.values(b"cookie") for each in line.split(b";")]
+        if len(others := [each for each in cookies if not each.startswith(CONSOLE_COOKIE)]) < len(cookies):
+            self.set(b"Cookie", b"; ".join(others) or None)
         self.set(b"Connection", b"Upgrade" if self.values(b"upgrade") else b"close")
         lines = b"%s %s HTTP/1.1" % (self.method, self.target), *map(b": ".join, self.headers)
         await stream.write(b"\r\n".join(lines) + b"\r\n\r\n")

@@ -136,3 +136,10 @@ class Readiness(Model):
     permissions: list[Permission]
     key_id: str | None
     checks: list[Check]
+
+
+class ConsoleTicket(Model):
+    """A link that signs one browser in to the console, as the caller."""
+
+    url: str = Field(repr=False, description="Over TCP only a path, which goes after the server's URL")
+    expires_at: datetime

@@ -77,3 +77,27 @@ class Usage(Model):
             names = (_as_text(row.group[name]) for name in self.by)
             writer.writerow([*names, row.sandboxes, f"{row.usage_seconds:.3f}", *cost])
         return text.getvalue()
+
+
+class Latency(Model):
+    """Of those that began in a step. The seconds are of those among them that have finished."""
+
+    count: int
+    p50: float | None
+    p95: float | None
+
+
+class Step(Model):
+    start: datetime
+    usage_seconds: dict[str, float] = Field(description="By backend")
+    cost: dict[str, str] = Field(description="By unit")
+    unpriced_seconds: float = Field(description="Billable, at a cost that is not known")
+    starts: Latency = Field(description="From a sandbox's request until it was ready")
+    commands: Latency = Field(description="From a command's request until its end")
+
+
+class Series(Model):
+    step: int
+    items: list[Step]
+    total: Step
+    truncated: bool = Field(description="Only the server's newest 100,000 starts or commands were counted")

@@ -1,4 +1,4 @@
-"""The ASGI application: it admits each call, and hands it to our routes or to those of the E2B API."""
+"""The ASGI application: it admits each call, and hands it to our routes, the E2B API or the console."""
 
 import asyncio
 import logging
@@ -14,9 +14,10 @@ from starlette.types import Receive, Scope, Send
 from sandyard.home import VERSION_HEADER
 from sandyard.model.access import Caller
 from sandyard.model.errors import ErrorCode, SandyardError
+from sandyard.server.console.addressing import is_console
 from sandyard.server.e2b.addressing import is_e2b
 from sandyard.server.gate import Gate
-from sandyard.server.listening import OWN_SOCKET
+from sandyard.server.listening import CONSOLE_ONLY, OWN_SOCKET
 from sandyard.server.responses import error_response
 from sandyard.server.routes import (
     access,
@@ -96,7 +97,7 @@ def _log_call(scope: Scope, seconds: float) -> None:
 
 
 class App:
-    """The E2B API is loaded at its first call, so that a server that gets none starts no slower for it."""
+    """The E2B API and the console are loaded at their first call, so that a server starts no slower for them."""
 
     def __init__(self, services: Services) -> None:
         self._services, self._gate = services, Gate(services)
@@ -108,11 +109,11 @@ class App:
 
         return E2bApi(self._services, self._gate)
 
-    async def _admit(self, scope: Scope, e2b: "E2bApi | None") -> Caller:
+    async def _admit(self, scope: Scope, e2b: "E2bApi | None", known: Caller | None) -> Caller:
         try:
             if self._services.cluster and scope["path"] not in _WITHOUT_STORE:
                 await self._services.cluster.membership.catch_up()
-            caller = self._gate.admit(scope, await e2b.identify(scope) if e2b else None)
+            caller = self._gate.admit(scope, await e2b.identify(scope) if e2b else known)
             await _make_way(self._services, scope)
         except SandyardError as error:
             if error.subtype != "database":
@@ -121,19 +122,27 @@ class App:
             raise SandyardError(error.code, error.subtype, message, retryable=True) from None
         return caller
 
+    async def _serve(
+        self, scope: Scope, receive: Receive, send: Send, known: Caller | None = None, e2b: "E2bApi | None" = None
+    ) -> None:
+        try:
+            caller = await self._admit(scope, e2b, known)
+        except SandyardError as error:
+            scope["error"] = error
+            await (e2b.refusal(error, scope) if e2b else error_response(error))(scope, receive, send)
+            return
+        with self._gate.while_valid(caller, scope):
+            await (e2b.app if e2b else self._api)(scope, receive, send)
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         services, began = self._services, time.monotonic()
-        e2b = self.e2b if not scope[OWN_SOCKET] and is_e2b(scope) else None
+        e2b = self.e2b if not (scope[OWN_SOCKET] or scope[CONSOLE_ONLY]) and is_e2b(scope) else None
         services.requests_in_flight += 1
         try:
-            try:
-                caller = await self._admit(scope, e2b)
-            except SandyardError as error:
-                scope["error"] = error
-                await (e2b.refusal(error, scope) if e2b else error_response(error))(scope, receive, send)
-                return
-            with self._gate.while_valid(caller, scope):
-                await (e2b.app if e2b else self._api)(scope, receive, send)
+            if not (scope[OWN_SOCKET] or e2b) and is_console(scope):
+                await services.console.serve(scope, receive, send, self._serve)
+            else:
+                await self._serve(scope, receive, send, None, e2b)
         except asyncio.CancelledError:
             if not services.stopping.is_set():  # otherwise its connection has been cut, and its client will retry
                 raise

@@ -52,6 +52,7 @@ class ServerSettings(Input):
     min_free_disk: Size = 100 * MIB
     keep_records: Annotated[float, BeforeValidator(_kept_for)] = MAX_DURATION
     public_health: bool = False
+    console_hosts: list[Annotated[str, AfterValidator(str.lower)]] = []
     preview_ports: Annotated[range | None, PlainValidator(_port_range)] = None
     inherited_key_ttl: Duration = 3600.0
     lease: Annotated[Duration, Field(ge=2, le=300)] = 10.0

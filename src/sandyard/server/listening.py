@@ -19,6 +19,7 @@ from sandyard.streams import Stream, TransportStream, Wrapped
 
 # Keys of a request's scope: whether it came over the home's socket, and a function that cuts its connection.
 OWN_SOCKET, CUT = "sandyard.own_socket", "sandyard.cut"
+CONSOLE_ONLY = "sandyard.console_only"  # whether it came to the port that `sandyard console` opened
 FROM_PEER = "sandyard.from_peer"  # whether another server has passed it on
 PEER_HEADER, PEER_BLOBS = b"sandyard-peer", "/peer/blobs"
 
@@ -112,7 +113,7 @@ def on_address(address: str, certificate: str | None, key: str | None, advertise
 class Protocol(HttpToolsProtocol):
     """uvicorn would wait for a request's head for ever, and take any size of it."""
 
-    _own_socket = _serving = False
+    _own_socket = _console_only = _serving = False
     _head_size = 0
     _head: bytes | None = b""  # so far; None after its end
     on_port: Callable[[Stream], None] | None = None  # takes over a connection whose request is for a sandbox's port
@@ -161,7 +162,8 @@ class Protocol(HttpToolsProtocol):
     def on_message_begin(self) -> None:
         super().on_message_begin()
         self._head_size = 1
-        self.scope.update({OWN_SOCKET: self._own_socket, CUT: self.transport.abort})  # type: ignore[misc]
+        ours = {OWN_SOCKET: self._own_socket, CONSOLE_ONLY: self._console_only, CUT: self.transport.abort}
+        self.scope.update(ours)  # type: ignore[typeddict-item]
 
     def on_headers_complete(self) -> None:
         if not self._own_socket and len(self.url) + sum(len(name + value) for name, value in self.headers) > MAX_HEAD:
@@ -183,3 +185,9 @@ class HomeProtocol(Protocol):
     """For the home's socket alone."""
 
     _own_socket = True
+
+
+class ConsoleProtocol(Protocol):
+    """For a port on loopback, where every call needs a session."""
+
+    _console_only = True

@@ -11,6 +11,7 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import filelock
@@ -60,6 +61,7 @@ class _Server(uvicorn.Server):
         self._services = services
         self._listener = listener
         self._on_ready = on_ready
+        self._for_console: Listener | None = None
         self._identity = services.home.server_lock.stat().st_ino
 
     @contextmanager
@@ -81,7 +83,7 @@ class _Server(uvicorn.Server):
             waited = time.monotonic() - services.last_busy
             return not services.requests_in_flight and waited > services.config.last_good.server.idle_exit
 
-        if not (services.private and quiet()):
+        if not (services.private and quiet()) or services.is_watched:
             return False
         with suppress(SandyardError):  # with no store, nobody knows
             if not (await services.database.run(sandboxes.count_live) or services.catalog.is_busy):
@@ -103,6 +105,14 @@ class _Server(uvicorn.Server):
         with closing(SocketStream(ours)) as api:
             await asyncio.get_running_loop().connect_accepted_socket(self._protocol, theirs)
             await pump(inside, api)
+
+    async def listen_for_console(self) -> str:
+        if not self._for_console:
+            self._for_console = listening.on_address("127.0.0.1:0", None, None)
+            protocol = partial(listening.ConsoleProtocol, self.config, self.server_state, {})
+            self.servers.append(await asyncio.get_running_loop().create_server(protocol, sock=self._for_console.socket))
+            _log.info("the console is at %s", self._for_console.url)
+        return self._for_console.url
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         """uvicorn would give TLS to every socket or to none."""
@@ -188,7 +198,7 @@ async def _run(
     asyncio.get_running_loop().set_exception_handler(_report)
     services, tasks = Services(home, private=private, listener=listener, database=database), Tasks()
     server = _Server(services, listener, on_ready)
-    services.networks.api = server.serve_sandbox
+    services.networks.api, services.listen_for_console = server.serve_sandbox, server.listen_for_console
     if not private:  # a private one's log is a file that nobody rotates while it runs
         services.database.observers.append(logs.log_event)
     try:

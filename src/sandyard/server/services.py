@@ -4,6 +4,8 @@ import asyncio
 import getpass
 import os
 import time
+from collections.abc import Awaitable, Callable
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from sandyard.backends.registry import Drivers
@@ -36,6 +38,7 @@ from sandyard.store.sandboxes import Origin
 
 if TYPE_CHECKING:
     from sandyard.server.cluster import Cluster
+    from sandyard.server.console.app import Console
 
 
 def _own_name() -> str:
@@ -46,6 +49,8 @@ def _own_name() -> str:
 
 
 class Services:
+    listen_for_console: Callable[[], Awaitable[str]]  # on loopback; gives the URL
+
     def __init__(
         self, home: Home, *, private: bool, listener: Listener | None = None, database: str | None = None
     ) -> None:
@@ -113,6 +118,17 @@ class Services:
 
             self.cluster = cluster.Cluster(self, listener)
             self._cache.peers = self.cluster.peers
+
+    @cached_property
+    def console(self) -> "Console":
+        from sandyard.server.console.app import Console
+
+        return Console(self)
+
+    @property
+    def is_watched(self) -> bool:
+        """Through the console."""
+        return "console" in vars(self) and self.console.in_use
 
     def _fleet_of(self, origin: Origin) -> Fleet:
         """A sandbox that another node admitted names a file on that node's machine."""

@@ -103,12 +103,24 @@ def _event(row: Mapping[Any, Any], process: ProcessInfo | None) -> Event:
 
 
 def search(
-    db: Connection, tenant: str, sandbox_id: str | None, task_id: str | None, *, commands: bool, after: int, limit: int
+    db: Connection,
+    tenant: str,
+    sandbox_id: str | None,
+    task_id: str | None,
+    *,
+    commands: bool,
+    after: int,
+    limit: int,
+    kind: str | None = None,
+    newest_first: bool = False,
 ) -> Page[Event]:
-    """Oldest first."""
+    """`after` is where the last page ended, in either order, or 0."""
     shared = [func.coalesce(events.c[name], sandboxes.c[name]).label(name) for name in ("owner", "task_id")]
     query = select(*(column for column in events.c if column.name not in ("owner", "task_id")), *shared)
-    query = query.select_from(events.outerjoin(sandboxes)).where(events.c.serial > after)
+    query = query.select_from(events.outerjoin(sandboxes))
+    query = query.where(events.c.serial < after if newest_first and after else events.c.serial > after)
+    if kind is not None:
+        query = query.where(events.c.type == kind)
     if sandbox_id:
         query = query.where(events.c.sandbox_id == sandbox_id, sandboxes.c.tenant == tenant)
     if task_id is not None:  # put so that neither half reads all of the tenant's events
@@ -119,7 +131,9 @@ def search(
         query = query.where(events.c.tenant == tenant)
     if not commands:
         query = query.where(events.c.process_id.is_(None))
-    rows = db.execute(query.order_by(events.c.serial).limit(limit + 1)).all()
+    rows = db.execute(
+        query.order_by(events.c.serial.desc() if newest_first else events.c.serial).limit(limit + 1)
+    ).all()
     named = processes.by_ids(db, {row.process_id for row in rows if row.process_id})
     items = [_event(row._mapping, named[row.process_id].info() if row.process_id else None) for row in rows[:limit]]
     return Page[Event](items=items, next_page=str(rows[limit - 1].serial) if len(rows) > limit else None)

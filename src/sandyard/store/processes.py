@@ -143,9 +143,14 @@ def running_in(db: Connection, sandbox_id: str) -> list[ProcessRecord]:
     return [_record(row) for row in db.execute(_RUNNING_IN, {"of": sandbox_id})]
 
 
-def search(db: Connection, sandbox_id: str, *, running: bool, after: int, limit: int) -> Page[ProcessInfo]:
-    """Oldest first."""
-    query = select(processes).where(processes.c.sandbox_id == sandbox_id, processes.c.serial > after)
-    rows = db.execute((query.where(_RUNNING) if running else query).order_by(processes.c.serial).limit(limit + 1)).all()
+def search(
+    db: Connection, sandbox_id: str, *, running: bool, after: int, limit: int, newest_first: bool = False
+) -> Page[ProcessInfo]:
+    """`after` is where the last page ended, in either order, or 0."""
+    serial = processes.c.serial
+    query = select(processes).where(processes.c.sandbox_id == sandbox_id)
+    query = query.where(serial < after if newest_first and after else serial > after)
+    query = query.order_by(serial.desc() if newest_first else serial).limit(limit + 1)
+    rows = db.execute(query.where(_RUNNING) if running else query).all()
     next_page = str(rows[limit - 1].serial) if len(rows) > limit else None
     return Page[ProcessInfo](items=[_record(row).info() for row in rows[:limit]], next_page=next_page)

@@ -9,7 +9,20 @@ from types import SimpleNamespace
 from typing import Any, Literal
 
 from pydantic import JsonValue
-from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, exists, func, insert, select, true, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Row,
+    Select,
+    bindparam,
+    exists,
+    func,
+    insert,
+    or_,
+    select,
+    true,
+    update,
+)
 
 from sandyard.model.access import Permission
 from sandyard.model.base import Model, Page
@@ -494,18 +507,29 @@ def _selected(tenant: str, wanted: Selection) -> Select[Any]:
 
 
 def page_of(
-    db: Connection, tenant: str, wanted: Selection, *, past: int | None, limit: int, oldest_first: bool = False
+    db: Connection,
+    tenant: str,
+    wanted: Selection,
+    *,
+    past: int | None,
+    limit: int,
+    oldest_first: bool = False,
+    text: str | None = None,
 ) -> list[tuple[int, SandboxRecord]]:
     """Each with the number that goes on `past` it."""
     serial, query = sandboxes.c.serial, _selected(tenant, wanted)
+    if text:
+        query = query.where(or_(*(sandboxes.c[name].icontains(text, autoescape=True) for name in ("name", "id"))))
     if past is not None:
         query = query.where(serial > past if oldest_first else serial < past)
     rows = db.execute(query.order_by(serial if oldest_first else serial.desc()).limit(limit))
     return [(row.serial, _record(row)) for row in rows]
 
 
-def search(db: Connection, tenant: str, wanted: Selection, *, before: int | None, limit: int) -> Page[SandboxInfo]:
+def search(
+    db: Connection, tenant: str, wanted: Selection, *, before: int | None, limit: int, text: str | None = None
+) -> Page[SandboxInfo]:
     """Newest first."""
-    found = page_of(db, tenant, wanted, past=before, limit=limit + 1)
+    found = page_of(db, tenant, wanted, past=before, limit=limit + 1, text=text)
     next_page = str(found[limit - 1][0]) if len(found) > limit else None
     return Page[SandboxInfo](items=[record.info() for _, record in found[:limit]], next_page=next_page)

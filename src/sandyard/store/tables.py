@@ -308,6 +308,16 @@ passes = Table(
     Column("key_id", _Text, primary_key=True),
 )
 
+sessions = Table(
+    "sessions",  # the console's; their tokens are derived from the ID
+    metadata,
+    Column("id", _Text, primary_key=True),
+    Column("key_id", _Text),  # none for the home's own user
+    Column("tenant", _Text, nullable=False),
+    Column("is_ticket", Boolean, nullable=False),
+    Column("expires_at", Double, nullable=False),
+)
+
 templates = Table(
     "templates",
     metadata,

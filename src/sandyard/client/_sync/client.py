@@ -9,7 +9,7 @@ from typing import Self, Unpack
 
 from sandyard.client import private_server
 from sandyard.client.endpoint import Endpoint, request_id_or_new, segment, selection, token_headers
-from sandyard.model.access import Readiness
+from sandyard.model.access import ConsoleTicket, Readiness
 from sandyard.model.accounts import Pricing, Quota, Usage
 from sandyard.model.base import Page
 from sandyard.model.capabilities import BackendInfo, Diagnosis, DryRun, ServerStatus
@@ -182,6 +182,12 @@ class Client:
         """`by` is any of tenant, owner, task, backend, sandbox and label:KEY. A time with no zone is in UTC."""
         query = {"by": [by] if isinstance(by, str) else [*by], "since": since, "until": until}
         return self._transport.call(Usage, "GET", "/usage", query=query, patient=True)
+
+    def console_ticket(self) -> ConsoleTicket:
+        """A link that signs one browser in to the console, within two minutes."""
+        ticket = self._transport.call(ConsoleTicket, "POST", "/console/tickets")
+        endpoint = self._transport.endpoint
+        return ticket if endpoint.home else ticket.model_copy(update={"url": endpoint.base + ticket.url})
 
     def doctor(self) -> Diagnosis:
         """Tries what a first user would, in a real sandbox. A failure is a check, never an error."""

@@ -1,8 +1,11 @@
+from contextlib import suppress
+
 from fastapi import Response
 
 from sandyard.lifecycle import rulings
-from sandyard.model.access import Approval, KeyInfo, KeyRequest, Permission, Ruling
+from sandyard.model.access import Approval, ConsoleTicket, KeyInfo, KeyRequest, Permission, Ruling
 from sandyard.model.base import Page
+from sandyard.model.errors import SandyardError
 from sandyard.server.responses import json_response
 from sandyard.server.routes.common import Call, ChangeCall, PageSize, PageToken, needs, new_router
 from sandyard.store import approvals
@@ -29,6 +32,17 @@ async def list_keys(call: Call) -> Response:
 async def revoke_key(call: ChangeCall, key: str) -> Response:
     """`key` is its ID. Its open calls are cut off; its sandboxes live on."""
     return json_response(await call.services.keyring.revoke(call.change, key))
+
+
+@router.post("/console/tickets", response_model=ConsoleTicket, status_code=201)
+@needs(Permission.READ)
+async def issue_ticket(call: Call) -> Response:
+    """It works once, within two minutes. Over the home's socket, this also opens a port on loopback for the console."""
+    with suppress(SandyardError):
+        call.fleet()  # so that a private server shows this caller's config
+    return json_response(
+        await call.services.console.ticket(call.scope, call.caller), 201, {"Cache-Control": "no-store"}
+    )
 
 
 @router.get("/approvals", response_model=Page[Approval])

@@ -2,10 +2,10 @@ from typing import Annotated
 
 from fastapi import Query, Response
 
-from sandyard.accounting import balance, usage
+from sandyard.accounting import balance, series, usage
 from sandyard.admission.routing import ranked
 from sandyard.model.access import Permission, Readiness
-from sandyard.model.accounts import Pricing, Quota, Usage
+from sandyard.model.accounts import Pricing, Quota, Series, Usage
 from sandyard.model.base import Page
 from sandyard.model.capabilities import Check
 from sandyard.model.validation import Label, Moment
@@ -70,3 +70,15 @@ async def report_usage(
     """By default by tenant, over all that is kept. For a key that is for all tenants, it covers all."""
     await call.services.reconciler.caught_up()
     return json_response(await usage.usage(call.services.database, call.caller.scope, by or ["tenant"], since, until))
+
+
+@router.get("/usage/series", response_model=Series)
+@needs(Permission.READ)
+async def report_series(
+    call: Call,
+    step: Annotated[int, Query(ge=1, le=31 * 86400, description="In seconds")] = 3600,
+    steps: Annotated[int, Query(ge=1, le=200)] = 24,
+) -> Response:
+    """Usage, cost and latency in equal steps, of which the last holds the present. It covers what `/usage` does."""
+    await call.services.reconciler.caught_up()
+    return json_response(await series.series(call.services.database, call.caller.scope, step, steps))

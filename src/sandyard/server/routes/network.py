@@ -17,7 +17,7 @@ from sandyard.model.network import Exposure, Network, NetworkSetting, Preview, P
 from sandyard.model.sandbox import SandboxInfo
 from sandyard.model.secrets import API_HOST
 from sandyard.model.units import MIB
-from sandyard.server.listening import OWN_SOCKET
+from sandyard.server.listening import CONSOLE_ONLY, OWN_SOCKET
 from sandyard.server.responses import JSON_LINES, json_line, json_response
 from sandyard.server.routes.common import Call, ChangeCall, needs, new_router, streams, takes_bytes
 
@@ -54,7 +54,8 @@ async def probe_target(call: Call, sandbox: str, wanted: ProbeRequest) -> Respon
 def _host(call: Call) -> str | None:
     """The name under which this caller reaches the server."""
     found = re.fullmatch(r"([A-Za-z0-9._-]{1,253})(?::\d+)?|\[([0-9A-Fa-f:]+)](?::\d+)?", call.headers.get("host", ""))
-    return None if call.scope[OWN_SOCKET] or not found or found[1] == API_HOST else found[1] or found[2]
+    is_local = call.scope[OWN_SOCKET] or call.scope[CONSOLE_ONLY]
+    return None if is_local or not found or found[1] == API_HOST else found[1] or found[2]
 
 
 @router.post("/sandboxes/{sandbox}/ports", response_model=Preview, status_code=201)

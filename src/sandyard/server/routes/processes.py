@@ -73,10 +73,17 @@ async def start_process(call: ChangeCall, sandbox: str, command: Command) -> Res
 @router.get("/sandboxes/{sandbox}/processes", response_model=Page[ProcessInfo])
 @needs(Permission.READ)
 async def list_processes(
-    call: Call, sandbox: str, running: bool = False, limit: PageSize = 1000, page: PageToken = None
+    call: Call,
+    sandbox: str,
+    running: bool = False,
+    newest_first: bool = False,
+    limit: PageSize = 1000,
+    page: PageToken = None,
 ) -> Response:
     """Oldest first."""
-    found = await call.services.processes.search(call.caller, sandbox, running=running, after=page or 0, limit=limit)
+    found = await call.services.processes.search(
+        call.caller, sandbox, running=running, after=page or 0, limit=limit, newest_first=newest_first
+    )
     return json_response(found)
 
 

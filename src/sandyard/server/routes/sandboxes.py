@@ -74,13 +74,20 @@ Wanted = Annotated[Selection, Depends(_selection)]
 @router.get("/sandboxes", response_model=Page[SandboxInfo])
 @needs(Permission.READ)
 async def list_sandboxes(
-    call: Call, wanted: Wanted, include_ended: bool = False, limit: PageSize = 200, page: PageToken = None
+    call: Call,
+    wanted: Wanted,
+    include_ended: bool = False,
+    search: Label | None = None,
+    limit: PageSize = 200,
+    page: PageToken = None,
 ) -> Response:
-    """Newest first. With no `state`, only live ones unless `include_ended` is set."""
+    """Newest first. With no `state` or `include_ended`, only live ones. `search` is part of a name or ID."""
     await call.services.reconciler.caught_up()
     wanted = wanted.model_copy(update={"include_ended": include_ended})
-    database = call.services.database
-    return json_response(await database.run(sandboxes.search, call.caller.tenant, wanted, before=page, limit=limit))
+    found = await call.services.database.run(
+        sandboxes.search, call.caller.tenant, wanted, before=page, limit=limit, text=search
+    )
+    return json_response(found)
 
 
 @router.delete("/sandboxes", response_model=Page[SandboxInfo])
@@ -155,6 +162,8 @@ async def list_events(
     sandbox: str | None = None,
     task_id: Label | None = None,
     commands: bool = False,
+    kind: Annotated[Label | None, Query(alias="type")] = None,
+    newest_first: bool = False,
     wait: Wait = 0,
     limit: PageSize = 1000,
     page: PageToken = None,
@@ -166,7 +175,15 @@ async def list_events(
         while True:
             news.clear()
             found = await database.run(
-                events.search, call.caller.tenant, sandbox_id, task_id, commands=commands, after=page or 0, limit=limit
+                events.search,
+                call.caller.tenant,
+                sandbox_id,
+                task_id,
+                commands=commands,
+                after=page or 0,
+                limit=limit,
+                kind=kind,
+                newest_first=newest_first,
             )
             if found.items or (left := deadline - time.monotonic()) <= 0:
                 return json_response(found)

@@ -1,0 +1,1 @@
+"""The web console: its files, and the sessions under which its pages call the ordinary API."""

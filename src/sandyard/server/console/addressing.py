@@ -1,0 +1,17 @@
+"""Tells a call of the console from any other. This is all of it that a server loads before the first one."""
+
+from starlette.types import Scope
+
+from sandyard.server.listening import CONSOLE_ONLY
+
+ROOT = "/console"
+SECRET_HEADER = b"sandyard-console"
+SESSION = "sandyard.session"  # a key of the scope of a call that is made under one
+
+
+def is_page(path: str) -> bool:
+    return path == ROOT or path.startswith(f"{ROOT}/")
+
+
+def is_console(scope: Scope) -> bool:
+    return scope[CONSOLE_ONLY] or is_page(scope["path"]) or any(name == SECRET_HEADER for name, _ in scope["headers"])
