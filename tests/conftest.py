@@ -8,6 +8,7 @@ from sandyard import Client
 from sandyard.home import Home
 from sandyard.store.opening import open_database
 from sandyard.testing import plugin
+from support.browser import install as install_chromium
 from support.engines import RIG, run, running_engine
 from support.harness import REPO, Served, installation
 from support.postgres import PASSWORD, running_postgres
@@ -38,6 +39,7 @@ def pytest_configure(config):
     if config.getoption("engines"):
         run(RIG, "install")
         install_postgres()
+        install_chromium()
     if config.getoption("vm"):
         run(REPO / "tests/vm/run", "--prepare")
     if config.getoption("fuzz") and not glob.glob("/usr/lib/llvm-*/lib/clang/*/lib/linux/libclang_rt.fuzzer*"):

@@ -32,7 +32,7 @@ def may(role, method, path):
     )
     return {
         "bootstrap": method == "get" and path in FOR_BOOTSTRAP,
-        "viewer": method == "get" and not for_admins,
+        "viewer": (method == "get" and not for_admins) or path == "/v1/console/tickets",
         "agent": not for_admins,
         "admin": True,
     }[role] and path not in FOR_OPERATORS

@@ -35,7 +35,7 @@ function replace(old, fresh) {
 }
 
 function patch(old, fresh) {
-  if (old.isEqualNode(fresh)) return;
+  if (old.ariaBusy || old.isEqualNode(fresh)) return;
   const onlyElements = [old, fresh].every((each) => each.childNodes.length === each.childElementCount);
   const alike = old.cloneNode().isEqualNode(fresh.cloneNode()) && old.childElementCount === fresh.childElementCount;
   if (onlyElements && alike) [...fresh.children].forEach((child, index) => patch(old.children[index], child));

@@ -72,7 +72,7 @@ export function shell(signal, onTenant) {
     tenants(signal, onTenant),
     themes(),
     h("div.who", {}, h("span", { title: owner }, h("strong", {}, owner), h("span.muted", {}, role)), h("button", { onclick: action(signOut) }, "Sign out")),
-    h("button.quiet.small", { onclick: showKeys }, `Sandyard ${version} · Keys `, h("kbd", {}, "?")),
+    h("button.quiet.small", { onclick: showKeys }, `${version} · Shortcuts `, h("kbd", {}, "?")),
   );
   const menu = h("button.menu", { "aria-expanded": "false", onclick: () => (menu.ariaExpanded = account.classList.toggle("open")) }, "Account");
   listenForKeys(signal);

@@ -18,7 +18,7 @@ export const badge = (word, tone = toneOf(word)) => h(`span.badge.${tone}`, {}, 
 export const prose = (text) => visible(text).split("`").map((part, index) => (index % 2 ? h("code", {}, part) : part));
 
 export function problem(error) {
-  const advice = error.code === "OFFLINE" ? ". Trying again; if it has stopped, run `sandyard console`" : "";
+  const advice = error.code === "OFFLINE" ? "; if it has stopped, run `sandyard console` again" : "";
   return h("p.notice.bad", { role: "alert" }, prose(`${capital(error.message)}${advice}.`));
 }
 

@@ -13,7 +13,7 @@ import { ending, output } from "./output.js";
 function runner(box, onStarted) {
   const earlier = [];
   let back = 0;
-  const input = h("input.mono", { "aria-label": "Command", placeholder: `Run a shell command in ${box.workdir ?? "it"}`, required: true, autocomplete: "off", autocapitalize: "off", spellcheck: "false" });
+  const input = h("input.mono", { "aria-label": "Command", placeholder: "Run a shell command", required: true, autocomplete: "off", autocapitalize: "off", spellcheck: "false" });
   input.addEventListener("keydown", (event) => {
     const step = { ArrowUp: 1, ArrowDown: -1 }[event.key];
     if (!step || !earlier.length) return;

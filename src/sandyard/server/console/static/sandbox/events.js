@@ -8,7 +8,7 @@ import { link } from "../routes.js";
 import { badge, chips, empty, facts, pager, prose, table } from "../widgets.js";
 import { ending } from "./output.js";
 
-const NETWORKS = { none: "None: it can reach nothing", restricted: "Restricted to what is allowed", open: "Open to public addresses" };
+const NETWORKS = { none: "None", restricted: "Restricted", open: "Open" };
 const WHEN = ["When", ({ time }) => h("time", { datetime: time, title: time }, h("span.wide.muted", {}, `${day(time)} `), clock(time)), "snug"];
 
 function kind(event) {

@@ -17,7 +17,7 @@ export function ports(box, _, signal) {
   const route = at`/sandboxes/${box.sandbox_id}/ports`;
   const close = ({ port }) => action(async () => (await change("DELETE", `${route}/${port}`), live.refresh(), `Port ${port} is closed.`));
   const list = table("Ports", [
-    ["Port", ({ port }) => port, "mono snug"],
+    ["Port", ({ port }) => port, "snug"],
     ["Preview", address, "text"],
     ["Access", (each) => (each.public ? badge("public", "warn") : badge("private")), "snug"],
     ["Time left", (each) => timeLeft(each.expires_at), "wide figure snug"],

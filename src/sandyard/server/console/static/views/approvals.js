@@ -1,11 +1,14 @@
 import { at, change, get } from "../api.js";
 import { action } from "../dialogs.js";
 import { h, update } from "../dom.js";
-import { capital, visible } from "../format.js";
+import { capital, duration, size, visible } from "../format.js";
 import { poll, timeAgo, timeLeft } from "../live.js";
 import { remember } from "../routes.js";
 import { badge, chips, empty, facts, heading, pager, prose, select } from "../widgets.js";
 
+const UNITS = { memory: size, disk: size, ttl: duration, idle_timeout: duration, retain: duration };
+
+const inWords = (name, value) => ((typeof value === "number" && UNITS[name]) || JSON.stringify)(value);
 const isStated = ([, value]) => value !== null && !["[]", "{}"].includes(JSON.stringify(value));
 
 function ruling(approval, onDone) {
@@ -20,7 +23,7 @@ function ruling(approval, onDone) {
 
 function card(approval, onDone) {
   const isPending = approval.status === "pending";
-  const asked = Object.entries(approval.request).filter(isStated).map(([name, value]) => `${name}: ${JSON.stringify(value)}`);
+  const asked = Object.entries(approval.request).filter(isStated).map(([name, value]) => `${name}: ${inWords(name, value)}`);
   return h("article.card.approval", { "data-key": approval.approval_id + approval.status },
     h("header", {}, h("h2", {}, `${visible(approval.owner)} asks to ${approval.kind}`), badge(approval.status)),
     h("p", {}, prose(capital(approval.reason))),

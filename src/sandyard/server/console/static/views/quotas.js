@@ -15,10 +15,10 @@ export function quantity(line, value) {
 }
 
 function meter(line) {
-  const share = (value) => (line.limit === null ? 0 : Number(line.limit) ? Math.min((100 * (value ?? 0)) / line.limit, 100) : 100);
+  const share = (value) => (Number(line.limit) ? Math.min((100 * (value ?? 0)) / line.limit, 100) : 100);
   const [used, held] = [share(line.used), share(Number(line.used) + Number(line.reserved))];
   const tone = held >= 100 ? "bad" : held >= 80 ? "warn" : "busy";
-  return svg("svg", { class: `meter ${tone}`, role: "img", "aria-label": line.limit === null ? "No limit" : `${Math.round(used)}% used` },
+  return svg("svg", { class: `meter ${tone}`, role: "img", "aria-label": `${Math.round(used)}% used` },
     svg("rect", { class: "reserved", width: `${held}%`, height: "100%" }),
     svg("rect", { width: `${used}%`, height: "100%" }),
   );
@@ -32,7 +32,7 @@ function card(line) {
   return h("section.card.stat", { "aria-label": NAMES[line.name] ?? line.name },
     h("span.muted", {}, NAMES[line.name] ?? line.name),
     h("strong", {}, quantity(line, line.used), line.limit !== null && h("span.muted", {}, ` of ${quantity(line, line.limit)}`)),
-    meter(line),
+    line.limit !== null && meter(line),
     h("span.muted.small", {}, notes.filter(Boolean).join(" · ")),
   );
 }

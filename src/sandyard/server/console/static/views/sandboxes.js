@@ -30,7 +30,7 @@ const COLUMNS = [
   ["Owner", (box) => [visible(box.owner), box.task_id && h("div.muted.small", {}, visible(box.task_id))], "wide clipped"],
   ["Labels", (box) => chips(labelsOf(box).slice(0, 3)), "widest"],
   ["Created", (box) => timeAgo(box.created_at), "wide figure muted"],
-  ["Time left", (box) => remaining(box) ?? "–", "figure"],
+  ["Time left", (box) => remaining(box) ?? h("span.muted", {}, "–"), "figure left"],
   ["Cost", (box) => h(box.billable ? "span" : "span.muted", {}, cost(box)), "figure"],
 ];
 
@@ -60,6 +60,7 @@ function totals(signal) {
 export function sandboxes({ query }, signal) {
   const wanted = { state: Object.hasOwn(STATES, query.state) ? query.state : "live", q: query.q ?? "" };
   const list = table("Sandboxes", COLUMNS, (box) => box.sandbox_id);
+  list.element.classList.add("sandboxes");
   const [pages, count] = [pager(() => live.refresh()), h("span.muted.small", { role: "status" })];
 
   const live = poll(signal, async (signal) => {

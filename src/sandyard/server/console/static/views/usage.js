@@ -11,7 +11,7 @@ const GROUPS = { owner: "By owner", task: "By task", backend: "By backend" };
 const MOST_ROWS = 50;
 
 const sum = (values) => values.reduce((a, b) => a + b, 0);
-const percentiles = (items, kind) => [["median", "p50"], ["95th percentile", "p95"]].map(([name, key]) => ({ name, values: items.map((step) => step[kind][key]) }));
+const percentiles = (items, kind) => ["p50", "p95"].map((name) => ({ name, values: items.map((step) => step[kind][name]) }));
 
 /** The busiest backends, with the rest as one once the colours run out. */
 function byBackend({ items, total }) {
@@ -23,7 +23,7 @@ function byBackend({ items, total }) {
 
 function totals({ usage_seconds, cost: costs, unpriced_seconds, starts, commands }) {
   const spent = Object.entries(costs).map(([unit, amount]) => money(amount, unit)).join(" + ");
-  const timed = ({ p50, p95 }) => (p50 === null ? "none has finished" : `median ${latency(p50)} · 95% within ${latency(p95)}`);
+  const timed = ({ p50, p95 }) => (p50 === null ? "none has finished" : `p50 ${latency(p50)} · p95 ${latency(p95)}`);
   return [
     stat("Sandbox time", duration(sum(Object.values(usage_seconds))), "while they were up"),
     stat("Cost", spent || (unpriced_seconds ? "Unknown" : "Not billed"), unpriced_seconds ? `${duration(unpriced_seconds)} has no known price` : "so far"),
