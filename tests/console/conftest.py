@@ -18,6 +18,7 @@ price = { per_hour = "36", unit = "USD" }
 [tenants."*"]
 max_sandboxes = 60
 verified = true
+billing_enrolled = true
 """
 
 

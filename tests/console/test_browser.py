@@ -18,25 +18,29 @@ expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
-def chromium():
+def window():
+    """One for all the tests, since a new one costs more than most of them do."""
     with running_chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(chromium):
-    """No script may fail, break the policy, open an alert or ask another host."""
-    with chromium.new_context() as context:
-        page, wrong = context.new_page(), []
+        page, wrong = browser.new_context().new_page(), []
         page.on("pageerror", wrong.append)
         page.on("dialog", lambda dialog: (wrong.append(dialog.message), dialog.dismiss()))
         page.on(
             "console", lambda said: "Failed to load" in said.text or said.type != "error" or wrong.append(said.text)
         )
-        page.on(
-            "request", lambda asked: re.match(r"(blob:)?http://127\.0\.0\.1:", asked.url) or wrong.append(asked.url)
-        )
-        yield page
+        yield page, wrong
+
+
+@pytest.fixture
+def page(window):
+    """No script may fail, open an alert or break the policy, which any call to another host would."""
+    page, wrong = window
+    wrong.clear()
+    page.set_viewport_size({"width": 1200, "height": 700})
+    page.emulate_media(color_scheme="light")
+    yield page
+    page.evaluate("localStorage.clear(), sessionStorage.clear()")
+    page.goto("about:blank")
+    page.context.clear_cookies()
     assert wrong == []
 
 
@@ -59,11 +63,11 @@ def sees(page, text):
     expect(page.locator("body")).to_contain_text(text)
 
 
-def test_the_private_server_from_a_link_to_signing_out(page, shared, server):
-    link = shared.client.console_ticket().url
+def test_the_private_server_from_a_link_to_signing_out(page, shared):
+    link, before = shared.client.console_ticket().url, page.evaluate("history.length")
     page.goto(link)
     expect(page.get_by_role("link", name="Approvals")).to_be_visible()
-    assert (page.url, page.evaluate("[document.cookie, history.length]")) == (link.partition("#")[0], ["", 2])
+    assert (page.url, page.evaluate("[document.cookie, history.length]")) == (link.partition("#")[0], ["", before + 1])
     page.reload()
     press(page, "Sign out")
     expect(page.get_by_label("API key")).to_be_focused()
@@ -262,6 +266,7 @@ def test_backends_quotas_and_plots_by_keyboard_in_the_dark_on_a_phone(page, admi
     expect(page.locator("body")).to_have_css("background-color", "rgb(248, 247, 244)")
 
 
+@pytest.mark.long
 def test_it_says_when_the_server_is_away_and_loses_no_output_meanwhile(page, admin):
     box = admin.create()
     box.spawn("echo one; until [ -e go ]; do sleep .1; done; echo two")

@@ -242,16 +242,21 @@ def test_it_prints_the_link(server, admin, stranger, flags):
     assert stranger.sign_in(link).is_success
 
 
-def test_under_tls_or_behind_a_proxy_that_has_it_the_cookie_is_secure(own, scratch, admin, stranger):
+def test_behind_a_proxy_with_tls_the_cookie_is_secure(admin, stranger):
     proxied = {"Host": "sandyard.example", "Origin": "https://sandyard.example"}
     answer = stranger.post("/console/session", json={"key": admin.api_key}, headers=proxied)
     assert "; Secure" in answer.headers["set-cookie"]
+
+
+@pytest.mark.long
+def test_under_tls_the_cookie_is_secure(own, scratch):
     trustme.CA().issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(scratch / "both.pem")
     with Served(own, "--tls-cert", scratch / "both.pem") as served, Tab(served.url, verify=False) as tab:
         assert "; Secure" in tab.sign_in(key=served.key().key).headers["set-cookie"]
 
 
 @pytest.mark.engines
+@pytest.mark.long
 def test_any_of_several_servers_takes_a_ticket_or_a_session_and_passes_calls_on(scratch, postgres):
     with two_servers(scratch, postgres.new_database()) as (first, second), Tab(second.url) as tab:
         (box := first.client.create(name="Far_Away")).files.write("a", "far")

@@ -7,6 +7,7 @@ from support.engines import run
 
 FLAGS = [
     "--disable-gpu",
+    "--disable-software-rasterizer",
     "--disable-quic",
     "--no-first-run",
     "--no-proxy-server",
