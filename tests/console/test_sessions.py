@@ -235,7 +235,9 @@ def test_with_no_set_up_it_opens_a_browser_and_the_server_stays_until_sign_out(o
     eventually(lambda: is_gone(process))
 
 
-@pytest.mark.parametrize("flags", [["--no-open"], []], ids=["asked to", "with no browser"])
+@pytest.mark.parametrize(
+    "flags", [["--no-open"], pytest.param([], marks=pytest.mark.long)], ids=["asked to", "with no browser"]
+)
 def test_it_prints_the_link(server, admin, stranger, flags):
     browsers = {"BROWSER": "/bin/true"} if flags else {"BROWSER": "", "DISPLAY": "", "WAYLAND_DISPLAY": ""}
     link = server.own.cli("console", *flags, env=server.env(admin) | browsers).stdout.strip()

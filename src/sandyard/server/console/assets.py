@@ -19,7 +19,11 @@ class Assets:
             for path in _FOLDER.rglob("*")
             if path.suffix in _TYPES
         }
-        self._files[ROOT] = self._files[f"{ROOT}/"] = self._files.pop(f"{ROOT}/index.html")
+        page, media_type = self._files.pop(f"{ROOT}/index.html")
+        # Or a browser would learn of each module only from the one that imports it, a round trip later.
+        modules = (path for path in sorted(self._files) if path.endswith(".js") and path.encode() not in page)
+        links = "".join(f'<link rel="modulepreload" href="{path}">' for path in modules).encode()
+        self._files[ROOT] = self._files[f"{ROOT}/"] = page.replace(b"</head>", links + b"</head>"), media_type
 
     def answer(self, path: str, cached: str | None) -> Response:
         if path not in self._files:

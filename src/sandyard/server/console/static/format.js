@@ -1,7 +1,8 @@
 // Numbers, times and names, in words.
 
-export const number = (value) => Number(value).toLocaleString("en", { maximumSignificantDigits: value < 1 ? 2 : 7 });
-export const plural = (count, one, many = `${one}s`) => `${number(count)} ${count === 1 ? one : many}`;
+const [SMALL, LARGE] = [2, 7].map((digits) => new Intl.NumberFormat("en", { maximumSignificantDigits: digits }));
+
+export const number = (value) => (value < 1 ? SMALL : LARGE).format(Number(value));
 export const words = (name) => name.replaceAll("_", " ");
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const money = (amount, unit) => `${number(amount < 1 ? amount : Number(amount).toFixed(2))} ${unit}`;
@@ -18,7 +19,7 @@ export function duration(seconds) {
 export function latency(seconds) {
   if (seconds == null) return "–";
   if (seconds >= 60) return duration(seconds);
-  return seconds < 1 ? `${+(seconds * 1000).toPrecision(seconds < 0.1 ? 2 : 3)} ms` : `${+seconds.toFixed(1)} s`;
+  return seconds < 1 ? `${+(seconds * 1000).toPrecision(seconds < 0.1 ? 2 : 3)}\u00a0ms` : `${+seconds.toFixed(1)} s`;
 }
 
 export function size(bytes) {

@@ -25,10 +25,17 @@ function tenants(signal, onChange) {
   if (!session.visitor.all_tenants) return field("Tenant", h("strong", {}, session.tenant));
   const chooser = select("Tenant", { [session.tenant]: session.tenant }, session.tenant, (name) => (actAs(name), onChange()));
   const every = (path) => get(path, {}, { signal, everyTenant: true }).then(({ items }) => items, () => []);
-  Promise.all([every("/usage"), can("admin") ? every("/keys") : []]).then((found) => {
-    const names = new Set([session.tenant, session.visitor.tenant, ...found.flat().map((each) => (each.group ?? each).tenant)]);
-    put(chooser, [...names].sort().map((name) => h("option", { selected: name === session.tenant }, name)));
-  });
+  const names = new Set([session.tenant]);
+  function offer(more) {
+    for (const name of more.filter((name) => !names.has(name) && names.add(name))) {
+      chooser.add(h("option", {}, name), [...chooser.options].find((option) => option.value > name));
+    }
+  }
+  offer([session.visitor.tenant]);
+  if (can("admin")) every("/keys").then((keys) => offer(keys.map((key) => key.tenant)));
+  let asked; // adding up all usage takes a while, so that waits until it may be wanted
+  const complete = () => (asked ??= every("/usage").then((rows) => offer(rows.map((row) => row.group.tenant))));
+  for (const name of ["pointerenter", "focus"]) chooser.addEventListener(name, complete);
   return field("Tenant", chooser);
 }
 

@@ -23,7 +23,7 @@ export function remaining(box) {
 }
 
 function limits({ cpus, memory, disk }) {
-  return [cpus && `${number(cpus)} CPUs`, memory && `${size(memory)} memory`, disk && `${size(disk)} disk`].filter(Boolean).join(", ") || "none enforced";
+  return [cpus && `${number(cpus)} CPUs`, memory && size(memory), disk && `${size(disk)} disk`].filter(Boolean).join(", ") || "none enforced";
 }
 
 export const summary = (box) => [
@@ -32,7 +32,7 @@ export const summary = (box) => [
     [box.state === "stopped" ? "Files kept for" : "Time left", remaining(box)],
     ["Ended", box.ended_at && `${moment(box.ended_at)}, cleanup ${box.cleanup}`],
     ["Time used", duration(box.usage_seconds)],
-    ["Cost", cost(box) + (box.cost && !box.cost.settled ? " so far" : "")],
+    [box.cost && !box.cost.settled ? "Cost so far" : "Cost", cost(box)],
     ["Backend", [box.backend, box.isolation].filter(Boolean).join(" · ") || "none yet"],
     ["From", box.image ?? box.snapshot ?? box.template],
     ["Limits", box.limits && limits(box.limits)],
