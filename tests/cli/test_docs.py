@@ -48,7 +48,7 @@ def test_a_config_example_loads_and_the_one_of_defaults_holds_them(tmp_path, cod
 def test_links_between_pages_lead_somewhere():
     for page in PAGES:
         for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\(([^)]+)\)", page.read_text())):
-            headings = re.findall("^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.M)
+            headings = re.findall("^#+ (.*)", (page.parent / (target or page.name)).read_text(errors="replace"), re.M)
             assert anchor in {"", *(re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings)}, (
                 target
             )
