@@ -16,6 +16,7 @@ from sandyard.cli import (
     backends,
     catalog,
     commands,
+    console,
     datasets,
     describing,
     files,
@@ -47,6 +48,7 @@ for group in (
     sandboxes.group,
     describing.group,
     accounts.group,
+    console.group,
     server.top,
     agents.top,
 ):
