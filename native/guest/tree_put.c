@@ -118,9 +118,9 @@ static void receive_file(int dir, const struct entry *entry) {
     uint32_t mode = entry->mode == KEEP_MODE ? 0644 : entry->mode;
     bool replaces = fstatat(dir, entry->name, &old, AT_SYMLINK_NOFOLLOW) == 0 && !S_ISLNK(old.st_mode);
     if (replaces && !S_ISREG(old.st_mode)) worker_fail(ABOUT_PATH, S_ISDIR(old.st_mode) ? EISDIR : ENXIO, path);
-    /* A rename would get around the mode of a file that the user may not write. */
-    if (replaces && old.st_uid != geteuid() && faccessat(dir, entry->name, W_OK, 0) < 0 && errno == EACCES &&
-        geteuid() != 0)
+    /* A rename would get around the mode of a file that the user may not write. Its owner may give another mode. */
+    bool owner_sets_mode = replaces && old.st_uid == geteuid() && entry->mode != KEEP_MODE;
+    if (replaces && !owner_sets_mode && faccessat(dir, entry->name, W_OK, 0) < 0 && errno == EACCES && geteuid() != 0)
         worker_fail_at(path);
     temporary_name[strlen(TEMPORARY_PREFIX)] = replaces ? TEMPORARY_REPLACES : '0';
     int fd = openat(dir, temporary_name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);

@@ -113,3 +113,10 @@ def test_check_raises_with_the_result(box):
     with pytest.raises(CommandError, match="exited with code 3: oops") as raised:
         box.exec("echo oops >&2; exit 3", check=True)
     assert raised.value.result.exit_code == 3
+
+
+def test_arguments_of_more_than_a_mebibyte_arrive_up_to_the_limit(box):
+    words = ["x" * 65_535] * 19
+    assert box.exec(["printf", "%s", *words]).stdout == "".join(words)
+    with pytest.raises(SandyardError, match="1,280 KiB in all"):
+        box.exec(["printf", "%s", *words, words[0]])

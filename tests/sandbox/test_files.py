@@ -45,3 +45,13 @@ def test_large_files_and_output_take_flat_memory_and_disk_in_the_guest(shared, b
     if os.geteuid() == 0:  # only root can look into the guest
         held = [f"/proc/{guest.pid}/fd/{fd}" for fd in os.listdir(f"/proc/{guest.pid}/fd")]
         assert sum(os.stat(path).st_size for path in held if "deleted" in os.readlink(path)) == 16 << 20
+
+
+def test_a_read_only_file_stops_its_owners_write_but_not_an_upload(box, scratch, needs_users):
+    box.files.write("kept", "old", mode=0o444, user="user")
+    with pytest.raises(PermissionError):
+        box.files.write("kept", "new", user="user")
+    assert box.files.read("kept") == b"old"
+    (scratch / "new").write_text("new")
+    box.files.upload(scratch / "new", "kept", user="user")
+    assert box.files.read("kept") == b"new"

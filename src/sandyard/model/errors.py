@@ -162,7 +162,7 @@ class _BrokenPipe(FileError, BrokenPipeError): ...
 _FILE_ERRORS: dict[str, tuple[type[FileError], ErrorCode, str, str]] = {
     "ENOENT": (_NotFound, ErrorCode.NOT_FOUND, "file_not_found", "no such file or folder"),
     "EEXIST": (_Exists, ErrorCode.CONFLICT, "file_exists", "something else is already there"),
-    "EISDIR": (_IsAFolder, ErrorCode.INVALID_ARGUMENT, "is_a_folder", "it is a folder, where a file is needed"),
+    "EISDIR": (_IsAFolder, ErrorCode.INVALID_ARGUMENT, "is_a_folder", "it is a folder (a directory), not a file"),
     "ENOTDIR": (_NotAFolder, ErrorCode.INVALID_ARGUMENT, "not_a_folder", "a file stands where a folder is needed"),
     "EACCES": (_Denied, ErrorCode.PERMISSION_DENIED, "file_access", "permission denied"),
     "EPERM": (_Denied, ErrorCode.PERMISSION_DENIED, "file_access", "operation not permitted"),

@@ -20,7 +20,7 @@ from sandyard.model.validation import MAX_ARGUMENT_BYTES, Environment, SandboxPa
 
 DEFAULT_MAX_OUTPUT = 16 * MIB
 MAX_OUTPUT = GIB
-MAX_ARGV_BYTES = MIB
+MAX_ARGV_BYTES = 1280 * KIB  # with the variables and the pointers to both, just within Linux's usual 2 MiB
 MAX_ARGUMENTS = 50_000
 MAX_INLINE_STDIN = 256 * KIB
 MAX_STDIN_WRITE = 4 * MIB
@@ -54,7 +54,7 @@ def _check_command(command: object) -> str | list[str]:
         raise ValueError("it names no program")
     size = sum(len(raw(check_c_string(word, MAX_ARGUMENT_BYTES, "an argument"))) + 1 for word in command)
     if size > MAX_ARGV_BYTES or len(command) > MAX_ARGUMENTS:
-        raise ValueError(f"the limit is {MAX_ARGUMENTS:,} arguments and {format_size(MAX_ARGV_BYTES)} in all")
+        raise ValueError(f"the limit is {MAX_ARGUMENTS:,} arguments and {MAX_ARGV_BYTES // KIB:,} KiB in all")
     return list(command)
 
 
