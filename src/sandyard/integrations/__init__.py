@@ -1,0 +1,1 @@
+"""Sandyard for agents and their frameworks, built on the SDK alone."""
