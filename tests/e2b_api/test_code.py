@@ -1,11 +1,11 @@
 import asyncio
 import base64
-import importlib.metadata
-import re
 
 import e2b
 import pytest
 from e2b_code_interpreter import AsyncSandbox, Sandbox
+
+from support.packages import copy_packages
 
 
 @pytest.fixture
@@ -58,19 +58,9 @@ async def test_output_is_streamed_and_a_sandbox_that_ends_under_a_cell_is_no_suc
         await running
 
 
-def folders_of(name):
-    """Those of a package and of all that it needs, as they are installed here."""
-    package = importlib.metadata.distribution(name)
-    needed = [re.match(r"[\w.-]+", each)[0] for each in package.requires or () if ";" not in each]
-    own = {package.locate_file(file.parts[0]) for file in package.files if file.parts[0] not in ("..", "__pycache__")}
-    return own.union(*map(folders_of, needed))
-
-
 def test_plots_come_as_png_from_a_template_that_has_matplotlib(account):
     with account.native.create() as box:
-        packages = box.run_code("import site; print(site.getsitepackages()[0], end='')").stdout
-        for path in folders_of("matplotlib"):
-            box.files.upload(path, f"{packages}/{path.name}", exclude=["tests"])
+        copy_packages(box, "matplotlib")
         assert box.run_code("from matplotlib.figure import Figure; Figure()").results[0].png.startswith(b"\x89PNG")
         account.native.templates.create("code-interpreter-v1", snapshot=box.snapshot().id)
     sbx, shown = Sandbox.create(), []
