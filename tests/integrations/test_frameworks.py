@@ -24,7 +24,7 @@ NO_TELEMETRY = {
 
 
 @pytest.fixture
-def run_checks(scratch):
+def run_checks(scratch, pytestconfig):
     """Gives each check's outcome by its name, once none has failed."""
 
     def run(name):
@@ -32,6 +32,7 @@ def run_checks(scratch):
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
         command = [sys.executable, "-m", "pytest", "-q", f"--junitxml={report}", f"--basetemp={scratch / 'tmp'}"]
         command += ["-p", "no:cacheprovider", f"tests/integrations/checks/{name}_checks.py"]
+        command += ["--brief"] * pytestconfig.getoption("brief")
         done = subprocess.run(command, cwd=REPO, env=inherited | NO_TELEMETRY | folders, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         cases = ElementTree.parse(report).iter("testcase")

@@ -84,6 +84,7 @@ def test_the_example_scores_what_its_sandbox_computed(evaluate, monkeypatch):
     assert (log.status, log.results.scores[0].metrics["accuracy"].value) == ("success", 1)
 
 
+@pytest.mark.long
 def test_inspect_finds_it_by_its_entry_point_and_cleans_up_what_was_kept(evaluate, shared, capsys):
     with shared.client.create() as other:
         evaluate(doing(lambda env: env.exec(["true"]), samples=2), sandbox_cleanup=False)
@@ -97,6 +98,7 @@ def test_inspect_finds_it_by_its_entry_point_and_cleans_up_what_was_kept(evaluat
         assert [info.id for info in shared.client.list()] == [other.id]
 
 
+@pytest.mark.long
 def test_inspects_own_tools_are_injected_and_work(evaluate):
     create = ("text_editor", {"command": "create", "path": "/workspace/a", "file_text": "edited"})
     task = Task([Sample("go")], solver=[use_tools(bash(), text_editor()), generate()], sandbox="sandyard")
