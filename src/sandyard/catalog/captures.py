@@ -21,11 +21,11 @@ from sandyard.catalog.images import Images
 from sandyard.concurrency import KeyedLock
 from sandyard.images import deriving
 from sandyard.images.cache import ImageCache, disk_errors
-from sandyard.lifecycle.provisioning import preparer
 from sandyard.lifecycle.reconciler import Reconciler
 from sandyard.lifecycle.requests import Change, Intent, new_id
 from sandyard.lifecycle.router import Fleet
 from sandyard.lifecycle.service import Lifecycle, require_feature
+from sandyard.lifecycle.sourcing import preparer
 from sandyard.model.access import Caller
 from sandyard.model.catalog import SnapshotInfo
 from sandyard.model.errors import ErrorCode, SandyardError, invalid

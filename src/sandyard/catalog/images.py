@@ -19,9 +19,9 @@ from sandyard.images.cache import ImageCache, Prepare
 from sandyard.images.exporting import archive
 from sandyard.images.manifests import digest_of
 from sandyard.lifecycle.admitting import Admission
-from sandyard.lifecycle.provisioning import preparer
 from sandyard.lifecycle.requests import Change, Intent
 from sandyard.lifecycle.router import Fleet
+from sandyard.lifecycle.sourcing import preparer
 from sandyard.model.access import Caller
 from sandyard.model.base import Page
 from sandyard.model.capabilities import Capabilities

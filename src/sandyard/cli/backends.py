@@ -1,4 +1,4 @@
-"""`backends`: what each can enforce."""
+"""`backends` and `pools`: what each can enforce, and what is kept ready there."""
 
 from typing import Annotated
 
@@ -7,7 +7,7 @@ import typer
 from sandyard.cli.compare import compare
 from sandyard.cli.options import CarriedError, Group, client, common_options, with_options
 from sandyard.cli.output import out, plain, table
-from sandyard.model.capabilities import BackendInfo
+from sandyard.model.capabilities import BackendInfo, PoolInfo
 from sandyard.model.units import format_size
 
 group = Group("Show what each backend can enforce, best first, or compare them. A dash is a limit that it cannot.")
@@ -83,3 +83,20 @@ group.action(
     "sandyard backends compare",
     "sandyard backends compare local docker --image busybox:1.37 --cpus 1 --memory 512M --out result",
 )(compare)
+
+top = Group("")
+
+
+def _show_pools(pools: list[PoolInfo]) -> None:
+    if not pools:
+        out.status("no warm pool is configured; add a [pools.NAME] table with a size to the config")
+        return
+    rows = [(pool.name, pool.backend, f"{pool.ready} of {pool.size}", pool.problem) for pool in pools]
+    table(("POOL", "BACKEND", "READY", "PROBLEM"), rows)
+
+
+@top.action("pools", "sandyard pools")
+def pools() -> None:
+    """Show how many sandboxes each warm pool has ready."""
+    items = client().pools()
+    out.done({"items": items}, lambda: _show_pools(items))

@@ -9,7 +9,7 @@ from sandyard.lifecycle.requests import Change
 from sandyard.model.errors import ErrorCode, Hint, SandyardError, invalid
 from sandyard.model.files import Changed
 from sandyard.model.sandbox import Cleanup, Failure, FailureCategory, State
-from sandyard.store import datasets, nodes, sandboxes
+from sandyard.store import datasets, nodes, sandboxes, spares
 from sandyard.store.database import own_node
 from sandyard.store.nodes import Node
 
@@ -42,6 +42,7 @@ def forget(db: Connection, change: Change, reference: str) -> Changed:
         for state in ("awaiting_decision", "committing", "discarding"):
             record = work.move(db, record, state, "discarded", lambda _: {"problem": failure.message})
     datasets.give_up_node(db, node.id)
+    spares.give_up_node(db, node.id)
     nodes.forget(db, node)
     intent.record(db, None, "done")
     return Changed(request_id=change.request_id, replayed=False)

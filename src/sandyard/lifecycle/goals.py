@@ -53,10 +53,11 @@ async def _boot(
     record: SandboxRecord, goal: Goal, lease: Lease, driver: Driver, planes: Planes, provisioner: Provisioner
 ) -> SandboxRecord:
     """A boot that nobody was told of changes no file, so after any failure the sandbox is as good as stopped."""
-    assert isinstance(driver, Stops) and record.instance
+    assert isinstance(driver, Stops) and record.instance and record.placement
     request = record.request.model_copy(update={"ttl": goal.ttl})
     try:
         async with asyncio.timeout(request.startup_timeout):
+            await provisioner.spares.give_way(record.placement)
             instance = await driver.resume(record.id, request, record.instance)
             plane = await provisioner.open(record, driver, instance)
     except BackendError as error:

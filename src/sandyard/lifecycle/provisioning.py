@@ -9,15 +9,16 @@ from typing import cast
 
 from sandyard.admission.applicant import Applicant
 from sandyard.admission.routing import explain
-from sandyard.backends.contract import Alive, BackendError, DataPlane, Driver, Ended, KeepsFolders, RunsImages
+from sandyard.backends.contract import Alive, BackendError, DataPlane, Driver, Ended, KeepsFolders
 from sandyard.backends.registry import Drivers
-from sandyard.images.cache import ImageCache, Prepare, Pull
 from sandyard.lifecycle import transitions
 from sandyard.lifecycle.leases import Lease
 from sandyard.lifecycle.router import Fleet, Router
+from sandyard.lifecycle.sourcing import ImageSearch, Sourcer, identify
+from sandyard.lifecycle.spares import Spares
 from sandyard.model.capabilities import Verdict
 from sandyard.model.errors import RefusalError, SandyardError
-from sandyard.model.image import Image, ImageError, Progress, Reference
+from sandyard.model.image import Image, ImageError, Progress
 from sandyard.model.plane import Folder, Instance, PlaneLostError
 from sandyard.model.sandbox import Failure, FailureCategory, State
 from sandyard.model.units import format_duration
@@ -29,20 +30,6 @@ _LONGEST_PAUSE = 15
 
 # Gives a boot what it needs before it is ready. It raises `BackendError` or `PlaneLostError`, and can be done again.
 Furnish = Callable[[SandboxRecord, Driver, Instance, DataPlane], Awaitable[None]]
-
-
-def preparer(driver: Driver) -> Prepare:
-    """A backend that is down says nothing about the image, and `create` will report it."""
-
-    async def prepare(image: Image) -> None:
-        try:
-            if isinstance(driver, RunsImages):
-                await driver.prepare_image(image)
-        except BackendError as error:
-            if error.failure.category == FailureCategory.IMAGE_FAILURE:
-                raise ImageError("corrupt", str(error), str(error.failure.native)) from error
-
-    return prepare
 
 
 class FurnishError(BackendError):
@@ -66,15 +53,18 @@ class _Start:
     ended: bool = False
     wake: asyncio.Event = field(default_factory=asyncio.Event)
     limit: asyncio.Timeout | None = None
-    pull: Pull | None = None
+    search: ImageSearch | None = None
     creation: Creation = Creation.NONE
 
 
 class Provisioner:
-    def __init__(self, drivers: Drivers, router: Router, images: ImageCache, fleet: Callable[[Origin], Fleet]) -> None:
+    def __init__(
+        self, drivers: Drivers, router: Router, sourcer: Sourcer, spares: Spares, fleet: Callable[[Origin], Fleet]
+    ) -> None:
         self._drivers = drivers
         self._router = router
-        self._images = images
+        self._sourcer = sourcer
+        self.spares = spares
         self._fleet = fleet
         self._starts: dict[str, _Start] = {}
         self.furnishers: list[Furnish] = []
@@ -83,7 +73,11 @@ class Provisioner:
 
     async def open(self, record: SandboxRecord, driver: Driver, instance: Instance) -> DataPlane:
         """The data plane of a new boot."""
-        plane = await driver.connect(record.id, instance)
+        return await self._furnished(record, driver, instance, await driver.connect(record.id, instance))
+
+    async def _furnished(
+        self, record: SandboxRecord, driver: Driver, instance: Instance, plane: DataPlane
+    ) -> DataPlane:
         try:
             for furnish in self.furnishers:
                 await furnish(record, driver, instance, plane)
@@ -94,7 +88,7 @@ class Provisioner:
 
     def progress(self, sandbox_id: str) -> Progress | None:
         start = self._starts.get(sandbox_id)
-        return start.pull.progress if start and start.pull else None
+        return start.search.pull.progress if start and start.search and start.search.pull else None
 
     def wake_queue(self) -> None:
         for start in self._starts.values():
@@ -172,39 +166,34 @@ class Provisioner:
         finally:
             start.limit = None
 
-    async def _image(
-        self, record: SandboxRecord, driver: Driver, start: _Start, holds: ExitStack
-    ) -> Image | str | None:
-        """One that was built in the backend comes first, then Sandyard's, the backend's copy, and the registry's."""
-        assert record.placement
-        if digest := record.grant.supplies.image_digest:
-            if image := await self._images.take_first(holds, tenant=record.tenant, digest=digest):
-                return image
-            raise ImageError("not_found", f"its image {digest} is no longer in the store")
-        if not (given := record.placement.image):
-            return None
-        name, arch = Reference.parse(given), record.placement.arch
-        if isinstance(driver, RunsImages) and await driver.holds_image(given, built_there=True):
-            return given
-        while not (image := await self._images.take(record.tenant, name, arch, holds)):
-            if isinstance(driver, RunsImages) and await driver.holds_image(given):
-                return given
-            if holders := await self._holders(record, start, built_there=True):  # a registry's would be another image
-                message = f"image {given} was built in backend {holders[0]}; to run it elsewhere, import it"
-                raise ImageError("not_found", message)
-            with self._images.pulling(
-                record.tenant, name, arch, preparer(driver), record.origin.environment
-            ) as start.pull:
-                await asyncio.shield(start.pull.task)
-            start.pull = None
-        return image
+    async def _from_pool(
+        self, record: SandboxRecord, driver: Driver, image: Image | str | None, start: _Start
+    ) -> tuple[Instance, DataPlane] | None:
+        """With None, the spare that it had claimed was of no use, and is gone."""
+        if boot := self.spares.take(record.id, await identify(driver, image)):
+            (instance, plane), deadline = boot, time.time() + record.request.ttl
+            try:
+                await driver.extend(record.id, instance, deadline)
+                instance = instance.model_copy(update={"expires_at": deadline})
+                return instance, await self._furnished(record, driver, instance, plane)
+            except BaseException as error:
+                plane.close()
+                if isinstance(error, FurnishError) or not isinstance(error, BackendError | PlaneLostError):
+                    raise
+        await driver.delete(record.id)
+        await start.lease.run(transitions.leave_pool)
+        start.creation = Creation.NONE
+        return None
 
-    async def _start(self, record: SandboxRecord, start: _Start, holds: ExitStack) -> tuple[Instance, DataPlane]:
+    async def _start(
+        self, record: SandboxRecord, start: _Start, search: ImageSearch, holds: ExitStack
+    ) -> tuple[Instance, DataPlane]:
         assert record.placement
         driver = self._drivers.get(record.placement.driver, record.placement.options)
-        image = None if start.ended else await self._image(record, driver, start, holds)
-        if isinstance(image, Image) and image.over not in (None, record.placement.driver):
-            raise ImageError("unsupported", f"its image lies on the template base of the driver {image.over}")
+        image = None if start.ended else await self._sourcer.image(search, record.placement, holds)
+        if record.placement.pool and not start.ended and (boot := await self._from_pool(record, driver, image, start)):
+            return boot
+        await self.spares.give_way(record.placement)
         folders = await self.folders(record) if record.mounts and self.folders and not start.ended else []
         if start.ended:
             raise TimeoutError
@@ -240,12 +229,15 @@ class Provisioner:
         assert record.placement
         patience = record.request.startup_timeout
         backend_works = False
+        search = start.search = ImageSearch(
+            record.tenant, record.request, record.grant.supplies, record.origin, start.passed_over
+        )
         with ExitStack() as holds:
             try:
                 async with self._bounded(start, record.placement.at + patience):
-                    instance, plane = await self._start(record, start, holds)
+                    instance, plane = await self._start(record, start, search, holds)
             except TimeoutError:
-                doing = ", and its image was still being pulled" if start.pull else ""
+                doing = ", and its image was still being pulled" if search.pull else ""
                 message = f"it was not ready within its startup_timeout of {format_duration(patience)}{doing}"
                 failure = Failure(category=FailureCategory.STARTUP_TIMEOUT, message=message)
             except BackendError as error:
@@ -258,7 +250,7 @@ class Provisioner:
                 except BaseException:
                     plane.close()
                     raise
-        start.pull = None
+        search.pull = None
         if not backend_works and await self._may_move_on(record, start, failure):
             start.last_failure = failure
             return await start.lease.run(transitions.take_back, failure), None
@@ -280,21 +272,9 @@ class Provisioner:
         start.passed_over[name] = Verdict(backend=name, outcome="full" if full else "down", reasons=reasons)
         return full or failure.category == FailureCategory.INFRASTRUCTURE_ERROR
 
-    async def _holders(self, record: SandboxRecord, start: _Start, *, built_there: bool) -> list[str]:
-        """The other backends that have its image."""
-        assert record.placement
-        found = []
-        for backend in self._fleet(record.origin).backends if not record.request.backend else []:
-            driver = self._drivers.of(backend)
-            untried = backend.name != record.placement.backend and backend.name not in start.passed_over
-            if untried and record.request.image and isinstance(driver, RunsImages):
-                with suppress(BackendError, TimeoutError):
-                    if await asyncio.wait_for(driver.holds_image(record.request.image, built_there=built_there), 3):
-                        found.append(backend.name)
-        return found
-
     async def _another_holds_image(self, record: SandboxRecord, start: _Start) -> bool:
-        holders = await self._holders(record, start, built_there=False)
+        assert start.search and record.placement
+        holders = await self._sourcer.holders(start.search, record.placement, built_there=False)
         for name in [backend.name for backend in self._fleet(record.origin).backends] if holders else []:
             if name not in holders:
                 start.passed_over[name] = Verdict(

@@ -19,7 +19,7 @@ from sandyard.lifecycle.provisioning import Provisioner
 from sandyard.model.errors import SandyardError
 from sandyard.model.plane import PlaneLostError
 from sandyard.model.sandbox import Cleanup, Failure, FailureCategory, State
-from sandyard.store import nodes, operations, retention, sandboxes
+from sandyard.store import nodes, operations, retention, sandboxes, spares
 from sandyard.store.database import Database
 from sandyard.store.sandboxes import Creation, SandboxRecord
 
@@ -275,8 +275,10 @@ class Reconciler:
 
     async def _sweep_one(self, driver: Driver, sandbox_id: str) -> None:
         """A record never comes back to life, so this needs no lock."""
-        record = await self._database.run(sandboxes.get, sandbox_id)
-        if record and record.cleanup != Cleanup.CONFIRMED:
+        record, is_spare = await self._database.run(
+            lambda db: (sandboxes.get(db, sandbox_id), spares.exists(db, sandbox_id))
+        )
+        if is_spare or (record and record.cleanup != Cleanup.CONFIRMED):
             return
         found = await driver.find(sandbox_id)
         if isinstance(found, Ended) and (record or found.keep_until < time.time()):

@@ -23,7 +23,7 @@ from sandyard.model.capabilities import BackendInfo, Capabilities, Verdict
 from sandyard.model.errors import ErrorCode, SandyardError
 from sandyard.model.request import Isolation, Requirements, SandboxRequest
 from sandyard.model.units import format_size
-from sandyard.store import nodes, sandboxes
+from sandyard.store import nodes, sandboxes, spares
 from sandyard.store.database import Database
 from sandyard.store.sandboxes import Origin, Placement, SandboxRecord, Supplies
 
@@ -74,12 +74,20 @@ class Route:
         return not why_full(db, self.placement, self.probed[self.placement.backend].max_sandboxes, asked_at)
 
 
+def taken_on(db: Connection, placement: Placement) -> int:
+    """Places on its backend. This server's warm pools give theirs up on demand, and another's cannot be asked to."""
+    elsewhere = 0 if placement.host_bound else spares.count_on(db, placement.backend, own=False)
+    return sandboxes.count_on(db, placement.backend, placement.host_bound) + elsewhere
+
+
 def why_full(db: Connection, placement: Placement, most: int | None, asked_at: float) -> str | None:
     """Those who have waited longer come first, so a place that has just become free may be spoken for."""
     if most is None:
         return None
-    where = placement.backend, placement.host_bound
-    held, ahead = sandboxes.count_on(db, *where), sandboxes.count_waiting(db, *where, asked_at)
+    held, ahead = (
+        taken_on(db, placement),
+        sandboxes.count_waiting(db, placement.backend, placement.host_bound, asked_at),
+    )
     if held + ahead < most:
         return None
     return f"is full, with {held} of {most} sandboxes" + (f" and {ahead} waiting" if ahead else "")

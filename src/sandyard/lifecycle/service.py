@@ -31,7 +31,7 @@ from sandyard.model.names import ID_PREFIX
 from sandyard.model.plane import PlaneLostError
 from sandyard.model.request import Amendment, SandboxRequest
 from sandyard.model.sandbox import Action, Cleanup, Outcome, SandboxInfo, Selection, State
-from sandyard.store import nodes, sandboxes
+from sandyard.store import nodes, sandboxes, spares
 from sandyard.store.database import Database
 from sandyard.store.nodes import Node
 from sandyard.store.sandboxes import Goal, Placement, SandboxRecord, Supplies
@@ -66,7 +66,7 @@ class Lifecycle:
         self._reconciler = reconciler
         self.vetters: list[Callable[[Applicant, SandboxRequest], None]] = []  # each can refuse a create
 
-    async def _route(
+    async def route(
         self,
         caller: Caller,
         request: SandboxRequest,
@@ -89,7 +89,7 @@ class Lifecycle:
         return route
 
     async def dry_run(self, caller: Caller, request: SandboxRequest, fleet: Fleet) -> DryRun:
-        route = await self._route(caller, request, fleet, confirmed=False, thorough=True)
+        route = await self.route(caller, request, fleet, confirmed=False, thorough=True)
         await self._database.run(transitions.check_name, caller.tenant, request.name)
         return await self._database.run(admitting.dry_run, route)
 
@@ -108,7 +108,7 @@ class Lifecycle:
         intent, caller = intent or change.intent("create", request), change.caller
         admission = Admission(change, intent, request.task_id)
 
-        def record(route: Route | SandyardError, db: Connection) -> tuple[str, bool]:
+        def record(route: Route | SandyardError, shape: str | None, db: Connection) -> tuple[str, bool]:
             if (earlier := intent.earlier(db)) and earlier.sandbox_id:
                 return earlier.sandbox_id, True
             if isinstance(route, SandyardError):
@@ -117,8 +117,9 @@ class Lifecycle:
                 raise _NoRoomError
             transitions.check_name(db, caller.tenant, request.name)
             grant, decision = admission.create(db, route)
+            spare = spares.claim(db, shape) if shape else None
             new = SandboxRecord(
-                id=new_id(ID_PREFIX),
+                id=spare.sandbox_id if spare else new_id(ID_PREFIX),
                 tenant=caller.tenant,
                 owner=caller.owner,
                 request_id=change.request_id,
@@ -135,20 +136,22 @@ class Lifecycle:
             self._supplier.claim(db, new)
             intent.record(db, new.id, "done")
             if route.placement:
-                transitions.place(db, new, route)
+                transitions.place(db, new, route, spare.pool if spare else None)
             else:
                 transitions.enqueue(db, new.id, route)
-            self._provisioner.untouched.add(new.id)
+            if not spare:
+                self._provisioner.untouched.add(new.id)
             return new.id, False
 
         while True:
             route: Route | SandyardError
             try:
-                route = await self._route(caller, request, fleet(), supplies, confirmed=confirm)
+                route = await self.route(caller, request, fleet(), supplies, confirmed=confirm)
             except SandyardError as refusal:
                 route = refusal  # a replay gets its sandbox, even where a new request would be refused
+            shape = None if isinstance(route, SandyardError) else self._provisioner.spares.shape_for(route)
             with suppress(_NoRoomError):
-                sandbox_id, replayed = await admission.run(self._database, partial(record, route))
+                sandbox_id, replayed = await admission.run(self._database, partial(record, route, shape))
                 if node := await self._silent_owner(made := await self._advance(sandbox_id, wait)):
                     error = node.unreachable(f"sandbox {made.id}", "is down", for_good=True)
                     raise error.about(sandbox_id=made.id).after_acting()

@@ -93,17 +93,27 @@ def turn_away(db: Connection, sandbox_id: str, refusal: RefusalError) -> Sandbox
     return give_up(db, sandbox_id, failure, Creation.NONE)
 
 
-def place(db: Connection, record: SandboxRecord, route: Route) -> SandboxRecord:
+def place(db: Connection, record: SandboxRecord, route: Route, pool: str | None = None) -> SandboxRecord:
+    """With `pool`, its backend has made it already."""
     assert route.placement
-    message = f"given to backend {route.placement.backend}"
+    placement, creation, message = route.placement, Creation.SENT, f"given to backend {route.placement.backend}"
+    if pool:  # a provider's bill would count its time in the pool, so its price is charged
+        placement, creation = placement.model_copy(update={"pool": pool, "provider_bills": False}), Creation.ANSWERED
+        message += f", from the pool {pool}"
     if route.placement.fallback:
         message += f" as its fallback class {route.request.environment_class}"
     if passed_over := explain(route.verdicts):
         message += f" ({passed_over})"
-    placed = replace(
-        record, state=State.PROVISIONING, request=route.request, placement=route.placement, creation=Creation.SENT
-    )
+    placed = replace(record, state=State.PROVISIONING, request=route.request, placement=placement, creation=creation)
     return _move(db, record.state, placed, message, record.request_id)
+
+
+def leave_pool(db: Connection, sandbox_id: str) -> None:
+    """Its spare has been removed, and it is about to be made anew."""
+    record = load(db, sandbox_id)
+    assert record.placement
+    cold = replace(record, placement=record.placement.model_copy(update={"pool": None}), creation=Creation.SENT)
+    _save(db, cold, "cold_start", f"the one from the pool {record.placement.pool} was of no use", record.request_id)
 
 
 def _note_creation(db: Connection, sandbox_id: str, creation: Creation) -> SandboxRecord:

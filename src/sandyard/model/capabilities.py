@@ -159,6 +159,16 @@ class Report(Assurances):
     canaries: list[Check] = Field(default=[], description="Run by the SDK, if the sandbox is usable")
 
 
+class PoolInfo(Model):
+    """A warm pool of one server."""
+
+    name: str
+    backend: str | None
+    size: int
+    ready: int = Field(description="How many can be claimed now")
+    problem: str | None = Field(description="Why it is not being filled")
+
+
 class Diagnosis(Model):
     ready: bool
     checks: list[Check]

@@ -113,6 +113,7 @@ class SandboxInfo(Model):
     isolation: Isolation | None
     cost_class: str | None
     region: str | None
+    pool: str | None = Field(default=None, description="The warm pool that it came from")
     environment_class: str | None
     fallback: bool = Field(description="Whether it got `fallback_class`, in place of what was asked for")
     template: str | None

@@ -19,6 +19,7 @@ from sandyard.documents.values import typed
 from sandyard.gateway.settings import NetworkSettings
 from sandyard.home import followed_variables
 from sandyard.images.cache import ImageSettings
+from sandyard.lifecycle.pools import PoolSettings
 from sandyard.lifecycle.router import Fleet
 from sandyard.model.base import Input, suggest
 from sandyard.model.errors import SandyardError, invalid
@@ -69,6 +70,7 @@ class _File(Input):
     e2b: E2bSettings = E2bSettings()
     backends: dict[Name, _BackendTable] = {}
     classes: dict[Name, Requirements] = {}
+    pools: dict[Name, PoolSettings] = {}
     network: NetworkSettings = NetworkSettings()
     policy: Policy = Policy()
     tenants: dict[_TenantName, TenantSettings] = {}
@@ -84,6 +86,7 @@ class Config:
     tenants: Tenants
     network: NetworkSettings
     e2b: E2bSettings
+    pools: dict[str, PoolSettings]
 
 
 def _backend(document: Document, name: str, table: _BackendTable) -> Backend:
@@ -113,6 +116,7 @@ def _config(document: Document) -> Config:
         Tenants(file.policy, file.tenants),
         file.network,
         file.e2b,
+        file.pools,
     )
 
 

@@ -147,6 +147,7 @@ class _Server(uvicorn.Server):
     async def main_loop(self) -> None:
         self._on_ready()
         while self.has_home() and not await self._is_idle():
+            self._services.pools.follow(self._services.config.recent().pools)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._services.stopping.wait(), _TICK)
                 return
@@ -174,6 +175,7 @@ async def _keep_reconciling(services: Services) -> None:
     while True:
         try:
             await services.reconciler.reconcile()
+            await services.pools.tidy()
             await services.reconciler.sweep(services.config.fleet().backends)
             await services.reconciler.collect_bills()
             await services.vault.tidy()

@@ -23,11 +23,14 @@ from sandyard.execution.vault import Vault
 from sandyard.home import Home
 from sandyard.images.blobs import Blobs
 from sandyard.images.cache import ImageCache
+from sandyard.lifecycle.pools import Pools
 from sandyard.lifecycle.provisioning import Provisioner
 from sandyard.lifecycle.reconciler import Reconciler
 from sandyard.lifecycle.requests import Requests
 from sandyard.lifecycle.router import Fleet, Router
 from sandyard.lifecycle.service import Lifecycle
+from sandyard.lifecycle.sourcing import Sourcer
+from sandyard.lifecycle.spares import Spares
 from sandyard.model.access import DEFAULT_TENANT, ROLES, Caller, Role
 from sandyard.server.config import ConfigFile
 from sandyard.server.keyring import Keyring
@@ -72,11 +75,15 @@ class Services:
             on_collect=lambda kept: keep_only(self.drivers, self.config.fleet(), kept),
         )
         self.router = Router(self.database, self.drivers, home.path)
-        provisioner = Provisioner(self.drivers, self.router, self._cache, self._fleet_of)
+        sourcer, spares = Sourcer(self.drivers, self._cache, self._fleet_of), Spares(self.database)
+        provisioner = Provisioner(self.drivers, self.router, sourcer, spares, self._fleet_of)
         self.reconciler = Reconciler(self.database, self.drivers, provisioner)
         self.requests = Requests(self.database)
         supplier = Supplier(self.database, lambda: self.config.last_good.datasets.recovery)
         self.lifecycle = Lifecycle(self.database, self.router, provisioner, self.reconciler, supplier)
+        self.pools = Pools(
+            self.database, self.drivers, self.lifecycle, sourcer, spares, self.reconciler.locks, self.config.fleet
+        )
         changes = Changes(self.lifecycle, self.requests)
         self.processes = Processes(self.database, self.lifecycle, changes, self.vault)
         self.files = Files(self.lifecycle, changes, self.vault)
@@ -144,6 +151,7 @@ class Services:
             await part.load()
 
     async def close(self, *, end_sandboxes: bool) -> None:
+        await self.pools.close()
         await self.catalog.close()
         await self.previews.close()
         await self.processes.close()

@@ -69,6 +69,7 @@ class Placement(Model):
     features: list[str]
     host_bound: bool = True
     image: str | None  # the one that was asked for, or the backend's `base`
+    pool: str | None = None  # the warm pool that it is from
     at: float
 
 
@@ -243,6 +244,7 @@ class SandboxRecord:
             isolation=placement.isolation if placement else None,
             cost_class=placement.cost_class if placement else None,
             region=placement.region if placement else None,
+            pool=placement.pool if placement else None,
             environment_class=request.environment_class,
             fallback=bool(placement and placement.fallback),
             template=None if request.image or request.snapshot or supplies.serves else template,

@@ -403,3 +403,19 @@ uses = Table(
     Index("uses_by_sandbox", "sandbox_id"),
     Index("uses_unsettled", "unsettled"),
 )
+
+spares = Table(
+    "spares",  # the sandboxes of warm pools, which have no other record until they are claimed
+    metadata,
+    Column("id", _Text, primary_key=True),
+    Column("pool", _Text, nullable=False),
+    Column("node", _Text, nullable=False),
+    Column("pinned", Boolean, nullable=False),
+    Column("backend", _Text, nullable=False),
+    Column("driver", _Text, nullable=False),
+    Column("options", JSON, nullable=False),
+    Column("shape", _Text),  # of the requests that may claim it, while any may
+    Column("created_at", Double, nullable=False),
+    Column("may_appear_until", Double, nullable=False),  # while its backend has not answered
+    Index("spares_by_shape", "node", "shape", "created_at"),
+)

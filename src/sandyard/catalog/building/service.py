@@ -22,9 +22,9 @@ from sandyard.catalog.helpers import Helpers
 from sandyard.catalog.images import Images
 from sandyard.concurrency import KeyedLock, consume
 from sandyard.images.cache import ImageCache, disk_errors
-from sandyard.lifecycle.provisioning import preparer
 from sandyard.lifecycle.requests import Change, Intent, new_id
 from sandyard.lifecycle.router import Fleet
+from sandyard.lifecycle.sourcing import preparer
 from sandyard.model.access import Caller
 from sandyard.model.catalog import BuildRequest, Settings, read_build_request
 from sandyard.model.errors import ErrorCode, ErrorInfo, Hint, SandyardError, error_from

@@ -86,6 +86,9 @@ async def diagnose(client: "AsyncClient") -> Diagnosis:
             # One backend that works is enough.
             changes = {"name": f"{backend.name}: {check.name}", "required": check.required and (check.ok or not usable)}
             checks.append(check.model_copy(update=changes))
+    for pool in await client.pools():
+        detail = pool.problem or f"{pool.ready} of {pool.size} are ready"
+        checks.append(Check(name=f"pool {pool.name}", ok=not pool.problem, required=False, detail=detail))
     if usable:
         isolated = any(isolation.satisfies(Isolation.CONTAINER) for isolation in usable)
         checks += await _canaries(client, who, None if isolated else usable[0])

@@ -12,7 +12,7 @@ from sandyard.client.endpoint import Endpoint, request_id_or_new, segment, selec
 from sandyard.model.access import ConsoleTicket, Readiness
 from sandyard.model.accounts import Pricing, Quota, Usage
 from sandyard.model.base import Page
-from sandyard.model.capabilities import BackendInfo, Diagnosis, DryRun, ServerStatus
+from sandyard.model.capabilities import BackendInfo, Diagnosis, DryRun, PoolInfo, ServerStatus
 from sandyard.model.files import Changed
 from sandyard.model.request import RequestOptions, SandboxRequest
 from sandyard.model.sandbox import Event, Receipt, SandboxInfo
@@ -165,6 +165,10 @@ class Client:
 
     def backends(self, *, refresh: bool = False) -> builtins.list[BackendInfo]:
         return self._transport.pages(BackendInfo, "/backends", {"refresh": refresh})
+
+    def pools(self) -> builtins.list[PoolInfo]:
+        """The warm pools of the config, and how full each is."""
+        return self._transport.pages(PoolInfo, "/pools", {})
 
     def readiness(self) -> Readiness:
         """Who this is, and what billable backends still need of its tenant."""

@@ -87,6 +87,9 @@ def diagnose(client: "Client") -> Diagnosis:
             # One backend that works is enough.
             changes = {"name": f"{backend.name}: {check.name}", "required": check.required and (check.ok or not usable)}
             checks.append(check.model_copy(update=changes))
+    for pool in client.pools():
+        detail = pool.problem or f"{pool.ready} of {pool.size} are ready"
+        checks.append(Check(name=f"pool {pool.name}", ok=not pool.problem, required=False, detail=detail))
     if usable:
         isolated = any(isolation.satisfies(Isolation.CONTAINER) for isolation in usable)
         checks += _canaries(client, who, None if isolated else usable[0])

@@ -7,7 +7,7 @@ from sandyard.admission.identity import denied
 from sandyard.lifecycle.forgetting import forget
 from sandyard.model.access import Permission
 from sandyard.model.base import Page
-from sandyard.model.capabilities import BackendInfo, NodeInfo, ServerStatus
+from sandyard.model.capabilities import BackendInfo, NodeInfo, PoolInfo, ServerStatus
 from sandyard.model.files import Changed
 from sandyard.server.responses import json_response
 from sandyard.server.routes.common import Call, ChangeCall, needs, new_router
@@ -24,6 +24,15 @@ async def list_backends(call: Call, refresh: bool = False) -> Response:
     refresh = refresh and call.caller.is_operator
     backends = await call.services.router.backends(call.fleet(), call.caller.scope, refresh=refresh)
     return json_response(Page[BackendInfo](items=backends))
+
+
+@router.get("/pools", response_model=Page[PoolInfo])
+@needs(Permission.READINESS)
+async def list_pools(call: Call) -> Response:
+    """This server's warm pools: the tenant's own, or all for an admin of all tenants."""
+    call.fleet()
+    call.services.pools.follow(call.services.config.last_good.pools)
+    return json_response(Page[PoolInfo](items=call.services.pools.describe(call.caller.scope)))
 
 
 def _nodes(db: Connection) -> list[NodeInfo]:
