@@ -1,14 +1,16 @@
-"""The state folder: all that a client and its private server agree on before they talk."""
+"""The state folder: all that a client and its private server agree on before they talk.
+
+`sandyard exec` needs little else, so whatever is slow to import is imported where it is used.
+"""
 
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote, urlencode
 
-import platformdirs
-
-from sandyard.model.errors import invalid
+from sandyard.version import __version__
 
 _LONGEST_SOCKET_PATH = 100
 
@@ -35,14 +37,25 @@ def docker_folder(environment: Mapping[str, str]) -> Path:
     return Path(environment.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker"))
 
 
-@dataclass(frozen=True)
-class Home:
+def _default_path() -> Path:
+    import platformdirs
+
+    return platformdirs.user_state_path("sandyard")
+
+
+def _unusable(message: str) -> Exception:
+    from sandyard.model.errors import invalid
+
+    return invalid(message, "home")
+
+
+class Home(NamedTuple):
     path: Path
     config: Path
 
     @classmethod
     def locate(cls, path: str | os.PathLike[str] | None = None) -> "Home":
-        chosen = path or os.environ.get("SANDYARD_HOME") or platformdirs.user_state_path("sandyard")
+        chosen = path or os.environ.get("SANDYARD_HOME") or _default_path()
         folder = Path(os.path.realpath(os.path.expanduser(chosen)))
         config = os.environ.get("SANDYARD_CONFIG")
         return cls(folder, Path(os.path.expanduser(config)).absolute() if config else folder / "config.toml")
@@ -64,7 +77,15 @@ class Home:
     def create(self) -> None:
         if reason := self._unfit():
             advice = "set SANDYARD_HOME to a folder of your own"
-            raise invalid(f"cannot use {self.path} as the state folder ({reason}); {advice}", "home")
+            raise _unusable(f"cannot use {self.path} as the state folder ({reason}); {advice}")
+
+    def headers(self) -> dict[str, str]:
+        """For each call to its private server."""
+        return {
+            VERSION_HEADER: __version__,
+            CONFIG_HEADER: quote(os.fsencode(self.config)),
+            ENVIRONMENT_HEADER: urlencode(followed_variables(), errors="surrogateescape"),
+        }
 
     @property
     def socket(self) -> Path:
@@ -109,7 +130,7 @@ def socket_address(path: Path) -> Iterator[str]:
         yield str(path)
         return
     if not os.path.isdir("/proc/self/fd"):
-        raise invalid(f"{path} is too long for a socket on this system; set SANDYARD_HOME to a shorter path", "home")
+        raise _unusable(f"{path} is too long for a socket on this system; set SANDYARD_HOME to a shorter path")
     folder = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
     try:
         yield f"/proc/self/fd/{folder}/{path.name}"

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from sandyard.cli import quick
 from sandyard.cli.following import exit_code, feed_stdin, follow
 from sandyard.cli.options import (
     Group,
@@ -19,16 +20,13 @@ from sandyard.cli.options import (
 from sandyard.cli.output import out
 from sandyard.model.errors import SandyardError, invalid
 from sandyard.model.process import Command, ProcessInfo
-from sandyard.model.units import MIB, format_duration, parse_duration
+from sandyard.model.units import format_duration, parse_duration
 from sandyard.model.validation import parse
 
 if TYPE_CHECKING:
     from sandyard import Process, Sandbox
 
 group = Group("")
-
-# Output that is passed on takes none of our memory, so a slow reader can be allowed to fall further behind.
-_PASSED_ON_MAX_OUTPUT = 256 * MIB
 
 
 @dataclass(frozen=True)
@@ -68,11 +66,13 @@ def invocation_options(
 
 def run_to_end(box: "Sandbox", invocation: Invocation, request_id: str, **more: Any) -> ProcessInfo:
     if not out.json and "max_output" not in invocation.options:
-        more["max_output"] = _PASSED_ON_MAX_OUTPUT
+        more["max_output"] = quick.PASSED_ON_MAX_OUTPUT
     left = box.latest.expires_at.timestamp() - time.time() if box.latest.usable and box.latest.expires_at else None
     if left is not None and parse_duration(invocation.options.get("timeout", 0)) > left:
         out.note("ttl", f"the sandbox's ttl ends in {format_duration(max(left, 0))}, before the command's timeout")
     process = invocation.start(box, request_id, **more)
+    if quick.attempt.sent:  # by this very call
+        process.latest = process.latest.model_copy(update={"replayed": False})
     if process.latest.replayed and "replayed" not in out.notice:
         out.note("replayed", f"this request started {process.id} before, and was not run again")
     if invocation.stdin and not process.latest.result_known:
@@ -95,9 +95,9 @@ def exec_(
     request_id: RequestId = None,
 ) -> int:
     """Run a command in a sandbox, and exit as it does."""
-    environment, request_id = variables(env), out.request_id(request_id)
-    box = connect(sandbox)
+    environment, request_id = variables(env), out.request_id(request_id or quick.attempt.request_id)
     if background:
+        box = connect(sandbox)
         process = invocation.start(box, request_id, env=environment)
         info = process.latest
         if info.exit_code in (126, 127):  # it could not be run, and its stderr says why
@@ -107,6 +107,18 @@ def exec_(
         out.done(info, lambda: print(info.id))
         return 0
     try:
+        return _run_attached(connect(sandbox), invocation, request_id, environment)
+    except SandyardError as error:
+        if quick.attempt.sent and error.effect == "none":
+            error.effect = "unknown"
+        raise
+
+
+def _run_attached(box: "Sandbox", invocation: Invocation, request_id: str, environment: dict[str, str]) -> int:
+    try:
+        quick.on_signals(out.interrupt)
+        if quick.attempt.signal:
+            out.interrupt(quick.attempt.signal)
         return finish(run_to_end(box, invocation, request_id, env=environment))
     except (KeyboardInterrupt, OSError) as error:
         if not isinstance(error, SandyardError) and box.kill_request(request_id):

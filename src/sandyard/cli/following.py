@@ -1,6 +1,5 @@
 """Shows a process as if it were a local one."""
 
-import base64
 import os
 import sys
 import threading
@@ -9,6 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from sandyard.cli.output import Exit, out
+from sandyard.cli.quick import stream_field
 from sandyard.model.errors import SandyardError
 from sandyard.model.process import ProcessInfo, ProcessResult, ProcessStatus
 from sandyard.model.units import MIB
@@ -20,10 +20,7 @@ if TYPE_CHECKING:
 def result_data(result: ProcessResult) -> dict[str, object]:
     data: dict[str, object] = result.model_dump(mode="json", exclude={"stdout_bytes", "stderr_bytes"})
     for stream, content in (("stdout", result.stdout_bytes), ("stderr", result.stderr_bytes)):
-        try:
-            data[stream] = content.decode()
-        except UnicodeDecodeError:
-            data[f"{stream}_base64"] = base64.b64encode(content).decode()
+        data |= stream_field(stream, content)
     return data
 
 

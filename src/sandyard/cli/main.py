@@ -1,4 +1,4 @@
-"""The entry point, and the one place where a failure becomes a line and an exit code."""
+"""The whole command line, and the one place where a failure becomes a line and an exit code."""
 
 import itertools
 import os
@@ -24,6 +24,7 @@ from sandyard.cli import (
     microvm,
     network,
     processes,
+    quick,
     run,
     sandboxes,
     secrets,
@@ -48,6 +49,7 @@ for group in (
     sandboxes.group,
     describing.group,
     accounts.group,
+    backends.top,
     console.group,
     server.top,
     agents.top,
@@ -85,11 +87,6 @@ def _top(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
 ) -> None:
     choose_format(output)
-
-
-def _interrupt(number: int, _: object) -> NoReturn:
-    out.interrupted_by = number
-    raise KeyboardInterrupt
 
 
 def _guess_how_to_fail(arguments: list[str]) -> None:
@@ -154,17 +151,7 @@ def _reader_gone() -> int:
     return 128 + signal.SIGPIPE
 
 
-def _fill_closed_streams() -> None:
-    """After `<&-` or `>&-`, the next socket that is opened would take that stream's place."""
-    for number, name in enumerate(("stdin", "stdout", "stderr")):
-        if getattr(sys, name) is None:
-            os.dup2(os.open(os.devnull, os.O_RDWR), number)
-            setattr(sys, name, open(number, "w" if number else "r", closefd=False))  # noqa: SIM115
-
-
 def main() -> NoReturn:
-    _fill_closed_streams()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, _interrupt)
+    if not quick.attempt.sent:  # or else `exec` does, once it can kill the command
+        quick.on_signals(out.interrupt)
     sys.exit(_run(sys.argv[1:]))

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import IntEnum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import typer
 
@@ -63,6 +63,10 @@ class Output:
     known: dict[str, str] = field(default_factory=dict)  # IDs for an error to carry
     interrupted_by: int = 0
     after_interrupt: str = ""  # what became of the work
+
+    def interrupt(self, number: int, _: object = None) -> NoReturn:
+        self.interrupted_by = number
+        raise KeyboardInterrupt
 
     def say(self, message: str) -> None:
         with suppress(OSError):

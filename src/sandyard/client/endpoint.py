@@ -8,12 +8,11 @@ import secrets
 from collections.abc import Mapping, Sequence
 from urllib.parse import quote, urlencode, urlsplit
 
-from sandyard.home import CONFIG_HEADER, ENVIRONMENT_HEADER, TENANT_HEADER, VERSION_HEADER, Home, followed_variables
+from sandyard.home import TENANT_HEADER, Home
 from sandyard.model.errors import ErrorCode, ErrorInfo, SandyardError, error_from, invalid, outcome_unknown
 from sandyard.model.mounts import TOKEN_HEADER
 from sandyard.model.names import check_name
 from sandyard.model.validation import check_request_id
-from sandyard.version import __version__
 
 RETRY_DELAYS = (0.0, 0.05, 0.2, 0.5, 1.0, 2.0, 4.0)
 PASSING_TROUBLES = (
@@ -100,9 +99,7 @@ class Endpoint:
             except ValueError as error:
                 raise invalid(f"tenant: {error}") from None
         if self.home:
-            self.headers[VERSION_HEADER] = __version__
-            self.headers[CONFIG_HEADER] = quote(os.fsencode(self.home.config))
-            self.headers[ENVIRONMENT_HEADER] = urlencode(followed_variables(), errors="surrogateescape")
+            self.headers |= self.home.headers()
             if is_meant_here and re.fullmatch(r"sy_[0-9a-f]{64}", api_key):  # its holder must not act as the operator
                 self.headers["Authorization"] = f"Bearer {api_key}"
         elif not _is_http(self.base):
