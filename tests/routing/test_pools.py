@@ -3,6 +3,8 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from types import SimpleNamespace
+
 import pytest
 
 from sandyard import Client
@@ -65,10 +67,11 @@ def test_a_pool_serves_the_requests_that_it_fits_once_each_and_bills_from_the_cl
     own.configure("")
 
 
-def test_a_pool_follows_its_template_its_config_and_its_sandboxes_ends(own):
+def test_a_pool_follows_its_template_its_config_and_its_sandboxes_ends(own, monkeypatch):
     own.configure('pools.tools = { size = 1, template = "tools", holds_secrets = true }\n')
     assert "tools" in eventually(lambda: own.client.pools()[0].problem)
-    own.client.secrets.set("TOKEN", value="hush")
+    monkeypatch.setenv("TOKEN", "hush")
+    own.client.secrets.set("TOKEN")
     for text in ("one", "two"):
         with own.client.create() as box:
             box.files.write("/note", text)
@@ -83,7 +86,7 @@ def test_a_pool_follows_its_template_its_config_and_its_sandboxes_ends(own):
 
     await_ready(own, 1)
     [first] = waiting(own)
-    own.launcher_of(type("Spare", (), {"id": first})).kill()
+    own.launcher_of(SimpleNamespace(id=first)).kill()
     eventually(lambda: first not in waiting(own) and own.client.pools()[0].ready)
     [second] = waiting(own)
     own.kill_server()

@@ -212,6 +212,7 @@ class Driver(ABC):
         """Starts a sandbox that ends after `request.ttl` even with no server alive. The request fits the
         capabilities. `image` is one in `blobs`, a name that `holds_image` accepted, or None for a template.
 
+        Its name, labels, task and variables are the server's business: one for a warm pool gets them later.
         If it `holds_secrets`, /run/secrets is a tmpfs that every user can write to.
 
         Whatever has this ID already has never been used, and may be returned or replaced. `delete` follows any

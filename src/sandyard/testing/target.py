@@ -73,7 +73,11 @@ class Target:
 
     def create(self, **request: Any) -> Sandbox:
         box = self.client.create(**self.request | request)
-        if self._multicall and "image" not in request:
+        return box if "image" in request else self.prepared(box)
+
+    def prepared(self, box: Sandbox) -> Sandbox:
+        """For running commands in the image under test."""
+        if self._multicall:
             for name in ("exec", "spawn"):
                 setattr(box, name, self._through_multicall(getattr(box, name)))
         return box
