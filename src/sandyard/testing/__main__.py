@@ -11,4 +11,7 @@ except ImportError:
 _HERE = Path(__file__).parent
 _SETTINGS = "-c", str(_HERE / "pytest.ini"), "--rootdir", str(_HERE / "suite"), "--confcutdir", str(_HERE / "suite")
 
-sys.exit(pytest.main([*_SETTINGS, "-p", "sandyard.testing.plugin", str(_HERE / "suite"), *sys.argv[1:]]))
+# Other packages' plug-ins could change what a test does, and some take seconds to load. `-p NAME` adds one.
+_PLUGINS = "--disable-plugin-autoload", "-p", "timeout", "-p", "sandyard.testing.plugin"
+
+sys.exit(pytest.main([*_SETTINGS, *_PLUGINS, str(_HERE / "suite"), *sys.argv[1:]]))
