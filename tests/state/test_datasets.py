@@ -91,6 +91,17 @@ def test_work_that_nobody_decides_on_is_discarded_at_its_deadline(own):
     assert (size(own.home / "local/folders"), own.client.datasets.list()[0].writer) == (0, None)
 
 
+def test_other_datasets_come_and_go_while_a_sandbox_has_work_and_a_volume(own, scratch):
+    own.client.datasets.create("d")
+    own.client.volumes.create("v")
+    box = own.client.create(datasets="d:/d:write:none", volumes="v:/v")
+    box.exec("echo -n work > /d/a; echo -n kept > /v/a", check=True)
+    own.client.datasets.create("other", folder(scratch / "in", {"a": b"1"}))
+    own.client.datasets.delete("other")
+    assert box.exec("cat /d/a /v/a").stdout == "workkept"
+    box.delete(discard=True)
+
+
 def test_a_commit_that_fails_publishes_nothing_and_loses_nothing(own, scratch):
     own.configure('[datasets]\nmax_size = "1M"')
     for name in "ab":

@@ -35,9 +35,9 @@ def key_of(sandbox_id: str, position: int, mount: MountInfo) -> str:
 
 
 def _is_needed(db: Connection, folder: FolderRecord) -> bool:
-    owner, _, number = folder.key.partition("-")
-    if not number:
-        return bool(datasets.find_volumes(db, id=owner))
+    owner, _, number = folder.key.rpartition("-")  # a sandbox's ID has a dash of its own
+    if not owner:
+        return bool(datasets.find_volumes(db, id=folder.key))
     if record := sandboxes.get(db, owner):
         mount = record.mounts[int(number)]
         return mount.unsettled or bool(uses.users(db, f"{mount.source_id}/{folder.key}"))
