@@ -105,7 +105,7 @@ class Capturing:
 
     @asynccontextmanager
     async def _saved(self, caller: Caller, reference: str, fleet: Fleet) -> AsyncIterator[tuple[SandboxRecord, Image]]:
-        record = await self._lifecycle.resolve(caller, (await self._lifecycle.describe(caller, reference, 0)).id)
+        record = await self._lifecycle.current(caller, reference)
         if record.state.final or record.state.starting:
             raise record.info().unusable()
         check_reach(caller, record.id, record.request)

@@ -6,7 +6,6 @@ from contextlib import ExitStack, aclosing, suppress
 
 from sqlalchemy import Connection
 
-from sandyard.admission import quota
 from sandyard.admission.applicant import Applicant
 from sandyard.admission.routing import ranked
 from sandyard.backends.contract import BackendError, LendsImages, RunsImages
@@ -27,7 +26,7 @@ from sandyard.model.base import Page
 from sandyard.model.capabilities import Capabilities
 from sandyard.model.errors import ErrorCode, Hint, RefusalError, SandyardError, invalid
 from sandyard.model.image import Image, ImageError, ImageInfo, Progress, Reference
-from sandyard.store import catalog, images
+from sandyard.store import images
 from sandyard.store.database import Database
 from sandyard.store.events import Decision
 from sandyard.store.images import ImageRecord
@@ -60,12 +59,16 @@ def _forget_steps(db: Connection, tenant: str) -> None:
             images.remove(db, record)
 
 
+def _not_found(name: Reference) -> SandyardError:
+    hint = Hint(action="list", command="sandyard image list")
+    return SandyardError(ErrorCode.NOT_FOUND, "image_not_found", f"there is no image {name}", hint=hint)
+
+
 def _delete(db: Connection, intent: Intent, name: Reference) -> list[ImageInfo]:
     if (earlier := intent.earlier(db)) and isinstance(earlier.result, list):
         return [ImageInfo.model_validate(item).model_copy(update={"replayed": True}) for item in earlier.result]
     if not (records := images.named(db, intent.tenant, name)):
-        hint = Hint(action="list", command="sandyard image list")
-        raise SandyardError(ErrorCode.NOT_FOUND, "image_not_found", f"there is no image {name}", hint=hint)
+        raise _not_found(name)
     for record in records:
         images.remove(db, record)
     left = {record.image.digest for record in images.visible(db, intent.tenant)}
@@ -82,10 +85,6 @@ def _delete(db: Connection, intent: Intent, name: Reference) -> list[ImageInfo]:
     return deleted
 
 
-def _runs_stored(capabilities: Capabilities) -> bool:
-    return capabilities.images and capabilities.stored_images and not capabilities.problem
-
-
 def on_base(name: object, done: str) -> SandyardError:
     message = f"{name} lies on this host's own programs, as the template base does, so it cannot be {done}"
     return SandyardError(ErrorCode.UNSUPPORTED, "not_an_image", f"{message}; start from an image instead")
@@ -100,17 +99,26 @@ class Images:
         self._cache = cache
         self._requests = KeyedLock()
 
-    async def _target(self, fleet: Fleet, arch: str | None) -> tuple[str, Prepare]:
-        """The backend that a plain request for the image would get."""
-        for _, backend in ranked(fleet.backends, None):
-            capabilities = await self._drivers.capabilities(backend)
-            if _runs_stored(capabilities) and arch in (None, capabilities.arch):
-                return capabilities.arch, preparer(self._drivers.of(backend))
-        return arch or host_arch(), _nothing
+    async def _first(self, fleet: Fleet, pin: str | None, arch: str | None) -> tuple[Backend, Capabilities] | None:
+        """Of the backends that run the store's images."""
+        for _, backend in ranked(fleet.backends, pin):
+            found = await self._drivers.capabilities(backend)
+            if found.images and found.stored_images and not found.problem and arch in (None, found.arch):
+                return backend, found
+        return None
 
-    async def _replay(self, intent: Intent) -> ImageInfo | None:
-        earlier = await self._database.run(intent.earlier)
-        return ImageInfo.model_validate(earlier.result).model_copy(update={"replayed": True}) if earlier else None
+    async def target(self, fleet: Fleet, pin: str | None = None) -> tuple[Backend, Capabilities]:
+        """The backend that a build or a template is made for."""
+        if found := await self._first(fleet, pin, None):
+            return found
+        hint = Hint(action="list", command="sandyard backends")
+        raise SandyardError(ErrorCode.UNSUPPORTED, "no_capability", "no backend can run images now", hint=hint)
+
+    async def _preparation(self, fleet: Fleet, arch: str | None) -> tuple[str, Prepare]:
+        """For the backend that a plain request for the image would get, if any, with its architecture."""
+        if found := await self._first(fleet, None, arch):
+            return found[1].arch, preparer(self._drivers.of(found[0]))
+        return arch or host_arch(), _nothing
 
     async def _done(self, intent: Intent, record: ImageRecord) -> ImageInfo:
         """Another server may have had the same request meanwhile."""
@@ -135,12 +143,12 @@ class Images:
         """Yields progress, and last the image."""
         intent = change.intent("image pull", str(name), arch)
         async with self._requests((intent.tenant, intent.request_id)):
-            if replay := await self._replay(intent):
+            if replay := await self._database.run(lookup.replay, intent, ImageInfo):
                 yield replay
                 return
             await self._admit(change, intent, fleet, name)
             with self._cache.pulling(
-                intent.tenant, name, *await self._target(fleet, arch), fleet.origin.environment
+                intent.tenant, name, *await self._preparation(fleet, arch), fleet.origin.environment
             ) as pull:
                 shown = None
                 while not pull.task.done():
@@ -153,31 +161,23 @@ class Images:
         self, change: Change, pieces: AsyncIterable[bytes], name: Reference | None, arch: str | None, fleet: Fleet
     ) -> ImageInfo:
         def admit(db: Connection) -> None:
-            quota.check_templates(fleet.tenants[change.caller.tenant], catalog.count_kept(db, change.caller.tenant))
+            lookup.check_templates(db, fleet.tenants[change.caller.tenant])
 
         await self._admit(change, change.intent("image import"), fleet, None)
         async with self._cache.received(pieces, name) as path:
             with path.open("rb") as file:
                 intent = change.intent("image import", name and str(name), arch, await measure(file, 1 << 62))
             async with self._requests((intent.tenant, intent.request_id)):
-                if replay := await self._replay(intent):
+                if replay := await self._database.run(lookup.replay, intent, ImageInfo):
                     return replay
                 try:
                     record = await self._cache.add_archive(
-                        intent.tenant, path, name, *await self._target(fleet, arch), admit
+                        intent.tenant, path, name, *await self._preparation(fleet, arch), admit
                     )
                 except RefusalError as refusal:
                     await self._database.run(Admission(change, intent).note_refusal, refusal)
                     raise
                 return await self._done(intent, record)
-
-    async def target(self, fleet: Fleet, pin: str | None = None) -> tuple[Backend, Capabilities]:
-        """The first backend that runs the store's images."""
-        for _, backend in ranked(fleet.backends, pin):
-            if _runs_stored(capabilities := await self._drivers.capabilities(backend)):
-                return backend, capabilities
-        hint = Hint(action="list", command="sandyard backends")
-        raise SandyardError(ErrorCode.UNSUPPORTED, "no_capability", "no backend can run images now", hint=hint)
 
     async def borrow(self, tenant: str, lender: LendsImages, own: str, arch: str, holds: ExitStack) -> Image:
         """Copies one of a backend's own images into the store, unless it is there."""
@@ -229,7 +229,7 @@ class Images:
 
         def check(db: Connection) -> None:
             is_new = not any(record.source != "pulled" for record in images.named(db, intent.tenant, name))
-            quota.check_templates(fleet.tenants[intent.tenant], catalog.count_kept(db, intent.tenant) + is_new)
+            lookup.check_templates(db, fleet.tenants[intent.tenant], is_new)
 
         await Admission(change, intent).run(self._database, check)
 
@@ -237,7 +237,7 @@ class Images:
         """The image and its request's receipt are written together."""
 
         def admit(db: Connection) -> None:
-            quota.check_templates(fleet.tenants[intent.tenant], catalog.count_kept(db, intent.tenant))
+            lookup.check_templates(db, fleet.tenants[intent.tenant])
             intent.release(db)
             lookup.done(db, intent, record.info())
 
@@ -250,8 +250,7 @@ class Images:
         wanted = next((record for record in records if arch in (None, record.image.arch)), None)
         with ExitStack() as holds:
             if not (wanted and (image := await self._cache.take(caller.tenant, name, wanted.image.arch, holds))):
-                hint = Hint(action="list", command="sandyard image list")
-                raise SandyardError(ErrorCode.NOT_FOUND, "image_not_found", f"there is no image {name}", hint=hint)
+                raise _not_found(name)
             if image.over:
                 raise on_base(name, "exported")
             tag = None if (stored := Reference.parse(wanted.name)).digest else str(stored)

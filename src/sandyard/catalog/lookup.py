@@ -6,6 +6,8 @@ from typing import TypeVar
 from pydantic import JsonValue
 from sqlalchemy import Connection
 
+from sandyard.admission import quota
+from sandyard.admission.tenants import Tenancy
 from sandyard.lifecycle.requests import Intent
 from sandyard.model.base import Model
 from sandyard.model.errors import ErrorCode, Hint, SandyardError
@@ -39,9 +41,14 @@ def template(db: Connection, tenant: str, reference: str) -> TemplateRecord:
     return _one(reversed(revisions(db, tenant, reference)), "template", reference)
 
 
-def snapshot(db: Connection, tenant: str, reference: str) -> SnapshotRecord:
+def snapshots(db: Connection, tenant: str, reference: str) -> list[SnapshotRecord]:
+    """The one of that ID or name, or none."""
     by_id = catalog.find_snapshots(db, tenant=tenant, id=reference)
-    return _one(by_id or catalog.find_snapshots(db, tenant=tenant, name=reference), "snapshot", reference)
+    return by_id or catalog.find_snapshots(db, tenant=tenant, name=reference)
+
+
+def snapshot(db: Connection, tenant: str, reference: str) -> SnapshotRecord:
+    return _one(snapshots(db, tenant, reference), "snapshot", reference)
 
 
 def dataset(db: Connection, tenant: str, name: str) -> DatasetRecord:
@@ -89,6 +96,11 @@ def check_count(count: int, things: str) -> None:
     if count >= MOST_OF_A_KIND:
         message = f"there are {MOST_OF_A_KIND:,} {things}, which is the limit; delete one"
         raise SandyardError(ErrorCode.QUOTA_EXCEEDED, "too_many", message, retryable=True)
+
+
+def check_templates(db: Connection, tenancy: Tenancy, more: int = 0) -> None:
+    """`more` is how many are not on record yet."""
+    quota.check_templates(tenancy, catalog.count_kept(db, tenancy.name) + more)
 
 
 def changed(what: str) -> SandyardError:

@@ -8,7 +8,6 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from sandyard.admission import quota
 from sandyard.admission.applicant import Applicant
 from sandyard.catalog import lookup
 from sandyard.catalog.helpers import Helpers
@@ -42,7 +41,7 @@ def _add(db: Connection, change: Change, intent: Intent, wanted: TemplateRequest
     snapshot = lookup.snapshot(db, caller.tenant, wanted.snapshot) if wanted.snapshot else None
     earlier = catalog.find_templates(db, tenant=caller.tenant, name=wanted.name)
     lookup.check_count(len(earlier), f"revisions of {wanted.name}")
-    quota.check_templates(tenancy, catalog.count_kept(db, caller.tenant) + (not earlier))
+    lookup.check_templates(db, tenancy, not earlier)
     stated = wanted.model_dump(include={*Defaults.model_fields}, exclude_defaults=True)
     defaults = Defaults.model_validate(stated | {"env": (snapshot.env if snapshot else {}) | wanted.env})
     shown: dict[str, Any] = defaults.model_dump(mode="json", exclude_defaults=True) | (

@@ -67,7 +67,7 @@ class _Layer:
 
     def merge(self, folder: Parts, source: Node) -> None:
         self.folder(folder)
-        places = {(): folder} | dict[Parts, Parts]()
+        places: dict[Parts, Parts] = {(): folder}
         for parts, node in source.below():
             place = (*places[parts[:-1]], parts[-1])
             if node.member.isdir():

@@ -47,13 +47,13 @@ class Node:
             yield from child.below((*parts, name))
 
 
-def new_folder(uid: int = 0, gid: int = 0) -> Node:
-    return Node(entry("", tarfile.DIRTYPE, 0o755, uid=uid, gid=gid))
+def _new_folder() -> Node:
+    return Node(entry("", tarfile.DIRTYPE, 0o755))
 
 
 class View:
     def __init__(self) -> None:
-        self.root = new_folder()
+        self.root = _new_folder()
         self.layers = 0
 
     def at(self, parts: Parts) -> Node | None:
@@ -96,7 +96,7 @@ class View:
         path, _, name = os.path.normpath("/" + member.name).rpartition("/")
         folder = self.root
         for part in self.resolve(path):
-            folder = folder.children.setdefault(part, new_folder())
+            folder = folder.children.setdefault(part, _new_folder())
             folder.source = source
         if is_layer and name == OPAQUE:
             folder.children = {key: child for key, child in folder.children.items() if child.source == source}

@@ -24,7 +24,7 @@ from sandyard.server.e2b.errors import not_served
 from sandyard.server.e2b.pausing import WAIT
 from sandyard.server.e2b.terms import Body, Egress, NewSandbox, Seconds
 from sandyard.server.routes.common import needs, new_router
-from sandyard.store import catalog, sandboxes
+from sandyard.store import sandboxes
 from sandyard.store.sandboxes import SandboxRecord
 
 router = new_router("e2b", "")
@@ -42,7 +42,7 @@ def _source(db: Connection, tenant: str, name: str) -> dict[str, str]:
         return {"template": name}
     if name in _BUILT_IN:
         return {}
-    if catalog.find_snapshots(db, tenant=tenant, id=name) or catalog.find_snapshots(db, tenant=tenant, name=name):
+    if lookup.snapshots(db, tenant, name):
         return {"snapshot": name}
     message = f"template {name[:80]!r} not found; `sandyard template create` makes one from an image or a snapshot"
     raise SandyardError(ErrorCode.NOT_FOUND, "template_not_found", message)
