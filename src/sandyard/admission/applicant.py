@@ -1,5 +1,6 @@
 """What one caller may have, and on which backends."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -57,9 +58,9 @@ class Applicant:
 
     def fitted(self, request: SandboxRequest) -> SandboxRequest:
         """A ttl that was not stated is cut to what the policy allows."""
-        limits = [book.rules.max_ttl for book in self.tenancy.books if book.rules.max_ttl]
-        stated = "ttl" in request.model_fields_set
-        return request if stated or not limits else request.model_copy(update={"ttl": min(request.ttl, *limits)})
+        if "ttl" in request.model_fields_set or (most := self.tenancy.max_ttl) == math.inf:
+            return request
+        return request.model_copy(update={"ttl": min(request.ttl, most)})
 
     def _breaches(self, books: list[Book], request: SandboxRequest, placement: Placement | None) -> Iterator[Breach]:
         for book in books:

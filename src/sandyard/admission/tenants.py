@@ -1,5 +1,6 @@
 """What the config says of a tenant: its policy, its quotas and its standing."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
@@ -100,6 +101,11 @@ class Tenancy:
     @property
     def books(self) -> list[Book]:
         return [*self.rules, *self.unless_approved]
+
+    @property
+    def max_ttl(self) -> float:
+        """The longest that no rule refuses or holds for approval. It may be infinite."""
+        return min((book.rules.max_ttl for book in self.books if book.rules.max_ttl), default=math.inf)
 
     def standing(self) -> list[Check]:
         """What billable backends need of it."""

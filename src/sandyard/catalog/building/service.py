@@ -107,8 +107,8 @@ class Builds:
     async def _run(self, job: _Job, intent: Intent, image: Image, command: Command) -> AsyncIterator[Path]:
         caller, wanted = job.change.caller, job.request
         settings = wanted.model_dump(include={*Settings.model_fields, "backend"}, exclude_none=True)
-        allowed = (book.rules.max_ttl for book in job.fleet.tenants[caller.tenant].books if book.rules.max_ttl)
-        request = SandboxRequest(**settings, ttl=wanted.step_timeout or min([_STEP_TIMEOUT, *allowed]))
+        ttl = wanted.step_timeout or min(_STEP_TIMEOUT, job.fleet.tenants[caller.tenant].max_ttl)
+        request = SandboxRequest(**settings, ttl=ttl)
         supplies = Supplies(image_digest=image.digest, arch=image.arch, serves="build")
         async with self._helpers.running(job.change, request, supplies, job.fleet, confirm=job.confirm) as live:
             if not job.has_run:  # from here on, a repeat could do something twice

@@ -24,11 +24,9 @@ async def switch(services: Services, caller: Caller, sandbox_id: str, action: Ac
 def _hold(services: Services, record: SandboxRecord) -> float:
     """Half of what the policy has left, so that there is time to use it afterwards."""
     config, now = services.config.recent(), time.time()
-    allowed = [
-        book.rules.max_ttl - record.usage(now) for book in config.tenants[record.tenant].books if book.rules.max_ttl
-    ]
+    allowed = config.tenants[record.tenant].max_ttl - record.usage(now)
     last = (record.instance and record.instance.ends_by) or math.inf
-    return max(min(config.e2b.keep_paused, record.request.retain, min([*allowed, last - now]) / 2), 0.1)
+    return max(min(config.e2b.keep_paused, record.request.retain, min(allowed, last - now) / 2), 0.1)
 
 
 async def pause(services: Services, caller: Caller, record: SandboxRecord) -> None:
