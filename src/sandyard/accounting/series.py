@@ -5,18 +5,15 @@ import time
 from collections import defaultdict
 from decimal import Decimal
 
-from sqlalchemy import Connection
-
+from sandyard.accounting.intervals import AT_ONCE, visit_all
 from sandyard.model.accounts import Latency, Series, Step
 from sandyard.model.money import format_amount
 from sandyard.model.sandbox import moment
-from sandyard.store import ledger, sandboxes, timings
+from sandyard.store import timings
 from sandyard.store.database import Database
 from sandyard.store.ledger import Interval
 
 MOST_TIMINGS = 100_000  # of each kind, the newest
-
-_AT_ONCE = 1000  # other transactions wait for each page
 
 
 def _latency(timed: list[float | None]) -> Latency:
@@ -27,7 +24,7 @@ def _latency(timed: list[float | None]) -> Latency:
 
 class _Steps:
     def __init__(self, tenant: str | None, step: int, count: int) -> None:
-        self._tenant, self._step, self._count, self._after = tenant, step, count, 0
+        self._tenant, self._step, self._count = tenant, step, count
         self._end = (time.time() // step + 1) * step
         self._start = self._end - step * count
         self._seconds = [defaultdict[str, float](float) for _ in range(count)]
@@ -39,7 +36,7 @@ class _Steps:
     def _index(self, at: float) -> int:
         return int((at - self._start) // self._step)
 
-    def _add(self, interval: Interval) -> None:
+    def _add(self, interval: Interval, *_: object) -> None:
         for index in range(max(self._index(interval.start), 0), min(self._index(interval.end) + 1, self._count)):
             part = interval.within(begins := self._start + index * self._step, begins + self._step)
             self._seconds[index][part.backend] += part.end - part.start
@@ -48,23 +45,16 @@ class _Steps:
             elif part.billable:
                 self._unpriced[index] += part.end - part.start
 
-    def read_usage(self, db: Connection) -> bool:
-        """Says whether there is more. The open intervals come with the last page, so each is counted once."""
-        rows = ledger.page(db, self._tenant, self._start, self._end, (), self._after, _AT_ONCE)
-        for row in rows:
-            self._add(ledger.interval_of(row))
-            self._after = row.serial
-        for record in sandboxes.up(db, self._tenant) if len(rows) < _AT_ONCE else ():
-            self._add(ledger.open_interval(record, time.time()))
-        return len(rows) == _AT_ONCE
+    async def read_usage(self, database: Database) -> None:
+        await visit_all(database, self._tenant, self._start, self._end, (), self._add)
 
     async def read_timings(self, database: Database, subject: timings.Subject) -> None:
         before = None
-        for _ in range(MOST_TIMINGS // _AT_ONCE):
-            rows = await database.run(timings.page, subject, before, _AT_ONCE)
+        for _ in range(MOST_TIMINGS // AT_ONCE):
+            rows = await database.run(timings.page, subject, before, AT_ONCE)
             for row in (row for row in rows if self._tenant in (None, row.tenant)):
                 self._timed[subject, self._index(row.began)].append(row.ended and row.ended - row.began)
-            if len(rows) < _AT_ONCE or rows[-1].began < self._start:
+            if len(rows) < AT_ONCE or rows[-1].began < self._start:
                 return
             before = rows[-1].serial
         self._truncated = True
@@ -92,8 +82,7 @@ class _Steps:
 
 async def series(database: Database, tenant: str | None, step: int, count: int) -> Series:
     steps = _Steps(tenant, step, count)
-    while await database.run(steps.read_usage):
-        pass
+    await steps.read_usage(database)
     await steps.read_timings(database, "starts")
     await steps.read_timings(database, "commands")
     return steps.series()

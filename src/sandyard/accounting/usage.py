@@ -1,25 +1,21 @@
 """Time and cost, added up by group."""
 
 import math
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 
-from sqlalchemy import Connection
-
+from sandyard.accounting.intervals import visit_all
 from sandyard.model.accounts import Usage, UsageRow
 from sandyard.model.base import suggest
 from sandyard.model.errors import invalid
 from sandyard.model.money import Cost, format_amount
-from sandyard.store import ledger, sandboxes
 from sandyard.store.database import Database
 from sandyard.store.ledger import Interval
 
 MOST_GROUPS = 100_000
 
-_AT_ONCE = 1000  # other transactions wait for each page
 _LABEL = "label:"
 _GROUPS = "tenant", "owner", "task", "backend", "sandbox"
 
@@ -33,13 +29,11 @@ class _Sum:
 
 
 class _Adder:
-    def __init__(self, by: list[str], tenant: str | None, start: float, end: float) -> None:
-        self._by, self._tenant, self._start, self._end = by, tenant, start, end
-        self._keys = [name.removeprefix(_LABEL) for name in by if name.startswith(_LABEL)]
-        self._after = 0
+    def __init__(self, by: list[str], start: float, end: float) -> None:
+        self._by, self._start, self._end = by, start, end
         self._sums: dict[tuple[tuple[str | None, ...], bool, str | None], _Sum] = {}
 
-    def _add(self, interval: Interval, owner: str, task: str | None, labels: Mapping[str, str | None]) -> None:
+    def add(self, interval: Interval, owner: str, task: str | None, labels: Mapping[str, str | None]) -> None:
         if interval.end <= self._start or interval.start >= self._end:
             return
         part = interval.within(self._start, self._end)
@@ -52,18 +46,6 @@ class _Adder:
         total.seconds += part.end - part.start
         total.amount += part.amount or 0
         total.settled &= part.settled
-
-    def read(self, db: Connection) -> bool:
-        """Says whether there is more. The open intervals come with the last page, so each is counted once."""
-        rows = ledger.page(db, self._tenant, self._start, self._end, self._keys, self._after, _AT_ONCE)
-        for row in rows:
-            labels = dict(zip(self._keys, row[len(row) - len(self._keys) :], strict=True))
-            self._add(ledger.interval_of(row), row.owner, row.task_id, labels)
-            self._after = row.serial
-        for record in sandboxes.up(db, self._tenant) if len(rows) < _AT_ONCE else ():
-            interval = ledger.open_interval(record, time.time())
-            self._add(interval, record.owner, record.request.task_id, record.request.labels)
-        return len(rows) == _AT_ONCE
 
     def rows(self) -> list[UsageRow]:
         return [
@@ -89,7 +71,8 @@ async def usage(
     if since and until and since >= until:
         raise invalid("since must be before until")
     by = [*dict.fromkeys(by)]
-    adder = _Adder(by, tenant, since.timestamp() if since else 0, until.timestamp() if until else math.inf)
-    while await database.run(adder.read):
-        pass
+    keys = [name.removeprefix(_LABEL) for name in by if name.startswith(_LABEL)]
+    start, end = since.timestamp() if since else 0, until.timestamp() if until else math.inf
+    adder = _Adder(by, start, end)
+    await visit_all(database, tenant, start, end, keys, adder.add)
     return Usage(by=by, since=since, until=until, items=adder.rows())
