@@ -1,1 +1,1 @@
-"""What sandboxes are made from."""
+"""What sandboxes are made from, and what they mount."""

@@ -1,1 +1,1 @@
-"""Processes and files in a ready sandbox."""
+"""What happens in a ready sandbox: processes, files, its network, previews and secrets."""

@@ -107,17 +107,8 @@ def _config(document: Document) -> Config:
     backends = [_backend(document, name, table) for name, table in file.backends.items()] or [
         Backend(name, Terms(driver=name), {}, implied=index > 0) for index, name in enumerate(DEFAULT_DRIVERS)
     ]
-    return Config(
-        file.server,
-        file.images,
-        file.datasets,
-        backends,
-        file.classes,
-        Tenants(file.policy, file.tenants),
-        file.network,
-        file.e2b,
-        file.pools,
-    )
+    as_given = {key: value for key, value in file if key not in ("backends", "policy", "tenants")}
+    return Config(**as_given, backends=backends, tenants=Tenants(file.policy, file.tenants))
 
 
 _NO_FILE = Document("", "config", {})

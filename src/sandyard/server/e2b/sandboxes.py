@@ -1,6 +1,5 @@
 """Creating, finding, pausing and ending sandboxes."""
 
-from contextlib import suppress
 from typing import Literal
 from urllib.parse import parse_qsl, unquote
 
@@ -218,8 +217,7 @@ async def connect(call: E2bCall, sandbox: str, given: _Connection | None = None)
 @router.put("/sandboxes/{sandbox}/network")
 @needs(Permission.CREATE)
 async def update_network(call: E2bCall, sandbox: str, wanted: Egress) -> Response:
-    setting, fleet = wanted.setting(call.settings) or NetworkSetting(mode=Network.NONE), call.services.config.fleet()
-    with suppress(*[SandyardError] * (setting.mode == Network.NONE)):  # a bad config must not keep a network on
-        fleet = call.fleet()
+    setting = wanted.setting(call.settings) or NetworkSetting(mode=Network.NONE)
+    fleet = call.fleet_for(setting)
     await call.services.networks.set(call.keyed(), sandbox, setting, fleet)
     return Response(status_code=204)

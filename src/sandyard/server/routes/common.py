@@ -22,6 +22,7 @@ from sandyard.model.access import Caller, Permission
 from sandyard.model.base import to_json
 from sandyard.model.errors import ErrorCode, SandyardError, invalid
 from sandyard.model.mounts import MOST_MOUNTS, TOKEN_HEADER
+from sandyard.model.network import Network, NetworkSetting
 from sandyard.model.units import MIB, format_size
 from sandyard.model.validation import check_request_id
 from sandyard.server.responses import JSON_LINES, ErrorBody, Stream, error_line, json_line
@@ -77,6 +78,15 @@ class Call(Request):
         return self.services.config.current(
             Origin(config=os.fsdecode(unquote_to_bytes(named)), environment=environment)
         )
+
+    def fleet_for(self, setting: NetworkSetting) -> Fleet:
+        """A bad config must not keep a network on."""
+        try:
+            return self.fleet()
+        except SandyardError:
+            if setting.mode != Network.NONE:
+                raise
+            return self.services.config.fleet()
 
     def also_needs(self, *permissions: Permission) -> None:
         for permission in permissions:

@@ -11,9 +11,8 @@ from sandyard.lifecycle.service import require_feature
 from sandyard.model.access import Permission
 from sandyard.model.base import Model, Page
 from sandyard.model.capabilities import Diagnosis
-from sandyard.model.errors import SandyardError
 from sandyard.model.files import Changed
-from sandyard.model.network import Exposure, Network, NetworkSetting, Preview, ProbeRequest
+from sandyard.model.network import Exposure, NetworkSetting, Preview, ProbeRequest
 from sandyard.model.sandbox import SandboxInfo
 from sandyard.model.secrets import API_HOST
 from sandyard.model.units import MIB
@@ -32,13 +31,7 @@ class Sent(Model):
 @needs(Permission.CREATE)
 async def set_network(call: ChangeCall, sandbox: str, setting: NetworkSetting) -> Response:
     """Answers once every connection that it no longer allows has been cut."""
-    try:
-        fleet = call.fleet()
-    except SandyardError:
-        if setting.mode != Network.NONE:
-            raise
-        fleet = call.services.config.fleet()  # a bad config must not keep a network on
-    return json_response(await call.services.networks.set(call.change, sandbox, setting, fleet))
+    return json_response(await call.services.networks.set(call.change, sandbox, setting, call.fleet_for(setting)))
 
 
 @router.post("/sandboxes/{sandbox}/network/probe", response_model=Diagnosis)
