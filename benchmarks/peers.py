@@ -10,7 +10,16 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from support.engines import Engine, busybox_root, debian_root, run, running_engine
 
-__all__ = ["Engine", "RawDocker", "bubblewrap", "bubblewrap_start", "busybox_root", "debian_root", "run", "running_engine"]
+__all__ = [
+    "Engine",
+    "RawDocker",
+    "bubblewrap",
+    "bubblewrap_start",
+    "busybox_root",
+    "debian_root",
+    "run",
+    "running_engine",
+]
 
 SMALL_IMAGE = "busybox:2mb"
 

@@ -1,6 +1,6 @@
 """The headline figures: `local` through the public SDK, in turns with raw Docker and llm-sandbox on bubblewrap.
 
-    benchmarks/speed.py [starts] [commands] [burst] [cli] [large] [trees] [density] [soak]
+benchmarks/speed.py [starts] [commands] [burst] [cli] [large] [trees] [density] [soak]
 """
 
 import os

@@ -2,7 +2,6 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-
 from types import SimpleNamespace
 
 import pytest

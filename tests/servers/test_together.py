@@ -11,6 +11,7 @@ import trustme
 
 from sandyard import Client, SandyardError
 from sandyard.testing.images import Member, tar_of
+from sandyard.testing.target import eventually
 from support.faults import FaultyBackend
 from support.harness import refusal
 from support.servers import two_servers
@@ -174,3 +175,20 @@ def test_they_trust_each_others_own_certificates(scratch, postgres):
     trustme.CA().issue_cert("sandyard.example").private_key_and_cert_chain_pem.write_to_path(scratch / "both.pem")
     with two_servers(scratch, postgres.new_database(), flags=("--tls-cert", scratch / "both.pem")) as (first, second):
         assert second.admin.connect(first.admin.create().id).exec("echo hi").stdout == "hi\n"
+
+
+def test_a_pool_holds_its_place_until_a_request_on_the_other_server_waits_for_it(servers, roaming):
+    first, second = servers
+    before = (config := first.own.home / "config.toml").read_text()
+    config.write_text(before + '[pools.one]\nsize = 1\nbackend = "roaming"\n')
+    try:
+        eventually(lambda: first.admin.pools()[0].ready)
+        assert refusal(second.client.create, backend="roaming").subtype == "capacity_unavailable"
+        with second.client.create(backend="roaming", queue_timeout=60) as box:
+            assert roaming.sandboxes() == [box.id]
+        eventually(lambda: first.admin.pools()[0].ready)
+        with first.client.create(backend="roaming") as box:
+            assert (box.latest.pool, second.client.connect(box.id).exec("echo hi").stdout) == ("one", "hi\n")
+    finally:
+        config.write_text(before)
+        eventually(lambda: not first.admin.pools() and not roaming.sandboxes())

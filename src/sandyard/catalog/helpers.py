@@ -10,7 +10,7 @@ from sandyard.lifecycle.planes import Live
 from sandyard.lifecycle.requests import Change, new_id
 from sandyard.lifecycle.router import Fleet
 from sandyard.lifecycle.service import Lifecycle
-from sandyard.model.access import ROLES, Caller, Role
+from sandyard.model.access import Caller
 from sandyard.model.errors import SandyardError
 from sandyard.model.request import SandboxRequest
 from sandyard.model.sandbox import Outcome
@@ -51,7 +51,7 @@ class Helpers:
             made = await self._database.run(operations.get, record.tenant, record.request_id)
             if not made or made.node != node:
                 continue
-            change = Change(Caller(record.tenant, "the server", Role.ADMIN, ROLES[Role.ADMIN]), new_id("req_"))
+            change = Change(Caller.the_server(record.tenant), new_id("req_"))
             self._tasks.spawn(self._lifecycle.delete(change, sandbox_id, "cancelled", 30), expected=SandyardError)
 
     async def close(self) -> None:

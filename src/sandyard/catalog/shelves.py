@@ -137,7 +137,7 @@ class S3Shelf:
         try:
             from obstore.store import S3Store
         except ImportError:
-            raise store_error(place.store, "it needs the extra `s3`: pip install '.[s3]'") from None
+            raise store_error(place.store, "it needs the extra `s3`: pip install 'sandyard[s3]'") from None
         if not (place.instance_role or os.environ.get("AWS_ACCESS_KEY_ID")):
             why = "start the server with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or set [datasets] instance_role"
             raise store_error(place.store, why)

@@ -31,7 +31,7 @@ from sandyard.store.database import Database
 from sandyard.store.processes import ProcessRecord
 
 _KEPT_CHARACTERS = 4096
-_SHORT_OUTPUT = 65536
+SHORT_OUTPUT = 65536
 
 
 def _shortened(command: str | list[str]) -> str | list[str]:
@@ -284,7 +284,7 @@ class Processes:
         self, caller: Caller, record: ProcessRecord, cursor: int, *, follow: bool
     ) -> AsyncGenerator[Chunk | ProcessInfo]:
         """Yields the output from `cursor`, and last the process, which has ended unless `follow` is false."""
-        if record.output_size is not None and record.output_size <= _SHORT_OUTPUT:
+        if record.output_size is not None and record.output_size <= SHORT_OUTPUT:
             runs = await self._database.run(output.load, record)
             if sum(run.end - run.start for run in runs) == record.output_size and not record.info().truncated:
                 for chunk in output.chunks(runs, cursor):

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import random
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
@@ -18,11 +19,10 @@ from sandyard.lifecycle.requests import new_id
 from sandyard.lifecycle.router import Fleet, Route
 from sandyard.lifecycle.service import Lifecycle
 from sandyard.lifecycle.sourcing import ImageSearch, Sourcer, identify
-from sandyard.lifecycle.spares import HOLD, Spare, Spares, places_left, shape_of
-from sandyard.model.access import DEFAULT_TENANT, ROLES, Caller, Role
+from sandyard.lifecycle.spares import HOLD, Spare, Spares, dismiss, places_left, shape_of
+from sandyard.model.access import DEFAULT_TENANT, Caller
 from sandyard.model.capabilities import PoolInfo
-from sandyard.model.errors import SandyardError, invalid
-from sandyard.model.image import ImageError
+from sandyard.model.errors import ErrorCode, SandyardError, invalid
 from sandyard.model.names import ID_PREFIX, Name
 from sandyard.model.plane import PlaneLostError
 from sandyard.model.request import Requirements, SandboxRequest
@@ -30,6 +30,7 @@ from sandyard.model.units import Duration
 from sandyard.model.validation import Label
 from sandyard.store import nodes, sandboxes, spares
 from sandyard.store.database import Database
+from sandyard.store.sandboxes import Placement
 
 _log = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ _LOOK_AGAIN = 2
 _LONGEST_PAUSE = 60
 _COURTESY = 0.05  # a refill waits for the first command of the sandbox that it replaces
 _CLOSING_PATIENCE = 10
-_TROUBLES = BackendError, ImageError, PlaneLostError, SandyardError, TimeoutError
+_TROUBLES = BackendError, PlaneLostError, SandyardError, TimeoutError
 
 
 class PoolSettings(Requirements):
@@ -75,20 +76,22 @@ class _Pool:
     retry_at: float = 0
     wake: asyncio.Event = field(default_factory=asyncio.Event)
 
-    def fail(self, why: str) -> None:
-        if why != self.problem:
-            _log.warning("pool %s: %s", self.name, why)
+    def fail(self, error: Exception) -> None:
+        if (why := str(error) or "its backend did not answer in time") != self.problem:
+            _log.warning("pool %s: %s", self.name, why, exc_info=None if isinstance(error, _TROUBLES) else error)
         self.problem, self.failures = why, self.failures + 1
         self.retry_at = time.monotonic() + min(0.25 * 2 ** min(self.failures, 10), _LONGEST_PAUSE)
+
+
+def _waiting_for(db: Connection, placement: Placement) -> int:
+    return sandboxes.count_waiting(db, placement.backend, placement.host_bound, time.time())
 
 
 def _enter(db: Connection, spare: Spare, may_appear_until: float) -> bool:
     """Only into a place that no request has, or waits for."""
     placement = spare.placement
-    if spare.places is not None:
-        waiting = sandboxes.count_waiting(db, placement.backend, placement.host_bound, time.time())
-        if places_left(db, placement, spare.places) <= waiting:
-            return False
+    if spare.places is not None and places_left(db, placement, spare.places) <= _waiting_for(db, placement):
+        return False
     spares.add(db, spares.Claim(spare.id, spare.pool), placement, may_appear_until)
     return True
 
@@ -136,31 +139,37 @@ class Pools:
     async def _tend(self, pool: _Pool) -> None:
         while self._pools.get(pool.name) is pool:
             pool.wake.clear()
-            if time.monotonic() >= pool.retry_at:
-                try:
+            try:
+                await self._mind_queue(pool)
+                if time.monotonic() >= pool.retry_at:
                     await self._fill(pool)
-                except SandyardError as error:
-                    pool.fail(error.message)
-                    if not error.retryable:  # what it has is of no use, as when its template is gone
-                        self._dismiss(self._stock.of(pool.name))
+            except Exception as error:
+                pool.fail(error)
+                if isinstance(error, SandyardError) and error.code != ErrorCode.UNAVAILABLE:
+                    dismiss(self._stock.of(pool.name))  # they are of no use, as when their template is gone
             with suppress(TimeoutError):
                 await asyncio.wait_for(pool.wake.wait(), _LOOK_AGAIN)
                 await asyncio.sleep(_COURTESY)
-        self._dismiss(self._stock.of(pool.name))
+        dismiss(self._stock.of(pool.name))
 
-    @staticmethod
-    def _dismiss(unwanted: list[Spare]) -> None:
-        for spare in unwanted:
-            spare.dismissed.set()
+    async def _mind_queue(self, pool: _Pool) -> None:
+        """A request on another server cannot ask for a place, but it can be seen to wait."""
+        for spare in self._stock.of(pool.name)[:1]:
+            if spare.places is not None and (waiting := await self._database.run(_waiting_for, spare.placement)):
+                await self._stock.give_way(spare.placement, waiting)
 
     async def _route(self, settings: PoolSettings) -> Route:
         """Where its tenant's admin would be sent with that request."""
-        caller = Caller(settings.tenant, "the server", Role.ADMIN, ROLES[Role.ADMIN])
+        caller = Caller.the_server(settings.tenant)
         route = await self._lifecycle.route(caller, settings.request(), self._fleet(), confirmed=True)
         assert route.placement
         if route.placement.billable and not settings.accept_cost:
             raise invalid(
                 f"backend {route.placement.backend} is billable; to pay for idle ones, set accept_cost = true"
+            )
+        if route.placement.provider_bills and not route.placement.price:
+            raise invalid(
+                f"give backend {route.placement.backend} a price, since its provider's bills would count the wait"
             )
         if settings.holds_secrets:  # all that a driver sees of either kind
             route.request = route.request.model_copy(update={"inherit_auth": True})
@@ -168,18 +177,18 @@ class Pools:
 
     async def _fill(self, pool: _Pool) -> None:
         settings = pool.settings
-        self._dismiss(self._stock.of(pool.name)[settings.size :])
+        dismiss(self._stock.of(pool.name)[settings.size :])
         route = await self._route(settings)
         assert route.placement
         pool.backend, shape = route.placement.backend, shape_of(route)
-        self._dismiss([spare for spare in self._stock.of(pool.name) if spare.shape != shape])
+        dismiss([spare for spare in self._stock.of(pool.name) if spare.shape != shape])
         kept, places = self._stock.of(pool.name), route.probed[pool.backend].max_sandboxes
         if len(kept) >= settings.size and all(spare.is_ready for spare in kept):
             pool.problem = None
         starts = (1 if pool.problem else _AT_ONCE) - sum(not spare.is_ready for spare in kept)
         driver = self._drivers.get(route.placement.driver, route.placement.options)
         for _ in range(min(settings.size - len(kept), starts)):
-            spare = Spare(new_id(ID_PREFIX), pool.name, shape, route.placement, places)
+            spare = Spare(new_id(ID_PREFIX), pool.name, settings.tenant, shape, route.placement, places)
             late = driver.late_create and time.time() + route.request.startup_timeout + driver.late_create
             self._stock.by_id[spare.id] = spare  # before its row, or `tidy` would take that for a leftover
             entered = False
@@ -202,8 +211,8 @@ class Pools:
                 pool.problem = None
                 pool.wake.set()
                 await self._hold(pool, spare, driver)
-            except _TROUBLES as error:
-                pool.fail(str(error) or "its backend did not answer in time")
+            except Exception as error:
+                pool.fail(error)
             finally:
                 spare.dismissed.set()
                 pool.wake.set()
@@ -238,11 +247,11 @@ class Pools:
     async def _hold(self, pool: _Pool, spare: Spare, driver: Driver) -> None:
         """Until it is taken, unwanted or old. With no server to renew it, its backend ends it."""
         assert spare.boot
-        (instance, plane), began = spare.boot, time.time()
+        (instance, plane), began, share = spare.boot, time.time(), random.uniform(0.8, 1)  # so that not all go at once
         watch = self._tasks.spawn(plane.wait_closed())
         watch.add_done_callback(lambda _: spare.dismissed.set())
         try:
-            while (left := began + pool.settings.max_age - time.time()) > 0:
+            while (left := began + share * pool.settings.max_age - time.time()) > 0:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(spare.dismissed.wait(), min(HOLD / 3, left))
                 async with self._locks(spare.id):
@@ -268,7 +277,7 @@ class Pools:
         """Removes those that an earlier server left, or that could not be removed before."""
 
         def look(db: Connection) -> list[str]:
-            return spares.to_look_after(db, [node.id for node in nodes.everyone(db).values() if node.alive])
+            return spares.to_look_after(db, nodes.alive(db))
 
         async def remove(sandbox_id: str) -> None:
             async with self._locks(sandbox_id):

@@ -170,7 +170,7 @@ class Provisioner:
         self, record: SandboxRecord, driver: Driver, image: Image | str | None, start: _Start
     ) -> tuple[Instance, DataPlane] | None:
         """With None, the spare that it had claimed was of no use, and is gone."""
-        if boot := self.spares.take(record.id, await identify(driver, image)):
+        if boot := self.spares.take(record.id, record.tenant, await identify(driver, image)):
             (instance, plane), deadline = boot, time.time() + record.request.ttl
             try:
                 await driver.extend(record.id, instance, deadline)

@@ -237,8 +237,7 @@ class Reconciler:
         """One pass over all that is not settled, and that no open connection watches."""
 
         def look(db: Connection) -> tuple[dict[str, State], set[str]]:
-            alive = [node.id for node in nodes.everyone(db).values() if node.alive]
-            return sandboxes.unsettled(db, time.time() + 2 * INTERVAL, alive), operations.awaited(db)
+            return sandboxes.unsettled(db, time.time() + 2 * INTERVAL, nodes.alive(db)), operations.awaited(db)
 
         unsettled, pending = await self._database.run(look)
         # A timer stands still while the machine is suspended.

@@ -44,15 +44,22 @@ def shape_of(route: Route) -> str:
 class Spare:
     id: str
     pool: str
+    tenant: str  # whose image it has
     shape: str
     placement: Placement
     places: int | None  # on its backend
     image_id: str | None = None
     boot: tuple[Instance, DataPlane] | None = None
     is_ready: bool = False
-    is_taken: bool = False
+    is_claimed: bool = False
+    is_taken: bool = False  # by its claimant, who found it fit
     dismissed: asyncio.Event = field(default_factory=asyncio.Event)
     gone: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+def dismiss(unwanted: list[Spare]) -> None:
+    for spare in unwanted:
+        spare.dismissed.set()
 
 
 def places_left(db: Connection, placement: Placement, places: int) -> int:
@@ -73,24 +80,25 @@ class Spares:
         """That of the spares which would do, if there may be any."""
         return shape_of(route) if self.by_id and route.placement and route.request.ttl >= HOLD else None
 
-    def take(self, sandbox_id: str, image_id: str | None) -> tuple[Instance, DataPlane] | None:
-        """One that has been claimed in the store, unless it has ended or its image's name has moved on."""
-        if not (spare := self.by_id.get(sandbox_id)) or spare.dismissed.is_set():
+    def take(self, sandbox_id: str, tenant: str, image_id: str | None) -> tuple[Instance, DataPlane] | None:
+        """One that has been claimed in the store, unless it has ended or its image's name means another now."""
+        if not (spare := self.by_id.get(sandbox_id)):
             return None
-        if spare.image_id != image_id:
-            for stale in (each for each in self.of(spare.pool) if each.image_id == spare.image_id):
-                stale.dismissed.set()
-            return None
-        spare.is_taken = True
-        spare.dismissed.set()
-        return spare.boot
+        spare.is_claimed, spare.is_taken = True, spare.image_id == image_id and not spare.dismissed.is_set()
+        stale = spare.image_id != image_id and spare.tenant == tenant
+        dismiss([spare, *(each for each in self.of(spare.pool) if stale and each.image_id == spare.image_id)])
+        return spare.boot if spare.is_taken else None
 
-    async def give_way(self, placement: Placement) -> None:
-        """For a sandbox that has a place on that backend, and is about to use it."""
-        while there := [s for s in self.by_id.values() if s.placement.backend == placement.backend and s.places]:
-            if (over := -await self._database.run(places_left, placement, there[-1].places or 0)) <= 0:
+    async def give_way(self, placement: Placement, waiting: int = 0) -> None:
+        """For a sandbox that has a place on that backend and is about to use it, or for those `waiting` for one."""
+
+        def in_the_way(spare: Spare) -> bool:
+            return spare.placement.backend == placement.backend and spare.places is not None and not spare.is_claimed
+
+        while there := [*filter(in_the_way, self.by_id.values())]:
+            if (over := waiting - await self._database.run(places_left, placement, there[-1].places or 0)) <= 0:
                 return
-            leaving = sorted(there, key=lambda spare: (not spare.dismissed.is_set(), not spare.is_ready))[:over]
-            for spare in leaving:
-                spare.dismissed.set()
+            # One that is still starting would have to be waited for.
+            leaving = sorted(filter(in_the_way, there), key=lambda s: (not s.is_ready, not s.dismissed.is_set()))[:over]
+            dismiss(leaving)
             await asyncio.gather(*(spare.gone.wait() for spare in leaving))

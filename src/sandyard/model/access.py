@@ -62,6 +62,11 @@ class Caller:
     def is_operator(self) -> bool:
         return self.all_tenants and Permission.ADMIN in self.permissions
 
+    @classmethod
+    def the_server(cls, tenant: str) -> "Caller":
+        """For what it does in a tenant of its own accord."""
+        return cls(tenant, "the server", Role.ADMIN, ROLES[Role.ADMIN])
+
     @property
     def scope(self) -> str | None:
         """The tenant whose keys, approvals, usage and metrics it sees; None for every one."""

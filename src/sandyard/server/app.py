@@ -16,7 +16,7 @@ from sandyard.model.access import Caller
 from sandyard.model.errors import ErrorCode, SandyardError
 from sandyard.server.console.addressing import is_console
 from sandyard.server.e2b.addressing import is_e2b
-from sandyard.server.gate import Gate
+from sandyard.server.gate import HEALTH_PATHS, Gate
 from sandyard.server.listening import CONSOLE_ONLY, OWN_SOCKET
 from sandyard.server.responses import error_response
 from sandyard.server.routes import (
@@ -43,7 +43,6 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger("sandyard.calls")
 
-_WITHOUT_STORE = "/healthz", "/readyz"
 _ROUTES = processes, sandboxes, files, images, catalog, datasets, network, secrets, accounts, access, system, probes
 
 
@@ -111,7 +110,7 @@ class App:
 
     async def _admit(self, scope: Scope, e2b: "E2bApi | None", known: Caller | None) -> Caller:
         try:
-            if self._services.cluster and scope["path"] not in _WITHOUT_STORE:
+            if self._services.cluster and scope["path"] not in HEALTH_PATHS:
                 await self._services.cluster.membership.catch_up()
             caller = self._gate.admit(scope, await e2b.identify(scope) if e2b else known)
             await _make_way(self._services, scope)

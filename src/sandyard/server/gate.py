@@ -20,7 +20,7 @@ from sandyard.server.listening import CUT, FROM_PEER, OWN_SOCKET, PEER_HEADER
 from sandyard.server.services import Services
 
 _TENANT = TENANT_HEADER.lower().encode()
-_HEALTH = "/healthz", "/readyz"
+HEALTH_PATHS = "/healthz", "/readyz"
 _PROBE = Caller(DEFAULT_TENANT, "", Role.BOOTSTRAP, frozenset({Permission.READINESS}), key_id="")
 _BURST = 2  # seconds' worth of requests
 
@@ -45,7 +45,11 @@ class Gate:
             return known
         if authorization is None and scope.get(OWN_SOCKET):
             return self._services.local_caller
-        if authorization is None and scope["path"] in _HEALTH and self._services.config.recent().server.public_health:
+        if (
+            authorization is None
+            and scope["path"] in HEALTH_PATHS
+            and self._services.config.recent().server.public_health
+        ):
             return _PROBE
         scheme, _, key = (authorization or b"").partition(b" ")
         if scheme.lower() != b"bearer" or not key.strip():

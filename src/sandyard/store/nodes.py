@@ -90,6 +90,10 @@ def everyone(db: Connection) -> dict[str, Node]:
     }
 
 
+def alive(db: Connection) -> list[str]:
+    return [node.id for node in everyone(db).values() if node.alive]
+
+
 def name_of(db: Connection, node: str) -> str:
     return str(db.scalar(select(nodes.c.name).where(nodes.c.id == node)) or node)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 try:
     import pytest
 except ImportError:
-    sys.exit("the conformance suite needs the extra `testing`: pip install '.[testing]'")
+    sys.exit("the conformance suite needs the extra `testing`: pip install 'sandyard[testing]'")
 
 _HERE = Path(__file__).parent
 _SETTINGS = "-c", str(_HERE / "pytest.ini"), "--rootdir", str(_HERE / "suite"), "--confcutdir", str(_HERE / "suite")

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from fastapi import Query, Response
 
+from sandyard.execution.processes import SHORT_OUTPUT
 from sandyard.model.access import Permission
 from sandyard.model.base import Page
 from sandyard.model.files import Changed
@@ -25,8 +26,8 @@ from sandyard.store.processes import ProcessRecord
 
 router = new_router("processes")
 
-# Most commands are over this soon and say this little. One piece costs both sides less than a stream.
-_SHORT_COMMAND, _SHORT_OUTPUT = 0.01, 65536
+# Most commands are over this soon, and say little. One piece costs both sides less than a stream.
+_SHORT_COMMAND = 0.01
 
 Position = Annotated[int, Query(ge=0, lt=1 << 62)]
 
@@ -57,7 +58,7 @@ async def run_command(call: ChangeCall, sandbox: str, command: Command) -> Respo
     record, replayed = await call.services.processes.start(call.change, sandbox, command)
     record = await call.services.processes.linger(record, _SHORT_COMMAND)
     lines = _lines(call, record, 0, follow=True, replayed=replayed)
-    if record.output_size is not None and record.output_size <= _SHORT_OUTPUT:
+    if record.output_size is not None and record.output_size <= SHORT_OUTPUT:
         return Response(b"".join([line async for line in lines]), media_type=JSON_LINES)
     return call.json_lines(lines)
 

@@ -1,4 +1,4 @@
-"""Alembic's entry point. `sandyard.store.database` passes the connection."""
+"""Alembic's entry point. `sandyard.store.schema` passes the connection."""
 
 from alembic import context
 
