@@ -37,5 +37,5 @@ def tenant():
 
 @pytest.fixture
 def admin(server, tenant):
-    yield (client := server.client(tenant, "admin", owner="ann"))
+    yield (client := server.client(tenant, "admin", owner="analyst"))
     client.delete_all(everything=True)

@@ -100,7 +100,8 @@ def test_the_list_is_live_filtered_and_paged(page, admin):
     expect(rows).to_have_count(50)
     press(page, "Older")
     expect(rows).to_have_text([re.compile("first")])
-    for text, count in {"box-4": 11, 'task:"night run"': 1, "owner:nobody": 0, f'"team={MARKUP}"': 1}.items():
+    searches = {"box-4": 11, "no box": 0, 'task:"night run"': 1, "owner:nobody": 0, f'"team={MARKUP}"': 1}
+    for text, count in searches.items():
         page.get_by_label("Search").fill(text)
         expect(rows).to_have_count(count)
     page.get_by_label("State").select_option("Ended")
@@ -129,9 +130,30 @@ def test_a_command_is_run_followed_and_killed_and_its_output_stays_text(page, ad
     expect(output).to_have_text(re.compile(r"^Earlier output is not shown.*\n100000\n$", re.S))
     follow(page, "Timeline")
     expect(page.locator("tbody tr").first).to_contain_text("exit 3")
-    sees(page, "requested by ann")
+    sees(page, "requested by analyst")
     page.get_by_role("link", name=MARKUP).first.click()
     expect(output).to_have_text(f"{MARKUP} 99% é")
+
+
+def test_a_lost_answer_is_not_called_a_failure_and_nor_is_the_end_of_a_sandbox(page, admin):
+    def lose_and_then_refuse(route):
+        if box.processes():
+            route.fulfill(status=503, json={"error": {"code": "UNAVAILABLE", "effect": "none", "message": "starting"}})
+        else:
+            route.fetch()
+            route.abort()
+
+    box = admin.create()
+    enter(page, admin, f"sandboxes/{box.id}")
+    page.route("**/processes", lose_and_then_refuse, times=2)
+    page.get_by_label("Command").fill("echo so far; sleep 600")
+    page.keyboard.press("Enter")
+    sees(page, "Starting; the request may have taken effect")
+    sees(page, box.processes()[0].request_id)
+    expect(page.get_by_label("Output")).to_have_text("so far")
+    box.delete()
+    sees(page, "its sandbox ended first")
+    expect(page.get_by_role("alert")).to_have_count(0)
 
 
 def test_files_of_any_name_are_browsed_shown_as_text_and_downloaded(page, admin):
@@ -249,7 +271,7 @@ def test_backends_quotas_and_plots_by_keyboard_in_the_dark_on_a_phone(page, admi
         "j Enter": "exit 0",
         "g b": "36 USD an hour",
         "g q": "1 of 60",
-        "g u": "ann",
+        "g u": "analyst",
     }.items():
         for key in keys.split():
             page.keyboard.press(key)

@@ -56,17 +56,24 @@ export async function open(method, path, { query, everyTenant, ...options } = {}
 
 export const get = async (path, query, options) => (await open("GET", path, { query, ...options })).json();
 
-/** With no answer it is sent once more, under the same request ID, so that it cannot act twice. */
+/**
+ * With no answer it is sent once more, under the same request ID, so that it cannot act twice.
+ * A refusal of the second try, as by a server that is starting, says nothing of the first.
+ */
 export async function change(method, path, body, options) {
   const id = `req_${[...crypto.getRandomValues(new Uint32Array(3))].map((n) => n.toString(16).padStart(8, 0)).join("")}`;
+  let why;
   for (let tries = 0; tries < 2; tries++) {
     try {
       return await (await open(method, path, { ...options, body, headers: { "Idempotency-Key": id } })).json();
     } catch (error) {
-      if (error instanceof ApiError && error.code !== "OFFLINE") throw error;
+      const answered = error instanceof ApiError && error.code !== "OFFLINE";
+      if (answered && (error.effect === "applied" || (!tries && error.effect !== "unknown"))) throw error;
+      why = answered ? error.message.replace(/; try again$/, "") : "the server gave no answer";
+      if (answered) break;
     }
   }
-  const message = `the server gave no answer, and may have acted; \`sandyard describe --request-id ${id}\` tells`;
+  const message = `${why}; the request may have taken effect, and \`sandyard describe --request-id ${id}\` tells`;
   throw new ApiError({ code: "OUTCOME_UNKNOWN", message });
 }
 

@@ -60,7 +60,7 @@ export function output(box, id, signal, onEnd) {
       isRunning && can("exec") && h("button.danger", { onclick: kill }, "Kill"),
     );
     update(foot, [process.message, ...process.denials.map((each) => each.message)].filter(Boolean).map((text) => h("p", {}, prose(text))));
-    element.dataset.empty = isRunning ? "No output yet" : "No output";
+    element.dataset.empty = isRunning ? "No output yet" : process.stdout_size === 0 && process.stderr_size === 0 ? "No output" : "No output was kept";
   }
 
   function take(line) {
@@ -71,16 +71,19 @@ export function output(box, id, signal, onEnd) {
     cursor = line.cursor;
   }
 
-  // A browser has six connections for all its tabs, so a hidden one holds none open.
-  const live = poll(signal, async (signal) => {
-    if (isOver) return;
-    for await (const line of lines(await open("GET", `${route}/output`, { query: { cursor, follow: !document.hidden }, signal }))) {
+  /** Following a command that its sandbox's end cut short is an error. A plain read of it says how it ended. */
+  async function read(follow, signal) {
+    for await (const line of lines(await open("GET", `${route}/output`, { query: { cursor, follow }, signal }))) {
+      if (line.type === "error" && follow) return read(false, signal);
       if (line.type === "error") throw new ApiError(line.error);
       if (line.type === "output") take(line);
       if (line.process) (describe(line.process), live.trouble.replaceChildren());
       if (line.type === "end" && (isOver = line.process.status !== "running")) onEnd();
     }
-  }, 1000);
+  }
+
+  // A browser has six connections for all its tabs, so a hidden one holds none open.
+  const live = poll(signal, async (signal) => isOver || read(!document.hidden, signal), 1000);
   document.addEventListener("visibilitychange", () => document.hidden && live.refresh(), { signal });
   return [live.trouble, h("section.card.output", {}, head, element, foot)];
 }

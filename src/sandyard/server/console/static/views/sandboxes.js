@@ -34,14 +34,14 @@ const COLUMNS = [
   ["Cost", (box) => h(box.billable ? "span" : "span.muted", {}, cost(box)), "figure"],
 ];
 
-/** Words such as `owner:ann`, `task:"nightly run"` and `team=data`. The rest is part of a name or an ID. */
+/** Words such as `owner:analyst`, `task:"nightly run"` and `team=data`. The rest is part of a name or an ID, with hyphens for its spaces. */
 function filters(text) {
   const query = { label: [] };
   for (const word of (text.match(/(?:[^\s"]|"[^"]*")+/g) ?? []).map((each) => each.replaceAll('"', ""))) {
     const [, kind, value] = word.match(/^(owner|task):(.*)/) ?? [];
     if (kind) query[kind === "task" ? "task_id" : kind] = value;
     else if (word.includes("=")) query.label.push(word);
-    else query.search = word;
+    else query.search = query.search ? `${query.search}-${word}` : word;
   }
   return query;
 }
@@ -83,7 +83,7 @@ export function sandboxes({ query }, signal) {
     typing = setTimeout(live.refresh, delay);
   }
   const search = h("input", {
-    type: "search", value: wanted.q, "aria-label": "Search", placeholder: "Name, ID, owner:ann, task:nightly or team=data", spellcheck: "false",
+    type: "search", value: wanted.q, "aria-label": "Search", placeholder: "Name, ID, owner:analyst, task:nightly or team=data", spellcheck: "false",
     oninput: () => narrow({ q: search.value }, 150),
   });
   const states = Object.fromEntries(Object.entries(STATES).map(([key, [name]]) => [key, name]));
