@@ -10,8 +10,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from sandyard.integrations.common import exit_status
+from sandyard.integrations.common import exit_status, needs_extra
 from support.harness import REPO, refusal
+
+pytestmark = pytest.mark.timeout(600)  # a test here is a whole suite, each of whose checks has the usual limit
 
 NO_TELEMETRY = {
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
@@ -76,6 +78,11 @@ def test_a_missing_extra_is_named(module, package, extra):
     code = f"import sys; sys.modules[{package!r}] = None; import sandyard.integrations.{module}"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stderr.endswith(f"install it with: pip install 'sandyard[{extra}]'\n")
+
+
+def test_a_framework_that_is_too_old_names_the_extra_too():
+    with pytest.raises(ImportError, match=r"a newer os; .*'sandyard\[inspect]'"), needs_extra("inspect"):
+        from os import something_new  # noqa: F401
 
 
 def test_a_lost_process_has_no_exit_status(shared):

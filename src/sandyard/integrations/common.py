@@ -1,12 +1,14 @@
 """What the framework plug-ins share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from sandyard.model.errors import outcome_unknown
-from sandyard.model.process import SIGKILL, ProcessInfo, ProcessStatus
+from sandyard.model.errors import SandyardError, outcome_unknown
+from sandyard.model.process import SIGKILL, Command, ProcessInfo, ProcessStatus
+from sandyard.model.validation import parse
 
 TIMED_OUT = 124  # as timeout(1) has it
+CANNOT_RUN = 126  # as a shell has it
 
 
 @contextmanager
@@ -17,6 +19,18 @@ def needs_extra(extra: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         message = f"this plug-in needs {error.name}; install it with: pip install 'sandyard[{extra}]'"
         raise ModuleNotFoundError(message, name=error.name) from None
+    except ImportError as error:
+        message = f"this plug-in needs a newer {error.name}; install it with: pip install 'sandyard[{extra}]'"
+        raise ImportError(message, name=error.name) from error
+
+
+def why_unrunnable(command: str | Sequence[str]) -> str | None:
+    """What no Linux could run, such as a NUL or too long an argument, is for the model to mend, and ends no run."""
+    try:
+        parse(Command, {"command": command})
+    except SandyardError as error:
+        return f"sandyard: {error.message}\n"
+    return None
 
 
 def exit_status(ended: ProcessInfo) -> int:

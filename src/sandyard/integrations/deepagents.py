@@ -7,7 +7,7 @@ import anyio.to_thread
 
 from sandyard import ErrorCode, FileError, Sandbox, SandyardError
 from sandyard.client.endpoint import request_id_or_new
-from sandyard.integrations.common import exit_status, needs_extra, why_ended
+from sandyard.integrations.common import CANNOT_RUN, exit_status, needs_extra, why_ended, why_unrunnable
 from sandyard.model.units import MIB, DurationLike, SizeLike
 from sandyard.model.validation import MAX_ARGUMENT_BYTES
 
@@ -16,6 +16,7 @@ with needs_extra("deepagents"):
     from deepagents.backends.sandbox import BaseSandbox
 
 _ONE_STREAM = "exec 2>&1; "
+_PIECE = MAX_ARGUMENT_BYTES // 4  # characters that fit in an argument, whichever they are
 _FILE_ERRORS = {
     "file_not_found": "file_not_found",
     "file_access": "permission_denied",
@@ -53,8 +54,9 @@ class SandyardBackend(BaseSandbox):
         return self.box.id
 
     def _run(self, command: str, timeout: int | None, request_id: str | None) -> ExecuteResponse:
-        if "\0" in command:
-            return ExecuteResponse("sandyard: a command cannot hold a NUL character", 126)
+        for start in range(0, len(command), _PIECE):  # its length alone is no obstacle
+            if problem := why_unrunnable(command[start : start + _PIECE]):
+                return ExecuteResponse(problem, CANNOT_RUN)
         # An edit travels inside its command, and can be longer than Linux lets an argument be.
         fits = len((_ONE_STREAM + command).encode(errors="replace")) < MAX_ARGUMENT_BYTES
         result = self.box.exec(

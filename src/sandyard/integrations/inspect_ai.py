@@ -15,7 +15,7 @@ from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
 
 from sandyard import AsyncClient, AsyncSandbox, ProcessResult, ProcessStatus, SandboxInfo, SandyardError
 from sandyard.documents.document import Document
-from sandyard.integrations.common import exit_status, needs_extra, why_ended
+from sandyard.integrations.common import CANNOT_RUN, exit_status, needs_extra, why_ended, why_unrunnable
 from sandyard.model.base import printable
 from sandyard.model.errors import file_error, invalid
 from sandyard.model.process import MAX_OUTPUT
@@ -92,7 +92,7 @@ def _in_inspects_terms() -> Iterator[None]:
 
 def _was_denied(result: ProcessResult, program: str) -> bool:
     """As opposed to a program that ran, and exited 126."""
-    return result.exit_code == 126 and result.stderr.startswith(f"sandyard: {program}: permission denied")
+    return result.exit_code == CANNOT_RUN and result.stderr.startswith(f"sandyard: {program}: permission denied")
 
 
 def _report_unconfirmed(ended: list[SandboxInfo]) -> None:
@@ -181,6 +181,8 @@ class SandyardEnvironment(SandboxEnvironment):
         concurrency: bool = True,
     ) -> ExecResult[str]:
         """A command that timed out is never run again, whatever `timeout_retry` says."""
+        if problem := why_unrunnable(list(cmd)):
+            return ExecResult(False, CANNOT_RUN, "", problem)
         limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE  # for each of the two streams
         with _in_inspects_terms():
             result = await self.box.exec(

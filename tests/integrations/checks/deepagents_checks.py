@@ -69,7 +69,7 @@ def test_output_is_in_order_and_says_how_it_ended(box):
     assert (late.exit_code, late.output.startswith("so far\n\n[sandyard: ")) == (124, True)
     assert backend.execute("kill -TERM $$", timeout=60).exit_code == 143
     assert "syntax error" in backend.execute("if then", timeout=60).output
-    assert backend.execute("echo \0").exit_code == 126
+    assert [backend.execute(f"echo {word}").exit_code for word in ("\0", "\ud83d", "a" * 200_000 + "\0")] == [126] * 3
     long = backend.execute("seq 10000", timeout=60)
     assert (long.truncated, "bytes left out" in long.output, long.output.endswith("10000\n")) == (True, True, True)
 

@@ -165,6 +165,9 @@ async def test_the_end_of_a_run_deletes_what_no_sample_did(shared):
 async def test_endings_come_in_inspects_terms(sandbox_env):
     assert (await sandbox_env.exec(["sh", "-c", "exit 126"])).returncode == 126
     assert (await sandbox_env.exec(["no-such-program"])).returncode == 127
+    for word, problem in (("\0", "NUL"), ("\ud83d", "Unicode"), ("a" * 200_000, "the limit is")):
+        refused = await sandbox_env.exec(["echo", word])
+        assert (refused.returncode, problem in refused.stderr) == (126, True)
     with override_max_exec_output_size(1000), pytest.raises(OutputLimitExceededError) as too_long:
         await sandbox_env.exec(["seq", "1000"])
     assert too_long.value.truncated_output.endswith("999\n1000\n")
