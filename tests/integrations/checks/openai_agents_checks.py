@@ -65,6 +65,8 @@ async def test_commands_get_the_manifests_root_variables_and_users(session):
     result = await session.exec("echo $PWD $A $(whoami); echo e >&2; exit 3", user="guest")
     assert (result.stdout, result.stderr, result.exit_code) == (b"/srv/work b guest\n", b"e\n", 3)
     assert (await session.exec("kill -TERM $$")).exit_code == 143
+    for run in (session.exec, session.pty_exec_start):
+        assert [(await run(f"echo {word}")).exit_code for word in ("\0", "a" * 200_000)] == [126, 126]
     with pytest.raises(errors.ExecTimeoutError):
         await session.exec("sleep 60", timeout=0.1)
 
@@ -138,6 +140,26 @@ async def test_a_session_resumes_in_its_own_sandbox_or_else_from_its_snapshot(sh
         assert (await third.exec("cat made brief token; readlink env")).stdout == b"work\n12/usr/bin/env\n"
         assert [info.id for info in shared.client.list(labels={"team": "x"})] == [third.state.sandbox_id]
         assert third.state.sandbox_id != first.state.sandbox_id
+
+
+async def test_a_snapshot_is_restored_despite_hard_links_a_pipe_and_a_log_that_grows(session):
+    await session.exec(f"echo kept > a; ln a {'b' * 200}; mkfifo pipe; head -c 4000000 /dev/zero > log")
+    await session.exec("(while :; do echo >> log; done) >/dev/null 2>&1 & echo $! > /tmp/pid")
+    snapshot = await session.persist_workspace()
+    await session.exec("kill $(cat /tmp/pid); rm *")
+    await session.hydrate_workspace(snapshot)
+    assert (await session.exec("cat a b*; ls log pipe")).stdout == b"kept\nkept\nlog\n"
+
+
+async def test_a_cleanup_that_is_not_confirmed_is_reported(monkeypatch):
+    async def unconfirmed(**how):
+        return (await delete(**how)).model_copy(update={"cleanup": "unknown"})
+
+    made = await SandyardClient().create()
+    delete = made._inner.box.delete
+    monkeypatch.setattr(made._inner.box, "delete", unconfirmed)
+    with pytest.warns(RuntimeWarning, match="is not confirmed"):
+        await made.shutdown()
 
 
 async def test_a_resume_that_is_refused_makes_no_second_sandbox(session, served):

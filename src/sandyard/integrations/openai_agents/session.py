@@ -2,6 +2,7 @@
 
 import io
 import shlex
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import aclosing, contextmanager, suppress
 from pathlib import Path
@@ -10,6 +11,7 @@ from urllib.parse import urlsplit
 from uuid import uuid4
 
 import anyio
+import anyio.to_thread
 from agents.sandbox import errors
 from agents.sandbox.session import BaseSandboxSession, SandboxSessionState, pty_types
 from agents.sandbox.session.tar_workspace import shell_tar_exclude_args
@@ -17,9 +19,10 @@ from agents.sandbox.types import ExecResult, ExposedPortEndpoint, User
 from agents.sandbox.util.tar_utils import UnsafeTarMemberError, prepare_tar_bytes_for_hydration, validate_tar_bytes
 
 from sandyard import AsyncSandbox, ProcessStatus, SandyardError
-from sandyard.integrations.common import exit_status, why_ended
+from sandyard.integrations.common import CANNOT_RUN, exit_status, why_ended, why_unrunnable
 from sandyard.model.sandbox import Cleanup
 
+from .archives import MAX_ARCHIVE, only_files_changed, restorable
 from .running import Running
 
 
@@ -95,7 +98,11 @@ class SandyardSession(BaseSandboxSession):
         with anyio.CancelScope(shield=True):
             try:
                 if self.box.latest.cleanup != Cleanup.CONFIRMED:
-                    await self.box.delete(decide_later=any(mount.work for mount in self.box.latest.mounts))
+                    info = await self.box.delete(decide_later=any(mount.work for mount in self.box.latest.mounts))
+                    if info.cleanup != Cleanup.CONFIRMED:
+                        warnings.warn(f"the cleanup of {info.id} is not confirmed yet", RuntimeWarning, stacklevel=1)
+                    if undecided := info.undecided():
+                        warnings.warn(undecided, RuntimeWarning, stacklevel=1)
             finally:
                 await self.box.aclose()
 
@@ -119,6 +126,8 @@ class SandyardSession(BaseSandboxSession):
     ) -> ExecResult:
         """Switches users without the SDK's `sudo`, which cannot work where no program gains privileges."""
         argv = self._prepare_exec_command(*command, shell=shell, user=None)
+        if problem := why_unrunnable(argv):
+            return ExecResult(stdout=b"", stderr=problem.encode(), exit_code=CANNOT_RUN)
         with _running(argv):
             result = await self.box.exec(argv, timeout=timeout, **await self._surroundings(user))
             status = exit_status(result)
@@ -145,6 +154,8 @@ class SandyardSession(BaseSandboxSession):
         max_output_tokens: int | None = None,
     ) -> pty_types.PtyExecUpdate:
         argv = self._prepare_exec_command(*command, shell=shell, user=None)
+        if problem := why_unrunnable(argv):
+            return pty_types.PtyExecUpdate(None, problem.encode(), CANNOT_RUN, None)
         how = {"pty": True} if tty else {"stdin": b""}
         with _running(argv):
             process = await self.box.spawn(argv, timeout=timeout, **await self._surroundings(user) | how)
@@ -226,8 +237,11 @@ class SandyardSession(BaseSandboxSession):
         skipped = shlex.split(" ".join(shell_tar_exclude_args(self._persist_workspace_skip_relpaths())))
         with _reading(root):
             try:
-                await self.box.exec(["tar", *skipped, "-C", root, "-cf", archive, "."], check=True)
-                return io.BytesIO(await self.box.files.read(archive))
+                made = await self.box.exec(["tar", *skipped, "-C", root, "-cf", archive, "."], env={"LC_ALL": "C"})
+                if not only_files_changed(made):
+                    made.check()
+                contents = await self.box.files.read(archive, max_size=MAX_ARCHIVE)
+                return await anyio.to_thread.run_sync(restorable, contents)
             finally:
                 with suppress(SandyardError):
                     await self.box.files.remove(archive)
