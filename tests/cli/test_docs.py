@@ -1,17 +1,28 @@
-"""Runs the examples in the docs."""
+"""Runs the examples in the docs, and checks as much as it can of those that cannot run here."""
 
+import itertools
+import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 
 import pytest
+import typer.main
 
+from sandyard.cli.main import app
+from sandyard.documents.document import Document
+from sandyard.model.request import SandboxRequest
 from sandyard.server import config
+from sandyard.tasks.spec import Task
 from support.harness import REPO
 
 PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
+SKILL = sorted((REPO / "src/sandyard/integrations/skill").rglob("*.md"))
+TOP = typer.main.get_command(app)
+FENCED = re.compile(r"```(\w*)\n(.*?)```", re.S)
 
 
 def blocks(language):
@@ -43,6 +54,67 @@ def test_a_config_example_loads_and_the_one_of_defaults_holds_them(tmp_path, cod
     (tmp_path / "example").write_text(code)
     same = config.load(tmp_path / "example", required=True) == config.load(tmp_path / "none", required=False)
     assert same == code.startswith("[server]")
+
+
+@pytest.mark.parametrize("code", blocks("yaml"))
+def test_a_yaml_example_is_a_task_or_a_request(tmp_path, code):
+    (tmp_path / "example").write_text(code)
+    document = Document.read(tmp_path / "example", "example")
+    document.validate(Task if "stages" in document.value else SandboxRequest, document.value)
+
+
+@pytest.mark.parametrize("code", blocks("json"))
+def test_a_json_example_loads_and_its_mcp_server_has_real_flags(code):
+    for value in map(json.loads, re.split(r"\n(?=\{)", code)):
+        for server in value.get("mcpServers", {}).values():
+            assert not mistake_in(shlex.join(server["args"]))
+
+
+def command_lines(text):
+    """What follows each `sandyard` that is run. Within a sentence, a command with flags may leave that word out."""
+    spans = [" ".join(span.split()) for span in re.findall("`([^`]+)`", FENCED.sub("", text))]
+    fenced = [code.replace("\\\n", " ") for _, code in FENCED.findall(text)]
+    run = r"(?:^|[|;&($]|--|sudo|\w=\S+ |/bin/) *sandyard (?=(.*))"
+    yield from re.findall(run, "\n".join(spans + fenced), re.M)
+    yield from (span for span in spans if " --" in span and span.split()[0] in TOP.commands)
+
+
+def mistake_in(line):
+    lexer, command = shlex.shlex(line, posix=True, punctuation_chars=True), TOP
+    lexer.whitespace_split = True
+    words = itertools.takewhile(lambda word: word not in ("--", "…") and not set(word) & set("|;&()<>"), lexer)
+    for word in words:
+        if re.match("--?[a-z]", word):
+            flags = {name: each for each in command.params for name in (*each.opts, *each.secondary_opts)}
+            if not (flag := flags.get(word.partition("=")[0])):
+                return word != "--help" and f"there is no flag {word}"
+            if not (flag.is_flag or "=" in word):
+                next(words, None)
+        elif hasattr(command, "commands") and not (command := command.commands.get(word)):
+            return f"there is no command {word}"
+    return None
+
+
+@pytest.mark.parametrize("page", PAGES + SKILL, ids=lambda page: page.name)
+def test_every_command_line_names_a_real_command_and_its_own_flags(page):
+    assert {line: why for line in command_lines(page.read_text()) if (why := mistake_in(line))} == {}
+
+
+def test_a_wrong_command_line_is_found_wherever_it_stands():
+    text = """`sandyard lst`, `describe --all`, `sandyard exec a -- ls --any`, `kubectl -n sandyard get`
+```console
+$ id=$(sandyard create --name -x --no-such) && sudo A=b /opt/bin/sandyard key \\
+  make
+```"""
+    found = [why.split()[-1] for why in map(mistake_in, command_lines(text)) if why]
+    assert found == ["lst", "--no-such", "make", "--all"]
+
+
+def test_the_page_of_the_command_line_names_every_command():
+    rows = re.findall(r"^\| (`.*?) \|", (REPO / "docs/cli.md").read_text().partition("```")[0], re.M)
+    parts = [set(re.findall(r"\w+", part)) for row in rows for part in row.split(";")]
+    wanted = [{name, *getattr(command, "commands", ())} for name, command in TOP.commands.items()]
+    assert [names for names in wanted if not any(names <= part for part in parts)] == []
 
 
 def test_links_between_pages_lead_somewhere():
