@@ -176,6 +176,7 @@ async def test_no_tool_goes_beyond_what_the_operator_allowed(own, scratch):
         assert (await tool("create_sandbox", network=True))["allow"] == ["*.a.invalid"]
         assert "--max-sandboxes" in await tool.refusal("create_sandbox")
         assert "--image" in await tool.refusal("create_sandbox", image="127.0.0.1:1/leak")
+        assert "INVALID_ARGUMENT" in await tool.refusal("create_sandbox", image="Python")
         assert "isolation" in await tool.refusal("create_sandbox", isolation="none")
         assert "--sandbox" in await tool.refusal("run_command", sandbox=foreign.id, command="true")
         assert (await tool("run_command", sandbox=lent.id, command="true"))["exit_code"] == 0

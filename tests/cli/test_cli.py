@@ -67,6 +67,7 @@ def test_bytes_pass_through_unchanged(shared, box):
         ("create --isolation contaner", "'container'"),
         ("create --label novalue", "KEY=VALUE"),
         ("create --request-id é", "cannot be a request ID"),
+        ("mcp --image Python", "is not an image's name"),
         ("craete", "'create'"),
     ],
 )
@@ -223,6 +224,23 @@ def test_an_interrupt_cleans_up(shared, box, command, number):
         assert (info.state, info.cleanup) == ("cancelled", "confirmed")
     else:
         assert ("sleep 600" in commands_in(box), box.info().usable) == (False, True)
+
+
+def test_a_command_that_had_ended_is_not_said_to_be_killed(box):
+    ended, running = box.exec("true"), box.spawn("sleep 600").latest
+    assert [box.kill_request(each.request_id) for each in (ended, running)] == [False, True]
+
+
+def test_events_that_follow_the_cleanup_are_shown(shared):
+    shared.client.datasets.create("late")
+    box = shared.client.create(datasets="late:/out:write:none")
+    box.delete(decide_later=True)
+    box.delete(commit=True)
+    shared.client.datasets.delete("late")
+    for flags in ((), ("--follow",)):
+        shown = shared.json("events", box.id, *flags)[1]["data"]["items"]
+        assert [event["event_id"] for event in shown] == [event.event_id for event in box.events()]
+        assert "committed" in shown[-1]["message"]
 
 
 def test_a_closed_pipe_ends_the_command_quietly(shared, box):

@@ -50,7 +50,7 @@ def mcp(
 ) -> None:
     """Serve sandboxes to an agent over MCP. Its tools can do only what these options allow."""
     try:
-        from sandyard.integrations.mcp.grants import Grants
+        from sandyard.integrations.mcp.grants import Grants, image_named
         from sandyard.integrations.mcp.serving import serve
     except ModuleNotFoundError as error:
         message = f"`sandyard mcp` needs {error.name}; install it with: pip install 'sandyard[mcp]'"
@@ -58,10 +58,9 @@ def mcp(
     import anyio
 
     from sandyard.addresses import listening_socket, url_of
-    from sandyard.model.image import Reference
 
     reach = parse(NetworkSetting, {"mode": network or (None if allow else "none"), "allow": allow or []})
-    images = [str(Reference.parse(name)) for name in image or []]
+    images = [str(image_named(name)) for name in image or []]
     folders = _folders(read), _folders(write)
     grants = Grants(reach, duration_of(ttl, "--ttl"), max_sandboxes, yes, *folders, images, sandbox or [])
     http = None

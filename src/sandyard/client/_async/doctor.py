@@ -67,7 +67,7 @@ async def diagnose(client: "AsyncClient") -> Diagnosis:
     process = f", as process {status.pid}" * bool(status.pid)
     checks = [Check(name="server", ok=True, detail=f"version {status.version} answers{process}")]
     try:
-        backends, who = await client.backends(refresh=True), await client.readiness()
+        backends, who, pools = await client.backends(refresh=True), await client.readiness(), await client.pools()
     except SandyardError as error:
         edit = '"${EDITOR:-vi}" ' + shlex.quote(str(error.details.get("file", "config.toml")))
         theirs = {} if status.pid else {"remedy": None, "mended_by": "the server's operator"}
@@ -86,7 +86,7 @@ async def diagnose(client: "AsyncClient") -> Diagnosis:
             # One backend that works is enough.
             changes = {"name": f"{backend.name}: {check.name}", "required": check.required and (check.ok or not usable)}
             checks.append(check.model_copy(update=changes))
-    for pool in await client.pools():
+    for pool in pools:
         detail = pool.problem or f"{pool.ready} of {pool.size} are ready"
         checks.append(Check(name=f"pool {pool.name}", ok=not pool.problem, required=False, detail=detail))
     if usable:

@@ -14,7 +14,7 @@ from sandyard.model.capabilities import Report
 from sandyard.model.catalog import SnapshotInfo, SnapshotRequest
 from sandyard.model.code import Cell, CodeContext, CodeError, CodeResult, Display, Printed
 from sandyard.model.errors import SandyardError, invalid
-from sandyard.model.process import Command, ProcessInfo, ProcessResult
+from sandyard.model.process import Command, ProcessInfo, ProcessResult, ProcessStatus
 from sandyard.model.request import Extension, RequestOptions, Resumption, SandboxRequest
 from sandyard.model.sandbox import Cleanup, Event, Outcome, Receipt, SandboxInfo
 from sandyard.model.units import MIB, DurationLike, SizeLike
@@ -388,9 +388,10 @@ class AsyncSandbox:
                 await runtime.sleep(delay)
                 try:
                     receipt = await self._transport.call(Receipt, "GET", f"/requests/{segment(request_id)}")
-                    if receipt.process:
-                        await AsyncProcess(self._transport, receipt.process).kill()
-                    return receipt.process is not None
+                    if not receipt.process:
+                        break
+                    ended = await AsyncProcess(self._transport, receipt.process).kill()
+                    return ended.status == ProcessStatus.CANCELLED
                 except SandyardError as error:
                     if error.subtype != "request_not_found":
                         break

@@ -68,7 +68,7 @@ def diagnose(client: "Client") -> Diagnosis:
     process = f", as process {status.pid}" * bool(status.pid)
     checks = [Check(name="server", ok=True, detail=f"version {status.version} answers{process}")]
     try:
-        backends, who = client.backends(refresh=True), client.readiness()
+        backends, who, pools = client.backends(refresh=True), client.readiness(), client.pools()
     except SandyardError as error:
         edit = '"${EDITOR:-vi}" ' + shlex.quote(str(error.details.get("file", "config.toml")))
         theirs = {} if status.pid else {"remedy": None, "mended_by": "the server's operator"}
@@ -87,7 +87,7 @@ def diagnose(client: "Client") -> Diagnosis:
             # One backend that works is enough.
             changes = {"name": f"{backend.name}: {check.name}", "required": check.required and (check.ok or not usable)}
             checks.append(check.model_copy(update=changes))
-    for pool in client.pools():
+    for pool in pools:
         detail = pool.problem or f"{pool.ready} of {pool.size} are ready"
         checks.append(Check(name=f"pool {pool.name}", ok=not pool.problem, required=False, detail=detail))
     if usable:

@@ -21,7 +21,6 @@ def history(
             after = event.event_id
             if sandbox:
                 sandbox = event.sandbox_id  # its name may pass to another
-                if event.cleanup == Cleanup.CONFIRMED:
-                    return
+                follow = follow and event.cleanup != Cleanup.CONFIRMED
         if not (follow or page.next_page):
             return

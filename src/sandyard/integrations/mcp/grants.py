@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from sandyard.model.errors import ErrorCode, SandyardError
+from sandyard.model.errors import ErrorCode, SandyardError, invalid
 from sandyard.model.image import Reference
 from sandyard.model.network import Network, NetworkSetting, parse_target
 
@@ -13,6 +13,13 @@ from sandyard.model.network import Network, NetworkSetting, parse_target
 def not_granted(what: str, flag: str | None = None) -> SandyardError:
     way = f"only the user can, by starting `sandyard mcp` with {flag}" if flag else "no tool can"
     return SandyardError(ErrorCode.PERMISSION_DENIED, "not_granted", f"{what} is not allowed here; {way}")
+
+
+def image_named(name: str) -> Reference:
+    try:
+        return Reference.parse(name)
+    except ValueError as error:
+        raise invalid(str(error)) from None
 
 
 @dataclass(frozen=True)
@@ -48,7 +55,7 @@ class Grants:
 
     def check_image(self, image: str | None) -> None:
         """A pull is a way out to any host, so it must have been named."""
-        if image and Reference.parse(image) not in map(Reference.parse, self.images):
+        if image and image_named(image) not in map(image_named, self.images):
             raise not_granted(f"the image {image[:200]}", f"--image {image[:200]}")
 
     def in_words(self) -> str:
