@@ -33,7 +33,10 @@ def create(
         list[str] | None, typer.Option(metavar="NAME", help="Keep only these of the role's permissions.")
     ] = None,
     ttl: Annotated[
-        str | None, typer.Option("--ttl", "--expires", metavar="DURATION", help="When it expires. Default: never.")
+        str | None,
+        typer.Option(
+            "--ttl", "--expires", metavar="DURATION", help="When it expires. Default: when your own key does, or never."
+        ),
     ] = None,
     all_tenants: Annotated[bool, typer.Option("--all-tenants", help="Let it act as any tenant.")] = False,
     request_id: RequestId = None,

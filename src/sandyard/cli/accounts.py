@@ -11,7 +11,7 @@ from sandyard.cli.output import out, plain, table
 from sandyard.model.accounts import Quota, Usage
 from sandyard.model.errors import invalid
 from sandyard.model.money import cost_in_words
-from sandyard.model.units import format_duration
+from sandyard.model.units import format_count, format_duration
 
 group = Group("")
 
@@ -54,7 +54,7 @@ def _export(usage: Usage, path: str) -> None:
 
     with local_errors(path), open(os.path.expanduser(path), "wb") as file:
         file.write(usage.to_csv().encode("utf-8-sig"))  # without the mark, Excel would take it for another encoding
-    out.status(f"wrote {len(usage.items):,} row{'s' * (len(usage.items) != 1)} to {path}")
+    out.status(f"wrote {format_count(len(usage.items), 'row')} to {path}")
 
 
 @group.action(

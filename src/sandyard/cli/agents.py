@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from sandyard.cli.options import AllowOption, Group
+from sandyard.cli.options import AllowOption, Group, option
 from sandyard.cli.output import out, plain
 from sandyard.model.errors import invalid
 from sandyard.model.network import NetworkSetting
@@ -19,11 +19,6 @@ top = Group("")
 skill = Group("The skill that teaches an agent this command line.")
 
 _TOKEN = "SANDYARD_MCP_TOKEN"
-
-
-def _many(name: str, metavar: str, text: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(name, metavar=metavar, help=text)
-    return option
 
 
 def _folders(given: list[str] | None) -> list[Path]:
@@ -37,10 +32,10 @@ def _folders(given: list[str] | None) -> list[Path]:
 def mcp(
     network: Annotated[str | None, typer.Option(metavar="MODE", help="open lets sandboxes reach any host.")] = None,
     allow: AllowOption = None,
-    read: Annotated[list[str] | None, _many("--read", "FOLDER", "Let tools upload from this folder.")] = None,
-    write: Annotated[list[str] | None, _many("--write", "FOLDER", "And also download to this one.")] = None,
-    image: Annotated[list[str] | None, _many("--image", "NAME", "Let tools use this image.")] = None,
-    sandbox: Annotated[list[str] | None, _many("--sandbox", "SANDBOX", "Let tools use one that exists.")] = None,
+    read: Annotated[list[str] | None, option("FOLDER", "Let tools upload from this folder.", "--read")] = None,
+    write: Annotated[list[str] | None, option("FOLDER", "And also download to this one.", "--write")] = None,
+    image: Annotated[list[str] | None, option("NAME", "Let tools use this image.", "--image")] = None,
+    sandbox: Annotated[list[str] | None, option("SANDBOX", "Let tools use one that exists.", "--sandbox")] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Accept what billable backends cost, for every create.")] = False,
     ttl: Annotated[str, typer.Option(metavar="DURATION", help="How long a sandbox lives after its last use.")] = "30m",
     max_sandboxes: Annotated[int, typer.Option(metavar="N", min=0, max=100, help="How many at a time.")] = 8,

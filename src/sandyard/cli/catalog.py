@@ -14,6 +14,7 @@ from sandyard.cli.options import (
     Yes,
     client,
     connect,
+    option,
     variables,
 )
 from sandyard.cli.output import out, table
@@ -26,10 +27,6 @@ snapshots = Group("Snapshots of a sandbox's files. Processes are not kept.")
 storage = Group("A sandbox's disk.")
 
 Template = Annotated[str, typer.Argument(metavar="NAME[:REVISION]")]
-
-
-def _option(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text)
 
 
 def _settings(values: dict[str, Any]) -> str:
@@ -47,15 +44,15 @@ def _settings(values: dict[str, Any]) -> str:
 )
 def create(
     name: Annotated[str, typer.Argument(metavar="NAME")],
-    image: Annotated[str | None, _option("REF", "With a digest, or a tag other than latest.")] = None,
-    snapshot: Annotated[str | None, _option("NAME", "In place of an image.")] = None,
-    cpus: Annotated[float | None, _option("N", "CPU limit.")] = None,
-    memory: Annotated[str | None, _option("SIZE", "Memory limit.")] = None,
-    max_processes: Annotated[int | None, _option("N", "Limit on processes and threads.")] = None,
-    disk: Annotated[str | None, _option("SIZE", "Disk limit.")] = None,
-    shm_size: Annotated[str | None, _option("SIZE", "Size of /dev/shm.")] = None,
-    env: Annotated[list[str] | None, _option("KEY[=VALUE]", "A variable for every command.", "--env", "-e")] = None,
-    network: Annotated[str | None, _option("MODE", "none, restricted or open.")] = None,
+    image: Annotated[str | None, option("REF", "With a digest, or a tag other than latest.")] = None,
+    snapshot: Annotated[str | None, option("NAME", "In place of an image.")] = None,
+    cpus: Annotated[float | None, option("N", "CPU limit.")] = None,
+    memory: Annotated[str | None, option("SIZE", "Memory limit.")] = None,
+    max_processes: Annotated[int | None, option("N", "Limit on processes and threads.")] = None,
+    disk: Annotated[str | None, option("SIZE", "Disk limit.")] = None,
+    shm_size: Annotated[str | None, option("SIZE", "Size of /dev/shm.")] = None,
+    env: Annotated[list[str] | None, option("KEY[=VALUE]", "A variable for every command.", "--env", "-e")] = None,
+    network: Annotated[str | None, option("MODE", "none, restricted or open.")] = None,
     allow: AllowOption = None,
     wait: Annotated[bool, typer.Option("--wait/--no-wait", help="Wait until it is ready.")] = True,
     yes: ConfirmCost = False,
@@ -113,7 +110,7 @@ def delete_template(template: Template, yes: Yes = False, request_id: RequestId 
 @snapshots.action("create", "sandyard snapshot create dev --name set-up")
 def take(
     sandbox: SandboxArgument,
-    name: Annotated[str | None, _option("NAME", "Works in place of its ID.", "--name")] = None,
+    name: Annotated[str | None, option("NAME", "Works in place of its ID.", "--name")] = None,
     request_id: RequestId = None,
 ) -> None:
     """Save a sandbox's files, without its secrets and mounts, for `create --snapshot`."""
@@ -164,7 +161,7 @@ def inspect(sandbox: SandboxArgument) -> None:
 def resize(
     sandbox: SandboxArgument,
     size: Annotated[str | None, typer.Argument(metavar="[SIZE]", help="The new size, such as 4G.")] = None,
-    disk: Annotated[str | None, _option("SIZE", "The same, as an option.", "--disk", "--size")] = None,
+    disk: Annotated[str | None, option("SIZE", "The same, as an option.", "--disk", "--size")] = None,
     request_id: RequestId = None,
 ) -> int:
     """Make a limited disk larger, while the sandbox runs."""

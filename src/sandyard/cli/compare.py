@@ -4,12 +4,12 @@ import os
 import sys
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from sandyard.cli.asking import confirming
-from sandyard.cli.options import ConfirmCost
+from sandyard.cli.options import ConfirmCost, option
 from sandyard.cli.output import Exit, out, plain, table
 from sandyard.model.base import to_json
 from sandyard.model.errors import ErrorCode, SandyardError, invalid
@@ -19,10 +19,6 @@ if TYPE_CHECKING:
     from sandyard.compare import Comparison
 
 JSON, PAGE = "comparison.json", "comparison.html"
-
-
-def _option(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text)
 
 
 def _check_folder(folder: Path) -> None:
@@ -59,17 +55,17 @@ def _save(comparison: "Comparison", folder: Path) -> None:
 
 def compare(
     backends: Annotated[list[str] | None, typer.Argument(metavar="[BACKEND]...", help="Default: all.")] = None,
-    image: Annotated[str | None, _option("REF", "Run this image on all of them. Default: each one's base.")] = None,
-    cpus: Annotated[float | None, _option("N", "The same CPU limit on all of them.")] = None,
-    memory: Annotated[str | None, _option("SIZE", "The same memory limit on all of them.")] = None,
-    rounds: Annotated[int | None, _option("N", "How often each workload is measured. Default: 5.")] = None,
-    burst: Annotated[int | None, _option("N", "Sandboxes in a burst. Default: past each limit below 16.")] = None,
-    timeout: Annotated[str | None, _option("DURATION", "How long any one step may take. Default: 2m.")] = None,
-    listen: Annotated[str | None, _option("ADDRESS", "Where the network checks listen. Default: 127.0.0.1.")] = None,
-    listen_name: Annotated[str | None, _option("NAME", "That address's name in the server's [network] hosts.")] = None,
-    forbidden_image: Annotated[str | None, _option("REF", "An image that the policy is meant to refuse.")] = None,
+    image: Annotated[str | None, option("REF", "Run this image on all of them. Default: each one's base.")] = None,
+    cpus: Annotated[float | None, option("N", "The same CPU limit on all of them.")] = None,
+    memory: Annotated[str | None, option("SIZE", "The same memory limit on all of them.")] = None,
+    rounds: Annotated[int | None, option("N", "How often each workload is measured. Default: 5.")] = None,
+    burst: Annotated[int | None, option("N", "Sandboxes in a burst. Default: past each limit below 16.")] = None,
+    timeout: Annotated[str | None, option("DURATION", "How long any one step may take. Default: 2m.")] = None,
+    listen: Annotated[str | None, option("ADDRESS", "Where the network checks listen. Default: 127.0.0.1.")] = None,
+    listen_name: Annotated[str | None, option("NAME", "That address's name in the server's [network] hosts.")] = None,
+    forbidden_image: Annotated[str | None, option("REF", "An image that the policy is meant to refuse.")] = None,
     folder: Annotated[
-        str | None, _option("DIR", "For the JSON and the page. Default: a new folder in sandyard-runs.", "--out")
+        str | None, option("DIR", "For the JSON and the page. Default: a new folder in sandyard-runs.", "--out")
     ] = None,
     yes: ConfirmCost = False,
 ) -> int:

@@ -9,7 +9,7 @@ from sandyard.cli.files import as_bad_input
 from sandyard.cli.options import Exclude, Group, RequestId, Yes, client
 from sandyard.cli.output import out, table
 from sandyard.model.mounts import DatasetInfo
-from sandyard.model.units import format_size
+from sandyard.model.units import format_count, format_size
 
 datasets = Group("Datasets: folders with versions that never change. Mount one with --dataset.")
 volumes = Group("Volumes: plain folders that outlive sandboxes. Mount one with --volume.")
@@ -25,7 +25,7 @@ def _summary(info: DatasetInfo) -> str:
     if not (new := info.current):
         return f"{info.name} has no version yet; mount it as {info.name}:/PATH:write:none"
     sizes = f"{format_size(new.size)}, {format_size(new.stored)} newly stored"
-    return f"{info.name} version {new.version}: {new.files:,} file{'s' * (new.files != 1)}, {sizes}"
+    return f"{info.name} version {new.version}: {format_count(new.files, 'file')}, {sizes}"
 
 
 @datasets.action("create", "sandyard dataset create sales --from data", "sandyard dataset create results")

@@ -1,6 +1,5 @@
 """`files`: a sandbox's files."""
 
-import base64
 import hashlib
 import itertools
 import posixpath
@@ -14,9 +13,10 @@ import typer
 
 from sandyard.cli.options import Exclude, Group, RequestId, SandboxArgument, UserOption, connect
 from sandyard.cli.output import out, plain, table
+from sandyard.cli.quick import stream_field
 from sandyard.model.errors import ErrorCode, FileError, SandyardError, file_error, invalid
 from sandyard.model.files import FileEntry, Manifest
-from sandyard.model.units import MIB, format_size
+from sandyard.model.units import MIB, format_count, format_size
 
 if TYPE_CHECKING:
     from sandyard import Sandbox
@@ -42,7 +42,7 @@ def as_bad_input() -> Iterator[None]:
 
 def _report(verb: str, manifest: Manifest) -> Manifest:
     files = [item for item in manifest.items if item.type == "file"]
-    count = f"{len(files):,} file{'s' * (len(files) != 1)}"
+    count = format_count(len(files), "file")
     proof = f"sha256 {files[0].sha256}" if len(manifest.items) == len(files) == 1 else "each by SHA-256"
     if verb == "downloaded" or sys.stderr.isatty():
         out.status(f"{verb} {manifest.destination} ({count}, {format_size(manifest.size)}), verified: {proof}")
@@ -135,10 +135,7 @@ def read(
             if error.subtype == "too_large":
                 error.message = f"{path!r} is larger than the 64 MiB that JSON can carry; use --destination"
             raise
-        try:
-            content = {"content": data.decode()}
-        except UnicodeDecodeError:
-            content = {"content_base64": base64.b64encode(data).decode()}
+        content = stream_field("content", data)
         out.done({"path": path, "size": len(data), "sha256": hashlib.sha256(data).hexdigest(), **content})
     else:
         sys.stdout.buffer.writelines(box.files.stream(path, user=user))

@@ -134,16 +134,16 @@ def variables(items: list[str] | None, flag: str = "--env") -> dict[str, str]:
     return pairs(flag, [item if "=" in item else f"{item}={os.environ[item]}" for item in items or []])
 
 
-def _option(metavar: str, text: str, *names: str) -> Any:
+def option(metavar: str, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text)
 
 
-TaskOption = Annotated[str | None, _option("ID", "Only of this task.", "--task", "--task-id")]
+TaskOption = Annotated[str | None, option("ID", "Only of this task.", "--task", "--task-id")]
 AllowOption = Annotated[
     list[str] | None,
-    _option("HOST", "Let it reach a host, *.domain, host:port, CIDR or group, such as package-indexes."),
+    option("HOST", "Let it reach a host, *.domain, host:port, CIDR or group, such as package-indexes."),
 ]
-DenyOption = Annotated[list[str] | None, _option("CIDR", "Keep it from these addresses, whatever else is allowed.")]
+DenyOption = Annotated[list[str] | None, option("CIDR", "Keep it from these addresses, whatever else is allowed.")]
 CommitFlag = Annotated[bool, typer.Option("--commit", help="Publish its writable datasets as new versions.")]
 DiscardFlag = Annotated[bool, typer.Option("--discard", help="Throw away what it wrote to datasets.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
@@ -151,57 +151,57 @@ ConfirmCost = Annotated[bool, typer.Option("--yes", "-y", help="Accept what a bi
 
 
 def filter_options(
-    state: Annotated[list[str] | None, _option("STATE", "Only in this state.", "--state")] = None,
-    label: Annotated[list[str] | None, _option("KEY=VALUE", "Only with this label.", "--label", "-l")] = None,
+    state: Annotated[list[str] | None, option("STATE", "Only in this state.", "--state")] = None,
+    label: Annotated[list[str] | None, option("KEY=VALUE", "Only with this label.", "--label", "-l")] = None,
     task: TaskOption = None,
-    owner: Annotated[str | None, _option("NAME", "Only of this owner.")] = None,
+    owner: Annotated[str | None, option("NAME", "Only of this owner.")] = None,
 ) -> dict[str, Any]:
     given = {"state": state or None, "labels": pairs("--label", label) or None, "task_id": task, "owner": owner}
     return {name: value for name, value in given.items() if value is not None}
 
 
 def request_options(
-    name: Annotated[str | None, _option("NAME", "Works in place of the ID while the sandbox lives.", "--name")] = None,
-    template: Annotated[str | None, _option("NAME", "Default: base.", "--template")] = None,
-    image: Annotated[str | None, _option("REF", "An OCI image. It is pulled if it is missing.")] = None,
-    snapshot: Annotated[str | None, _option("NAME", "Start from this snapshot's files.", "--snapshot")] = None,
+    name: Annotated[str | None, option("NAME", "Works in place of the ID while the sandbox lives.", "--name")] = None,
+    template: Annotated[str | None, option("NAME", "Default: base.", "--template")] = None,
+    image: Annotated[str | None, option("REF", "An OCI image. It is pulled if it is missing.")] = None,
+    snapshot: Annotated[str | None, option("NAME", "Start from this snapshot's files.", "--snapshot")] = None,
     dataset: Annotated[
-        list[str] | None, _option("MOUNT", "Mount a dataset: NAME:PATH:read|write[:current|none|VERSION].")
+        list[str] | None, option("MOUNT", "Mount a dataset: NAME:PATH:read|write[:current|none|VERSION].")
     ] = None,
-    dataset_token_env: Annotated[list[str] | None, _option("VARIABLE", "The one that holds a dataset's token.")] = None,
-    volume: Annotated[list[str] | None, _option("MOUNT", "Mount a volume: NAME:PATH[:read|write].")] = None,
+    dataset_token_env: Annotated[list[str] | None, option("VARIABLE", "The one that holds a dataset's token.")] = None,
+    volume: Annotated[list[str] | None, option("MOUNT", "Mount a volume: NAME:PATH[:read|write].")] = None,
     environment_class: Annotated[
-        str | None, _option("NAME", "A class of environment, from the config.", "--class")
+        str | None, option("NAME", "A class of environment, from the config.", "--class")
     ] = None,
-    fallback_class: Annotated[str | None, _option("NAME", "A weaker class that will do in its place.")] = None,
-    ttl: Annotated[str | None, _option("DURATION", "How long the sandbox lives. Default: 15m.")] = None,
-    idle_timeout: Annotated[str | None, _option("DURATION", "End it after this long with no process or call.")] = None,
-    on_expiry: Annotated[str | None, _option("ACTION", "delete (default), or stop, which keeps its files.")] = None,
-    retain: Annotated[str | None, _option("DURATION", "How long it is kept while stopped. Default: 7d.")] = None,
-    cpus: Annotated[float | None, _option("N", "CPU limit, such as 0.5.")] = None,
-    memory: Annotated[str | None, _option("SIZE", "Memory limit, such as 512M.")] = None,
-    max_processes: Annotated[int | None, _option("N", "Limit on processes and threads.")] = None,
-    disk: Annotated[str | None, _option("SIZE", "Disk limit, on a backend that enforces one.")] = None,
-    shm_size: Annotated[str | None, _option("SIZE", "Size of /dev/shm. Default: half of the memory.")] = None,
-    gpus: Annotated[int | None, _option("N", "GPUs, on a backend that has them.")] = None,
-    limits: Annotated[str | None, _option("MODE", "best_effort runs even where a limit cannot be enforced.")] = None,
-    isolation: Annotated[str | None, _option("CLASS", "At least this. Default: container.")] = None,
-    network: Annotated[str | None, _option("MODE", "none (default), restricted or open.")] = None,
+    fallback_class: Annotated[str | None, option("NAME", "A weaker class that will do in its place.")] = None,
+    ttl: Annotated[str | None, option("DURATION", "How long the sandbox lives. Default: 15m.")] = None,
+    idle_timeout: Annotated[str | None, option("DURATION", "End it after this long with no process or call.")] = None,
+    on_expiry: Annotated[str | None, option("ACTION", "delete (default), or stop, which keeps its files.")] = None,
+    retain: Annotated[str | None, option("DURATION", "How long it is kept while stopped. Default: 7d.")] = None,
+    cpus: Annotated[float | None, option("N", "CPU limit, such as 0.5.")] = None,
+    memory: Annotated[str | None, option("SIZE", "Memory limit, such as 512M.")] = None,
+    max_processes: Annotated[int | None, option("N", "Limit on processes and threads.")] = None,
+    disk: Annotated[str | None, option("SIZE", "Disk limit, on a backend that enforces one.")] = None,
+    shm_size: Annotated[str | None, option("SIZE", "Size of /dev/shm. Default: half of the memory.")] = None,
+    gpus: Annotated[int | None, option("N", "GPUs, on a backend that has them.")] = None,
+    limits: Annotated[str | None, option("MODE", "best_effort runs even where a limit cannot be enforced.")] = None,
+    isolation: Annotated[str | None, option("CLASS", "At least this. Default: container.")] = None,
+    network: Annotated[str | None, option("MODE", "none (default), restricted or open.")] = None,
     allow: AllowOption = None,
     deny: DenyOption = None,
-    secret: Annotated[list[str] | None, _option("NAME", "Put this secret in /run/secrets, or broker it.")] = None,
+    secret: Annotated[list[str] | None, option("NAME", "Put this secret in /run/secrets, or broker it.")] = None,
     inherit_auth: Annotated[
         bool, typer.Option("--inherit-auth", help="Give it a short-lived key for this API.")
     ] = False,
-    arch: Annotated[str | None, _option("NAME", "x86_64 or aarch64.")] = None,
-    region: Annotated[str | None, _option("NAME", "Only a backend in this region.", "--region")] = None,
-    placement: Annotated[str | None, _option("MODE", "private rules hosted providers out.")] = None,
-    env: Annotated[list[str] | None, _option("KEY[=VALUE]", "A variable for every command.", "--env", "-e")] = None,
-    label: Annotated[list[str] | None, _option("KEY=VALUE", "A label to find it by.", "--label", "-l")] = None,
-    task_id: Annotated[str | None, _option("ID", "The task that it belongs to.", "--task-id", "--task")] = None,
-    queue_timeout: Annotated[str | None, _option("DURATION", "How long it may wait for room. Default: 0.")] = None,
-    startup_timeout: Annotated[str | None, _option("DURATION", "How long it may take to start. Default: 5m.")] = None,
-    backend: Annotated[str | None, _option("NAME", "Use this configured backend and no other.")] = None,
+    arch: Annotated[str | None, option("NAME", "x86_64 or aarch64.")] = None,
+    region: Annotated[str | None, option("NAME", "Only a backend in this region.", "--region")] = None,
+    placement: Annotated[str | None, option("MODE", "private rules hosted providers out.")] = None,
+    env: Annotated[list[str] | None, option("KEY[=VALUE]", "A variable for every command.", "--env", "-e")] = None,
+    label: Annotated[list[str] | None, option("KEY=VALUE", "A label to find it by.", "--label", "-l")] = None,
+    task_id: Annotated[str | None, option("ID", "The task that it belongs to.", "--task-id", "--task")] = None,
+    queue_timeout: Annotated[str | None, option("DURATION", "How long it may wait for room. Default: 0.")] = None,
+    startup_timeout: Annotated[str | None, option("DURATION", "How long it may take to start. Default: 5m.")] = None,
+    backend: Annotated[str | None, option("NAME", "Use this configured backend and no other.")] = None,
 ) -> dict[str, Any]:
     given = dict(locals())
     del given["label"], given["secret"], given["dataset"], given["volume"]

@@ -104,6 +104,10 @@ def format_size(size: int) -> str:
     return f"{size} B"
 
 
+def format_count(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'s' * (number != 1)}"
+
+
 def _schema(number: str, description: str) -> WithJsonSchema:
     return WithJsonSchema({"type": [number, "string"], "description": description}, mode="validation")
 

@@ -4,11 +4,8 @@ from decimal import Decimal
 
 from sandyard.model.money import Cost
 from sandyard.model.sandbox import Cleanup, State
+from sandyard.model.units import format_count
 from sandyard.tasks.records import Attempt, RunManifest, Step, TaskOutcome
-
-
-def _count(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'s' * (number != 1)}"
 
 
 def _what_happened(step: Step) -> str:
@@ -33,7 +30,7 @@ def decide(manifest: RunManifest) -> tuple[TaskOutcome, str]:
     undone = [step for step in work if not step.done]
     lost, verified = manifest.sandboxes[-1].lost, sum(artifact.verified for artifact in manifest.artifacts)
     rejected = sorted((each for each in manifest.artifacts if not each.verified), key=lambda each: each.optional)
-    delivered = f"{_count(verified, 'file')} verified" if verified else "nothing was verified"
+    delivered = f"{format_count(verified, 'file')} verified" if verified else "nothing was verified"
 
     if failure := next(filter(is_failure, undone), None):
         return "failed", f"{_what_happened(failure)}; {delivered}"
