@@ -83,18 +83,23 @@ class AsyncFiles:
             async for piece in tree_pieces(response):
                 yield piece
 
-    async def stream(self, path: RemotePath, *, user: str | int | None = None) -> AsyncGenerator[bytes]:
-        """Yields a file's bytes piece by piece. Raises at the end if they were not all there, or not right."""
+    async def _items(self, path: RemotePath, user: str | int | None, *, file_only: bool) -> AsyncGenerator[tree.Item]:
         decoder = tree.TreeDecoder()
         try:
-            async with runtime.closing(self._tree(path, user, file_only=True)) as pieces:
+            async with runtime.closing(self._tree(path, user, file_only=file_only)) as pieces:
                 async for piece in pieces:
                     for item in decoder.feed(piece):
-                        if isinstance(item, bytes):
-                            yield item
+                        yield item
         except BrokenStreamError as error:
             raise cut_short(f"reading {os.fspath(path)!r}", error) from None
         decoder.close()
+
+    async def stream(self, path: RemotePath, *, user: str | int | None = None) -> AsyncGenerator[bytes]:
+        """Yields a file's bytes piece by piece. Raises at the end if they were not all there, or not right."""
+        async with runtime.closing(self._items(path, user, file_only=True)) as items:
+            async for item in items:
+                if isinstance(item, bytes):
+                    yield item
 
     async def read(self, path: RemotePath, *, user: str | int | None = None, max_size: SizeLike = 2 * GIB) -> bytes:
         """The whole file, in memory. For a large one use `download` or `stream`."""
@@ -195,19 +200,13 @@ class AsyncFiles:
 
     async def checksums(self, path: RemotePath, *, user: str | int | None = None) -> dict[str, str]:
         """The SHA-256 of each file in a folder, by its path there; of a single file, under "". It reads them all."""
-        decoder, found = tree.TreeDecoder(), {}
-        names: list[str] = []
-        try:
-            async with runtime.closing(self._tree(path, user, file_only=False)) as pieces:
-                async for piece in pieces:
-                    for item in decoder.feed(piece):
-                        if isinstance(item, tree.Entry) and item.depth:
-                            names[item.depth - 1 :] = [os.fsdecode(item.name)]
-                        elif isinstance(item, tree.FileEnd):
-                            found["/".join(names)] = item.sha256
-        except BrokenStreamError as error:
-            raise cut_short(f"reading {os.fspath(path)!r}", error) from None
-        decoder.close()
+        found, names = {}, list[str]()
+        async with runtime.closing(self._items(path, user, file_only=False)) as items:
+            async for item in items:
+                if isinstance(item, tree.Entry) and item.depth:
+                    names[item.depth - 1 :] = [os.fsdecode(item.name)]
+                elif isinstance(item, tree.FileEnd):
+                    found["/".join(names)] = item.sha256
         return found
 
     async def stat(self, path: RemotePath, *, user: str | int | None = None) -> FileEntry:

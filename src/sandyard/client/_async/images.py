@@ -5,7 +5,7 @@ import os
 from collections.abc import AsyncIterator, Callable
 from functools import partial
 from itertools import chain
-from typing import BinaryIO, Unpack
+from typing import Any, BinaryIO, Unpack
 
 from sandyard.client import archiving, sending
 from sandyard.client.context import open_context
@@ -27,6 +27,23 @@ class AsyncImages:
     def __init__(self, transport: AsyncTransport) -> None:
         self._transport = transport
 
+    async def _make(
+        self, path: str, request_id: str | None, on_line: Callable[[dict[str, Any]], None], **options: Any
+    ) -> ImageInfo:
+        """Follows the lines of a pull or a build. If they break off, the same request attaches to it again."""
+        request_id, cause = request_id_or_new(request_id), "the server closed the connection"
+        for delay in RETRY_DELAYS:
+            await runtime.sleep(delay)
+            try:
+                async with self._transport.open("POST", path, request_id=request_id, **options) as answer:
+                    async for line in json_lines(answer):
+                        if line["type"] == "end":
+                            return ImageInfo.model_validate(line["image"])
+                        on_line(line)
+            except BrokenStreamError as error:
+                cause = str(error)
+        raise self._transport.endpoint.unreachable(cause, request_id, sent=True)
+
     async def pull(
         self,
         name: str,
@@ -36,23 +53,13 @@ class AsyncImages:
         request_id: str | None = None,
     ) -> ImageInfo:
         """Fetches what the name stands for now. `create(image=)` pulls by itself, but only what is missing."""
-        options = {
-            "body": parse(ImageRequest, {"name": name, "arch": arch}),
-            "request_id": request_id_or_new(request_id),
-        }
-        cause: object = "the server closed the connection"
-        for delay in RETRY_DELAYS:
-            await runtime.sleep(delay)
-            try:
-                async with self._transport.open("POST", "/images/pull", **options) as answer:
-                    async for line in json_lines(answer):
-                        if line["type"] == "end":
-                            return ImageInfo.model_validate(line["image"])
-                        if line["type"] == "progress" and on_progress:
-                            on_progress(Progress.model_validate(line["progress"]))
-            except BrokenStreamError as error:
-                cause = error
-        raise self._transport.endpoint.unreachable(str(cause), str(options["request_id"]), sent=True)
+
+        def on_line(line: dict[str, Any]) -> None:
+            if line["type"] == "progress" and on_progress:
+                on_progress(Progress.model_validate(line["progress"]))
+
+        body = parse(ImageRequest, {"name": name, "arch": arch})
+        return await self._make("/images/pull", request_id, on_line, body=body)
 
     async def import_(
         self,
@@ -102,22 +109,13 @@ class AsyncImages:
         text, files = await runtime.in_thread(lambda: open_context(context, file))
         given = {key: value for key, value in options.items() if value is not None}
         head = build_head(parse(BuildRequest, given | {"name": name, "dockerfile": text}))
-        request_id, cause = request_id_or_new(request_id), "the server closed the connection"
-        how = {"query": {"confirm": confirm or None}, "request_id": request_id, "patient": True}
-        for delay in RETRY_DELAYS:
-            await runtime.sleep(delay)
-            try:
-                async with self._transport.open(
-                    "POST", "/images/build", content=lambda: runtime.iterate(chain([head], files.stream())), **how
-                ) as answer:
-                    async for line in json_lines(answer):
-                        if line["type"] == "end":
-                            return ImageInfo.model_validate(line["image"])
-                        if line["type"] == "log" and line["text"] and on_log:
-                            on_log(line["text"])
-            except BrokenStreamError as error:
-                cause = str(error)
-        raise self._transport.endpoint.unreachable(cause, request_id, sent=True)
+
+        def on_line(line: dict[str, Any]) -> None:
+            if line["type"] == "log" and line["text"] and on_log:
+                on_log(line["text"])
+
+        how = {"content": lambda: runtime.iterate(chain([head], files.stream())), "query": {"confirm": confirm or None}}
+        return await self._make("/images/build", request_id, on_line, patient=True, **how)
 
     async def commit(self, sandbox: str, name: str, *, request_id: str | None = None) -> ImageInfo:
         """Saves a sandbox's files as an image, without its secrets and mounts."""

@@ -33,7 +33,7 @@ from .transport import AsyncTransport
 if TYPE_CHECKING:
     from .client import AsyncClient
 
-GLANCE = 0.2  # seconds between looks at a sandbox whose start someone is watching
+_GLANCE = 0.2  # seconds between looks at a sandbox whose start someone is watching
 
 
 def _own_client() -> "AsyncClient":
@@ -147,7 +147,7 @@ class AsyncSandbox:
 
     async def wait_ready(self, *, on_wait: Callable[[SandboxInfo], object] | None = None) -> SandboxInfo:
         """Raises if the sandbox ends instead. `on_wait` gets its state several times a second until then."""
-        while (await self._describe(GLANCE if on_wait else self._transport.long_poll)).state.starting:
+        while (await self._describe(_GLANCE if on_wait else self._transport.long_poll)).state.starting:
             if on_wait:
                 on_wait(self.latest)
         if not self.latest.usable:
@@ -434,7 +434,7 @@ async def create_at(
         )
 
     try:
-        box = await post((GLANCE if on_wait else transport.long_poll) if wait else 0)
+        box = await post((_GLANCE if on_wait else transport.long_poll) if wait else 0)
         if wait and box.latest.state.starting:
             await box.wait_ready(on_wait=on_wait)
     except SandyardError as error:

@@ -83,18 +83,22 @@ class Files:
         with self._transport.open("GET", f"{self._path}/tree", query=query) as response:
             yield from tree_pieces(response)
 
-    def stream(self, path: RemotePath, *, user: str | int | None = None) -> Generator[bytes]:
-        """Yields a file's bytes piece by piece. Raises at the end if they were not all there, or not right."""
+    def _items(self, path: RemotePath, user: str | int | None, *, file_only: bool) -> Generator[tree.Item]:
         decoder = tree.TreeDecoder()
         try:
-            with runtime.closing(self._tree(path, user, file_only=True)) as pieces:
+            with runtime.closing(self._tree(path, user, file_only=file_only)) as pieces:
                 for piece in pieces:
-                    for item in decoder.feed(piece):
-                        if isinstance(item, bytes):
-                            yield item
+                    yield from decoder.feed(piece)
         except BrokenStreamError as error:
             raise cut_short(f"reading {os.fspath(path)!r}", error) from None
         decoder.close()
+
+    def stream(self, path: RemotePath, *, user: str | int | None = None) -> Generator[bytes]:
+        """Yields a file's bytes piece by piece. Raises at the end if they were not all there, or not right."""
+        with runtime.closing(self._items(path, user, file_only=True)) as items:
+            for item in items:
+                if isinstance(item, bytes):
+                    yield item
 
     def read(self, path: RemotePath, *, user: str | int | None = None, max_size: SizeLike = 2 * GIB) -> bytes:
         """The whole file, in memory. For a large one use `download` or `stream`."""
@@ -195,19 +199,13 @@ class Files:
 
     def checksums(self, path: RemotePath, *, user: str | int | None = None) -> dict[str, str]:
         """The SHA-256 of each file in a folder, by its path there; of a single file, under "". It reads them all."""
-        decoder, found = tree.TreeDecoder(), {}
-        names: list[str] = []
-        try:
-            with runtime.closing(self._tree(path, user, file_only=False)) as pieces:
-                for piece in pieces:
-                    for item in decoder.feed(piece):
-                        if isinstance(item, tree.Entry) and item.depth:
-                            names[item.depth - 1 :] = [os.fsdecode(item.name)]
-                        elif isinstance(item, tree.FileEnd):
-                            found["/".join(names)] = item.sha256
-        except BrokenStreamError as error:
-            raise cut_short(f"reading {os.fspath(path)!r}", error) from None
-        decoder.close()
+        found, names = {}, list[str]()
+        with runtime.closing(self._items(path, user, file_only=False)) as items:
+            for item in items:
+                if isinstance(item, tree.Entry) and item.depth:
+                    names[item.depth - 1 :] = [os.fsdecode(item.name)]
+                elif isinstance(item, tree.FileEnd):
+                    found["/".join(names)] = item.sha256
         return found
 
     def stat(self, path: RemotePath, *, user: str | int | None = None) -> FileEntry:

@@ -34,7 +34,7 @@ from .transport import Transport
 if TYPE_CHECKING:
     from .client import Client
 
-GLANCE = 0.2  # seconds between looks at a sandbox whose start someone is watching
+_GLANCE = 0.2  # seconds between looks at a sandbox whose start someone is watching
 
 
 def _own_client() -> "Client":
@@ -146,7 +146,7 @@ class Sandbox:
 
     def wait_ready(self, *, on_wait: Callable[[SandboxInfo], object] | None = None) -> SandboxInfo:
         """Raises if the sandbox ends instead. `on_wait` gets its state several times a second until then."""
-        while (self._describe(GLANCE if on_wait else self._transport.long_poll)).state.starting:
+        while (self._describe(_GLANCE if on_wait else self._transport.long_poll)).state.starting:
             if on_wait:
                 on_wait(self.latest)
         if not self.latest.usable:
@@ -427,7 +427,7 @@ def create_at(
         return Sandbox(transport, transport.call(SandboxInfo, "POST", path, query=query, **how), delete_on_exit=True)
 
     try:
-        box = post((GLANCE if on_wait else transport.long_poll) if wait else 0)
+        box = post((_GLANCE if on_wait else transport.long_poll) if wait else 0)
         if wait and box.latest.state.starting:
             box.wait_ready(on_wait=on_wait)
     except SandyardError as error:
