@@ -1,7 +1,7 @@
 """Runs a task: from a declared deliverable to verified artifacts and a report. docs/tasks.md has the rules."""
 
 from sandyard.tasks.api import check_task, read_report, resume_task, run_task
-from sandyard.tasks.plan import TaskCheck
+from sandyard.tasks.checking import TaskCheck
 from sandyard.tasks.records import Artifact, Step, TaskReport
 from sandyard.tasks.spec import task_schema
 from sandyard.tasks.watcher import Watcher

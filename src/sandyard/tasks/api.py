@@ -14,10 +14,11 @@ from sandyard.model.base import to_json
 from sandyard.model.errors import ErrorCode, SandyardError
 from sandyard.tasks import plan as plans
 from sandyard.tasks import resuming
+from sandyard.tasks.checking import TaskCheck, try_out
 from sandyard.tasks.folder import MANIFEST, RunFolder
 from sandyard.tasks.inputs import RUNS_FOLDER
 from sandyard.tasks.journal import Journal
-from sandyard.tasks.plan import Guard, Plan, TaskCheck, TaskSource
+from sandyard.tasks.plan import Guard, Plan, TaskSource
 from sandyard.tasks.records import Attempt, RunManifest, TaskReport, now
 from sandyard.tasks.redaction import Redactor
 from sandyard.tasks.report import write_report
@@ -43,7 +44,7 @@ def check_task(task: TaskSource, *, client: Client | None = None) -> TaskCheck:
     """
     plan = plans.load(task)
     with _connected(client) as ready:
-        return plans.try_out(plan, ready)
+        return try_out(plan, ready)
 
 
 def _default_folder(name: str, request_id: str | None) -> RunFolder:
@@ -123,7 +124,7 @@ def run_task(
         return resume_task(folder.path, confirm=confirm, watcher=watcher, client=client)
     folder.check_free()
     with _connected(client) as ready:
-        if (route := plans.try_out(plan, ready).route).needs_confirmation and not confirm:
+        if (route := try_out(plan, ready).route).needs_confirmation and not confirm:
             raise route.unconfirmed()
         with folder.locked():
             folder.check_free()
