@@ -15,8 +15,9 @@ from sandyard.backends.docker.driver import DockerDriver
 from sandyard.testing.images import image_of
 from sandyard.testing.target import eventually
 from support.engines import run, running_engine
+from support.harness import free_port, listens
 from support.images import ARCH, docker_save, files_in, image_failure, layer
-from support.registry import certificate, free_port, listens
+from support.registry import certificate
 
 pytestmark = pytest.mark.engines
 

@@ -17,7 +17,7 @@ from sandyard.testing.images import Layout, digest_of
 from sandyard.testing.target import eventually
 from support import registry as registries
 from support.engines import run
-from support.harness import SANDYARD
+from support.harness import SANDYARD, free_port
 from support.images import ARCH, files_in, image_failure, layer, stored, unpacked_layers
 
 pytestmark = pytest.mark.engines
@@ -135,7 +135,7 @@ def test_a_missing_corrupt_or_foreign_image_fails_with_its_cause_and_leaves_noth
         (corrupt, "corrupt", "got sha256:"),
         (push(registry, "junk:1", layer("fine"), b"junk" * 500), "corrupt", "tar archive"),
         (push(registry, "foreign:1", layer("a"), arch="s390x"), "wrong_architecture", ""),
-        (f"127.0.0.1:{registries.free_port()}/down:1", "unreachable", ""),
+        (f"127.0.0.1:{free_port()}/down:1", "unreachable", ""),
     ]:
         failure = image_failure(own.client.create, image=name).details["failure"]
         assert (failure["native"]["cause"], native in (failure["native"]["native"] or "")) == (cause, True), failure

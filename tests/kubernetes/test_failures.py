@@ -18,9 +18,8 @@ from sandyard.testing.images import Member, image_of, tar_of
 from sandyard.testing.target import eventually
 from support.cluster import BASE, NAMESPACE
 from support.engines import busybox_root
-from support.harness import refusal
+from support.harness import free_port, listens, refusal
 from support.images import ARCH
-from support.registry import free_port, listens
 
 pytestmark = pytest.mark.engines
 

@@ -3,7 +3,7 @@
 import shutil
 from contextlib import contextmanager
 
-from support.engines import run
+from support.engines import apt_install
 
 FLAGS = [
     "--disable-gpu",
@@ -20,8 +20,7 @@ FLAGS = [
 
 def install():
     if not shutil.which("chromium"):
-        run("apt-get", "update", "-qq")
-        run("apt-get", "install", "-qq", "--no-install-recommends", "chromium")
+        apt_install("chromium")
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,7 +9,8 @@ from sandyard.binaries import host_arch
 from sandyard.testing.images import Layout, Member, tar_of
 from sandyard.testing.target import eventually
 from support.engines import busybox_root, run
-from support.harness import REPO
+from support.harness import REPO, free_port
+from support.tables import backend_table
 
 RIG = REPO / "tests/kubernetes/cluster"
 TOOLS = Path(os.environ.get("TEST_SCRATCH", "/var/tmp"), "sandyard-test-tools/kubernetes")
@@ -23,12 +23,6 @@ def archive_of(name, root, **settings):
     layout = Layout()
     image = layout.image([root], host_arch(), **settings)
     return layout.archive(image | {"annotations": {"io.containerd.image.name": name}})
-
-
-def toml(value):
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{json.dumps(key)} = {toml(each)}" for key, each in value.items()) + "}"
-    return "[" + ", ".join(map(toml, value)) + "]" if isinstance(value, list) else json.dumps(value)
 
 
 class Cluster:
@@ -60,7 +54,7 @@ class Cluster:
     def table(self, name="kubernetes", **keys):
         """Its `base` is BusyBox, which the nodes have. They reach no registry."""
         keys = {"driver": "kubernetes", "kubeconfig": str(self.kubeconfig), "base_image": BASE} | keys
-        return f"[backends.{name}]\n" + "".join(f"{key} = {toml(v)}\n" for key, v in keys.items() if v is not None)
+        return backend_table(name, keys)
 
     def pods(self):
         """By their sandbox's ID, or else their name."""
@@ -119,8 +113,7 @@ class Cluster:
             archive_of("localhost/pause:1", pause, Entrypoint=["/catatonit", "-P"])
         )
         (self.state / "images/base.tar").write_bytes(archive_of(BASE, busybox_root()))
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = free_port()
         run(*self.command("up"), env=os.environ | {"NODES": str(len(self.nodes)), "API_PORT": str(self.port)})
         self.kubectl("apply", "-f", REPO / "deploy/kubernetes/rbac.yaml")
         self.token = self.kubectl("create", "token", "sandyard", "--duration", "24h").strip()

@@ -5,10 +5,7 @@ For Bohrium that is also a stand-in, written from its client `lbg`: its paths, l
 
 import http.client
 import json
-import os
-import re
 import socket
-import subprocess
 from contextlib import closing, contextmanager, suppress
 from urllib.parse import parse_qsl, urlsplit
 
@@ -16,9 +13,8 @@ import pytest
 
 from sandyard import Client
 from support.harness import Served
-from support.hosted import holding
+from support.hosted import holding, run_suite
 from support.spoiler import Handler, Spoiler
-from support.suite import SUITE
 
 CONFIG = """
 [tenants."*"]
@@ -100,11 +96,8 @@ class _Relaying(Handler):
 
     def answer(self, body):
         server, line = self.server, f"{self.command} {self.path} {body[:8000].decode(errors='replace')}"
-        with server.lock:
-            server.seen.append(line)
-            server.requests.append((line, self.headers))
-            if fault := next((each for each in server.faults if each.times and re.search(each.pattern, line)), None):
-                fault.times -= 1
+        server.requests.append((line, self.headers))
+        fault = server.fault_for(line)
         if self.path.endswith("/Start") and (not fault or fault.delivered):
             self.stream(body, spoiled=bool(fault))
         elif not fault or fault.delivered:
@@ -199,7 +192,4 @@ def customer(new_home, folder, served, front, config):
 
 
 def conformance(scratch, config, served, backend, *arguments):
-    (path := scratch / "config.toml").write_text(config)
-    env = os.environ | {"SANDYARD_CONFIG": str(path), "HOSTED_TEST_KEY": served.secret}
-    command = [*SUITE, "--backend", backend, "--yes", *arguments]
-    return subprocess.run(command, env=env, capture_output=True, text=True)
+    return run_suite(scratch, config, served.secret, backend, "--yes", *arguments)

@@ -13,6 +13,7 @@ import filelock
 from sandyard.binaries import host_arch
 from sandyard.testing.images import Member, image_of, tar_of
 from support.harness import REPO
+from support.tables import backend_table
 
 RIG = REPO / "tests/engines/engine"
 DEBIAN = REPO / ".venv/engine-cache/debian.tar"
@@ -23,6 +24,11 @@ def run(*command, **options):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def apt_install(package):
+    run("apt-get", "update", "-qq")
+    run("apt-get", "install", "-qq", "-o", "DPkg::Lock::Timeout=300", "--no-install-recommends", package)
 
 
 def debian_root():
@@ -72,9 +78,7 @@ class Engine:
 
     def table(self, name="docker", **keys):
         """Its `base` is an image that the engine has, so that nothing asks a public registry."""
-        keys = {"driver": "docker", "host": self.host, "base_image": "localhost/base:1"} | keys
-        lines = (f"{key} = {json.dumps(value)}\n" for key, value in keys.items() if value is not None)
-        return f"[backends.{name}]\n" + "".join(lines)
+        return backend_table(name, {"driver": "docker", "host": self.host, "base_image": "localhost/base:1"} | keys)
 
     def up(self):
         run(RIG, "up", self.kind, self.state)

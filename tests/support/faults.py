@@ -3,13 +3,9 @@
 import itertools
 import json
 
+from support.tables import backend_table
+
 _order = itertools.count()
-
-
-def toml_of(value):
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key} = {toml_of(item)}" for key, item in value.items()) + "}"
-    return json.dumps(value)
 
 
 class FaultyBackend:
@@ -25,8 +21,7 @@ class FaultyBackend:
     def __init__(self, folder, name, keys):
         self.name, self.folder = name, folder / f"backend-{name}"
         self.folder.mkdir(parents=True, exist_ok=True)
-        keys = {"driver": "faulty", "control": str(self.folder), **keys}
-        self.table = f"[backends.{name}]\n" + "".join(f"{key} = {toml_of(value)}\n" for key, value in keys.items())
+        self.table = backend_table(name, {"driver": "faulty", "control": str(self.folder), **keys})
 
     def next(self, call, *faults):
         for fault in faults:

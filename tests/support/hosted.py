@@ -1,4 +1,4 @@
-"""What the tests of `boat` and `cloudflare` share."""
+"""What the tests of the hosted drivers share."""
 
 import os
 import subprocess
@@ -23,10 +23,14 @@ def table(driver, url, more=""):
     return f'[backends.{driver}]\ndriver = "{driver}"\nurl = "{url}"\napi_key_env = "HOSTED_TEST_KEY"\n{more}'
 
 
+def run_suite(scratch, config, key, backend, *arguments):
+    (path := scratch / "config.toml").write_text(config)
+    env = os.environ | {"SANDYARD_CONFIG": str(path), "HOSTED_TEST_KEY": key}
+    return subprocess.run([*SUITE, "--backend", backend, *arguments], env=env, capture_output=True, text=True)
+
+
 def conformance(scratch, driver, url, key, *arguments):
-    (config := scratch / "config.toml").write_text(table(driver, url))
-    env = os.environ | {"SANDYARD_CONFIG": str(config), "HOSTED_TEST_KEY": key}
-    return subprocess.run([*SUITE, "--backend", driver, *arguments], env=env, capture_output=True, text=True)
+    return run_suite(scratch, table(driver, url), key, driver, *arguments)
 
 
 def conforms(done):

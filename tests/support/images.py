@@ -3,11 +3,9 @@
 import json
 import os
 
-import pytest
-
-from sandyard import SandyardError
 from sandyard.binaries import host_arch
 from sandyard.testing.images import Layout, Member, digest_of, tar_of
+from support.harness import refusal
 
 ARCH = host_arch()
 
@@ -43,7 +41,6 @@ def stored(own):
 
 
 def image_failure(call, *arguments, **options):
-    with pytest.raises(SandyardError) as raised:
-        call(*arguments, **options)
-    assert raised.value.subtype == "image_failure", raised.value
-    return raised.value
+    error = refusal(call, *arguments, **options)
+    assert error.subtype == "image_failure", error
+    return error

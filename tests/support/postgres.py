@@ -4,7 +4,6 @@ import glob
 import itertools
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -12,7 +11,8 @@ from pathlib import Path
 
 import psycopg
 
-from support.engines import run
+from support.engines import apt_install
+from support.harness import free_port
 
 USER = "nobody" if os.geteuid() == 0 else None  # it refuses root
 PASSWORD = "p@ss/?w0rd"
@@ -25,15 +25,13 @@ def programs():
 
 def install():
     if not programs():
-        run("apt-get", "update", "-qq")
-        run("apt-get", "install", "-qq", "--no-install-recommends", "postgresql")
+        apt_install("postgresql")
 
 
 class Postgres:
     def __init__(self, folder):
         self._folder, self._numbers = folder, itertools.count()
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = free_port()
         self.socket = folder / f".s.PGSQL.{self.port}"
         (folder / "password").write_text(PASSWORD)
         # A locale that sorts as people do, as most databases have.

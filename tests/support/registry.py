@@ -3,7 +3,6 @@
 import base64
 import http.client
 import json
-import socket
 import subprocess
 import threading
 import time
@@ -15,20 +14,10 @@ import httpx2
 
 from sandyard.testing.target import eventually
 from support.engines import run
+from support.harness import free_port, listens
 
 USER, PASSWORD = "ada", "s3cret:é"
 BASIC = base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-def listens(port):
-    with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-        return True
-    return False
 
 
 def certificate(folder, name="server"):

@@ -14,8 +14,7 @@ from obstore.store import S3Store
 
 from sandyard.testing.target import eventually
 from support.engines import run
-from support.harness import REPO
-from support.registry import free_port
+from support.harness import REPO, free_port
 
 KEY, SECRET = "tester", "not-a-real-secret"
 

@@ -2,13 +2,12 @@
 
 import json
 import secrets
-import socket
 import subprocess
 from contextlib import contextmanager
 
 from sandyard import Client
 from sandyard.testing.target import eventually
-from support.harness import SANDYARD, Installation
+from support.harness import SANDYARD, Installation, free_port
 
 LEASE = 3
 
@@ -20,8 +19,7 @@ class Server:
         self.own, self._log = Installation(home), home / "served.log"
         self.own.configure(f"server.lease = {LEASE}\n{config}")
         (home / "secrets.key").write_bytes(key)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.name = f"127.0.0.1:{free.getsockname()[1]}"
+        self.name = f"127.0.0.1:{free_port()}"
         self.url = f"http{'s' * ('--tls-cert' in flags)}://{self.name}"
         self.command = [*SANDYARD, "serve", "--listen", self.name, "--database", database, *map(str, flags)]
         self.admin, self.process, self.database = self.own.client, None, database

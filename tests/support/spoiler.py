@@ -69,6 +69,14 @@ class Spoiler(Server):
         """The next calls whose `METHOD path body` matches get this status, or with None a cut connection."""
         self.faults.append(Fault(pattern, answer, delivered, times, then))
 
+    def fault_for(self, line):
+        """Notes the call, and uses up the first fault that matches it."""
+        with self.lock:
+            self.seen.append(line)
+            if fault := next((each for each in self.faults if each.times and re.search(each.pattern, line)), None):
+                fault.times -= 1
+        return fault
+
     def count(self, pattern):
         """How many such calls were sent, delivered or not."""
         return sum(bool(re.search(pattern, line)) for line in self.seen)
@@ -84,12 +92,7 @@ class Spoiler(Server):
 
 class _Spoiling(Handler):
     def answer(self, body):
-        line = f"{self.command} {self.path} {body[:8000].decode(errors='replace')}"
-        with self.server.lock:
-            self.server.seen.append(line)
-            fault = next((each for each in self.server.faults if each.times and re.search(each.pattern, line)), None)
-            if fault:
-                fault.times -= 1
+        fault = self.server.fault_for(f"{self.command} {self.path} {body[:8000].decode(errors='replace')}")
         if not fault or fault.delivered:
             upstream = http.client.HTTPConnection("127.0.0.1", self.server.port)
             try:

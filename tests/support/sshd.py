@@ -3,7 +3,6 @@
 The machine is a mount and a PID namespace whose root holds sshd, newuidmap and BusyBox: no Python, and no SFTP.
 """
 
-import json
 import os
 import re
 import shutil
@@ -19,8 +18,9 @@ import psutil
 
 from sandyard.backends.local import cgroups
 from sandyard.testing.target import eventually
-from support.engines import BUSYBOX, run
-from support.harness import REPO
+from support.engines import BUSYBOX, apt_install, run
+from support.harness import REPO, free_port
+from support.tables import backend_table
 
 ACCOUNTS = {"root": 0, "plain": 54321, "ranged": 54322}  # only the last has subordinate IDs
 
@@ -46,8 +46,7 @@ def make_key(path, kind="ed25519", passphrase=""):
 
 
 def table(name="far", **keys):
-    lines = (f"{key} = {json.dumps(value)}\n" for key, value in keys.items() if value is not None)
-    return f'[backends.{name}]\ndriver = "ssh"\n' + "".join(lines)
+    return backend_table(name, {"driver": "ssh"} | keys)
 
 
 class Machine:
@@ -57,8 +56,7 @@ class Machine:
         self.folder, self.root, self._debian = folder, folder / "root", debian
         self.root.mkdir(parents=True)
         self.host_key, self.client_key = make_key(folder / "host"), folder / "client"
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            self.port = listener.getsockname()[1]
+        self.port = free_port()
         self._cgroups = [each.parent / f"sshd-test-{self.port}" for each in cgroups.discover() if each.version == 1]
         self.authorized = make_key(self.client_key)
         self._furnish()
@@ -169,8 +167,7 @@ class Machine:
 def running_machine(folder, *, debian=False):
     with filelock.FileLock(REPO / ".venv/engine-cache.lock"):  # `--engines` has installed the rest
         if not os.path.exists("/usr/bin/newuidmap"):
-            run("apt-get", "update", "-qq")
-            run("apt-get", "install", "-qq", "-o", "DPkg::Lock::Timeout=300", "--no-install-recommends", "uidmap")
+            apt_install("uidmap")
     machine = Machine(folder, debian)
     machine.start()
     try:

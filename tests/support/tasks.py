@@ -3,6 +3,8 @@
 import hashlib
 import json
 
+from support.folders import contents
+
 
 def task(*stages, **keys):
     """Each stage is a script or its keys. Unless `artifacts` says otherwise, `out` must come out."""
@@ -20,13 +22,9 @@ def statuses(report):
     return [step.status for step in report.stages if step.kind == "stage"]
 
 
-def files_in(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
 def assert_honest(report, out):
     """artifacts/ holds what the report calls verified, with those hashes, and nothing else."""
-    there = {name: hashlib.sha256(data).hexdigest() for name, data in files_in(out / "artifacts").items()}
+    there = {name: hashlib.sha256(data).hexdigest() for name, data in contents(out / "artifacts").items()}
     there = {name: digest for name, digest in there.items() if not (out / "artifacts" / name).is_symlink()}
     assert there == {artifact.path: artifact.sha256 for artifact in report.artifacts if artifact.verified}
     assert json.loads((out / "report.json").read_text()) == report.model_dump(mode="json")

@@ -12,8 +12,9 @@ from sandyard import Client, SandyardError
 from sandyard.client._sync import runtime
 from sandyard.tasks import Watcher, read_report, resume_task, run_task
 from sandyard.testing.target import eventually
+from support.folders import contents
 from support.harness import SANDYARD
-from support.tasks import assert_honest, files_in, saved, statuses, task
+from support.tasks import assert_honest, saved, statuses, task
 
 
 def appending(scratch, name):
@@ -23,7 +24,7 @@ def appending(scratch, name):
 
 def assert_ran_once(client, report, out):
     assert (report.outcome, report.cleanup) == ("succeeded", "confirmed"), report.summary
-    assert files_in(out / "artifacts") == {"in": b"input", "out": b"line\n"}
+    assert contents(out / "artifacts") == {"in": b"input", "out": b"line\n"}
     assert_honest(report, out)
     mark = {"sandyard.task": json.loads((out / "manifest.json").read_text())["mark"]}
     [info] = client.list(labels=mark, include_ended=True)
@@ -232,7 +233,7 @@ def test_starting_over_keeps_the_earlier_files_and_knows_an_external_stage_by_wh
     (out / "artifacts/notes").write_text("mine")
     write("renamed", ": sent")
     assert ran(shared.client, resume(start_over=True), "sent") == 1
-    assert files_in(out / "earlier/1/artifacts") == {"out": b"\n", "notes": b"mine"}
+    assert contents(out / "earlier/1/artifacts") == {"out": b"\n", "notes": b"mine"}
     write("renamed", ": sent again")
     with pytest.raises(SandyardError, match="--settle renamed=redo"):
         resume(start_over=True)

@@ -7,8 +7,9 @@ from markdown_it import MarkdownIt
 from sandyard import SandyardError
 from sandyard.tasks import Watcher, check_task, resume_task, run_task
 from sandyard.testing.target import eventually
+from support.folders import contents
 from support.harness import REPO
-from support.tasks import assert_honest, files_in, saved, statuses, task
+from support.tasks import assert_honest, saved, statuses, task
 
 
 @pytest.fixture
@@ -102,7 +103,7 @@ def test_globs_and_folders_are_judged_file_by_file(run, out):
         "/tmp/far",
     ]
     report = run(script, artifacts=artifacts)
-    assert set(files_in(out / "artifacts")) == {"a/1.json", "a/b/c/2.json", "d/f", "p[1]", "tmp/far"}
+    assert set(contents(out / "artifacts")) == {"a/1.json", "a/b/c/2.json", "d/f", "p[1]", "tmp/far"}
     assert {each.path for each in report.artifacts if not each.verified} == {"a/b/3.json", "d/bad"}
     assert (report.outcome, [*out.rglob("away")]) == ("failed", [])
 
@@ -139,12 +140,12 @@ def test_a_task_without_its_optional_parts_is_partial(run, keys):
 
 
 @pytest.mark.parametrize(
-    ("trap", "contents"), [("trap 'echo saved >> out; exit 0' TERM", "a\nsaved\n"), ("trap '' TERM", "a\n")]
+    ("trap", "kept"), [("trap 'echo saved >> out; exit 0' TERM", "a\nsaved\n"), ("trap '' TERM", "a\n")]
 )
-def test_when_time_runs_short_the_stage_is_ended_and_what_exists_is_delivered(shared, run, out, trap, contents):
+def test_when_time_runs_short_the_stage_is_ended_and_what_exists_is_delivered(shared, run, out, trap, kept):
     report = run(f"{trap}; echo a > out; sleep 600 & wait", "echo b >> out", budget=7, reserve=4)
     assert (report.outcome, statuses(report)) == ("partial", ["timed_out", "skipped"])
-    assert (out / "artifacts/out").read_text() == contents
+    assert (out / "artifacts/out").read_text() == kept
     info = shared.client.connect(report.sandbox_id).latest
     assert ((info.expires_at - info.ready_at).total_seconds(), info.state) == (pytest.approx(7), "failed")
     assert report.stages[3].kill_after <= 3
