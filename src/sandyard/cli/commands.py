@@ -107,10 +107,11 @@ def exec_(
         out.done(info, lambda: print(info.id))
         return 0
     try:
-        return _run_attached(connect(sandbox), invocation, request_id, environment)
+        return _run_attached(connect(quick.attempt.sandbox_id or sandbox), invocation, request_id, environment)
     except SandyardError as error:
         if quick.attempt.sent and error.effect == "none":
             error.effect = "unknown"
+            error.about(request_id=request_id).final()
         raise
 
 

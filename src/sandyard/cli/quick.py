@@ -24,6 +24,7 @@ from sandyard.home import Home, socket_address
 PASSED_ON_MAX_OUTPUT = 256 << 20
 
 _PATIENCE = 0.25
+_LONGEST_PUT_OFF = 3
 _MOST_READ = 1 << 18
 _OTHER_CALLERS = "SANDYARD_URL", "SANDYARD_API_KEY", "SANDYARD_API_KEY_FILE", "SANDYARD_TENANT"
 _AS_JSON = ["-o", "json"], ["--output", "json"]
@@ -33,8 +34,10 @@ class _Attempt:
     """What the whole command line must know of it."""
 
     request_id: str | None = None
+    sandbox_id: str | None = None  # a name may pass to another meanwhile
     sent = False  # the command may have been started
     signal = 0  # one that came since, and has not been acted on
+    signalled_at = 0.0
 
 
 attempt = _Attempt()
@@ -47,9 +50,11 @@ def on_signals(handler: Callable[[int, Any], object]) -> None:
 
 
 def _put_off(number: int, _: object) -> None:
-    if attempt.signal:
+    """Until the command can be killed. Only if that takes long does a further signal end us."""
+    if not attempt.signal:
+        attempt.signal, attempt.signalled_at = number, time.monotonic()
+    elif time.monotonic() > attempt.signalled_at + _LONGEST_PUT_OFF:
         os._exit(128 + number)
-    attempt.signal = number
 
 
 def _parse(words: list[str]) -> tuple[str, str | list[str], bool] | None:
@@ -104,6 +109,7 @@ def _exchange(home: Home, reference: str, command: str | list[str], *, as_json: 
         [sandbox] = _call(connection, f"GET /v1/sandboxes/{reference}", headers := home.headers())
         if not sandbox.get("usable"):
             return []
+        attempt.sandbox_id = sandbox["sandbox_id"]
         attempt.request_id = request_id = f"req_{os.urandom(12).hex()}"
         if as_json:
             print(f"sandyard: request ID {request_id}", file=sys.stderr, flush=True)
@@ -111,7 +117,7 @@ def _exchange(home: Home, reference: str, command: str | list[str], *, as_json: 
         headers |= {"Idempotency-Key": request_id, "Content-Type": "application/json"}
         on_signals(_put_off)
         attempt.sent = True
-        lines = _call(connection, f"POST /v1/sandboxes/{sandbox['sandbox_id']}/exec", headers, body.encode())
+        lines = _call(connection, f"POST /v1/sandboxes/{attempt.sandbox_id}/exec", headers, body.encode())
     attempt.sent = bool(attempt.signal) or "type" in lines[0] or lines[0]["error"]["effect"] != "none"
     return lines
 
@@ -145,7 +151,7 @@ def run(words: list[str]) -> int | None:
     with suppress(Exception):  # whatever is wrong, the whole command line has the words for it
         (home := Home.locate()).create()
         lines = _exchange(home, reference, command, as_json=as_json)
-    process = lines[-1]["process"] if lines and lines[-1].get("type") == "end" else None
+    process = lines[-1]["process"] if lines and lines[-1].get("type") == "end" and not attempt.signal else None
     if not process or process["status"] != "exited" or any(map(process.get, ("truncated", "message", "denials"))):
         return None
     chunks = [(line["stream"], binascii.a2b_base64(line["data"])) for line in lines if line["type"] == "output"]
