@@ -68,11 +68,19 @@ class BackendError(Exception):
         self.failure = Failure(category=category, message=message, native=native)
         self.effect = effect
 
+    @classmethod
+    def of(cls, failure: Failure) -> "BackendError":
+        return cls(failure.category, failure.message, failure.native)
+
     def as_refusal(self) -> SandyardError:
         """For a call that it leaves without an effect."""
         return SandyardError(
             ErrorCode.UNAVAILABLE, self.failure.category.value, str(self), details={"native": self.failure.native}
         )
+
+
+def failed(message: str, category: FailureCategory = FailureCategory.INFRASTRUCTURE_ERROR) -> BackendError:
+    return BackendError(category, message)
 
 
 class DataPlane(Protocol):

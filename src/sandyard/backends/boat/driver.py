@@ -15,7 +15,7 @@ from boat_sdk.models.update_sandbox_request import UpdateSandboxRequest
 from sandyard.backends.boat.api import Api
 from sandyard.backends.boat.machine import READY, Machine
 from sandyard.backends.boat.shell import HOME, STATE
-from sandyard.backends.contract import Alive, BackendError, DataPlane, Driver, Ended, Installation
+from sandyard.backends.contract import Alive, DataPlane, Driver, Ended, Installation, failed
 from sandyard.backends.credentials import KeyVariable
 from sandyard.backends.hosted.calls import CallError, Url, as_backend_error
 from sandyard.backends.hosted.plane import HostedPlane
@@ -48,10 +48,6 @@ class BoatOptions(Input):
     org: Label | None = None
     arch: Arch = "x86_64"
     history_delay: Duration = 30.0
-
-
-def _failed(message: str, category: FailureCategory = FailureCategory.INFRASTRUCTURE_ERROR) -> BackendError:
-    return BackendError(category, message)
 
 
 def _deadline(found: Sandbox) -> float | None:
@@ -118,14 +114,14 @@ class BoatDriver(Driver):
         pause = 0.02
         while found.state not in READY:
             if found.state in _OVER:
-                raise _failed(f"Boat could not start it: {(found.error or found.state)[:500]}")
+                raise failed(f"Boat could not start it: {(found.error or found.state)[:500]}")
             await asyncio.sleep(pause := min(pause * 2, 2))
             try:
                 found = (await self._api.call(self._sdk.get, found.id)).sandbox
             except CallError as error:
                 if error.status != 404:
                     raise
-                raise _failed("Boat found no machine for it", FailureCategory.CAPACITY_UNAVAILABLE) from None
+                raise failed("Boat found no machine for it", FailureCategory.CAPACITY_UNAVAILABLE) from None
         return found
 
     async def _furnish(self, machine: str) -> None:
@@ -133,19 +129,19 @@ class BoatDriver(Driver):
         try:
             done = await Machine(self._api, machine, 0).run(script)
         except (PlaneLostError, SandyardError) as error:
-            raise _failed(str(error)) from None
+            raise failed(str(error)) from None
         if done.exit_code:
-            raise _failed(f"its machine lacks what the driver needs: {done.stderr.strip()[-300:]}")
+            raise failed(f"its machine lacks what the driver needs: {done.stderr.strip()[-300:]}")
         if (arch := done.stdout.strip()[:40]) != self._options.arch:
-            raise _failed(f"Boat gave it {arch!r}, not {self._options.arch}; set this backend's `arch`")
+            raise failed(f"Boat gave it {arch!r}, not {self._options.arch}; set this backend's `arch`")
 
     async def _live_until(self, sandbox_id: str, machine: str, deadline: float) -> None:
         if (seconds := max(math.ceil(deadline - time.time()), 1)) > _LONGEST_TTL:
-            raise _failed("Boat keeps a sandbox for at most 30 days from now")
+            raise failed("Boat keeps a sandbox for at most 30 days from now")
         name = f"{sandbox_id} until {moment(deadline).isoformat(timespec='milliseconds')}"
         answer = await self._api.call(self._sdk.update, machine, UpdateSandboxRequest(name=name, ttlSeconds=seconds))
         if answer.gift_limit_notice:
-            raise _failed(f"Boat shortened its ttl: {answer.gift_limit_notice[:500]}", FailureCategory.POLICY_DENIED)
+            raise failed(f"Boat shortened its ttl: {answer.gift_limit_notice[:500]}", FailureCategory.POLICY_DENIED)
 
     async def create(self, sandbox_id: str, request: SandboxRequest, image: Image | str | None) -> Instance:
         self._meters.pop(sandbox_id, None)
@@ -192,7 +188,7 @@ class BoatDriver(Driver):
         with as_backend_error():
             found = (await self._api.call(self._sdk.get, str(instance.handle["machine"]))).sandbox
             if found.state in _OVER:
-                raise _failed("Boat has ended it")
+                raise failed("Boat has ended it")
             await self._live_until(sandbox_id, found.id, max(deadline, _deadline(found) or 0))
 
     async def _final_figure(self, machine: str) -> Decimal | None:
@@ -222,7 +218,7 @@ class BoatDriver(Driver):
             at := (await self._api.call(self._sdk.get_deletion_operation, operation)).operation
         ).status != "completed":
             if at.status == "blocked" or time.monotonic() > until:
-                raise _failed(f"Boat has accepted its deletion, which is still {at.status} ({operation})")
+                raise failed(f"Boat has accepted its deletion, which is still {at.status} ({operation})")
             await asyncio.sleep(pause := min(pause * 2, 2))
 
     async def delete(self, sandbox_id: str) -> bool:
@@ -233,7 +229,7 @@ class BoatDriver(Driver):
                 await self._await_deletion(operation)
             self._deletions.pop(sandbox_id, None)
             if sandbox_id in self._meters and await self._list(sandbox_id):
-                raise _failed("Boat still lists it")
+                raise failed("Boat still lists it")
         return sandbox_id in self._meters
 
     async def owned(self) -> list[str]:

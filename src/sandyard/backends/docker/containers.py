@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import aiodocker
 from aiodocker.containers import DockerContainer
 
-from sandyard.backends.contained import GUEST, ID_LABEL, MARK_LABEL
+from sandyard.backends.contained import GUEST, ID_LABEL, MARK_LABEL, silent, with_effect
 from sandyard.backends.contract import Alive, BackendError, Ended
 from sandyard.backends.docker import container
 from sandyard.backends.docker.engine import EngineError, attach, translated
@@ -61,13 +61,10 @@ class Containers:
         return await self._run(sandbox_id, None, arch, ttl)
 
     async def _run(self, sandbox_id: str, specification: dict[str, Any] | None, arch: str, ttl: float) -> float:
-        try:
+        with with_effect("applied"):
             self._planes[sandbox_id] = await self._boot(sandbox_id, specification, arch)
             deadline = time.time() + ttl
             await self.extend(sandbox_id, deadline)
-        except BackendError as error:
-            error.effect = "applied"
-            raise
         return deadline
 
     async def _boot(self, sandbox_id: str, specification: dict[str, Any] | None, arch: str) -> GuestPlane:
@@ -84,9 +81,9 @@ class Containers:
             except PlaneLostError as loss:
                 await made.wait()
                 ended = container.state_of(await made.show(), streams.stderr.decode(errors="replace").strip())
-                if isinstance(ended, Ended) and (cause := ended.failure):
-                    raise BackendError(cause.category, cause.message, cause.native) from loss
-                raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, f"its guest did not answer: {loss}") from loss
+                if isinstance(ended, Ended) and ended.failure:
+                    raise BackendError.of(ended.failure) from loss
+                raise silent(loss) from loss
             except BaseException:
                 streams.close()
                 raise
@@ -116,7 +113,7 @@ class Containers:
             async with translated("it could not be reached"):
                 return await call(await self.connect(sandbox_id))
         except PlaneLostError as loss:
-            raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, f"its guest did not answer: {loss}") from loss
+            raise silent(loss) from loss
 
     async def stop(self, sandbox_id: str) -> bool:
         """The engine syncs a container's files as it unmounts them."""

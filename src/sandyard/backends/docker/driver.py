@@ -3,7 +3,6 @@
 import os
 import secrets
 import ssl
-import time
 from collections.abc import AsyncGenerator, AsyncIterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import JsonValue
 
+from sandyard.backends.contained import Probed, with_effect
 from sandyard.backends.contract import Alive, BackendError, DataPlane, Driver, Ended, Installation
 from sandyard.backends.docker import address, container, probe
 from sandyard.backends.docker.options import DockerOptions
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from sandyard.backends.docker.images import EngineImages
 
 _PROBE_PATIENCE = 10
-_PROBE_LASTS = 60
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class DockerDriver(Driver):
         self._options = options
         self.default_limits = options.defaults
         self._opened: _Engine | None = None
-        self._probed: tuple[float, Capabilities] | None = None
+        self._probed = Probed(self._probe)
 
     @classmethod
     def pin(cls, options: dict[str, JsonValue], environment: Mapping[str, str]) -> dict[str, JsonValue]:
@@ -85,25 +84,16 @@ class DockerDriver(Driver):
         return self._opened
 
     async def capabilities(self, *, refresh: bool = False) -> Capabilities:
-        if refresh or not self._probed or time.monotonic() > self._probed[0]:
-            began = time.monotonic()
-            found = await self._probe()
-            # One that is down is asked again at once, unless the asking itself is slow.
-            lasts = min(3 * (time.monotonic() - began), _PROBE_LASTS) if found.problem else _PROBE_LASTS
-            self._probed = time.monotonic() + lasts, found
-        return self._probed[1]
+        return await self._probed.get(refresh=refresh)
 
     async def _info(self) -> Mapping[str, Any]:
         engine = self._engine
         from sandyard.backends.docker.engine import load_tls, translated
 
-        try:
+        with with_effect("none"):
             async with translated("asked what it is", _PROBE_PATIENCE):
                 load_tls(engine.tls, self._options)
                 return await engine.client.system.info()
-        except BackendError as error:
-            error.effect = "none"
-            raise
 
     async def host(self) -> str | None:
         return probe.identity_of(await self._info())
@@ -151,7 +141,7 @@ class DockerDriver(Driver):
             )
             deadline = await self._engine.containers.start(sandbox_id, specification, capabilities.arch, request.ttl)
         except BackendError:
-            self._probed = None
+            self._probed.forget()
             raise
         return Instance(
             handle={"version": 1, "container": container.name_of(sandbox_id)},

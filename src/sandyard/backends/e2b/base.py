@@ -14,7 +14,7 @@ from e2b.api.client.models import SandboxTimeoutRequest
 from pydantic import AfterValidator
 
 from sandyard.backends.contained import ID_LABEL, MARK_LABEL
-from sandyard.backends.contract import Alive, BackendError, Driver, Ended, Installation
+from sandyard.backends.contract import Alive, BackendError, Driver, Ended, Installation, failed
 from sandyard.backends.credentials import KeyVariable
 from sandyard.backends.e2b import guests
 from sandyard.backends.e2b.api import PATIENCE, Api, Remote, read
@@ -71,10 +71,6 @@ class Known:
     plane: guests.Plane | None = None
     joined: bool = True
     failure: Failure | None = None
-
-
-def failed(message: str, category: FailureCategory = FailureCategory.INFRASTRUCTURE_ERROR) -> BackendError:
-    return BackendError(category, message)
 
 
 def _seconds_until(deadline: float) -> int:

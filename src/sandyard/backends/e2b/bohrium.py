@@ -15,10 +15,10 @@ from e2b.api.client.models import ConnectSandbox, NewSandbox
 from pydantic import BeforeValidator, Field, JsonValue
 
 from sandyard.backends.contained import ID_LABEL, MARK_LABEL
-from sandyard.backends.contract import BackendError, Installation
+from sandyard.backends.contract import BackendError, Installation, failed
 from sandyard.backends.credentials import KeyVariable
 from sandyard.backends.e2b.api import Api, ProviderId, Remote, read
-from sandyard.backends.e2b.base import GUEST_RISKS, ProviderDriver, ProviderOptions, failed
+from sandyard.backends.e2b.base import GUEST_RISKS, ProviderDriver, ProviderOptions
 from sandyard.backends.hosted.calls import CallError, Url, as_backend_error
 from sandyard.model.base import Input, Model
 from sandyard.model.capabilities import Assurances, Capabilities, Check

@@ -11,10 +11,10 @@ from e2b.api.client.models import ConnectSandboxV2, NewSandboxV2, SandboxNetwork
 from e2b.api.client.types import UNSET
 from pydantic import Field
 
-from sandyard.backends.contract import Installation
+from sandyard.backends.contract import Installation, failed
 from sandyard.backends.credentials import KeyVariable
 from sandyard.backends.e2b.api import Api, Remote, read
-from sandyard.backends.e2b.base import GUEST_RISKS, ProviderDriver, ProviderOptions, StatedIsolation, failed
+from sandyard.backends.e2b.base import GUEST_RISKS, ProviderDriver, ProviderOptions, StatedIsolation
 from sandyard.backends.hosted.calls import Url
 from sandyard.model.base import Input
 from sandyard.model.capabilities import Assurances, Capabilities, Check

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 from pydantic import JsonValue
 
+from sandyard.backends.contained import Probed, with_effect
 from sandyard.backends.contract import Alive, BackendError, DataPlane, Driver, Ended, Installation
 from sandyard.backends.kubernetes import probe
 from sandyard.backends.kubernetes.api import Api
@@ -26,7 +27,6 @@ from sandyard.model.sandbox import FailureCategory, Limits
 if not importlib.util.find_spec("kubernetes_asyncio"):  # it is loaded later, and a missing extra is named now
     raise ModuleNotFoundError(name="kubernetes_asyncio")
 
-_PROBE_LASTS = 60
 _ONLY_STORED = "is in Sandyard's store, which a cluster cannot read; push it to a registry, and ask for it by that name"
 
 
@@ -43,7 +43,7 @@ class KubernetesDriver(Driver):
         self._api = Api(options)
         self._pods = Pods(self._api, options, installation.mark)
         self._probing = asyncio.Lock()
-        self._probed: tuple[float, Capabilities] | None = None
+        self._probed = Probed(lambda: probe.capabilities_of(self._api, self._pods, options))
 
     @classmethod
     def pin(cls, options: dict[str, JsonValue], environment: Mapping[str, str]) -> dict[str, JsonValue]:
@@ -51,20 +51,11 @@ class KubernetesDriver(Driver):
 
     async def capabilities(self, *, refresh: bool = False) -> Capabilities:
         async with self._probing:
-            if refresh or not self._probed or time.monotonic() > self._probed[0]:
-                began = time.monotonic()
-                found = await probe.capabilities_of(self._api, self._pods, self._options)
-                # One that is down is asked again at once, unless the asking itself is slow.
-                lasts = min(3 * (time.monotonic() - began), _PROBE_LASTS) if found.problem else _PROBE_LASTS
-                self._probed = time.monotonic() + lasts, found
-            return self._probed[1]
+            return await self._probed.get(refresh=refresh)
 
     async def host(self) -> str | None:
-        try:
+        with with_effect("none"):
             return await probe.identity(self._api, self._options)
-        except BackendError as error:
-            error.effect = "none"
-            raise
 
     async def _plan(self, sandbox_id: str, request: SandboxRequest, image: str) -> Plan:
         can, options = await self.capabilities(), self._options

@@ -4,22 +4,16 @@ import asyncio
 from contextlib import suppress
 
 from sandyard.backends.attachment import Attachment
-from sandyard.backends.contained import GUEST
-from sandyard.backends.contract import BackendError
+from sandyard.backends.contained import GUEST, silent
 from sandyard.backends.kubernetes.api import Api
 from sandyard.backends.kubernetes.pod import SANDBOX, name_of
 from sandyard.concurrency import Tasks
 from sandyard.guest.client import GuestPlane
 from sandyard.model.errors import SandyardError
 from sandyard.model.plane import PlaneLostError
-from sandyard.model.sandbox import FailureCategory
 
 _BEAT = 5
 _MOST_SILENT_BEATS = 3
-
-
-def silent(why: object) -> BackendError:
-    return BackendError(FailureCategory.INFRASTRUCTURE_ERROR, f"its guest did not answer: {why}")
 
 
 async def _keep_in_touch(plane: GuestPlane, streams: Attachment) -> None:

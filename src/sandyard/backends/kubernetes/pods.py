@@ -2,16 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import aclosing, contextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
-from sandyard.backends.contained import ID_LABEL, MARK_LABEL
+from sandyard.backends.contained import ID_LABEL, MARK_LABEL, silent, with_effect
 from sandyard.backends.contract import Alive, BackendError, Ended
 from sandyard.backends.kubernetes import status
 from sandyard.backends.kubernetes.api import CONFLICT, GONE, Api, ApiError, Json
-from sandyard.backends.kubernetes.guests import Guests, silent
+from sandyard.backends.kubernetes.guests import Guests
 from sandyard.backends.kubernetes.options import KubernetesOptions
 from sandyard.backends.kubernetes.pod import SANDBOX, WORKSPACE, Plan, guest_map, images_variables, name_of
 from sandyard.guest.client import GuestPlane
@@ -39,21 +39,8 @@ def _named(sandbox_id: str) -> str:
     return f"metadata.name={name_of(sandbox_id)}"
 
 
-def _error(failure: Failure) -> BackendError:
-    return BackendError(failure.category, failure.message, failure.native)
-
-
 def _why(ended: Ended) -> BackendError:
-    return _error(ended.failure) if ended.failure else silent("its time ran out")
-
-
-@contextmanager
-def _having_an_effect() -> Iterator[None]:
-    try:
-        yield
-    except BackendError as error:
-        error.effect = "applied"
-        raise
+    return BackendError.of(ended.failure) if ended.failure else silent("its time ran out")
 
 
 class Pods:
@@ -99,13 +86,13 @@ class Pods:
     async def start(self, plan: Plan) -> Boot:
         """A live pod of that name is taken as it is: a server that has lost its lease must not replace one in use."""
         made = await self._add_pod(plan, self._descriptions.get(plan.image))
-        with _having_an_effect():
+        with with_effect("applied"):
             usable = made or isinstance(await self.find(plan.sandbox_id), Alive)
             if usable and (boot := await self._boot(plan)):
                 return boot
             await self._remove(_PODS, plan.sandbox_id)
         await self._add_pod(plan, None)
-        with _having_an_effect():
+        with with_effect("applied"):
             if boot := await self._boot(plan):
                 return boot
         raise BackendError(FailureCategory.IMAGE_FAILURE, f"the image {plan.image} changed while its pod started")
@@ -134,7 +121,7 @@ class Pods:
                     if isinstance(ended := status.state_of(pod), Ended):
                         raise _why(ended)
                     if failure := status.cannot_start(pod):
-                        raise _error(failure)
+                        raise BackendError.of(failure)
                     if status.is_running(pod):
                         patience.reschedule(None)
                         if early and joining.is_set():
@@ -145,7 +132,7 @@ class Pods:
                     patience.reschedule(until if (unscheduled := status.unscheduled(pod)) else None)
         except TimeoutError:
             assert unscheduled
-            raise _error(unscheduled) from None
+            raise BackendError.of(unscheduled) from None
         finally:
             if early:
                 early.cancel()
@@ -171,7 +158,7 @@ class Pods:
         try:
             await asyncio.wait([started, lack], return_when=asyncio.FIRST_COMPLETED)
             if not started.done() and (failure := lack.result()):
-                raise _error(failure)
+                raise BackendError.of(failure)
             return await started
         finally:
             started.cancel()

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from pathlib import Path
 
-from sandyard.backends.contract import Alive, BackendError, Ended
+from sandyard.backends.contract import Alive, BackendError, Ended, failed
 from sandyard.backends.local import disks, ids, launcher
 from sandyard.backends.local.plan import CONTROL_SOCKET, FILES, GUEST_SOCKET, KEEP, Plan
 from sandyard.backends.local.sandboxes import Footprint, Sandboxes
@@ -21,7 +21,6 @@ from sandyard.concurrency import KeyedLock, in_thread
 from sandyard.guest.client import GuestPlane
 from sandyard.guest.protocol import u64
 from sandyard.model.plane import PlaneLostError
-from sandyard.model.sandbox import FailureCategory
 
 # The host's launcher never shortens a life, and a ttl runs from ready. So a machine that boots lives from beat to beat.
 _BEAT, _LEAST_LIFE = 0.5, 5
@@ -42,10 +41,6 @@ def _make_files(folder: Path, machine: Machine, as_root: bool) -> None:
     (folder / NOTE).write_bytes(bytes(inside.NOTE_SIZE))
     if as_root and machine.kit.tsc_khz is None:  # the host's own is closed to QEMU's ID
         os.mknod(folder / KVM, stat.S_IFCHR | 0o600, os.stat("/dev/kvm").st_rdev)
-
-
-def _failure(message: str) -> BackendError:
-    return BackendError(FailureCategory.INFRASTRUCTURE_ERROR, message)
 
 
 class Machines:
@@ -89,9 +84,9 @@ class Machines:
 
     async def _why_it_ended(self, name: str) -> BackendError:
         await self._has_ended(name, GRACE)
-        if isinstance(ended := await self.find(name), Ended) and (cause := ended.failure):
-            return BackendError(cause.category, cause.message, cause.native)
-        return _failure("its machine did not answer in time")
+        if isinstance(ended := await self.find(name), Ended) and ended.failure:
+            return BackendError.of(ended.failure)
+        return failed("its machine did not answer in time")
 
     async def start_sandbox(self, name: str, plan: Plan, ttl: float) -> float:
         """In a machine that has booted. Returns its deadline."""
@@ -111,7 +106,7 @@ class Machines:
             case [word, _] if word == expected:
                 return
             case ["failed", number, step] if number.isascii() and number.isdigit() and len(number) < 5:
-                raise _failure(f"{otherwise}: {step[:100]}: {os.strerror(int(number))}")
+                raise failed(f"{otherwise}: {step[:100]}: {os.strerror(int(number))}")
         raise PlaneLostError("it has already ended")
 
     @asynccontextmanager
