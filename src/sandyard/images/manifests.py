@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Annotated, TypeVar
 
-from pydantic import ConfigDict, Field, ValidationError
+from pydantic import Field, ValidationError
 
 from sandyard.model.base import Model
 from sandyard.model.image import DIGEST, ImageError
@@ -47,8 +47,6 @@ class Descriptor(Model):
 
 class Manifest(Model):
     """Of one image, with `config` and `layers`, or of several, with `manifests`."""
-
-    model_config = ConfigDict(populate_by_name=True)
 
     manifests: list[Descriptor] | None = None
     config: Descriptor | None = None

@@ -13,9 +13,7 @@ from boat_sdk.api_client import ApiClient
 from boat_sdk.configuration import Configuration
 from boat_sdk.exceptions import ApiException
 
-from sandyard.backends.contract import BackendError
-from sandyard.backends.credentials import key_in
-from sandyard.backends.hosted.calls import CallError, persist, retry_after, scrubbed
+from sandyard.backends.hosted.calls import CallError, key_for_call, persist, retry_after, scrubbed
 
 _T = TypeVar("_T")
 _AT_ONCE = 32
@@ -47,10 +45,7 @@ class Api:
         self.sdk = BoatApi(self._client)
 
     def _attempt(self, method: Callable[[], _T]) -> _T:
-        try:
-            key = self._settings.access_token = key_in(self._variable)
-        except BackendError as error:
-            raise CallError(str(error), in_doubt=False) from None
+        key = self._settings.access_token = key_for_call(self._variable)
         try:
             return method()
         except ApiException as error:

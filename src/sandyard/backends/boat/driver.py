@@ -15,6 +15,7 @@ from boat_sdk.models.update_sandbox_request import UpdateSandboxRequest
 from sandyard.backends.boat.api import Api
 from sandyard.backends.boat.machine import READY, Machine
 from sandyard.backends.boat.shell import HOME, STATE
+from sandyard.backends.contained import ID_LABEL, MARK_LABEL
 from sandyard.backends.contract import Alive, DataPlane, Driver, Ended, Installation, failed
 from sandyard.backends.credentials import KeyVariable
 from sandyard.backends.hosted.calls import CallError, Url, as_backend_error
@@ -30,7 +31,6 @@ from sandyard.model.sandbox import Failure, FailureCategory, Limits, moment
 from sandyard.model.units import GIB, Duration
 from sandyard.model.validation import Arch, Label
 
-_MARK, _ID = "sandyard.installation", "sandyard.sandbox"
 _WORKDIR = f"{HOME}/workspace"
 _LONGEST_TTL = 30 * 86400
 _OVER = {"archiving", "archived", "error", "cancelled"}
@@ -100,7 +100,7 @@ class BoatDriver(Driver):
         )
 
     async def _list(self, sandbox_id: str | None = None) -> list[Sandbox]:
-        wanted = {_MARK: self._mark} | ({_ID: sandbox_id} if sandbox_id else {})
+        wanted = {MARK_LABEL: self._mark} | ({ID_LABEL: sandbox_id} if sandbox_id else {})
         labels, cursor = [f"{name}={value}" for name, value in wanted.items()], None
         found: list[Sandbox] = []
         while True:
@@ -148,7 +148,7 @@ class BoatDriver(Driver):
         asked = CreateSandboxRequest(
             type=self._options.machine,
             name=sandbox_id,
-            labels={_MARK: self._mark, _ID: sandbox_id},
+            labels={MARK_LABEL: self._mark, ID_LABEL: sandbox_id},
             ttlSeconds=min(math.ceil(request.ttl + request.startup_timeout), _LONGEST_TTL),  # until it is ready
             noEnv=True,  # or else it gets the account's secrets
             snapshots=False,  # so its disk is erased at its ttl
@@ -234,7 +234,7 @@ class BoatDriver(Driver):
 
     async def owned(self) -> list[str]:
         with as_backend_error():
-            return sorted({name for each in await self._list() if (name := (each.labels or {}).get(_ID))})
+            return sorted({name for each in await self._list() if (name := (each.labels or {}).get(ID_LABEL))})
 
     async def bill(self, sandbox_id: str) -> tuple[Decimal, str] | None:
         meter = self._meters.get(sandbox_id)

@@ -6,9 +6,7 @@ from typing import TypeVar
 import httpx2
 from pydantic import BaseModel, ValidationError
 
-from sandyard.backends.contract import BackendError
-from sandyard.backends.credentials import key_in
-from sandyard.backends.hosted.calls import CallError, persist, retry_after, scrubbed
+from sandyard.backends.hosted.calls import CallError, key_for_call, persist, retry_after, scrubbed
 from sandyard.model.errors import ErrorCode, SandyardError
 
 _M = TypeVar("_M", bound=BaseModel)
@@ -61,10 +59,7 @@ class Bridge:
         self._client: httpx2.AsyncClient | None = None
 
     async def _attempt(self, path: str, content: bytes, kind: type[_M]) -> _M:
-        try:
-            key = key_in(self._variable)
-        except BackendError as error:
-            raise CallError(str(error), in_doubt=False) from None
+        key = key_for_call(self._variable)
         # Each running command holds a connection. A proxy must not see a key that is sent in the clear.
         self._client = self._client or httpx2.AsyncClient(
             timeout=httpx2.Timeout(60, connect=10),

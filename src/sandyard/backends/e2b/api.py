@@ -12,9 +12,7 @@ from e2b.connection_config import ConnectionConfig
 from pydantic import AwareDatetime, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
-from sandyard.backends.contract import BackendError
-from sandyard.backends.credentials import key_in
-from sandyard.backends.hosted.calls import CallError, persist, retry_after, scrubbed
+from sandyard.backends.hosted.calls import CallError, key_for_call, persist, retry_after, scrubbed
 from sandyard.model.base import Model
 
 _T = TypeVar("_T")
@@ -100,10 +98,7 @@ class Api:
 
     @property
     def key(self) -> str:
-        try:
-            return key_in(self._variable)
-        except BackendError as error:
-            raise CallError(str(error), in_doubt=False) from None
+        return key_for_call(self._variable)
 
     async def once(self, send: Callable[[AsyncApiClient], Awaitable[_T]]) -> _T:
         if not self._client:

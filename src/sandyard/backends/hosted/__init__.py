@@ -1,1 +1,1 @@
-"""What drivers share whose data plane is a provider's own request and response API, with no guest."""
+"""What the drivers of hosted providers share: calls and probes, and a data plane for those that have no guest."""

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator
 
 from sandyard.backends.contract import BackendError
+from sandyard.backends.credentials import key_in
 from sandyard.model.errors import ErrorCode, SandyardError
 from sandyard.model.plane import PlaneLostError
 from sandyard.model.sandbox import FailureCategory
@@ -54,6 +55,13 @@ class CallError(Exception):
         return SandyardError(
             ErrorCode.UNAVAILABLE, subtype, str(self), retryable=retryable, details={"native": {**details}}
         )
+
+
+def key_for_call(variable: str) -> str:
+    try:
+        return key_in(variable)
+    except BackendError as error:
+        raise CallError(str(error), in_doubt=False) from None
 
 
 def retry_after(header: str | None) -> float | None:

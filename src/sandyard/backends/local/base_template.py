@@ -15,6 +15,7 @@ from sandyard.backends.local import base_python
 from sandyard.backends.local.mountinfo import mounts
 from sandyard.backends.local.rootfs import HostTree, RootFs
 from sandyard.backends.local.system import HERE, System
+from sandyard.images.archives import OPAQUE_XATTR
 
 USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _PATH = f"{base_python.VENV}/bin:{USUAL_PATH}"
@@ -54,7 +55,6 @@ FOLDERS = (
 )
 LINKS = {"etc/mtab": "../proc/self/mounts", "var/run": "../run"}
 MOST_MIRRORED = 1500
-OPAQUE = "user.overlay.opaque"
 
 
 def mirrored_depth(tree: HostTree) -> int:
@@ -107,12 +107,12 @@ def _hide(path: Path, twin: Path) -> None:
     shutil.rmtree(twin, ignore_errors=True)
     twin.mkdir()
     with suppress(OSError):  # then it is hidden by a mount
-        os.setxattr(twin, OPAQUE, b"y")
+        os.setxattr(twin, OPAQUE_XATTR, b"y")
 
 
 def _hides(twin: Path | None) -> bool:
     with suppress(OSError):
-        return twin is not None and (twin.is_file() or os.getxattr(twin, OPAQUE) == b"y")
+        return twin is not None and (twin.is_file() or os.getxattr(twin, OPAQUE_XATTR) == b"y")
     return False
 
 

@@ -24,8 +24,12 @@ _AUTOCLEAR, _DIRECT_IO = 4, 16
 _FSOPEN, _FSCONFIG, _FSMOUNT = 430, 431, 432
 
 
+def mkfs() -> str | None:
+    return shutil.which("mkfs.ext4", path="/usr/sbin:/sbin:/run/current-system/sw/bin")
+
+
 def make(file: Path, size: int, owner: int, room: int = 1) -> None:
-    if not (program := shutil.which("mkfs.ext4", path="/usr/sbin:/sbin:/run/current-system/sw/bin")):
+    if not (program := mkfs()):
         raise OSError(errno.ENOENT, "mkfs.ext4 is not installed")
     with file.open("xb") as created:
         created.truncate(room * (size - size % _BLOCK))

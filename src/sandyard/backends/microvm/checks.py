@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 from sandyard.backends.local import ids
+from sandyard.backends.local.disks import mkfs
 from sandyard.backends.local.ids import IdMode
 from sandyard.backends.microvm.options import MicroVmOptions
-from sandyard.backends.microvm.root_disks import mkfs
 from sandyard.binaries import binary, host_arch
 from sandyard.model.capabilities import Check
 

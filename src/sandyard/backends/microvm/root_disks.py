@@ -5,10 +5,10 @@ import errno
 import json
 import os
 import secrets
-import shutil
 from pathlib import Path
 
 from sandyard.backends.local import launcher
+from sandyard.backends.local.disks import mkfs
 from sandyard.backends.local.ids import IdMode
 from sandyard.backends.local.layers import Layers
 from sandyard.backends.local.plan import cleanup_plan, program_plan
@@ -19,10 +19,6 @@ from sandyard.model.units import MIB
 
 _MOUNTED_AT = Path("/image")
 _PARTIAL = "partial-"
-
-
-def mkfs() -> str | None:
-    return shutil.which("mkfs.ext4", path="/usr/sbin:/sbin:/run/current-system/sw/bin")
 
 
 async def _format(disk: Path, tree: Path, image: Image, mode: IdMode) -> None:

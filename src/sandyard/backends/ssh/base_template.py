@@ -17,6 +17,7 @@ from sandyard.backends.ssh.session import Session
 from sandyard.backends.ssh.system import RemoteSystem
 from sandyard.backends.ssh.trees import Changes, Tree
 from sandyard.concurrency import in_thread
+from sandyard.images.archives import OPAQUE_XATTR
 
 _STAMPS = "/etc/ld.so.cache", "/etc/alternatives", "/etc/ssl/certs"
 _WRITTEN = local.WRITTEN | {"etc/profile": f"export PATH={local.USUAL_PATH}\n"}
@@ -89,7 +90,7 @@ def _changes(system: RemoteSystem, outline: _Outline) -> Changes:
             yield tree.change("r", str(twin))
             yield tree.change("d", str(twin)) if is_folder else tree.file(str(twin), b"")
             if is_folder:
-                yield tree.attribute(str(twin), local.OPAQUE, b"y")
+                yield tree.attribute(str(twin), OPAQUE_XATTR, b"y")
 
 
 def _root_of(system: RemoteSystem, outline: _Outline) -> RootFs:
@@ -98,7 +99,7 @@ def _root_of(system: RemoteSystem, outline: _Outline) -> RootFs:
     def hides(path: Path) -> bool:
         with suppress(OSError):
             twin = local.twin_of(outline.store, outline.trees, path)
-            return twin is not None and (not outline.hidden[path] or system.attribute(twin, local.OPAQUE) == b"y")
+            return twin is not None and (not outline.hidden[path] or system.attribute(twin, OPAQUE_XATTR) == b"y")
         return False
 
     hidden = [path for path in outline.hidden if not hides(path)]
