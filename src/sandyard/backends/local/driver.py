@@ -11,16 +11,43 @@ from sandyard.backends.local import disks, launcher
 from sandyard.backends.local.changes import changes
 from sandyard.backends.local.ids import IdMode
 from sandyard.backends.local.launched import LaunchedDriver, this_machine, translated
-from sandyard.backends.local.plan import DISK
-from sandyard.backends.local.probe import TRIAL, Host, machine_at
+from sandyard.backends.local.plan import DISK, Blueprint
+from sandyard.backends.local.probe import Host, machine_at
+from sandyard.backends.local.rootfs import RootFs
 from sandyard.concurrency import in_thread, save
 from sandyard.model.base import Input
 from sandyard.model.capabilities import Assurances, Capabilities
 from sandyard.model.image import Image
 from sandyard.model.plane import Folder, Instance
 from sandyard.model.request import Isolation, SandboxRequest
-from sandyard.model.sandbox import FailureCategory
+from sandyard.model.sandbox import FailureCategory, Limits
 from sandyard.model.units import format_size
+
+
+def requested(blueprint: Blueprint, root: RootFs, request: SandboxRequest, default: Limits) -> Blueprint:
+    return replace(
+        blueprint,
+        root=root,
+        process_rlimit=None if blueprint.limits.max_processes else request.max_processes or default.max_processes,
+        startup_timeout=request.startup_timeout,
+        ttl=request.ttl,
+        holds_secrets=request.holds_secrets,
+        shm_size=request.shm_size,
+    )
+
+
+def instance_of(blueprint: Blueprint, image: Image | None, deadline: float, host: str | None) -> Instance:
+    root, mode = blueprint.root, blueprint.setup.ids
+    return Instance(
+        handle={"version": 1, "folder": str(blueprint.folder), "ids": mode.value, "on_base": bool(root.host_trees)},
+        expires_at=deadline,
+        limits=blueprint.limits,
+        env=root.env,
+        user=root.user,
+        workdir=root.workdir or "/",
+        image_digest=image.digest if image else None,
+        host=host,
+    )
 
 
 def assurances_of(instance: Instance, account: str) -> Assurances:
@@ -80,33 +107,16 @@ class LocalDriver(LaunchedDriver):
     ) -> Instance:
         host = await self._host()
         limits = granted(request, self.default_limits, host.most)
-        processes = request.max_processes or self.default_limits.max_processes
         async with translated("it did not start"):
             await self.sandboxes.prepare(sandbox_id, request, again=again)
             layers, mode, root = self._machine.layers, host.setup.ids, host.base
             if image:
                 root = layers.over(root, image, mode) if image.over else layers.root_of(image, mode)
-            blueprint = replace(
-                host.blueprint(sandbox_id, self.sandboxes.folder, limits),
-                root=root,
-                process_rlimit=None if limits.max_processes else processes,
-                startup_timeout=request.startup_timeout,
-                ttl=request.ttl,
-                holds_secrets=request.holds_secrets,
-                shm_size=request.shm_size,
-                mounts=[(self._machine.folders.path(folder.key, mode), folder) for folder in folders],
-            )
+            mounts = [(self._machine.folders.path(folder.key, mode), folder) for folder in folders]
+            blueprint = replace(host.blueprint(sandbox_id, self.sandboxes.folder, limits), mounts=mounts)
+            blueprint = requested(blueprint, root, request, self.default_limits)
             deadline = await host.start(blueprint, self.sandboxes, image, request.retain)
-        return Instance(
-            handle={"version": 1, "folder": str(blueprint.folder), "ids": mode.value, "on_base": bool(root.host_trees)},
-            expires_at=deadline,
-            limits=limits,
-            env=root.env,
-            user=root.user,
-            workdir=root.workdir or "/",
-            image_digest=image.digest if image else None,
-            host=this_machine(),
-        )
+        return instance_of(blueprint, image, deadline, this_machine())
 
     async def divert(self, sandbox_id: str) -> None:
         async with translated("its network could not be set up"):
@@ -116,11 +126,7 @@ class LocalDriver(LaunchedDriver):
         return assurances_of(instance, "the server's user")
 
     async def owned(self) -> list[str]:
-        async with self._machine.probing:  # so any trial sandbox is one that a dead server left
-            for name in await super().owned():
-                if name.startswith(TRIAL):
-                    await self.delete(name)
-            return await super().owned()
+        return await self._owned_but_trials(self._machine.probing)
 
     async def holds_image(self, name: str, *, built_there: bool = False) -> bool:
         return False

@@ -14,6 +14,7 @@ from sandyard.backends.local.sandboxes import Sandboxes
 from sandyard.model.plane import Instance, PlaneLostError
 from sandyard.model.sandbox import FailureCategory
 
+TRIAL = "trial-"  # how the name of a probe's sandbox starts
 _SHORTAGES = {errno.ENOSPC, errno.ENOMEM, errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.EUSERS, errno.EDQUOT}
 _PATIENCE = 120  # seconds; removing millions of files takes a while
 
@@ -79,6 +80,13 @@ class LaunchedDriver(Driver):
 
     async def owned(self) -> list[str]:
         return self.sandboxes.names()
+
+    async def _owned_but_trials(self, probing: asyncio.Lock) -> list[str]:
+        async with probing:  # so any trial is one that a dead server left
+            for name in self.sandboxes.names():
+                if name.startswith(TRIAL):
+                    await self.delete(name)
+            return self.sandboxes.names()
 
     async def close(self) -> None:
         await self.sandboxes.tasks.close()

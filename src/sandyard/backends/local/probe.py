@@ -6,14 +6,17 @@ import logging
 import os
 import secrets
 import shutil
+from collections.abc import Awaitable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Protocol
 
 from sandyard.backends.local import base_template, cgroups, checks, disks, ids
 from sandyard.backends.local.folders import Folders
 from sandyard.backends.local.ids import IdMode
+from sandyard.backends.local.launched import TRIAL
 from sandyard.backends.local.launcher import LaunchError
 from sandyard.backends.local.layers import Layers
 from sandyard.backends.local.plan import DISK, Blueprint, Setup, launch_plan
@@ -21,6 +24,7 @@ from sandyard.backends.local.rootfs import RootFs
 from sandyard.backends.local.sandboxes import Footprint, Sandboxes
 from sandyard.binaries import binary, host_arch
 from sandyard.concurrency import in_thread
+from sandyard.guest.client import GuestPlane
 from sandyard.model.capabilities import Capabilities, Check
 from sandyard.model.image import Image
 from sandyard.model.plane import PlaneLostError
@@ -28,8 +32,6 @@ from sandyard.model.request import Isolation, Network
 from sandyard.model.sandbox import Limits
 
 _log = logging.getLogger(__name__)
-
-TRIAL = "trial-"
 
 
 @dataclass(frozen=True)
@@ -86,11 +88,15 @@ class Host:
             return await sandboxes.start(blueprint.sandbox_id, footprint, launch_plan(blueprint), held)
 
 
-async def _try(host: Host, sandboxes: Sandboxes) -> Host:
-    name = f"{TRIAL}{secrets.token_hex(8)}"
+class _Reachable(Protocol):
+    async def connect(self, sandbox_id: str) -> GuestPlane: ...
+    async def divert(self, sandbox_id: str) -> None: ...
+
+
+async def tried(host: Host, sandboxes: _Reachable, name: str, start: Awaitable[object]) -> Host:
+    """With what a trial sandbox shows of its network. The caller removes that."""
     try:
-        await sandboxes.prepare(name, None, again=False)
-        await host.start(host.blueprint(name, sandboxes.folder, host.most), sandboxes)
+        await start
         (await sandboxes.connect(name)).close()
         try:
             await sandboxes.divert(name)
@@ -99,6 +105,14 @@ async def _try(host: Host, sandboxes: Sandboxes) -> Host:
         return host
     except (PlaneLostError, ConnectionError) as error:
         raise LaunchError(errno.ECHILD, "the guest did not answer") from error
+
+
+async def _try(host: Host, sandboxes: Sandboxes) -> Host:
+    name = f"{TRIAL}{secrets.token_hex(8)}"
+    blueprint = host.blueprint(name, sandboxes.folder, host.most)
+    try:
+        await sandboxes.prepare(name, None, again=False)
+        return await tried(host, sandboxes, name, host.start(blueprint, sandboxes))
     finally:
         await sandboxes.remove(name)
 
@@ -145,24 +159,35 @@ def _remove_templates(folder: Path, in_use: set[Path]) -> None:
         shutil.rmtree(store, ignore_errors=True)
 
 
+def capabilities_of(arch: str, host: Host | None, found: list[Check]) -> Capabilities:
+    """With no `host`, all that it might offer, so that a request is told that it is down and not that it is unfit."""
+    gateway = not (host and host.no_network)
+    return Capabilities(
+        isolation=Isolation.CONTAINER,
+        arch=arch,
+        images=True,
+        networks=[*Network] if gateway else [Network.NONE],
+        gateway=gateway,
+        ports=True,
+        secrets=True,
+        max_limits=host.most if host else Limits(),
+        users=bool(host and host.setup.ids != IdMode.SINGLE),
+        shm_size=True,
+        stop=not (host and host.setup.in_memory),
+        pause=True,
+        terminals=True,
+        maturity="supported",
+        checks=found,
+    )
+
+
 class Machine:
     """What is known of this host. `host` is None while it does not work."""
 
     def __init__(self, folder: Path, blobs: Path) -> None:
         self._folder = folder
-        self._capabilities = Capabilities(
-            isolation=Isolation.CONTAINER,
-            arch=host_arch(),
-            images=True,
-            pause=True,
-            terminals=True,
-            ports=True,
-            secrets=True,
-            snapshots=True,
-            mounts=True,
-            shm_size=True,
-            maturity="supported",
-        )
+        self._capabilities = capabilities_of(host_arch(), None, [])
+        self._only_here = {"snapshots": True, "mounts": True}
         self._tidied = False
         self.sandboxes = Sandboxes(folder / "sandboxes")
         self.layers = Layers(folder / "layers", blobs, self.sandboxes.tasks)
@@ -175,22 +200,10 @@ class Machine:
             # A host that did not work is tried again, since its owner may have just applied the remedy.
             if refresh or not (self.host and self.host.base.store.exists()):
                 self.host, found = await self._examine()
-                most = self.host.most if self.host else Limits()
-                users = bool(self.host and self.host.setup.ids != IdMode.SINGLE)
-                stop = not (self.host and self.host.setup.in_memory)
-                gateway = not (self.host and self.host.no_network)
-                network = {"gateway": gateway, "networks": [*Network] if gateway else [Network.NONE]}
-                disk = (
-                    {
-                        "resize": self.host.setup.disks in ("resizable", "roomy"),
-                        "disk_in_memory": not self.host.setup.disks,
-                    }
-                    if self.host
-                    else {}
-                )
-                self._capabilities = self._capabilities.model_copy(
-                    update={"checks": found, "max_limits": most, "users": users, "stop": stop, **network, **disk}
-                )
+                if self.host:
+                    kind = self.host.setup.disks
+                    self._only_here |= {"resize": kind in ("resizable", "roomy"), "disk_in_memory": not kind}
+                self._capabilities = capabilities_of(host_arch(), self.host, found).model_copy(update=self._only_here)
             return self._capabilities
 
     async def _examine(self) -> tuple[Host | None, list[Check]]:

@@ -12,7 +12,7 @@ from sandyard.backends.local.sandboxes import Footprint
 from sandyard.backends.microvm import checks, inside
 from sandyard.backends.microvm.machines import GRACE
 from sandyard.backends.microvm.options import MicroVmOptions
-from sandyard.backends.microvm.probe import EMPTY, TRIAL, Findings, host_at
+from sandyard.backends.microvm.probe import EMPTY, Findings, host_at
 from sandyard.backends.microvm.qemu import Kit, Machine, Shape
 from sandyard.binaries import host_arch
 from sandyard.model.base import Input
@@ -160,11 +160,7 @@ class MicroVmDriver(LaunchedDriver):
         )
 
     async def owned(self) -> list[str]:
-        async with self._host.probing:  # so any trial is one that a dead server left
-            for name in await super().owned():
-                if name.startswith(TRIAL):
-                    await self.delete(name)
-            return await super().owned()
+        return await self._owned_but_trials(self._host.probing)
 
     async def holds_image(self, name: str, *, built_there: bool = False) -> bool:
         return False

@@ -14,7 +14,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from sandyard.backends.contract import BackendError
-from sandyard.backends.local.launched import translated
+from sandyard.backends.local.launched import TRIAL, translated
 from sandyard.backends.local.sandboxes import Footprint
 from sandyard.backends.microvm import checks, initramfs, inside, qemu, saving
 from sandyard.backends.microvm.machines import Machines
@@ -34,7 +34,6 @@ from sandyard.model.units import MIB, format_duration
 
 _log = logging.getLogger(__name__)
 
-TRIAL = "trial-"
 EMPTY = Image(digest="", config_digest="", arch="x86_64", layers=[], env={}, user="0", workdir="/workspace")
 _SMALL = Limits(cpus=1, memory=64 * MIB, max_processes=64, disk=16 * MIB)
 _EMULATION_PATIENCE = 90

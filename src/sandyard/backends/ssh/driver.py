@@ -5,16 +5,16 @@ import errno
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from sandyard.backends.contract import Alive, BackendError, DataPlane, Driver, Ended, Installation
 from sandyard.backends.limits import granted
-from sandyard.backends.local.driver import assurances_of
+from sandyard.backends.local.driver import assurances_of, instance_of, requested
 from sandyard.backends.local.facts import Facts
 from sandyard.backends.local.launched import translated
 from sandyard.backends.local.launcher import LaunchError
-from sandyard.backends.local.probe import Host
+from sandyard.backends.local.probe import Host, capabilities_of
 from sandyard.backends.ssh import probe
 from sandyard.backends.ssh.layers import Layers
 from sandyard.backends.ssh.link import LinkLostError
@@ -114,7 +114,8 @@ class SshDriver(Driver):
         except BackendError as error:
             checks = [Check(name="connection", ok=False, detail=str(error))]
         last = self._known.session
-        return probe.capabilities_of(last.site.arch if last else host_arch(), host, checks)
+        can = capabilities_of(last.site.arch if last else host_arch(), host, checks)
+        return can.model_copy(update={"disk_in_memory": True})
 
     async def _call(self, doing: str, work: Callable[[Session], Awaitable[_T]], patience: float | None = 120) -> _T:
         async def attempt(session: Session) -> _T:
@@ -142,29 +143,11 @@ class SshDriver(Driver):
         host, sandboxes = await self._host(session), Sandboxes(session)
         root = await self._layers.root_of(session, host.setup, image) if image else host.base
         limits = granted(request, self.default_limits, host.most)
-        processes = request.max_processes or self.default_limits.max_processes
-        blueprint = replace(
-            probe.blueprint_of(session, host, sandbox_id, limits),
-            root=root,
-            process_rlimit=None if limits.max_processes else processes,
-            startup_timeout=request.startup_timeout,
-            ttl=request.ttl,
-            holds_secrets=request.holds_secrets,
-            shm_size=request.shm_size,
-        )
+        blueprint = requested(probe.blueprint_of(session, host, sandbox_id, limits), root, request, self.default_limits)
         footprint, keep = host.footprint(blueprint, image, request.retain), request.on_expiry == "stop"
         await self._change(sandbox_id, lambda: sandboxes.start(blueprint, footprint, keep=keep, again=again))
-        mode = host.setup.ids.value
-        return Instance(
-            handle={"version": 1, "folder": str(blueprint.folder), "ids": mode, "on_base": bool(root.host_trees)},
-            expires_at=time.time() + request.ttl,  # by our clock, whatever the machine's says
-            limits=limits,
-            env=root.env,
-            user=root.user,
-            workdir=root.workdir or "/",
-            image_digest=image.digest if image else None,
-            host=session.identity,
-        )
+        deadline = time.time() + request.ttl  # by our clock, whatever the machine's says
+        return instance_of(blueprint, image, deadline, session.identity)
 
     async def _start(self, boot: Callable[[Session], Awaitable[Instance]]) -> Instance:
         mended = False

@@ -1,6 +1,5 @@
 """Finds the best way to make sandboxes on the remote machine, by starting one."""
 
-import errno
 import logging
 import re
 import secrets
@@ -10,17 +9,16 @@ from sandyard.backends.local import cgroups, checks, ids
 from sandyard.backends.local.base_template import PROGRAM_FOLDERS
 from sandyard.backends.local.facts import INOTIFY_LIMITS, Facts, facts_of
 from sandyard.backends.local.ids import IdMode
+from sandyard.backends.local.launched import TRIAL
 from sandyard.backends.local.launcher import LaunchError
 from sandyard.backends.local.plan import Blueprint, Plan, Setup
-from sandyard.backends.local.probe import TRIAL, Host
+from sandyard.backends.local.probe import Host, tried
 from sandyard.backends.ssh import base_template, launcher, trees
 from sandyard.backends.ssh.sandboxes import Sandboxes
 from sandyard.backends.ssh.session import Session
 from sandyard.backends.ssh.system import RemoteSystem
 from sandyard.concurrency import in_thread
-from sandyard.model.capabilities import Capabilities, Check
-from sandyard.model.plane import PlaneLostError
-from sandyard.model.request import Isolation, Network
+from sandyard.model.capabilities import Check
 from sandyard.model.sandbox import Limits
 
 _log = logging.getLogger(__name__)
@@ -44,15 +42,7 @@ async def _try(session: Session, host: Host) -> Host:
     sandboxes, name = Sandboxes(session), f"{TRIAL}{secrets.token_hex(8)}"
     blueprint = blueprint_of(session, host, name, host.most)
     try:
-        await sandboxes.start(blueprint, host.footprint(blueprint, None, 0))
-        (await sandboxes.connect(name)).close()
-        try:
-            await sandboxes.divert(name)
-        except LaunchError as error:
-            return replace(host, no_network=str(error))
-        return host
-    except (PlaneLostError, ConnectionError) as error:
-        raise LaunchError(errno.ECHILD, "the guest did not answer") from error
+        return await tried(host, sandboxes, name, sandboxes.start(blueprint, host.footprint(blueprint, None, 0)))
     finally:
         await sandboxes.remove(name, host.setup.facts)  # if the link is lost, its ttl and the sweep do that
 
@@ -139,26 +129,3 @@ async def examine(session: Session, facts: Facts) -> tuple[Host | None, list[Che
     except OSError as error:
         return None, [reached, Check(name="namespaces", ok=False, detail=f"a trial sandbox did not start ({error})")]
     return host, [reached, *map(_there, await in_thread(lambda: _working(session, system, host)))]
-
-
-def capabilities_of(arch: str, host: Host | None, found: list[Check]) -> Capabilities:
-    """With no `host`, all that it might offer, so that a request is told that it is down and not that it is unfit."""
-    gateway = not (host and host.no_network)
-    return Capabilities(
-        isolation=Isolation.CONTAINER,
-        arch=arch,
-        images=True,
-        networks=[*Network] if gateway else [Network.NONE],
-        gateway=gateway,
-        ports=True,
-        secrets=True,
-        max_limits=host.most if host else Limits(),
-        users=bool(host and host.setup.ids != IdMode.SINGLE),
-        shm_size=True,
-        disk_in_memory=True,
-        stop=not (host and host.setup.in_memory),
-        pause=True,
-        terminals=True,
-        maturity="supported",
-        checks=found,
-    )
