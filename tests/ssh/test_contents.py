@@ -6,15 +6,19 @@ import http.server
 import os
 import random
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from sandyard.backends.contract import BackendError
+from sandyard.backends.ssh.sandboxes import Sandboxes
 from sandyard.binaries import host_arch
 from sandyard.images import unpack
 from sandyard.images.blobs import blob_path
 from sandyard.model.image import Image, Layer
+from sandyard.model.plane import Context
+from sandyard.model.request import SandboxRequest
 from sandyard.testing.images import Member, digest_of, image_of, tar_of
 from sandyard.testing.target import eventually
 from support.engines import busybox_root
@@ -155,6 +159,30 @@ async def test_a_layer_that_another_server_finishes_first_is_no_failure(driver_f
     await sending
     await quick.keep_only_images([])
     await asyncio.to_thread(eventually, lambda: has_no_layers(machine))
+
+
+async def test_a_sandbox_that_starts_while_its_layers_are_tidied_keeps_them(driver_for, machine, scratch, monkeypatch):
+    tidier, starter = driver_for(), driver_for()
+    image = stored(scratch / "blobs", [tar_of(Member("file", b"kept"))])
+    await starter.prepare_image(image)
+    in_use, started = Sandboxes.in_use, []
+
+    async def then_start_one(sandboxes):
+        used = await in_use(sandboxes)
+        if not started:
+            started.append(await starter.create("late", SandboxRequest(), image))
+        return used
+
+    monkeypatch.setattr(Sandboxes, "in_use", then_start_one)
+    try:
+        for _ in range(2):
+            await tidier.keep_only_images([])
+        with closing(await starter.connect("late", started[0])) as plane:
+            assert (await plane.stat(Context("0", "/"), "/file")).size == 4
+    finally:
+        await starter.delete("late")
+    await tidier.keep_only_images([])
+    assert has_no_layers(machine)
 
 
 def test_traffic_leaves_from_the_server_and_ports_open_across_a_lost_connection(own, machine, wire, scratch):

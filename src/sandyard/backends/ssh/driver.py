@@ -248,7 +248,7 @@ class SshDriver(Driver):
 
     async def keep_only_images(self, images: list[Image]) -> None:
         async def work(session: Session) -> None:
-            await self._layers.keep_only(session, await self._facts(session), images, await Sandboxes(session).in_use())
+            await self._layers.keep_only(session, await self._facts(session), images)
 
         await self._call("old layers could not be removed", work)
 

@@ -11,6 +11,7 @@ from sandyard.backends.local.layers import FIRST_IDS, MOUNT_POINTS, WRITTEN, num
 from sandyard.backends.local.plan import Plan, Setup
 from sandyard.backends.local.rootfs import RootFs
 from sandyard.backends.ssh import launcher, trees
+from sandyard.backends.ssh.sandboxes import Sandboxes
 from sandyard.backends.ssh.session import Session, Vitals
 from sandyard.concurrency import KeyedLock
 from sandyard.images.archives import DAMAGE
@@ -80,9 +81,9 @@ class Layers:
             uses=[store / name for name in chain[-1:]],
         )
 
-    async def keep_only(self, session: Session, facts: Facts, images: list[Image], in_use: set[Path]) -> None:
+    async def keep_only(self, session: Session, facts: Facts, images: list[Image]) -> None:
         wanted = {MOUNT_POINTS, *(name for image in images for name in image.chain())}
+        in_use = Sandboxes(session).in_use
         for name in await launcher.names_in(session.link, folder := session.folder / "layers"):
             if name in set(IdMode):
-                used = {path.name for path in in_use if path.parent == folder / name}
-                await trees.keep_only(session.link, IdMode(name), facts, folder / name, wanted | used)
+                await trees.keep_only(session.link, IdMode(name), facts, folder / name, wanted, in_use)

@@ -76,8 +76,8 @@ async def _probe(session: Session, system: RemoteSystem, facts: Facts) -> Host:
 
 
 async def remove_old_templates(session: Session, host: Host) -> None:
-    wanted = {path.name for path in (host.base.store, *await Sandboxes(session).in_use())}
-    await trees.keep_only(session.link, IdMode.SINGLE, host.setup.facts, host.base.store.parent, wanted)
+    store, in_use = host.base.store, Sandboxes(session).in_use
+    await trees.keep_only(session.link, IdMode.SINGLE, host.setup.facts, store.parent, {store.name}, in_use)
 
 
 def _unfit(session: Session, system: RemoteSystem) -> Check | None:

@@ -7,7 +7,7 @@ import posixpath
 import secrets
 import struct
 import tarfile
-from collections.abc import Generator, Iterator
+from collections.abc import Awaitable, Callable, Generator, Iterator
 from contextlib import closing
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from sandyard.backends.local.facts import Facts
 from sandyard.backends.local.ids import RANGE, IdMode
 from sandyard.backends.local.launcher import LaunchError
 from sandyard.backends.local.layers import TRASH
-from sandyard.backends.local.plan import cleanup_plan, owner_plan
+from sandyard.backends.local.plan import Plan, cleanup_plan, owner_plan
 from sandyard.backends.ssh import launcher
 from sandyard.backends.ssh.link import Link
 from sandyard.concurrency import produce
@@ -152,16 +152,32 @@ async def make(link: Link, mode: IdMode, facts: Facts, path: Path, changes: Chan
             raise
 
 
-async def keep_only(link: Link, mode: IdMode, facts: Facts, folder: Path, wanted: set[str]) -> None:
-    """Half of one that is wanted may be another server's work, and stays until the whole is there."""
-    names = set(await launcher.names_in(link, folder))
+def _former(name: str) -> str:
+    """Its name before it was put out of sight."""
+    return name.removeprefix(TRASH).partition("-")[2] if name.startswith(TRASH) else name
+
+
+async def keep_only(
+    link: Link, mode: IdMode, facts: Facts, folder: Path, wanted: set[str], in_use: Callable[[], Awaitable[set[Path]]]
+) -> None:
+    """Half of one that is wanted may be another server's work, and stays until the whole is there.
+
+    A tree is first put out of sight, so that half of it is never taken for a whole one, and only then is it asked
+    again who uses it. A sandbox says that before it mounts anything, so it either keeps its files or does not start."""
+
+    async def used() -> set[str]:
+        return {path.name for path in await in_use() if path.parent == folder}
+
+    wanted, names = wanted | await used(), set(await launcher.names_in(link, folder))
     halves = {name for name in names if PARTIAL in name and name.partition(PARTIAL)[0] in wanted - names}
     unwanted = sorted(names - wanted - halves)
     for start in range(0, len(unwanted), 1000):
-        # Out of sight first, so that half of a tree is never taken for a whole one.
-        trash = {name: f"{TRASH}{secrets.token_hex(8)}" for name in unwanted[start : start + 1000]}
-        plan = cleanup_plan(mode, [], [*trash.values()], facts)
-        plan.first("chdir", folder)
+        trash = {name: f"{TRASH}{secrets.token_hex(8)}-{_former(name)}" for name in unwanted[start : start + 1000]}
+        (plan := Plan()).first("chdir", folder)
         for name, new_name in trash.items():
             plan.first("?rename", name, new_name)
+        await launcher.run(link, plan)
+        needed = await used()
+        plan = cleanup_plan(mode, [], [name for name in trash.values() if _former(name) not in needed], facts)
+        plan.first("chdir", folder)
         await launcher.run(link, plan)
