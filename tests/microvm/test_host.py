@@ -1,13 +1,18 @@
 """What a host needs, what it is told when it lacks that, and the rule about emulation."""
 
+import asyncio
 import os
 import platform
 import shlex
 import shutil
 import sys
+from contextlib import nullcontext, suppress
 
 import pytest
 
+from sandyard.backends.contract import failed
+from sandyard.backends.microvm import probe
+from sandyard.backends.microvm.qemu import Kit, Shape
 from support.engines import run
 from support.harness import REPO, SANDYARD, refusal
 
@@ -59,6 +64,33 @@ def test_a_kernel_that_cannot_be_used_is_refused_and_nothing_is_lost(own, scratc
     code, envelope = own.json("microvm", "kernel", *arguments, cwd=scratch)
     assert (code, words in envelope["error"]["message"]) == (2, True), envelope
     assert ((scratch / "kept/vmlinuz").read_bytes(), list(own.home.glob("microvm/*"))) == (KERNEL_LIKE, [])
+
+
+@pytest.mark.parametrize(
+    ("outcome", "left"),
+    [(None, [b"new"]), (asyncio.CancelledError(), [b"old"]), (failed("it does not start"), [])],
+    ids=["works", "cancelled", "fails"],
+)
+async def test_a_saved_state_gives_way_only_to_the_result_of_a_trial(scratch, monkeypatch, outcome, left):
+    """With stand-ins for the machines."""
+    (scratch / "kit").mkdir()
+    host, kit, shape = probe.Host(scratch, scratch), Kit(scratch, scratch / "kit", None), Shape(1, 256)
+    kit.state(shape).write_bytes(b"old")
+
+    async def save(monitor, state):
+        state.write_bytes(b"new")
+
+    async def try_machine(kit, shape, state=None):
+        if state and outcome:
+            raise outcome
+        return probe.Trial()
+
+    monkeypatch.setattr(probe.saving, "save", save)
+    monkeypatch.setattr(host, "_booted", lambda *_: nullcontext("trial"))
+    monkeypatch.setattr(host, "_try", try_machine)
+    with suppress(asyncio.CancelledError):
+        await host._try_emulation(kit, shape)
+    assert {path: path.read_bytes() for path in kit.folder.iterdir()} == {kit.state(shape): data for data in left}
 
 
 @pytest.mark.engines

@@ -111,7 +111,8 @@ class MicroVmDriver(LaunchedDriver):
         footprint = Footprint(image=image, retain=request.retain, uses=[str(disk)])
         async with translated("it did not start", patience=request.startup_timeout + GRACE):
             await self.sandboxes.prepare(sandbox_id, request, again=again)
-            machine = Machine(kit, shape, disk, limits.disk or 0, restores=emulated and kit.state(shape).exists())
+            state = kit.state(shape) if emulated and kit.state(shape).exists() else None
+            machine = Machine(kit, shape, disk, limits.disk or 0, state)
             async with self._machines.booted(sandbox_id, machine, footprint, request.ttl):
                 plan = inside.plan_for(sandbox_id, request, limits, self._host.disks.root_of(image))
                 deadline = await self._machines.start_sandbox(sandbox_id, plan, request.ttl)

@@ -90,9 +90,9 @@ class Host:
         self.probing = asyncio.Lock()
 
     @asynccontextmanager
-    async def _booted(self, kit: Kit, shape: Shape, *, restores: bool = False) -> AsyncIterator[str]:
+    async def _booted(self, kit: Kit, shape: Shape, state: Path | None = None) -> AsyncIterator[str]:
         name, sandboxes = f"{TRIAL}{secrets.token_hex(8)}", self.machines.sandboxes
-        machine = Machine(kit, shape, self.disks.path(EMPTY), _SMALL.disk or 0, restores=restores, is_trial=True)
+        machine = Machine(kit, shape, self.disks.path(EMPTY), _SMALL.disk or 0, state, is_trial=True)
         try:
             await sandboxes.prepare(name, None, again=False)
             async with self.machines.booted(name, machine, Footprint(), 0):
@@ -112,21 +112,25 @@ class Host:
             return Trial(no_network=str(error), tsc_khz=kit.tsc_khz)
         return Trial(tsc_khz=kit.tsc_khz)
 
-    async def _try(self, kit: Kit, shape: Shape, *, restores: bool = False) -> Trial:
-        async with translated("a trial", None), self._booted(kit, shape, restores=restores) as name:
+    async def _try(self, kit: Kit, shape: Shape, state: Path | None = None) -> Trial:
+        async with translated("a trial", None), self._booted(kit, shape, state) as name:
             return await self._use(name, kit)
 
     async def _try_emulation(self, kit: Kit, shape: Shape) -> Trial:
+        """A new state takes the place of the last only once a machine has started from it."""
         kit = replace(kit, tsc_khz=await in_thread(_tsc_khz))
+        untried = kit.state(shape).with_suffix(".untried")
         try:
             async with translated("saving a state", None), self._booted(kit, shape) as name:
-                await saving.save(self.machines.sandboxes.folder / name / MONITOR_SOCKET, kit.state(shape))
-            return await self._try(kit, shape, restores=True)
-        except BaseException as error:
+                await saving.save(self.machines.sandboxes.folder / name / MONITOR_SOCKET, untried)
+            found = await self._try(kit, shape, untried)
+            untried.replace(kit.state(shape))
+            return found
+        except BackendError as error:
             kit.state(shape).unlink(missing_ok=True)
-            if not isinstance(error, BackendError):
-                raise
             _log.info("machines will not start from a saved state: %s", error)
+        finally:
+            untried.unlink(missing_ok=True)
         return await self._try(kit, shape)
 
     async def _remembered(

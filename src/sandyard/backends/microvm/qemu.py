@@ -56,7 +56,7 @@ class Machine:
     shape: Shape
     image: Path
     disk_size: int
-    restores: bool = False
+    state: Path | None = None  # a saved one, to start from
     is_trial: bool = False  # it has a console and a monitor, since nothing of a tenant's runs in it
 
 
@@ -82,7 +82,7 @@ def _options(machine: Machine) -> Iterator[tuple[str, str]]:
     for index in range(len(_PORTS)):
         yield "-chardev", f"socket,id=port{index},fd={_FIRST_PORT + index},server=on,wait=off"
         yield "-device", f"virtserialport,chardev=port{index},nr={index + 1}"
-    if machine.restores:
+    if machine.state:
         yield "-incoming", f"fd:{_STATE}"
     if machine.is_trial:
         yield from (("-chardev", f"socket,id=qmp,fd={_MONITOR},server=on,wait=off"), ("-mon", "qmp,mode=control"))
@@ -114,8 +114,8 @@ def plan_for(machine: Machine, own_id: int | None, lifetime: float) -> Plan:
     for name in (*_PORTS, *[MONITOR_SOCKET] * machine.is_trial):
         plan.before("listen", name, name)
     plan.before("open", "null", "/dev/null")
-    if machine.restores:
-        plan.before("open", "state", machine.kit.state(machine.shape))
+    if machine.state:
+        plan.before("open", "state", machine.state)
     if own_id is None:
         plan.outside("map", "setgroups", "deny")
     else:

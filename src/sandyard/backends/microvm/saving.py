@@ -12,10 +12,10 @@ from sandyard.backends.local.launcher import connect_now
 
 
 async def save(monitor: Path, state: Path) -> None:
-    """The file appears whole or not at all. Raises `OSError`."""
-    partial, client = state.with_suffix(".partial"), QMPClient()
+    """Raises `OSError`, and may then leave half a file."""
+    client = QMPClient()
     try:
-        with partial.open("wb") as file, (connection := connect_now(monitor)).dup() as twin:
+        with state.open("wb") as file, (connection := connect_now(monitor)).dup() as twin:
             await client.connect(connection)
             socket.send_fds(twin, [b" "], [file.fileno()])  # the client's own way does not work on uvloop
             await client.execute("getfd", {"fdname": "state"})
@@ -29,10 +29,8 @@ async def save(monitor: Path, state: Path) -> None:
                         raise OSError(f"QEMU could not save its state ({report})")
                 await asyncio.sleep(0.02)
             await asyncio.to_thread(os.fsync, file.fileno())
-        partial.rename(state)
     except QMPError as error:
         raise OSError(f"QEMU could not save its state ({error})") from error
     finally:
-        partial.unlink(missing_ok=True)
         with suppress(QMPError, EOFError, OSError):
             await client.disconnect()
