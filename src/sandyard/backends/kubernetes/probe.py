@@ -103,6 +103,19 @@ async def _look_at_nodes(api: Api, options: KubernetesOptions, found: _Findings,
     found.checks.append(Check(name="nodes", ok=ok, required=False, detail=detail + advice))
 
 
+async def _look_at_storage(api: Api, name: str, found: _Findings) -> None:
+    """Not required, since volumes that were made by hand can name a class that does not exist."""
+    try:
+        ok = bool(await api.get("its StorageClass could not be read", f"/apis/storage.k8s.io/v1/storageclasses/{name}"))
+    except ApiError as error:
+        if error.status != FORBIDDEN:
+            raise
+        return
+    lack = f"the cluster has no StorageClass {name}, so a sandbox starts only while a volume of that class is free"
+    detail, remedy = (f"the cluster has the StorageClass {name}", None) if ok else (lack, "kubectl get storageclasses")
+    found.checks.append(Check(name="storage", ok=ok, required=False, detail=detail, remedy=remedy))
+
+
 async def _look(api: Api, pods: Pods, options: KubernetesOptions, found: _Findings) -> Check:
     await identity(api, options)
     runtime = {}
@@ -113,6 +126,8 @@ async def _look(api: Api, pods: Pods, options: KubernetesOptions, found: _Findin
             return Check(name="cluster", ok=False, detail=detail, remedy="kubectl get runtimeclasses")
     found.isolation = isolation_of(runtime.get("handler", ""))  # not by the class's own name
     await _look_at_nodes(api, options, found, (runtime.get("scheduling") or {}).get("nodeSelector") or {})
+    if options.storage_class:
+        await _look_at_storage(api, options.storage_class, found)
     can = _capabilities(options, found)
     if not binary("guest", can.arch).exists():
         detail = f"its nodes run {can.arch}, and this installation has no guest for that"
