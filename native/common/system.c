@@ -59,6 +59,8 @@ void close_fd(int *fd) {
     errno = saved;
 }
 
+bool set_nonblocking(int fd) { return fcntl(fd, F_SETFL, O_NONBLOCK) == 0; }
+
 static bool close_from(int first) {
     if (syscall(SYS_close_range, first, ~0U, 0) == 0) return true;
     /* Under gVisor, trying every number takes half a second. */

@@ -1,4 +1,4 @@
-/* Small wrappers around the C library, shared by the guest and the launcher. */
+/* Small wrappers around the C library, shared by the guest, the launcher and the init. */
 #ifndef SANDYARD_SYSTEM_H
 #define SANDYARD_SYSTEM_H
 
@@ -27,6 +27,7 @@ bool read_text(int dir, const char *path, char *text, size_t capacity);
 
 /* Closes *fd if it is open, keeping errno, and sets it to -1. */
 void close_fd(int *fd);
+bool set_nonblocking(int fd);
 
 /* Moves fds[i] to descriptor i and closes every other one. A negative entry stays closed. */
 bool keep_only(const int *fds, int count);

@@ -74,9 +74,9 @@ void put_failure(struct buffer *payload, enum subject subject, int error, const 
     put_text(payload, detail);
 }
 
-void channel_fail(struct channel *channel, enum subject subject, int error, const char *detail) {
+void channel_fail(struct channel *channel, enum subject subject, int error) {
     struct buffer payload = {0};
-    put_failure(&payload, subject, error, detail);
+    put_failure(&payload, subject, error, "");
     channel_send(channel, FRAME_FAIL, buffer_bytes(&payload), buffer_size(&payload));
     buffer_free(&payload);
 }
@@ -104,7 +104,7 @@ static void add_channel(struct connection *connection, uint32_t id, struct reade
     *channel = (struct channel){.connection = connection, .id = id, .credit = WINDOW, .fd = -1};
     while (*last) last = &(*last)->next;
     *last = channel;
-    if (++connection->channel_count > MAX_CHANNELS) channel_fail(channel, ABOUT_RESOURCES, EMFILE, "");
+    if (++connection->channel_count > MAX_CHANNELS) channel_fail(channel, ABOUT_RESOURCES, EMFILE);
     else open_channel(channel, request);
 }
 

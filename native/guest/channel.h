@@ -43,7 +43,7 @@ bool channel_can_send(const struct channel *channel);
 
 /* Sends DATA, or DONE or FAIL, which close the channel. */
 void channel_send(struct channel *channel, enum frame_type type, const void *payload, size_t size);
-void channel_fail(struct channel *channel, enum subject subject, int error, const char *detail);
+void channel_fail(struct channel *channel, enum subject subject, int error);
 
 /* Sends DONE, and gives `fd` away with it. For a connection that is a Unix socket, and serves nothing else. */
 void channel_hand_over(struct channel *channel, int fd);

@@ -1,7 +1,6 @@
 #include "doors.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stddef.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -36,8 +35,6 @@ static void begin_letter(struct letter *letter) {
     letter->message.msg_control = letter->enclosure;
     letter->message.msg_controllen = sizeof letter->enclosure;
 }
-
-static bool set_nonblocking(int fd) { return fcntl(fd, F_SETFL, O_NONBLOCK) == 0; }
 
 static bool is_key(const char *key) { return errno = EINVAL, key && strlen(key) == KEY_SIZE; }
 

@@ -70,7 +70,7 @@ static void put_environment(struct buffer *answer) {
 void open_furnish(struct channel *channel, struct reader *request) {
     const char *workdir = take_text(request), *owner = take_text(request);
     if (request->bad || !awaited) {
-        channel_fail(channel, ABOUT_REQUEST, EINVAL, "");
+        channel_fail(channel, ABOUT_REQUEST, EINVAL);
         return;
     }
     image_furnish(workdir, owner);

@@ -39,7 +39,7 @@ void open_lifetime(struct channel *channel, struct reader *request) {
     int64_t wanted = from_now(take_u64(request));
     end_if_due();
     if (request->bad || !deadline || !set_deadline(stated ? GREATER(deadline, wanted) : wanted)) {
-        channel_fail(channel, ABOUT_REQUEST, EINVAL, "");
+        channel_fail(channel, ABOUT_REQUEST, EINVAL);
         return;
     }
     stated = true;

@@ -38,6 +38,6 @@ void open_operation(struct channel *channel, struct reader *request) {
     case OP_XATTRS: open_worker(channel, request, report_xattrs); break;
     case OP_SET_XATTR: open_worker(channel, request, set_xattr); break;
     case OP_LOAD: open_worker(channel, request, report_load); break;
-    default: channel_fail(channel, ABOUT_REQUEST, ENOSYS, "");
+    default: channel_fail(channel, ABOUT_REQUEST, ENOSYS);
     }
 }

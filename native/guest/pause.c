@@ -81,7 +81,7 @@ void open_pause(struct channel *channel, struct reader *request) {
     enum { GO_ON, PAUSE, HOLD } wanted = take_u8(request);
     channel->advance = wanted == HOLD ? advance_hold : advance_pause;
     if (request->bad || wanted > HOLD) {
-        channel_fail(channel, ABOUT_REQUEST, EINVAL, "");
+        channel_fail(channel, ABOUT_REQUEST, EINVAL);
     } else if (wanted == GO_ON) {
         go_on();
     } else if (phase == RUNNING) {
@@ -91,6 +91,6 @@ void open_pause(struct channel *channel, struct reader *request) {
 }
 
 bool refuse_if_paused(struct channel *channel) {
-    if (phase != RUNNING) channel_fail(channel, ABOUT_RESOURCES, EBUSY, "");
+    if (phase != RUNNING) channel_fail(channel, ABOUT_RESOURCES, EBUSY);
     return phase != RUNNING;
 }

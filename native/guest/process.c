@@ -30,8 +30,6 @@ static int nothing = -1; /* opened before the workload can put a link in its pla
 static uint64_t oom_kills_explained;
 static bool orphans_stay; /* below their keeper; older versions of gVisor have no subreapers */
 
-static bool set_nonblocking(int fd) { return fcntl(fd, F_SETFL, O_NONBLOCK) == 0; }
-
 bool processes_setup(int counter) {
     sigset_t signals;
     oom_counter = counter;

@@ -32,14 +32,14 @@ static void send_state(struct channel *channel, enum frame_type type) {
 /* Binds the channel to a process, or fails it. */
 static bool attach(struct channel *channel, const struct reader *request, const char *id) {
     channel->process = process_find(id);
-    if (request->bad) channel_fail(channel, ABOUT_REQUEST, EINVAL, "");
-    else if (!channel->process) channel_fail(channel, ABOUT_PROCESS, ESRCH, "");
+    if (request->bad) channel_fail(channel, ABOUT_REQUEST, EINVAL);
+    else if (!channel->process) channel_fail(channel, ABOUT_PROCESS, ESRCH);
     return !channel->closed;
 }
 
 static bool fail_if_refused(struct channel *channel) {
     const struct process *process = channel->process;
-    if (process->refused_error) channel_fail(channel, process->refused_subject, process->refused_error, "");
+    if (process->refused_error) channel_fail(channel, process->refused_subject, process->refused_error);
     return channel->closed;
 }
 
@@ -77,10 +77,10 @@ void open_start(struct channel *channel, struct reader *request) {
 
     channel->advance = advance_wait;
     if (request->bad || !start.command.argv[0] || strlen(start.id) > MAX_PROCESS_ID)
-        channel_fail(channel, ABOUT_REQUEST, EINVAL, "");
+        channel_fail(channel, ABOUT_REQUEST, EINVAL);
     else if (!(channel->process = process_find(start.id)) && !refuse_if_paused(channel) &&
              !(channel->process = process_start(&start)))
-        channel_fail(channel, ABOUT_RESOURCES, errno, "");
+        channel_fail(channel, ABOUT_RESOURCES, errno);
     free(start.command.argv);
     free(start.command.env);
 }
@@ -130,7 +130,7 @@ static bool advance_stdin(struct channel *channel) {
         return ready > 0;
     }
     if (!activity || activity->input < 0 || activity->close_input) {
-        if (channel->remaining > 0) channel_fail(channel, ABOUT_STDIN, EPIPE, "");
+        if (channel->remaining > 0) channel_fail(channel, ABOUT_STDIN, EPIPE);
         else channel_send(channel, FRAME_DONE, NULL, 0);
         return false;
     }
@@ -138,7 +138,7 @@ static bool advance_stdin(struct channel *channel) {
     if (buffer_size(&activity->pending_input) > 0 || (process->input_writer && process->input_writer != channel))
         return false;
     if (channel->position != AT_THE_END && channel->position > process->input_size)
-        return channel_fail(channel, ABOUT_STDIN, ESPIPE, ""), false;
+        return channel_fail(channel, ABOUT_STDIN, ESPIPE), false;
     process->input_writer = channel;
     if (channel->remaining == 0) {
         if (channel->flag) process_end_input(activity);
@@ -191,6 +191,6 @@ void open_resize(struct channel *channel, struct reader *request) {
     if (!attach(channel, request, id)) return;
     const struct activity *activity = channel->process->activity;
     if (activity && activity->input >= 0 && !terminal_resize(activity->input, size))
-        channel_fail(channel, ABOUT_REQUEST, errno, "");
+        channel_fail(channel, ABOUT_REQUEST, errno);
     else channel_send(channel, FRAME_DONE, NULL, 0);
 }

@@ -168,7 +168,7 @@ void open_relay(struct channel *channel, struct reader *request) {
 
 void open_take(struct channel *channel, struct reader *request) {
     int fd = claim(take_u32(request));
-    if (fd < 0) channel_fail(channel, ABOUT_SOCKET, ECONNRESET, "");
+    if (fd < 0) channel_fail(channel, ABOUT_SOCKET, ECONNRESET);
     else if (take_u8(request)) channel_hand_over(channel, fd);
     else tunnel_begin(channel, fd);
 }

@@ -24,7 +24,7 @@ static bool write_some(struct channel *channel) {
     if (size == 0) return false;
     ssize_t count = send(channel->fd, buffer_bytes(&channel->inbound), size, MSG_NOSIGNAL);
     if (count < 0 && errno == EAGAIN) return loop_watch(channel->fd, POLLOUT, NULL, NULL), false;
-    if (count < 0 && channel->position & ALL_READ) return channel_fail(channel, ABOUT_SOCKET, errno, ""), false;
+    if (count < 0 && channel->position & ALL_READ) return channel_fail(channel, ABOUT_SOCKET, errno), false;
     channel_consume(channel, count < 0 ? size : (size_t)count);
     return true;
 }
@@ -34,7 +34,7 @@ static bool read_some(struct channel *channel) {
     if (channel->closed || channel->position & ALL_READ || !channel_can_send(channel)) return false;
     ssize_t count = recv(channel->fd, piece, sizeof piece, 0);
     if (count < 0 && errno == EAGAIN) return loop_watch(channel->fd, POLLIN, NULL, NULL), false;
-    if (count < 0) return channel_fail(channel, ABOUT_SOCKET, errno, ""), false;
+    if (count < 0) return channel_fail(channel, ABOUT_SOCKET, errno), false;
     if (count == 0) channel->position |= ALL_READ;
     channel_send(channel, FRAME_DATA, piece, (size_t)count);
     return true;
@@ -60,7 +60,7 @@ static bool advance_dial(struct channel *channel) {
     if (poll(&(struct pollfd){.fd = channel->fd, .events = POLLOUT}, 1, 0) <= 0)
         return loop_watch(channel->fd, POLLOUT, NULL, NULL), false;
     if (getsockopt(channel->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error}) < 0) error = errno;
-    if (error) return channel_fail(channel, ABOUT_SOCKET, error, ""), false;
+    if (error) return channel_fail(channel, ABOUT_SOCKET, error), false;
     channel_send(channel, FRAME_DATA, "c", 1);
     tunnel_begin(channel, channel->fd);
     return true;
@@ -74,7 +74,7 @@ void open_dial(struct channel *channel, struct reader *request) {
     struct sockaddr_in four = {.sin_family = AF_INET, .sin_port = port};
     struct sockaddr_in6 six = {.sin6_family = AF_INET6, .sin6_port = port};
     if (request->bad || (size != sizeof four.sin_addr && size != sizeof six.sin6_addr)) {
-        channel_fail(channel, ABOUT_REQUEST, EINVAL, "");
+        channel_fail(channel, ABOUT_REQUEST, EINVAL);
         return;
     }
     if (refuse_if_paused(channel)) return;
@@ -84,5 +84,5 @@ void open_dial(struct channel *channel, struct reader *request) {
     channel->advance = advance_dial;
     const struct sockaddr *peer = is_four ? (void *)&four : (void *)&six;
     if (channel->fd < 0 || (connect(channel->fd, peer, is_four ? sizeof four : sizeof six) < 0 && errno != EINPROGRESS))
-        channel_fail(channel, ABOUT_SOCKET, errno, "");
+        channel_fail(channel, ABOUT_SOCKET, errno);
 }

@@ -112,7 +112,7 @@ static bool relay_from_worker(struct channel *channel) {
     ssize_t size = recv(channel->fd, message, sizeof message, MSG_DONTWAIT);
     if (size < 0 && errno == EAGAIN) return loop_watch(channel->fd, POLLIN, NULL, NULL), false;
     if (size < 0 && errno == ECONNRESET) return true; /* reported once, ahead of the unread messages */
-    if (size <= 0) channel_fail(channel, ABOUT_RESOURCES, EINTR, "");
+    if (size <= 0) channel_fail(channel, ABOUT_RESOURCES, EINTR);
     else channel_send(channel, (enum frame_type)message[0], message + 1, (size_t)size - 1);
     return true;
 }
@@ -127,7 +127,7 @@ void open_worker(struct channel *channel, struct reader *request, file_operation
     int ends[2] = {-1, -1};
     pid_t worker = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0 ? -1 : fork();
     if (worker == 0) work(ends[1], request, operation);
-    if (worker < 0) channel_fail(channel, ABOUT_RESOURCES, errno, "");
+    if (worker < 0) channel_fail(channel, ABOUT_RESOURCES, errno);
     close_fd(&ends[1]);
     channel->fd = ends[0];
     channel->advance = advance_worker;

@@ -144,7 +144,7 @@ int start_sandbox(const uint8_t *order, size_t size) {
         _exit(1);
     }
     close_fd(&ends[1]);
-    if (fcntl(ends[0], F_SETFL, O_NONBLOCK) < 0) die("fcntl");
+    if (!set_nonblocking(ends[0])) die("fcntl");
     return ends[0];
 }
 

@@ -47,7 +47,7 @@ static void turn(void) {
 }
 
 static void open_harmless(struct channel *channel, struct reader *request) {
-    if (request->left > 0 && *request->next == OP_SHUTDOWN) channel_fail(channel, ABOUT_REQUEST, ENOSYS, "");
+    if (request->left > 0 && *request->next == OP_SHUTDOWN) channel_fail(channel, ABOUT_REQUEST, ENOSYS);
     else open_operation(channel, request);
 }
 
