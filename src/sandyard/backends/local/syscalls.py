@@ -2,7 +2,7 @@
 
 Left out is what reaches past the namespaces or has a poor safety record: mounts, new namespaces, modules,
 keyrings, BPF, perf events, io_uring, userfaultfd, file handles and the clock. seccomp.py also checks the
-arguments of clone, unshare, socket and personality.
+arguments of clone, unshare, socket, socketpair and personality.
 """
 
 _ALLOWED = """
