@@ -276,7 +276,7 @@ def _fill(layer: Layer, blob: Path, most_bytes: int) -> None:
     with decompressed(blob) as stream, open_tar(stream) as archive:
         for count, member in enumerate(members(archive)):
             if count == MOST_ENTRIES or (most_bytes := most_bytes - member.size) < 0:
-                raise BadLayerError(f"it has more than {MOST_ENTRIES:,} entries, or is larger than the cache")
+                raise BadLayerError(f"it has more than {MOST_ENTRIES:,} entries, or is larger than the free disk")
             try:
                 layer.add(member, archive)
             except (BadLayerError, OSError) as error:
