@@ -12,7 +12,7 @@ from sandyard.backends.local.sandboxes import Footprint
 from sandyard.backends.microvm import checks, inside
 from sandyard.backends.microvm.machines import GRACE
 from sandyard.backends.microvm.options import MicroVmOptions
-from sandyard.backends.microvm.probe import EMPTY, TRIAL, Findings, host_at
+from sandyard.backends.microvm.probe import EMPTY, Findings, host_at
 from sandyard.backends.microvm.qemu import Kit, Machine, Shape
 from sandyard.binaries import host_arch
 from sandyard.model.base import Input
@@ -111,7 +111,8 @@ class MicroVmDriver(LaunchedDriver):
         footprint = Footprint(image=image, retain=request.retain, uses=[str(disk)])
         async with translated("it did not start", patience=request.startup_timeout + GRACE):
             await self.sandboxes.prepare(sandbox_id, request, again=again)
-            machine = Machine(kit, shape, disk, limits.disk or 0, restores=emulated and kit.state(shape).exists())
+            state = kit.state(shape) if emulated and kit.state(shape).exists() else None
+            machine = Machine(kit, shape, disk, limits.disk or 0, state)
             async with self._machines.booted(sandbox_id, machine, footprint, request.ttl):
                 plan = inside.plan_for(sandbox_id, request, limits, self._host.disks.root_of(image))
                 deadline = await self._machines.start_sandbox(sandbox_id, plan, request.ttl)
@@ -160,11 +161,7 @@ class MicroVmDriver(LaunchedDriver):
         )
 
     async def owned(self) -> list[str]:
-        async with self._host.probing:  # so any trial is one that a dead server left
-            for name in await super().owned():
-                if name.startswith(TRIAL):
-                    await self.delete(name)
-            return await super().owned()
+        return await self._owned_but_trials(self._host.probing)
 
     async def holds_image(self, name: str, *, built_there: bool = False) -> bool:
         return False
