@@ -72,7 +72,7 @@ class DockerDriver(Driver):
 
             client = engine.open_client(self._options, tls := engine.new_tls(self._options))
         except ImportError as error:
-            message = "an ssh:// address needs the extra `docker`: pip install '.[docker]'"
+            message = "an ssh:// address needs the extra `docker`: pip install 'sandyard[docker]'"
             raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, message, str(error), effect="none") from error
         except (ValueError, OSError) as error:
             raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, str(error), effect="none") from error
