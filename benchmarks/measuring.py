@@ -1,11 +1,14 @@
 """Timing in turns."""
 
 import math
+import os
 import statistics
 import time
 from collections.abc import Callable
 
 from sandyard import Client
+
+_SHARE = float(os.environ.get("SHARE", "1"))  # of the rounds, for a quick look
 
 
 def timed(work: Callable[[], object]) -> float:
@@ -47,6 +50,7 @@ class Medians(dict[str, float]):
 
 def race(title: str, contenders: dict[str, Callable[[], float]], count: int = 200, warm_up: int = 10) -> Medians:
     """They take turns, so that all meet the same machine. With fewer than 100 rounds, p99 is the slowest."""
+    count, warm_up = math.ceil(count * _SHARE), math.ceil(warm_up * _SHARE)
     rounds = [[measure() for measure in contenders.values()] for _ in range(warm_up + count)][warm_up:]
     print(f"{title} ({count} rounds)")
     medians = Medians()

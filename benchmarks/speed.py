@@ -5,6 +5,7 @@ benchmarks/speed.py [starts] [commands] [burst] [cli] [large] [trees] [density] 
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -110,6 +111,7 @@ def cli(client: Client, home: Path) -> None:
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that it cleans up
     with tempfile.TemporaryDirectory(dir="/var/tmp") as name, running_engine("docker", folder := Path(name)) as engine:
         (home := folder / "home").mkdir()
         (home / "config.toml").write_text(RULES + POOL)

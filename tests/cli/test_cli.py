@@ -11,7 +11,7 @@ from contextlib import suppress
 import pytest
 import typer.main
 
-from sandyard.cli.main import app
+from sandyard.cli.main import build
 from sandyard.testing.target import commands_in, eventually
 from support.harness import REPO, SANDYARD
 
@@ -258,7 +258,7 @@ def leaves(command, path=()):
 
 
 def test_every_command_has_examples_that_use_only_its_own_options():
-    for path, command in leaves(typer.main.get_command(app)):
+    for path, command in leaves(typer.main.get_command(build())):
         known = {name for parameter in command.params for name in (*parameter.opts, *parameter.secondary_opts)}
         examples = [line.partition(" -- ")[0] for line in command.epilog.splitlines()[2:]]
         assert examples, path

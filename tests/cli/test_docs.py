@@ -12,7 +12,7 @@ import sys
 import pytest
 import typer.main
 
-from sandyard.cli.main import app
+from sandyard.cli.main import build
 from sandyard.documents.document import Document
 from sandyard.model.request import SandboxRequest
 from sandyard.server import config
@@ -21,7 +21,7 @@ from support.harness import REPO
 
 PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
 SKILL = sorted((REPO / "src/sandyard/integrations/skill").rglob("*.md"))
-TOP = typer.main.get_command(app)
+TOP = typer.main.get_command(build())
 FENCED = re.compile(r"```(\w*)\n(.*?)```", re.S)
 
 

@@ -10,7 +10,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import insert, select, text, update
 
 from sandyard import SandyardError
-from sandyard.store import nodes, operations, tables
+from sandyard.store import nodes, operations, schema, tables
 from sandyard.store.database import announce
 from sandyard.store.operations import Operation
 from sandyard.store.postgres import Postgres
@@ -40,8 +40,16 @@ def count_up(db):
 
 
 async def test_the_migrations_give_exactly_todays_tables(opened):
+    def differences(db):
+        made = MigrationContext.configure(db).get_current_revision()
+        tables.metadata.drop_all(db)  # a new database is made from them, and not by the migrations
+        db.exec_driver_sql("DROP TABLE alembic_version")
+        schema.migrate(db)
+        assert MigrationContext.configure(db).get_current_revision() == made
+        return compare_metadata(MigrationContext.configure(db), tables.metadata)
+
     with opened() as database:
-        assert await database.run(lambda db: compare_metadata(MigrationContext.configure(db), tables.metadata)) == []
+        assert await database.run(differences) == []
 
 
 async def test_a_transaction_that_fails_leaves_nothing_and_the_mark_lasts(opened):

@@ -1,78 +1,52 @@
 """The whole command line, and the one place where a failure becomes a line and an exit code."""
 
+import gc
 import itertools
 import os
 import re
 import signal
 import sys
+from collections.abc import Iterator
+from importlib import import_module
 from typing import Annotated, NoReturn
 
 import typer
 
-from sandyard.cli import (
-    access,
-    accounts,
-    agents,
-    backends,
-    catalog,
-    commands,
-    console,
-    datasets,
-    describing,
-    files,
-    images,
-    microvm,
-    network,
-    processes,
-    quick,
-    run,
-    sandboxes,
-    secrets,
-    server,
-    shell,
-    tasks,
-)
+from sandyard.cli import quick
 from sandyard.cli.options import CarriedError, Group, OutputFormat, choose_format
 from sandyard.cli.output import out
 from sandyard.model.errors import Effect, ErrorCode, SandyardError, invalid, reconcile_hint
 from sandyard.version import __version__
 
-app = Group(
+_SUMMARY = (
     "Run commands and move files in isolated Linux sandboxes.\n\n"
-    "\b\nStart with:\n  sandyard doctor\n  sandyard run -- python3 -c 'print(6 * 7)'",
-    completion=True,
+    "\b\nStart with:\n  sandyard doctor\n  sandyard run -- python3 -c 'print(6 * 7)'"
 )
-for group in (
-    run.group,
-    commands.group,
-    shell.group,
-    sandboxes.group,
-    describing.group,
-    accounts.group,
-    backends.top,
-    console.group,
-    server.top,
-    agents.top,
-):
-    app.add_typer(group)
-app.add_typer(backends.group, name="backends")
-app.add_typer(processes.group, name="process")
-app.add_typer(files.group, name="files")
-app.add_typer(images.group, name="image")
-app.add_typer(catalog.templates, name="template")
-app.add_typer(catalog.snapshots, name="snapshot")
-app.add_typer(catalog.storage, name="storage")
-app.add_typer(datasets.datasets, name="dataset")
-app.add_typer(datasets.volumes, name="volume")
-app.add_typer(tasks.group, name="task")
-app.add_typer(network.network, name="network")
-app.add_typer(network.ports, name="port")
-app.add_typer(secrets.group, name="secret")
-app.add_typer(access.keys, name="key")
-app.add_typer(access.approvals, name="approval")
-app.add_typer(agents.skill, name="skill")
-app.add_typer(microvm.group, name="microvm")
-app.add_typer(server.group, name="server")
+# Each is a module of this package and a group in it: first those whose commands stand at the top, then by name.
+_AT_THE_TOP = (
+    *("run.group", "commands.group", "shell.group", "sandboxes.group", "describing.group", "accounts.group"),
+    *("backends.top", "console.group", "server.top", "agents.top"),
+)
+_NAMED = {
+    "backends": "backends.group",
+    "process": "processes.group",
+    "files": "files.group",
+    "image": "images.group",
+    "template": "catalog.templates",
+    "snapshot": "catalog.snapshots",
+    "storage": "catalog.storage",
+    "dataset": "datasets.datasets",
+    "volume": "datasets.volumes",
+    "task": "tasks.group",
+    "network": "network.network",
+    "port": "network.ports",
+    "secret": "secrets.group",
+    "key": "access.keys",
+    "approval": "access.approvals",
+    "skill": "agents.skill",
+    "microvm": "microvm.group",
+    "server": "server.group",
+}
 
 
 def _show_version(wanted: bool) -> None:
@@ -81,12 +55,38 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _top(
     output: OutputFormat = None,
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
 ) -> None:
     choose_format(output)
+
+
+def _load(place: str) -> Group:
+    module, _, name = place.partition(".")
+    group: Group = getattr(import_module(f"sandyard.cli.{module}"), name)
+    return group
+
+
+def _groups(command: str | None) -> Iterator[tuple[str | None, Group]]:
+    """Only the one with that command, if there is one: all of them take longer to build than most commands to run."""
+    if command in _NAMED:
+        yield command, _load(_NAMED[command])
+    elif found := next(
+        (g for g in map(_load, _AT_THE_TOP) if command in (c.name for c in g.registered_commands)), None
+    ):
+        yield None, found
+    else:
+        yield from ((None, _load(place)) for place in _AT_THE_TOP)
+        yield from ((name, _load(place)) for name, place in _NAMED.items())
+
+
+def build(command: str | None = None) -> Group:
+    app = Group(_SUMMARY, completion=True)
+    app.callback()(_top)
+    for name, group in _groups(command):
+        app.add_typer(group, name=name) if name else app.add_typer(group)
+    return app
 
 
 def _guess_how_to_fail(arguments: list[str]) -> None:
@@ -115,6 +115,9 @@ def _usage_error(error: typer.TyperException) -> SandyardError:
 def _run(arguments: list[str]) -> int:
     _guess_how_to_fail(arguments)
     try:
+        app = build(quick.command_of(arguments))
+        gc.freeze()  # what is loaded by now is needed to the end, so collecting it, also at exit, is wasted
+        gc.enable()
         code = app(arguments or ["--help"], prog_name="sandyard", standalone_mode=False)
         if out.interrupted_by:  # Typer turns the interrupt into an exit code
             raise KeyboardInterrupt

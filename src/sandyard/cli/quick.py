@@ -57,6 +57,10 @@ def _put_off(number: int, _: object) -> None:
         os._exit(128 + number)
 
 
+def command_of(words: list[str]) -> str | None:
+    return next(iter(words[2:] if words[:2] in _AS_JSON else words), None)
+
+
 def _parse(words: list[str]) -> tuple[str, str | list[str], bool] | None:
     """The sandbox, the command, and whether JSON is wanted."""
     end = words.index("--") if "--" in words else len(words)

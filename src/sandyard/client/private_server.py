@@ -1,4 +1,4 @@
-"""Finds or starts the server of a home."""
+"""Finds or starts the server of a home. It loads the models only for an error, so that `start_ahead` is early."""
 
 import json
 import os
@@ -6,9 +6,10 @@ import selectors
 import socket
 import subprocess
 import sys
+import threading
+from contextlib import suppress
 
 from sandyard.home import Home, socket_address
-from sandyard.model.errors import ErrorCode, ErrorInfo, SandyardError, error_from
 
 _PATIENCE = 120
 
@@ -25,8 +26,10 @@ def answers(home: Home) -> bool:
     return True
 
 
-def _did_not_start(home: Home, why: str) -> SandyardError:
-    return SandyardError(ErrorCode.UNAVAILABLE, "server_not_started", f"the server {why}; see {home.log}")
+def _trouble(home: Home, why: str, subtype: str = "server_not_started") -> Exception:
+    from sandyard.model.errors import ErrorCode, SandyardError
+
+    return SandyardError(ErrorCode.UNAVAILABLE, subtype, f"the server {why}; see {home.log}")
 
 
 def _spawn(home: Home) -> None:
@@ -48,12 +51,14 @@ def _spawn(home: Home) -> None:
         assert process.stdout
         selector.register(process.stdout, selectors.EVENT_READ)
         if not selector.select(_PATIENCE):
-            raise _did_not_start(home, f"did not start within {_PATIENCE} seconds")
+            raise _trouble(home, f"did not start within {_PATIENCE} seconds")
         lines = process.stdout.read().decode(errors="replace").splitlines() or [""]
     if lines[-1].startswith("{"):
+        from sandyard.model.errors import ErrorInfo, error_from
+
         raise error_from(ErrorInfo.model_validate(json.loads(lines[-1])))
     if lines[-1] != "ready":
-        raise _did_not_start(home, f"failed as it started{f' ({lines[-1]})' if lines[-1] else ''}")
+        raise _trouble(home, f"failed as it started{f' ({lines[-1]})' if lines[-1] else ''}")
 
 
 def ensure_running(home: Home) -> None:
@@ -62,13 +67,23 @@ def ensure_running(home: Home) -> None:
 
     home.create()
     try:
-        with filelock.FileLock(home.start_lock, timeout=_PATIENCE, mode=0o600):
+        with filelock.FileLock(home.start_lock, timeout=_PATIENCE, mode=0o600, poll_interval=0.01):
             if not answers(home):
                 _spawn(home)
     except filelock.Timeout:
-        raise _did_not_start(home, "is being started by another client, which seems stuck") from None
+        raise _trouble(home, "is being started by another client, which seems stuck") from None
     except OSError as error:
-        raise _did_not_start(home, f"cannot be started ({error})") from None
+        raise _trouble(home, f"cannot be started ({error})") from None
+
+
+def start_ahead(home: Home) -> None:
+    """In the background. A first call then waits for it, or tries again and reports what is wrong."""
+
+    def start() -> None:
+        with suppress(Exception):
+            ensure_running(home)
+
+    threading.Thread(target=start).start()
 
 
 def await_exit(home: Home) -> None:
@@ -78,6 +93,4 @@ def await_exit(home: Home) -> None:
         with filelock.FileLock(home.server_lock, timeout=30, mode=0o600):
             pass
     except filelock.Timeout:
-        raise SandyardError(
-            ErrorCode.UNAVAILABLE, "server_running", f"the server did not stop; see {home.log}"
-        ) from None
+        raise _trouble(home, "did not stop", "server_running") from None

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import re
 import time
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +36,7 @@ from sandyard.server.routes import (
 )
 from sandyard.server.routing import assemble, error_in
 from sandyard.server.services import Services
+from sandyard.server.shortcut import Shortcut
 from sandyard.store.sandboxes import count_live
 from sandyard.version import __version__
 
@@ -44,6 +46,7 @@ if TYPE_CHECKING:
 _log = logging.getLogger("sandyard.calls")
 
 _ROUTES = processes, sandboxes, files, images, catalog, datasets, network, secrets, accounts, access, system, probes
+_HOT_BODIES: dict[Callable[..., Any], str] = {processes.run_command: "command", sandboxes.create_sandbox: "request"}
 
 
 class _Api(FastAPI):
@@ -100,7 +103,9 @@ class App:
 
     def __init__(self, services: Services) -> None:
         self._services, self._gate = services, Gate(services)
-        self._api = assemble(_Api, services, [module.router for module in _ROUTES], _answer)
+        api = assemble(_Api, services, [module.router for module in _ROUTES], _answer)
+        # With several servers, a call must first be offered to the one that has its sandbox.
+        self._api = api if services.cluster else Shortcut(api, _HOT_BODIES, _answer)
 
     @cached_property
     def e2b(self) -> "E2bApi":

@@ -211,6 +211,7 @@ async def _run(
         tasks.spawn(_keep_reconciling(services))
         tasks.spawn(_keep_tidying(services))
         gc.freeze()
+        gc.set_threshold(10_000)  # the default would collect several times in each call
         gc.enable()
         _log.info("sandyard %s serves %s as process %d", __version__, home.socket, os.getpid())
         await server.serve([listening.on_home(home)])

@@ -22,6 +22,13 @@ def announce(db: Connection, news: object) -> None:
     db.info["news"].append(news)
 
 
+def remembered(db: Connection) -> dict[str, Any]:
+    """Records as they are in the store, by ID, so that they need not be decoded again. They are forgotten when a
+    transaction is undone, and before each one if other servers write too."""
+    known: dict[str, Any] = db.info.setdefault("remembered", {})
+    return known
+
+
 def own_node(db: Connection) -> str:
     """The ID of the home whose server runs this transaction."""
     node: str = db.info["node"]

@@ -30,6 +30,8 @@ class Operation:
 _PENDING = operations.c.status == "pending"
 _KEY = operations.c.tenant == bindparam("of_tenant"), operations.c.request_id == bindparam("of_request")
 _INSERT, _SELECT = Prepared(insert(operations)), Prepared(select(operations).where(*_KEY))
+_OF_KIND = operations.c.sandbox_id == bindparam("of"), operations.c.kind == bindparam("of_kind")
+_PENDING_IN = Prepared(select(operations).where(*_OF_KIND, _PENDING))
 _UPDATE, _DELETE = update(operations).where(*_KEY), delete(operations).where(*_KEY)
 
 
@@ -43,9 +45,7 @@ def get(db: Connection, tenant: str, request_id: str) -> Operation | None:
 
 
 def pending(db: Connection, sandbox_id: str, kind: str) -> list[Operation]:
-    of_kind = operations.c.sandbox_id == sandbox_id, operations.c.kind == kind
-    rows = db.execute(select(operations).where(*of_kind, _PENDING))
-    return [Operation(**row._mapping) for row in rows]
+    return [Operation(**row) for row in _PENDING_IN.all(db, {"of": sandbox_id, "of_kind": kind})]
 
 
 def settle(db: Connection, tenant: str, request_id: str, status: Status, result: JsonValue) -> None:

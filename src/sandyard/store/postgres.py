@@ -18,7 +18,7 @@ from sqlalchemy.exc import DBAPIError
 
 from sandyard.model.errors import ErrorCode, SandyardError, invalid
 from sandyard.store import schema
-from sandyard.store.database import Database, Work
+from sandyard.store.database import Database, Work, remembered
 from sandyard.store.tables import nodes
 from sandyard.store.watchdog import Watchdog
 
@@ -189,6 +189,7 @@ class Postgres(Database):
                     return doubt[1]
                 doubt, news = None, list[object]()
                 db.info["news"] = news
+                remembered(db).clear()
                 _send(db, _BEGIN_WRITING if writes else _BEGIN_READING)
                 self._down_since = None
                 outcome = work(db), news

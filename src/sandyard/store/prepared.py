@@ -22,11 +22,9 @@ class _Compiled:
 
 
 class Prepared:
-    """Every call must pass the same keys."""
-
     def __init__(self, statement: Select[Any] | Insert | Update | Delete) -> None:
         self._statement = statement
-        self._compiled: dict[str, _Compiled] = {}
+        self._compiled: dict[tuple[str, ...], _Compiled] = {}
 
     def _compile(self, dialect: Dialect, keys: list[str]) -> _Compiled:
         compiled = self._statement.compile(dialect=dialect, column_keys=keys)
@@ -39,10 +37,13 @@ class Prepared:
         )
 
     def _execute(self, db: Connection, values: Mapping[str, object]) -> tuple[_Compiled, DBAPICursor]:
-        if not (compiled := self._compiled.get(db.dialect.name)):
-            compiled = self._compiled[db.dialect.name] = self._compile(db.dialect, list(values))
+        if not (compiled := self._compiled.get(form := (db.dialect.name, *values))):
+            compiled = self._compiled[form] = self._compile(db.dialect, list(values))
         cursor = db.connection.cursor()
-        arguments = [_through(convert, values.get(name, fixed)) for name, fixed, convert in compiled.parameters]
+        arguments = [
+            convert(values.get(name, fixed)) if convert else values.get(name, fixed)
+            for name, fixed, convert in compiled.parameters
+        ]
         cursor.execute(compiled.text, arguments)
         return compiled, cursor
 
@@ -59,13 +60,12 @@ class Prepared:
                     (name, column.type.dialect_impl(db.dialect).result_processor(db.dialect, given[1]))
                 )
         return [
-            {name: _through(convert, value) for (name, convert), value in zip(compiled.columns, row, strict=True)}
+            {
+                name: convert(value) if convert else value
+                for (name, convert), value in zip(compiled.columns, row, strict=True)
+            }
             for row in cursor.fetchall()
         ]
 
     def first(self, db: Connection, values: Mapping[str, object]) -> dict[str, Any] | None:
         return next(iter(self.all(db, values)), None)
-
-
-def _through(convert: _Convert, value: object) -> Any:
-    return convert(value) if convert else value

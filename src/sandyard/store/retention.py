@@ -3,6 +3,7 @@
 from sqlalchemy import Connection, delete, func, select, update
 
 from sandyard.model.sandbox import RETENTION, Cleanup
+from sandyard.store.database import remembered
 from sandyard.store.tables import approvals, events, keys, operations, output, processes, sandboxes
 
 _AT_ONCE = 50  # other transactions wait for this one
@@ -27,6 +28,7 @@ def purge(db: Connection, before: float) -> bool:
     due = list(db.scalars(select(sandboxes.c.id).where(*over).limit(_AT_ONCE)))
     if due:
         db.execute(delete(sandboxes).where(sandboxes.c.id.in_(due)))
+        remembered(db).clear()
     if len(due) == _AT_ONCE:
         return True
     db.execute(delete(approvals).where(approvals.c.expires_at < before))

@@ -1,8 +1,8 @@
 """Sandboxes' records. Only `lifecycle` calls the functions that write."""
 
 import time
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import StrEnum
 from types import SimpleNamespace
@@ -46,7 +46,7 @@ from sandyard.model.sandbox import (
     State,
     moment,
 )
-from sandyard.store.database import own_node
+from sandyard.store.database import own_node, remembered
 from sandyard.store.prepared import Prepared
 from sandyard.store.tables import labels, processes, sandboxes, uses
 
@@ -284,6 +284,11 @@ class SandboxRecord:
 _BUSY = exists().where(processes.c.sandbox_id == sandboxes.c.id, processes.c.status == ProcessStatus.RUNNING.value)
 _ALL = select(sandboxes, _BUSY.label("busy"))
 _BY_ID = Prepared(_ALL.where(sandboxes.c.id == bindparam("id")))
+_ANY_RUNNING = Prepared(
+    select(processes.c.id)
+    .where(processes.c.sandbox_id == bindparam("id"), processes.c.status == ProcessStatus.RUNNING.value)
+    .limit(1)
+)
 _STATE = Prepared(select(sandboxes.c.state).where(sandboxes.c.id == bindparam("id")))
 _EPOCH = Prepared(select(sandboxes.c.epoch).where(sandboxes.c.id == bindparam("id")))
 _INSERT = Prepared(insert(sandboxes))
@@ -292,6 +297,7 @@ _PLAIN = (
     *("ready_at", "expires_at", "up_since", "used", "ttl_left", "retained_until", "expired_by", "ended_at"),
     *("promised_until", "bill_at"),
 )
+_MOST_REMEMBERED = 256
 _LIVE_STATES = [state.value for state in State if state not in FINAL_STATES]
 
 
@@ -337,15 +343,19 @@ def _held(record: SandboxRecord) -> dict[str, object]:
     }
 
 
-def _changing(record: SandboxRecord) -> dict[str, object]:
+_PARTS: dict[str, Callable[[Any], object]] = {
+    "grant": lambda part: part.model_dump(mode="json", exclude_defaults=True),
+    "charges": lambda part: part.model_dump(mode="json", exclude_defaults=True),
+    "mounts": lambda parts: [part.model_dump(mode="json") for part in parts],
+    "request": lambda part: part.model_dump(mode="json", exclude_none=True),
+    **dict.fromkeys(("placement", "failure", "instance", "goal"), lambda part: part and part.model_dump(mode="json")),
+}
+
+
+def _scalars(record: SandboxRecord) -> dict[str, object]:
     return {
         **_held(record),
-        "grant": record.grant.model_dump(mode="json", exclude_defaults=True),
-        "charges": record.charges.model_dump(mode="json", exclude_defaults=True),
-        "mounts": [mount.model_dump(mode="json") for mount in record.mounts],
         "live_name": None if record.state.final else record.request.name,
-        "request": record.request.model_dump(mode="json", exclude_none=True),
-        "placement": record.placement and record.placement.model_dump(mode="json"),
         "backend": record.placement.backend if record.placement and record.takes_place else None,
         "waiting_for": record.waiting_for,
         "creation": record.creation.value,
@@ -353,12 +363,26 @@ def _changing(record: SandboxRecord) -> dict[str, object]:
         "image_digest": record.instance.image_digest if record.instance else record.grant.supplies.image_digest,
         "state": record.state.value,
         "cleanup": record.cleanup.value,
-        "failure": record.failure and record.failure.model_dump(mode="json"),
-        "instance": record.instance and record.instance.model_dump(mode="json"),
-        "goal": record.goal and record.goal.model_dump(mode="json"),
         "forget_at": (record.ended_at or 0) + RETENTION if record.cleanup == Cleanup.CONFIRMED else None,
         **{name: getattr(record, name) for name in _PLAIN},
     }
+
+
+def _changes(old: SandboxRecord | None, new: SandboxRecord) -> dict[str, object]:
+    """Leaving out what is the same saves encoding it, and rewriting each index that has it."""
+    before, parts = _scalars(old) if old else {}, vars(old) if old else {}
+    changed = {name: value for name, value in _scalars(new).items() if not old or before[name] != value}
+    return changed | {
+        name: dump(part) for name, dump in _PARTS.items() if (part := vars(new)[name]) is not parts.get(name, ...)
+    }
+
+
+def _remember(db: Connection, record: SandboxRecord) -> SandboxRecord:
+    known = remembered(db)
+    known[record.id] = record
+    if len(known) > _MOST_REMEMBERED:
+        del known[next(iter(known))]
+    return record
 
 
 def add(db: Connection, record: SandboxRecord) -> None:
@@ -377,21 +401,33 @@ def add(db: Connection, record: SandboxRecord) -> None:
         "holder": record.holder,
         "epoch": record.epoch,
     }
-    _INSERT.change(db, fixed | _changing(record))
+    _INSERT.change(db, fixed | _changes(None, record))
+    _remember(db, record)
     if request.labels:
         db.execute(insert(labels), [{"sandbox_id": record.id, "key": k, "value": v} for k, v in request.labels.items()])
 
 
 def save(db: Connection, record: SandboxRecord) -> None:
-    _UPDATE.change(db, {"of": record.id, **_changing(record)})
+    if changes := _changes(old := remembered(db).get(record.id), record):
+        _UPDATE.change(db, {"of": record.id, **changes})
+    if old and (old.node, old.holder, old.epoch) == (record.node, record.holder, record.epoch):
+        _remember(db, record)
+    else:
+        remembered(db).pop(record.id, None)
 
 
 def get(db: Connection, sandbox_id: str) -> SandboxRecord | None:
+    known: SandboxRecord | None = remembered(db).get(sandbox_id)
+    if known:
+        busy = _ANY_RUNNING.first(db, {"id": sandbox_id}) is not None
+        return known if busy == known.busy else replace(known, busy=busy)
     row = _BY_ID.first(db, {"id": sandbox_id})
-    return _record(SimpleNamespace(**row)) if row else None
+    return _remember(db, _record(SimpleNamespace(**row))) if row else None
 
 
 def epoch_of(db: Connection, sandbox_id: str) -> int | None:
+    if known := remembered(db).get(sandbox_id):
+        return int(known.epoch)
     row = _EPOCH.first(db, {"id": sandbox_id})
     return row["epoch"] if row else None
 
@@ -399,9 +435,12 @@ def epoch_of(db: Connection, sandbox_id: str) -> int | None:
 def hand_over(db: Connection, record: SandboxRecord) -> None:
     lease = {"node": record.node, "holder": record.holder, "epoch": record.epoch}
     db.execute(update(sandboxes).where(sandboxes.c.id == record.id).values(lease))
+    remembered(db).pop(record.id, None)
 
 
 def is_ready(db: Connection, sandbox_id: str) -> bool:
+    if known := remembered(db).get(sandbox_id):
+        return known.state is State.READY
     return _STATE.first(db, {"id": sandbox_id}) == {"state": State.READY}
 
 

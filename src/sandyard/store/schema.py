@@ -3,32 +3,36 @@
 import secrets
 from pathlib import Path
 
-from sqlalchemy import Connection, insert, inspect, select, text
+from sqlalchemy import Column, Connection, MetaData, String, Table, insert, inspect, select
 
 from sandyard.model.errors import ErrorCode, SandyardError
 from sandyard.store import tables
 
-_MIGRATIONS = Path(__file__).parent / "migrations"
+_MIGRATIONS = Path(__file__).parent / "migrations"  # its files are named for their revisions
+_VERSION = Table("alembic_version", MetaData(), Column("version_num", String(32), primary_key=True))
 
 
-def _migrate(connection: Connection) -> None:
-    # Files are named for their revisions, so an up-to-date database is known without loading Alembic.
-    known = sorted(path.name.partition("_")[0] for path in (_MIGRATIONS / "versions").glob("[0-9]*.py"))
-    current = None
-    if inspect(connection).has_table("alembic_version"):
-        current = connection.scalar(text("SELECT version_num FROM alembic_version"))
-    if current == known[-1]:
-        return
-    if current is not None and current not in known:
-        message = "the database was written by a newer Sandyard; upgrade this one, or use another SANDYARD_HOME"
-        raise SandyardError(ErrorCode.UNAVAILABLE, "database_too_new", message)
-
+def migrate(connection: Connection) -> None:
     from alembic import command
     from alembic.config import Config
 
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
     command.upgrade(config, "head")
+
+
+def _bring_up_to_date(connection: Connection) -> None:
+    """Alembic is slow to load, so it is left out where the database is new or up to date."""
+    known = sorted(path.name.partition("_")[0] for path in (_MIGRATIONS / "versions").glob("[0-9]*.py"))
+    if not inspect(connection).has_table(_VERSION.name):
+        for metadata in (tables.metadata, _VERSION.metadata):
+            metadata.create_all(connection, checkfirst=False)
+        connection.execute(insert(_VERSION).values(version_num=known[-1]))
+    elif (current := connection.scalar(select(_VERSION))) not in known:
+        message = "the database was written by a newer Sandyard; upgrade this one, or use another SANDYARD_HOME"
+        raise SandyardError(ErrorCode.UNAVAILABLE, "database_too_new", message)
+    elif current != known[-1]:
+        migrate(connection)
 
 
 def setting(db: Connection, key: str, first: str) -> str:
@@ -41,5 +45,5 @@ def setting(db: Connection, key: str, first: str) -> str:
 
 def prepare(db: Connection) -> str:
     """Returns the installation's mark."""
-    _migrate(db)
+    _bring_up_to_date(db)
     return setting(db, "mark", secrets.token_hex(8))

@@ -1,7 +1,9 @@
 """A home's own database."""
 
+import shutil
 import sqlite3
 from collections.abc import Hashable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +12,10 @@ from sqlalchemy.exc import DatabaseError, OperationalError
 
 from sandyard.model.errors import ErrorCode, SandyardError
 from sandyard.store import schema
-from sandyard.store.database import Database, Work
+from sandyard.store.database import Database, Work, remembered
 from sandyard.store.reserve import Reserve
+
+_LOG_SIZE = 4_200_000  # the 1,000 pages after which it starts again from its beginning
 
 
 def _open(path: Path) -> tuple[Connection, str]:
@@ -24,6 +28,13 @@ def _open(path: Path) -> tuple[Connection, str]:
     connection.info["node"] = mark = schema.prepare(connection)
     connection.commit()
     return connection, mark
+
+
+def _lay_out_log(log: Path) -> None:
+    """A commit that makes the log longer must also wait for the file system's journal. SQLite ignores the zeros."""
+    with suppress(OSError), log.open("ab", buffering=0) as file:
+        if (missing := _LOG_SIZE - file.tell()) > 0 and shutil.disk_usage(log).free > 16 * _LOG_SIZE:
+            file.write(bytes(missing))
 
 
 class Sqlite(Database):
@@ -39,18 +50,31 @@ class Sqlite(Database):
                 if not self._make_room(error):
                     message = f"cannot open the database {path} ({error.orig}); free some disk, or move the file away"
                     raise SandyardError(ErrorCode.UNAVAILABLE, "database", message) from error
+        _lay_out_log(path.with_name(f"{path.name}-wal"))
+        self._driver = self._connection.connection
+        self._connection.begin()
         super().__init__(mark, mark)
 
     def _make_room(self, error: Exception) -> bool:
         code = getattr(getattr(error, "orig", error), "sqlite_errorcode", 0)
         return code & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR) and self._reserve.release()
 
+    def _in_transaction(self, work: Work) -> object:
+        """Past SQLAlchemy, whose own transaction stays open for good and so does nothing."""
+        try:
+            result = work(self._connection)
+            self._driver.commit()
+        except BaseException:
+            remembered(self._connection).clear()
+            self._driver.rollback()
+            raise
+        return result
+
     def _transact(self, work: Work, kind: Hashable) -> tuple[object, list[object]]:
         while True:
             news = self._connection.info["news"] = list[object]()
             try:
-                with self._connection.begin():
-                    return work(self._connection), news
+                return self._in_transaction(work), news
             except (OperationalError, sqlite3.OperationalError) as error:
                 if not self._make_room(error):
                     cause = getattr(error, "orig", error)

@@ -86,7 +86,7 @@ class Plan:
     """native/launcher/plan.h says when each phase runs, and the *_steps.c files what each verb does."""
 
     def __init__(self) -> None:
-        self._words: list[bytes] = []
+        self._words: list[str] = []
         self.first = partial(self._add, "f")
         self.before = partial(self._add, "b")
         self.outside = partial(self._add, "o")
@@ -95,10 +95,10 @@ class Plan:
         self.after = partial(self._add, "a")
 
     def _add(self, *words: str | int | Path) -> None:
-        self._words += [os.fsencode(str(word)) for word in (len(words), *words)]
+        self._words += map(str, (len(words), *words))
 
     def encode(self) -> bytes:
-        return b"\0".join([*self._words, b"0", b""])
+        return os.fsencode("\0".join([*self._words, "0", ""]))
 
 
 def _map_ids(plan: Plan, mode: IdMode, facts: Facts, base: int = 0, only_user: tuple[int, int] = (0, 0)) -> None:
