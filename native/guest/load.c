@@ -1,6 +1,7 @@
 /* Adds up what the sandbox's processes use, which needs no cgroup. */
 #include <dirent.h>
 #include <errno.h>
+#include <limits.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
