@@ -35,7 +35,7 @@ def key_of(sandbox_id: str, position: int, mount: MountInfo) -> str:
 
 
 def _is_needed(db: Connection, folder: FolderRecord) -> bool:
-    owner, _, number = folder.key.rpartition("-")  # a sandbox's ID has a dash too
+    owner, _, number = folder.key.rpartition("-")  # a sandbox's ID has a dash of its own
     if not owner:
         return bool(datasets.find_volumes(db, id=folder.key))
     if record := sandboxes.get(db, owner):

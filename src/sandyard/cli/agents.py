@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from sandyard.cli.options import AllowOption, Group
+from sandyard.cli.options import AllowOption, Group, option
 from sandyard.cli.output import out, plain
 from sandyard.model.errors import invalid
 from sandyard.model.network import NetworkSetting
@@ -19,11 +19,6 @@ top = Group("")
 skill = Group("The skill that teaches an agent this command line.")
 
 _TOKEN = "SANDYARD_MCP_TOKEN"
-
-
-def _many(name: str, metavar: str, text: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(name, metavar=metavar, help=text)
-    return option
 
 
 def _folders(given: list[str] | None) -> list[Path]:
@@ -37,10 +32,10 @@ def _folders(given: list[str] | None) -> list[Path]:
 def mcp(
     network: Annotated[str | None, typer.Option(metavar="MODE", help="open lets sandboxes reach any host.")] = None,
     allow: AllowOption = None,
-    read: Annotated[list[str] | None, _many("--read", "FOLDER", "Let tools upload from this folder.")] = None,
-    write: Annotated[list[str] | None, _many("--write", "FOLDER", "And also download to this one.")] = None,
-    image: Annotated[list[str] | None, _many("--image", "NAME", "Let tools use this image.")] = None,
-    sandbox: Annotated[list[str] | None, _many("--sandbox", "SANDBOX", "Let tools use one that exists.")] = None,
+    read: Annotated[list[str] | None, option("FOLDER", "Let tools upload from this folder.", "--read")] = None,
+    write: Annotated[list[str] | None, option("FOLDER", "And also download to this one.", "--write")] = None,
+    image: Annotated[list[str] | None, option("NAME", "Let tools use this image.", "--image")] = None,
+    sandbox: Annotated[list[str] | None, option("SANDBOX", "Let tools use one that exists.", "--sandbox")] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Accept what billable backends cost, for every create.")] = False,
     ttl: Annotated[str, typer.Option(metavar="DURATION", help="How long a sandbox lives after its last use.")] = "30m",
     max_sandboxes: Annotated[int, typer.Option(metavar="N", min=0, max=100, help="How many at a time.")] = 8,
@@ -50,7 +45,7 @@ def mcp(
 ) -> None:
     """Serve sandboxes to an agent over MCP. Its tools can do only what these options allow."""
     try:
-        from sandyard.integrations.mcp.grants import Grants
+        from sandyard.integrations.mcp.grants import Grants, image_named
         from sandyard.integrations.mcp.serving import serve
     except ModuleNotFoundError as error:
         message = f"`sandyard mcp` needs {error.name}; install it with: pip install 'sandyard[mcp]'"
@@ -58,10 +53,9 @@ def mcp(
     import anyio
 
     from sandyard.addresses import listening_socket, url_of
-    from sandyard.model.image import Reference
 
     reach = parse(NetworkSetting, {"mode": network or (None if allow else "none"), "allow": allow or []})
-    images = [str(Reference.parse(name)) for name in image or []]
+    images = [str(image_named(name)) for name in image or []]
     folders = _folders(read), _folders(write)
     grants = Grants(reach, duration_of(ttl, "--ttl"), max_sandboxes, yes, *folders, images, sandbox or [])
     http = None

@@ -14,7 +14,7 @@ from sandyard.model.capabilities import Report
 from sandyard.model.catalog import SnapshotInfo, SnapshotRequest
 from sandyard.model.code import Cell, CodeContext, CodeError, CodeResult, Display, Printed
 from sandyard.model.errors import SandyardError, invalid
-from sandyard.model.process import Command, ProcessInfo, ProcessResult
+from sandyard.model.process import Command, ProcessInfo, ProcessResult, ProcessStatus
 from sandyard.model.request import Extension, RequestOptions, Resumption, SandboxRequest
 from sandyard.model.sandbox import Cleanup, Event, Outcome, Receipt, SandboxInfo
 from sandyard.model.units import MIB, DurationLike, SizeLike
@@ -33,7 +33,7 @@ from .transport import AsyncTransport
 if TYPE_CHECKING:
     from .client import AsyncClient
 
-GLANCE = 0.2  # seconds between looks at a sandbox whose start someone is watching
+_GLANCE = 0.2  # seconds between looks at a sandbox whose start someone is watching
 
 
 def _own_client() -> "AsyncClient":
@@ -147,7 +147,7 @@ class AsyncSandbox:
 
     async def wait_ready(self, *, on_wait: Callable[[SandboxInfo], object] | None = None) -> SandboxInfo:
         """Raises if the sandbox ends instead. `on_wait` gets its state several times a second until then."""
-        while (await self._describe(GLANCE if on_wait else self._transport.long_poll)).state.starting:
+        while (await self._describe(_GLANCE if on_wait else self._transport.long_poll)).state.starting:
             if on_wait:
                 on_wait(self.latest)
         if not self.latest.usable:
@@ -388,9 +388,10 @@ class AsyncSandbox:
                 await runtime.sleep(delay)
                 try:
                     receipt = await self._transport.call(Receipt, "GET", f"/requests/{segment(request_id)}")
-                    if receipt.process:
-                        await AsyncProcess(self._transport, receipt.process).kill()
-                    return receipt.process is not None
+                    if not receipt.process:
+                        break
+                    ended = await AsyncProcess(self._transport, receipt.process).kill()
+                    return ended.status == ProcessStatus.CANCELLED
                 except SandyardError as error:
                     if error.subtype != "request_not_found":
                         break
@@ -433,7 +434,7 @@ async def create_at(
         )
 
     try:
-        box = await post((GLANCE if on_wait else transport.long_poll) if wait else 0)
+        box = await post((_GLANCE if on_wait else transport.long_poll) if wait else 0)
         if wait and box.latest.state.starting:
             await box.wait_ready(on_wait=on_wait)
     except SandyardError as error:

@@ -1,6 +1,5 @@
 """Creating, finding, pausing and ending sandboxes."""
 
-from contextlib import suppress
 from typing import Literal
 from urllib.parse import parse_qsl, unquote
 
@@ -24,7 +23,7 @@ from sandyard.server.e2b.errors import not_served
 from sandyard.server.e2b.pausing import WAIT
 from sandyard.server.e2b.terms import Body, Egress, NewSandbox, Seconds
 from sandyard.server.routes.common import needs, new_router
-from sandyard.store import catalog, sandboxes
+from sandyard.store import sandboxes
 from sandyard.store.sandboxes import SandboxRecord
 
 router = new_router("e2b", "")
@@ -42,7 +41,7 @@ def _source(db: Connection, tenant: str, name: str) -> dict[str, str]:
         return {"template": name}
     if name in _BUILT_IN:
         return {}
-    if catalog.find_snapshots(db, tenant=tenant, id=name) or catalog.find_snapshots(db, tenant=tenant, name=name):
+    if lookup.snapshots(db, tenant, name):
         return {"snapshot": name}
     message = f"template {name[:80]!r} not found; `sandyard template create` makes one from an image or a snapshot"
     raise SandyardError(ErrorCode.NOT_FOUND, "template_not_found", message)
@@ -218,8 +217,7 @@ async def connect(call: E2bCall, sandbox: str, given: _Connection | None = None)
 @router.put("/sandboxes/{sandbox}/network")
 @needs(Permission.CREATE)
 async def update_network(call: E2bCall, sandbox: str, wanted: Egress) -> Response:
-    setting, fleet = wanted.setting(call.settings) or NetworkSetting(mode=Network.NONE), call.services.config.fleet()
-    with suppress(*[SandyardError] * (setting.mode == Network.NONE)):  # a bad config must not keep a network on
-        fleet = call.fleet()
+    setting = wanted.setting(call.settings) or NetworkSetting(mode=Network.NONE)
+    fleet = call.fleet_for(setting)
     await call.services.networks.set(call.keyed(), sandbox, setting, fleet)
     return Response(status_code=204)
