@@ -9,10 +9,11 @@ from sandyard.backends.local.ids import IdMode
 from sandyard.binaries import host_arch
 from sandyard.tasks import read_report, resume_task
 from sandyard.testing.target import eventually
+from support.folders import contents
 from support.harness import refusal
 from support.relay import relay_to
 from support.releases import PLAIN, QUESTIONS, RELEASES, differences, plain, restored
-from support.tasks import assert_honest, files_in, statuses
+from support.tasks import assert_honest, statuses
 
 YEAR = 365 * 86400
 
@@ -110,7 +111,7 @@ def test_a_finished_task_gives_its_report_again(old):
 def test_an_interrupted_task_goes_on_and_repeats_no_external_stage(old):
     report = resume_task(out := old.root / "interrupted", client=old.client)
     assert (report.outcome, statuses(report)) == ("succeeded", ["succeeded"] * 3), report.summary
-    assert files_in(out / "artifacts") == {"out": b"input\nfinished\n"}
+    assert contents(out / "artifacts") == {"out": b"input\nfinished\n"}
     commands = [each.command for each in old.client.connect(report.sandbox_id).processes()]
     assert ("cat in > out" in commands, "echo announced" in commands) == (True, False)
 
@@ -123,4 +124,4 @@ def test_years_later_only_what_had_a_term_is_gone(release, scratch):
             assert differences(old.expected["answers"][name], plain(QUESTIONS[name](old.client)), name) == []
         for version, more in ((1, {}), (2, {"more.csv": b"south,2\n"})):
             old.client.datasets.download("sales", folder := scratch / f"sales-{version}", version=version)
-            assert files_in(folder) == {"sales.csv": b"north,1\n"} | more
+            assert contents(folder) == {"sales.csv": b"north,1\n"} | more

@@ -187,3 +187,10 @@ def test_a_change_to_the_http_api(place, value, expected):
     else:
         holder[place[-1]] = value
     assert_verdict(breaks(of_openapi(old), of_openapi(new)), expected)
+
+
+@pytest.mark.parametrize(("key", "expected"), [("retain", "its default retain is 1"), ("new", None)])
+def test_a_change_to_the_task_files_default_request(key, expected):
+    new = copy.deepcopy(old := recorded(RELEASES[0], "task.schema.json"))
+    new["properties"]["sandbox"]["default"][key] = 1
+    assert_verdict(breaks(of_schema("task", old), of_schema("task", new)), expected)

@@ -125,7 +125,9 @@ def _alternatives(schema, document, seen):
 def _add_schema(table, name, schema, document, flow, required=False, seen=frozenset()):
     facts = table.setdefault(name, {"flow": flow, "type": [], "required": required, "limits": {}})
     facts["required"] &= required
-    if "default" in schema:
+    if isinstance(default := schema.get("default"), dict) and default and flow == "in":  # it may gain keys
+        facts["fixed"] = {f"default {key}": value for key, value in default.items()}
+    elif "default" in schema:
         facts["default"] = json.dumps(schema["default"], sort_keys=True)
     for each, by in _alternatives(schema, document, seen):
         kind = each.get("type", ANYTHING)
