@@ -4,15 +4,14 @@ import shutil
 
 import pytest
 
-from sandyard import Client, ErrorCode, __version__
+from sandyard import ErrorCode, __version__
 from sandyard.backends.local.ids import IdMode
 from sandyard.binaries import host_arch
 from sandyard.tasks import read_report, resume_task
 from sandyard.testing.target import eventually
 from support.folders import contents
 from support.harness import refusal
-from support.relay import relay_to
-from support.releases import PLAIN, QUESTIONS, RELEASES, differences, plain, restored
+from support.releases import PLAIN, QUESTIONS, RELEASES, differences, plain, restored, with_key
 from support.tasks import assert_honest, statuses
 
 YEAR = 365 * 86400
@@ -51,12 +50,11 @@ def test_a_lost_or_changed_fact_is_a_difference_and_a_new_field_is_none():
 
 
 def test_keys_open_what_they_did(old):
-    with relay_to(old.home / "server.sock") as relay:
-        agent, viewer, revoked = (Client(relay.url, old.expected["keys"][n]) for n in ("agent", "viewer", "revoked"))
-        with agent, viewer, revoked:
-            assert agent.connect("kept").info().labels == {"team": "evals"}
-            assert refusal(viewer.create).code == ErrorCode.PERMISSION_DENIED
-            assert refusal(revoked.list).code == ErrorCode.UNAUTHENTICATED
+    keys = old.expected["keys"]
+    with with_key(old, keys["viewer"]) as viewer, with_key(old, keys["revoked"]) as revoked:
+        assert viewer.connect("kept").info().labels == {"team": "evals"}
+        assert refusal(viewer.create).code == ErrorCode.PERMISSION_DENIED
+        assert refusal(revoked.list).code == ErrorCode.UNAUTHENTICATED
 
 
 def test_a_stopped_sandbox_resumes_and_its_requests_do_not_act_again(old):
@@ -71,10 +69,11 @@ def test_a_stopped_sandbox_resumes_and_its_requests_do_not_act_again(old):
 
 
 def test_rulings_hold_and_a_secret_unseals(old):
-    assert refusal(old.client.create, ttl="3h", request_id="waiting", **PLAIN).code == ErrorCode.APPROVAL_REQUIRED
-    assert "too long" in refusal(old.client.create, ttl="3h", request_id="denied", **PLAIN).message
-    with old.client.create(ttl="3h", request_id="approved", **PLAIN) as box:
-        assert box.exec('test "$PASSWORD" = an-example-value', secrets="PASSWORD").exit_code == 0
+    with with_key(old, old.expected["keys"]["agent"]) as ada:
+        assert refusal(ada.create, ttl="3h", request_id="waiting", **PLAIN).code == ErrorCode.APPROVAL_REQUIRED
+        assert "too long" in refusal(ada.create, ttl="3h", request_id="denied", **PLAIN).message
+        with ada.create(ttl="3h", request_id="approved", **PLAIN) as box:
+            assert box.exec('test "$PASSWORD" = an-example-value', secrets="PASSWORD").exit_code == 0
 
 
 def need_same_arch(old):

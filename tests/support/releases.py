@@ -14,7 +14,7 @@ from unittest import mock
 
 import httpx2
 
-from sandyard import ErrorCode
+from sandyard import Client, ErrorCode
 from sandyard.backends.local.launched import this_machine
 from sandyard.binaries import host_arch
 from sandyard.cli.main import app
@@ -23,6 +23,7 @@ from sandyard.tasks import Watcher, read_report, run_task, task_schema
 from sandyard.testing.images import Member, image_of, tar_of
 from support import surfaces
 from support.harness import REPO, installation, refusal
+from support.relay import relay_to
 from support.tasks import saved, task
 
 FOLDER = REPO / "tests/compatibility"
@@ -40,6 +41,10 @@ driver = "host"
 path = "/usr/bin:/bin"
 price = { per_hour = "3.60", unit = "USD" }
 
+[policy]
+pin_backend = "anyone"
+min_isolation = "none"
+
 [policy.unless_approved]
 max_ttl = "2h"
 """
@@ -55,6 +60,12 @@ def openapi(own):
         transport = httpx2.HTTPTransport(uds=address)
         with httpx2.Client(transport=transport, timeout=120) as http:
             return http.get("http://localhost/openapi.json").raise_for_status().json()
+
+
+@contextmanager
+def with_key(own, key):
+    with relay_to(own.home / "server.sock") as relay, Client(relay.url, key) as client:
+        yield client
 
 
 def plain(value):
@@ -97,7 +108,8 @@ QUESTIONS = {
 }
 
 
-def _fill_access(client, root):
+def _fill_access(own, root):
+    client = own.client
     keys = {role: client.keys.create(tenant="default", role=role, owner="ada") for role in ("agent", "viewer")}
     keys["revoked"] = client.keys.create(tenant="acme", role="admin", ttl="30d")
     client.keys.revoke(keys["revoked"].id)
@@ -105,9 +117,10 @@ def _fill_access(client, root):
     client.secrets.set("PASSWORD", from_file=value)
     client.secrets.set("BROKERED", from_file=value, host="api.example.invalid", header="Authorization: Bearer {}")
     value.unlink()
-    for name in ("approved", "denied", "waiting"):
-        error = refusal(client.create, ttl="3h", request_id=name, **PLAIN)
-        assert error.code == ErrorCode.APPROVAL_REQUIRED, error
+    with with_key(own, keys["agent"].key) as ada:  # a ruling is for one owner, who must not be this machine's user
+        for name in ("approved", "denied", "waiting"):
+            error = refusal(ada.create, ttl="3h", request_id=name, **PLAIN)
+            assert error.code == ErrorCode.APPROVAL_REQUIRED, error
     waiting = {each.request_id: each.id for each in client.approvals.list()}
     client.approvals.approve(waiting["approved"], note="this once")
     client.approvals.deny(waiting["denied"], note="too long")
@@ -216,7 +229,7 @@ def record(root, target):
     with installation(root / "home") as own:
         own.configure(CONFIG)
         client = own.client
-        keys = _fill_access(client, root)
+        keys = _fill_access(own, root)
         _fill_sandboxes(client)
         _fill_catalog(client, root)
         _fill_tasks(client, root)
