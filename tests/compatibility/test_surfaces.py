@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from sandyard.cli.main import app
+from sandyard.cli.main import build
 from sandyard.tasks import task_schema
 from support.releases import RELEASES, openapi
 from support.surfaces import breaks, of_command_line, of_openapi, of_python, of_schema
@@ -26,7 +26,7 @@ def test_the_http_api(release, shared):
 
 @each_release
 def test_the_command_line(release):
-    assert breaks(recorded(release, "cli.json"), of_command_line(app)) == []
+    assert breaks(recorded(release, "cli.json"), of_command_line(build())) == []
 
 
 @each_release
@@ -42,7 +42,7 @@ def test_the_task_file(release):
 def test_the_tables_reach_what_is_not_exported_by_name():
     names = "Files.upload > exclude", "AsyncKeys.create > role", "Client.create > ttl", "Cost.amount", "Step.status"
     assert {*names, "SandyardError.code", "Sandbox.id", "Client.__init__ > url"} <= of_python().keys()
-    assert {"sandyard run > --upload", "sandyard files write > argument 2"} <= of_command_line(app).keys()
+    assert {"sandyard run > --upload", "sandyard files write > argument 2"} <= of_command_line(build()).keys()
 
 
 def assert_verdict(found, expected):

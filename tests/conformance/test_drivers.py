@@ -12,7 +12,8 @@ from support.suite import QUICK, QUICKER, SUITE, passed, skipped
 
 pytestmark = pytest.mark.timeout(900)
 
-IMAGES = ["debian", pytest.param("busybox", marks=pytest.mark.long), "static"]  # the other engines use BusyBox
+LONG = pytest.mark.long
+EXTENTS = [pytest.param(QUICKER, id="quicker"), pytest.param(QUICK, marks=LONG, id="quick")]
 
 # What Debian 12's gVisor, from 2022, cannot do. docs/backends.md explains each.
 OLD_GVISOR = [
@@ -67,7 +68,7 @@ def test_a_driver_that_claims_too_much_fails(scratch, own):
 
 
 @pytest.mark.engines
-@pytest.mark.parametrize("image", IMAGES)
+@pytest.mark.parametrize("image", [*(pytest.param(image, marks=LONG) for image in ("debian", "busybox")), "static"])
 def test_local_on_an_image(scratch, image):
     done = suite(scratch, "", *on_image(image, scratch), *QUICKER)
     assert passed(done) > 85
@@ -84,18 +85,27 @@ def suite_on_engine(engine, scratch, image, *arguments, **keys):
 
 
 @pytest.mark.engines
-@pytest.mark.parametrize("image", [*IMAGES[:2], pytest.param("static", marks=pytest.mark.long)])
-def test_docker(docker, scratch, image):
-    suite_on_engine(docker, scratch, image, *([] if image == "debian" else QUICKER))
+@pytest.mark.parametrize(
+    ("image", "extent"),
+    [
+        pytest.param("debian", QUICK, id="debian"),
+        pytest.param("debian", [], marks=LONG, id="debian-whole"),
+        *(pytest.param(image, QUICKER, marks=LONG, id=image) for image in ("busybox", "static")),
+    ],
+)
+def test_docker(docker, scratch, image, extent):
+    suite_on_engine(docker, scratch, image, *extent)
 
 
 @pytest.mark.engines
-def test_podman(podman, scratch):
-    suite_on_engine(podman, scratch, "busybox", *QUICK)
+@pytest.mark.parametrize("extent", EXTENTS)
+def test_podman(podman, scratch, extent):
+    suite_on_engine(podman, scratch, "busybox", *extent)
 
 
 @pytest.mark.engines
-def test_gvisor(docker, scratch):
+@pytest.mark.parametrize("extent", EXTENTS)
+def test_gvisor(docker, scratch, extent):
     known = [word for name in OLD_GVISOR for word in ("--known-failure", name)]
-    done = suite_on_engine(docker, scratch, "busybox", *QUICK, *known, runtime="runsc")
+    done = suite_on_engine(docker, scratch, "busybox", *extent, *known, runtime="runsc")
     assert not any("a kernel of its own" in reason for reason in skipped(done))

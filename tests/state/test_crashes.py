@@ -14,7 +14,7 @@ from support.harness import is_settled
 
 @pytest.mark.heavy
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("side", ["before", "after"])
+@pytest.mark.parametrize("side", [pytest.param("before", marks=pytest.mark.long), "after"])
 def test_a_snapshot_a_commit_and_a_build_with_the_server_killed_at_every_point(own, scratch, monkeypatch, side):
     monkeypatch.setattr(runtime, "sleep", lambda _: None)
     client, points = own.client, folder(scratch / "points", {"step": '["set-up", "never"]'})

@@ -1,6 +1,5 @@
 """A process in a sandbox."""
 
-import base64
 import signal as signals
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AbstractAsyncContextManager, suppress
@@ -42,7 +41,9 @@ class AsyncProcess:
         return self.latest
 
     def _open_output(self, cursor: int, *, follow: bool) -> AbstractAsyncContextManager[Answer]:
-        return self._transport.open("GET", f"{self._path}/output", query={"cursor": cursor, "follow": follow})
+        return self._transport.open(
+            "GET", f"{self._path}/output", query={"cursor": cursor, "follow": follow, "raw": True}
+        )
 
     async def stream(self, cursor: int | None = None, *, follow: bool = True) -> AsyncGenerator[Chunk]:
         """Yields output from `cursor` until the process ends or, without `follow`, until there is no more yet.
@@ -79,7 +80,7 @@ class AsyncProcess:
         async with runtime.closing(lines):
             async for line in lines:
                 if line["type"] == "output":
-                    data = base64.b64decode(line["data"])
+                    data = line["data"]
                     yield Chunk(line["stream"], data, line["cursor"], line["cursor"] - len(data) - cursor)
                     cursor = line["cursor"]
                 elif line["type"] == "end":
@@ -178,7 +179,9 @@ async def run(transport: AsyncTransport, sandbox_path: str, command: Command, re
     collector, process = Collector(command.max_output), None
     body = command.model_dump(exclude_defaults=True)
     try:
-        async with transport.open("POST", f"{sandbox_path}/exec", body=body, request_id=request_id) as response:
+        async with transport.open(
+            "POST", f"{sandbox_path}/exec", query={"raw": True}, body=body, request_id=request_id
+        ) as response:
             lines = json_lines(response)
             async for line in lines:
                 process = AsyncProcess(transport, ProcessInfo.model_validate(line["process"]))

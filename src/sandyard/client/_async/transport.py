@@ -1,5 +1,6 @@
 """HTTP to the server. A request that gets no answer is sent again under the same request ID."""
 
+import base64
 import json
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -182,11 +183,22 @@ async def tree_pieces(answer: Answer) -> AsyncGenerator[bytes]:
 
 
 async def json_lines(answer: Answer) -> AsyncGenerator[dict[str, Any]]:
-    """Raises the error that a line carries."""
-    partial_line = b""
+    """Raises the error that a line carries. An `output` line gets its bytes as `data`, however they were sent."""
+    unread, line = bytearray(), None
     async for data in answer.pieces():
-        *lines, partial_line = (partial_line + data).split(b"\n")
-        for line in map(json.loads, lines):
+        unread += data
+        while True:
+            if not line:
+                if (end := unread.find(b"\n")) < 0:
+                    break
+                line = json.loads(unread[:end])
+                del unread[: end + 1]
             if line["type"] == "error":
                 raise error_from(ErrorInfo.model_validate(line["error"]))
+            if line["type"] == "output":
+                if len(unread) < (size := line.get("size", 0)):
+                    break
+                line["data"] = base64.b64decode(line["data"]) if "data" in line else bytes(memoryview(unread)[:size])
+                del unread[:size]
             yield line
+            line = None

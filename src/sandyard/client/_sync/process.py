@@ -1,7 +1,6 @@
 # Written by scripts/generate-sync from ../_async. Change that, and run it again.
 """A process in a sandbox."""
 
-import base64
 import signal as signals
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, suppress
@@ -43,7 +42,9 @@ class Process:
         return self.latest
 
     def _open_output(self, cursor: int, *, follow: bool) -> AbstractContextManager[Answer]:
-        return self._transport.open("GET", f"{self._path}/output", query={"cursor": cursor, "follow": follow})
+        return self._transport.open(
+            "GET", f"{self._path}/output", query={"cursor": cursor, "follow": follow, "raw": True}
+        )
 
     def stream(self, cursor: int | None = None, *, follow: bool = True) -> Generator[Chunk]:
         """Yields output from `cursor` until the process ends or, without `follow`, until there is no more yet.
@@ -80,7 +81,7 @@ class Process:
         with runtime.closing(lines):
             for line in lines:
                 if line["type"] == "output":
-                    data = base64.b64decode(line["data"])
+                    data = line["data"]
                     yield Chunk(line["stream"], data, line["cursor"], line["cursor"] - len(data) - cursor)
                     cursor = line["cursor"]
                 elif line["type"] == "end":
@@ -173,7 +174,9 @@ def run(transport: Transport, sandbox_path: str, command: Command, request_id: s
     collector, process = Collector(command.max_output), None
     body = command.model_dump(exclude_defaults=True)
     try:
-        with transport.open("POST", f"{sandbox_path}/exec", body=body, request_id=request_id) as response:
+        with transport.open(
+            "POST", f"{sandbox_path}/exec", query={"raw": True}, body=body, request_id=request_id
+        ) as response:
             lines = json_lines(response)
             for line in lines:
                 process = Process(transport, ProcessInfo.model_validate(line["process"]))

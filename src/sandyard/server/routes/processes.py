@@ -29,13 +29,23 @@ router = new_router("processes")
 # Most commands are over this soon, and say little. One piece costs both sides less than a stream.
 _SHORT_COMMAND = 0.01
 
+Raw = Annotated[
+    bool, Query(description="An `output` line has `size` in place of `data`, and that many bytes follow it")
+]
 Position = Annotated[int, Query(ge=0, lt=1 << 62)]
 
 _OUTPUT = streams(JSON_LINES, "Lines of type `process`, then `output` and `heartbeat`, and last `end` or `error`")
 
 
+def _output_line(chunk: Chunk, *, raw: bool) -> bytes:
+    start = b'{"type":"output","stream":"%s","cursor":%d' % (chunk.stream.encode(), chunk.cursor)
+    if raw:
+        return b'%s,"size":%d}\n%s' % (start, len(chunk.data), chunk.data)
+    return b'%s,"data":"%s"}\n' % (start, base64.b64encode(chunk.data))
+
+
 async def _lines(
-    call: Call, record: ProcessRecord, cursor: int, *, follow: bool, replayed: bool
+    call: Call, record: ProcessRecord, cursor: int, *, follow: bool, replayed: bool, raw: bool
 ) -> AsyncGenerator[bytes]:
     first = record.info(replayed=replayed).model_dump(mode="json")
     yield json_line("process", process=first)
@@ -45,19 +55,18 @@ async def _lines(
     async with aclosing(call.services.processes.read(call.caller, record, cursor, follow=follow)) as output:
         async for item in output:
             if isinstance(item, Chunk):
-                fields = item.stream.encode(), item.cursor, base64.b64encode(item.data)
-                yield b'{"type":"output","stream":"%s","cursor":%d,"data":"%s"}\n' % fields
+                yield _output_line(item, raw=raw)
             else:
                 yield json_line("end", process=item.model_copy(update={"replayed": replayed}))
 
 
 @router.post("/sandboxes/{sandbox}/exec", response_class=Response, responses=_OUTPUT)
 @needs(Permission.EXEC)
-async def run_command(call: ChangeCall, sandbox: str, command: Command) -> Response:
+async def run_command(call: ChangeCall, sandbox: str, command: Command, raw: Raw = False) -> Response:
     """Starts a process and follows its output. It runs on if the connection breaks."""
     record, replayed = await call.services.processes.start(call.change, sandbox, command)
     record = await call.services.processes.linger(record, _SHORT_COMMAND)
-    lines = _lines(call, record, 0, follow=True, replayed=replayed)
+    lines = _lines(call, record, 0, follow=True, replayed=replayed, raw=raw)
     if record.output_size is not None and record.output_size <= SHORT_OUTPUT:
         return Response(b"".join([line async for line in lines]), media_type=JSON_LINES)
     return call.json_lines(lines)
@@ -96,9 +105,11 @@ async def describe_process(call: Call, sandbox: str, process: str, wait: Wait = 
 
 @router.get("/sandboxes/{sandbox}/processes/{process}/output", response_class=Response, responses=_OUTPUT)
 @needs(Permission.READ)
-async def read_output(call: Call, sandbox: str, process: str, cursor: Position = 0, follow: bool = True) -> Response:
+async def read_output(
+    call: Call, sandbox: str, process: str, cursor: Position = 0, follow: bool = True, raw: Raw = False
+) -> Response:
     record = await call.services.processes.find(call.caller, sandbox, process)
-    return call.json_lines(_lines(call, record, cursor, follow=follow, replayed=False))
+    return call.json_lines(_lines(call, record, cursor, follow=follow, replayed=False, raw=raw))
 
 
 @router.post(
