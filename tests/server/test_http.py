@@ -40,7 +40,10 @@ def test_every_change_in_the_openapi_document_takes_a_request_id(http):
     changes = {path: route for path, methods in paths.items() for method, route in methods.items() if method != "get"}
     keyless = [path for path, route in changes.items() if "Idempotency-Key" not in json.dumps(route)]
     connections = [f"/v1/sandboxes/{{sandbox}}/{path}" for path in ("network/probe", "tunnels", "tunnels/{tunnel}")]
-    assert (len(changes) > 10, keyless) == (True, ["/v1/dry-run", *connections, "/v1/server/stop"])
+    assert (len(changes) > 10, keyless) == (
+        True,
+        ["/v1/dry-run", *connections, "/v1/console/tickets", "/v1/server/stop"],
+    )
 
 
 @pytest.mark.parametrize(

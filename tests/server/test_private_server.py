@@ -124,7 +124,7 @@ def test_serve_runs_in_the_foreground_and_only_once(own):
 def test_a_later_version_replaces_it_only_when_it_is_idle(own, monkeypatch):
     box, old = own.client.create(), own.server()
     for version, alive in (("99.0.0", True), ("0.0.1", False)):
-        monkeypatch.setattr(endpoint, "__version__", version)
+        monkeypatch.setattr("sandyard.home.__version__", version)
         assert (len(Client(home=own.home).list()), own.server()) == (alive, old)
         box.delete()
     monkeypatch.setattr(endpoint, "__version__", "99.0.0")
