@@ -59,11 +59,14 @@ class Sqlite(Database):
         code = getattr(getattr(error, "orig", error), "sqlite_errorcode", 0)
         return code & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR) and self._reserve.release()
 
+    def _commit(self) -> None:
+        self._driver.commit()
+
     def _in_transaction(self, work: Work) -> object:
         """Past SQLAlchemy, whose own transaction stays open for good and so does nothing."""
         try:
             result = work(self._connection)
-            self._driver.commit()
+            self._commit()
         except BaseException:
             remembered(self._connection).clear()
             self._driver.rollback()
