@@ -9,7 +9,6 @@ import psutil
 import pytest
 
 from sandyard import Client, SandyardError
-from sandyard.client import endpoint
 from sandyard.client._sync import transport
 from sandyard.testing.target import eventually
 from support.harness import cgroups_of, installation, is_gone
@@ -127,7 +126,7 @@ def test_a_later_version_replaces_it_only_when_it_is_idle(own, monkeypatch):
         monkeypatch.setattr("sandyard.home.__version__", version)
         assert (len(Client(home=own.home).list()), own.server()) == (alive, old)
         box.delete()
-    monkeypatch.setattr(endpoint, "__version__", "99.0.0")
+    monkeypatch.setattr("sandyard.home.__version__", "99.0.0")
     monkeypatch.setattr(transport, "RETRY_DELAYS", (0,))  # here the next server would be no newer
     with pytest.raises(SandyardError, match="making way"):
         Client(home=own.home).list()
