@@ -30,6 +30,7 @@ def main() -> None:
     _fill_closed_streams()
     if (code := quick.run(sys.argv[1:])) is not None:
         sys.exit(code)
+    quick.on_signals(quick.put_off)
     gc.disable()  # until it is loaded
     _start_server_meanwhile(sys.argv[1:])
     from sandyard.cli.main import main as whole

@@ -60,3 +60,16 @@ def test_a_signal_at_once_kills_the_command(shared, box):
         cli.send_signal(signal.SIGTERM)
         assert b"the command was killed" in cli.stderr.read()
     assert (cli.returncode, [info.status for info in box.processes()]) == (143, ["cancelled"])
+
+
+def test_ctrl_c_while_the_long_way_loads_is_answered_as_any_other(shared):
+    script = """
+import signal, sys
+from sandyard.__main__ import main
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(lambda event, about: event == "import" and about[0] == "typer" and signal.raise_signal(signal.SIGINT))
+main()
+"""
+    done = subprocess.run([sys.executable, "-c", script, "-o", "json", "list"], env=shared.env, capture_output=True)
+    assert (done.returncode, done.stderr) == (130, b"")
+    assert json.loads(done.stdout)["error"].items() >= {"subtype": "interrupted", "effect": "none"}.items()

@@ -117,9 +117,7 @@ def exec_(
 
 def _run_attached(box: "Sandbox", invocation: Invocation, request_id: str, environment: dict[str, str]) -> int:
     try:
-        quick.on_signals(out.interrupt)
-        if quick.attempt.signal:
-            out.interrupt(quick.attempt.signal)
+        quick.take_signals(out.interrupt)
         return finish(run_to_end(box, invocation, request_id, env=environment))
     except (KeyboardInterrupt, OSError) as error:
         if not isinstance(error, SandyardError) and box.kill_request(request_id):

@@ -115,6 +115,8 @@ def _usage_error(error: typer.TyperException) -> SandyardError:
 def _run(arguments: list[str]) -> int:
     _guess_how_to_fail(arguments)
     try:
+        if not quick.attempt.sent:  # or else `exec` does, once it can kill the command
+            quick.take_signals(out.interrupt)
         app = build(quick.command_of(arguments))
         gc.freeze()  # what is loaded by now is needed to the end, so collecting it, also at exit, is wasted
         gc.enable()
@@ -155,6 +157,4 @@ def _reader_gone() -> int:
 
 
 def main() -> NoReturn:
-    if not quick.attempt.sent:  # or else `exec` does, once it can kill the command
-        quick.on_signals(out.interrupt)
     sys.exit(_run(sys.argv[1:]))

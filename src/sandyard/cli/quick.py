@@ -49,12 +49,19 @@ def on_signals(handler: Callable[[int, Any], object]) -> None:
             signal.signal(number, handler)
 
 
-def _put_off(number: int, _: object) -> None:
-    """Until the command can be killed. Only if that takes long does a further signal end us."""
+def put_off(number: int, _: object) -> None:
+    """Until the whole command line can act on it. Only if that takes long does a further signal end us."""
     if not attempt.signal:
         attempt.signal, attempt.signalled_at = number, time.monotonic()
     elif time.monotonic() > attempt.signalled_at + _LONGEST_PUT_OFF:
         os._exit(128 + number)
+
+
+def take_signals(handler: Callable[[int], object]) -> None:
+    """From now on, beginning with the one that was put off."""
+    on_signals(lambda number, _: handler(number))
+    if attempt.signal:
+        handler(attempt.signal)
 
 
 def command_of(words: list[str]) -> str | None:
@@ -119,7 +126,7 @@ def _exchange(home: Home, reference: str, command: str | list[str], *, as_json: 
             print(f"sandyard: request ID {request_id}", file=sys.stderr, flush=True)
         body = json.dumps({"command": command} | ({} if as_json else {"max_output": PASSED_ON_MAX_OUTPUT}))
         headers |= {"Idempotency-Key": request_id, "Content-Type": "application/json"}
-        on_signals(_put_off)
+        on_signals(put_off)
         attempt.sent = True
         lines = _call(connection, f"POST /v1/sandboxes/{attempt.sandbox_id}/exec", headers, body.encode())
     attempt.sent = bool(attempt.signal) or "type" in lines[0] or lines[0]["error"]["effect"] != "none"
