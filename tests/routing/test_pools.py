@@ -43,6 +43,7 @@ def test_a_pool_serves_the_requests_that_it_fits_once_each_and_bills_from_the_cl
     began = time.time()
     with own.client.create(confirm=True, request_id="once", **asked) as box:
         assert (box.latest.pool, box.id in spares) == ("plain", True)
+        assert ["pool", "plain"] in map(str.split, own.cli("describe", box.id).stdout.splitlines())
         assert own.client.create(confirm=True, request_id="once", **asked).id == box.id
         assert box.exec("echo $WHO; touch /workspace/mark").stdout == "me\n"
         info = box.info()

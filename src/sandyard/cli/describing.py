@@ -68,6 +68,7 @@ def _show_sandbox(info: SandboxInfo) -> None:
         "secrets": ", ".join(info.secrets + ["an inherited key"] * info.inherit_auth),
         "class": info.environment_class and info.environment_class + " (the fallback)" * info.fallback,
         "region": info.region,
+        "pool": info.pool,
         "template": info.template and info.template + f":{info.template_revision}" * bool(info.template_revision),
         "snapshot": info.snapshot,
         **{f"at {mount.path}": _mount(mount) for mount in info.mounts},
