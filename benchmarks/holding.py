@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
-from measuring import first_command, race, timed, verdict
+from measuring import await_pools, first_command, race, timed, verdict
 
 from sandyard import Client
 
@@ -69,7 +69,10 @@ def density(folder: Path, config: str) -> None:
 
 def costs(client: Client, title: str) -> dict[str, float]:
     box = client.connect(client.list_page(limit=1).items[0].id)
-    work = {"a start": lambda: first_command(client), "a command": lambda: timed(lambda: box.exec(["true"]))}
+    work = {
+        "a start": lambda: first_command(client),
+        "a command": lambda: timed(lambda: box.exec(["true"], check=True)),
+    }
     return race(title, work)
 
 
@@ -87,11 +90,18 @@ def traces(home: Path) -> dict[str, int]:
 def soak(client: Client, home: Path) -> None:
     server, before = psutil.Process(client.server_status(start=True).pid), traces(home)
     print(f"{CYCLES:,} cycles of create, exec and delete, from three callers")
+    readings, step = [], CYCLES // 10
     with ThreadPoolExecutor(3) as callers:
-        for part in range(1, 6):
-            took = timed(lambda: [*callers.map(lambda _: first_command(client), range(CYCLES // 5))])
-            state = f"{server.memory_info().rss / MB:.1f} MB and {server.num_fds()} descriptors"
-            print(f"  after {part * CYCLES // 5:,}: the server has {state}; {CYCLES / 5 / took:.0f} a second")
+        for done in range(0, CYCLES + 1, step):
+            if done:
+                [*callers.map(lambda _: first_command(client), range(step))]
+            readings.append((size := server.memory_info().rss / MB, open_ := server.num_fds()))
+            print(f"  after {done:,}: the server has {size:.1f} MB and {open_} descriptors", flush=True)
+    # The first tenth fills the caches, and opens the callers' connections.
+    size, open_ = (last - first for first, last in zip(readings[1], readings[-1], strict=True))
+    print(f"  growth since the first tenth: {size:.1f} MB {verdict(size, most=5)}")
+    print(f"  and {open_} descriptors {verdict(open_, most=0)}")
+    await_pools(client)
     left = {name: count - before[name] for name, count in traces(home).items()}
     left["unconfirmed cleanups"] = sum(info.cleanup != "confirmed" for info in client.list(include_ended=True))
-    print("  left:", ", ".join(f"{count} {name}" for name, count in left.items()))
+    print("  left:", ", ".join(f"{count} {name}" for name, count in left.items()), verdict(max(left.values()), most=0))

@@ -2,6 +2,7 @@
 
 import math
 import os
+import random
 import statistics
 import time
 from collections.abc import Callable
@@ -51,10 +52,15 @@ class Medians(dict[str, float]):
 def race(title: str, contenders: dict[str, Callable[[], float]], count: int = 200, warm_up: int = 10) -> Medians:
     """They take turns, so that all meet the same machine. With fewer than 100 rounds, p99 is the slowest."""
     count, warm_up = math.ceil(count * _SHARE), math.ceil(warm_up * _SHARE)
-    rounds = [[measure() for measure in contenders.values()] for _ in range(warm_up + count)][warm_up:]
+    order = random.Random(1)  # or one would always meet what another leaves for the kernel to clear up
+    rounds = [
+        {name: contenders[name]() for name in order.sample([*contenders], len(contenders))}
+        for _ in range(warm_up + count)
+    ][warm_up:]
     print(f"{title} ({count} rounds)")
     medians = Medians()
-    for name, times in zip(contenders, zip(*rounds, strict=True), strict=True):
+    for name in contenders:
+        times = [each[name] for each in rounds]
         medians[name], p99 = statistics.median(times), sorted(times)[math.ceil(count * 0.99) - 1]
         print(f"  {name:<22} median {medians[name] * 1000:9.2f} ms   p99 {p99 * 1000:9.2f} ms")
     return medians

@@ -69,21 +69,23 @@ def large(client: Client, folder: Path) -> None:
     with source.open("wb") as file:
         file.writelines(os.urandom(1 << 20) for _ in range(GIB >> 20))
     with client.create() as box:
-        box.files.upload(source, "large")
-        os.sync()
         ours = {
-            "a file up": fresh(lambda: box.files.remove("copy"), lambda: box.files.upload(source, "copy")),
+            "a file up": fresh(lambda: box.files.move("copy", "large"), lambda: box.files.upload(source, "copy")),
             "a file down": fresh(copy.unlink, lambda: box.files.download("large", copy)),
             "output": fresh(lambda: None, lambda: read_output(box)),
         }
-        peer = fresh(copy.unlink, lambda: shell("cp large copy; sha256sum copy", folder))
-        found = race("1 GiB", {**ours, "cp and sha256sum": peer}, 3, warm_up=0)
-        least = min(300, GIB / MB / found["cp and sha256sum"] / 2)
-        for name, work in ours.items():
+        rises = {}
+        for name, work in ours.items():  # first, while nothing has grown yet
             with growth(psutil.Process(client.server_status().pid)) as grown:
                 work()
-            speed, rises = GIB / MB / found[name], ", ".join(f"{who} {rise / MB:.1f} MB" for who, rise in grown.items())
-            print(f"  {name}: {speed:.0f} MB/s {verdict(speed, least=least)}; grows: {rises}")
+            rises[name] = max(grown.values()) / MB
+        peer = fresh(copy.unlink, lambda: shell("cp large copy; sha256sum copy", folder))
+        found = race("1 GiB", {**ours, "cp and sha256sum": peer}, 3, warm_up=0)
+    least = min(300, GIB / MB / found["cp and sha256sum"] / 2)
+    for name, rise in rises.items():
+        speed = GIB / MB / found[name]
+        print(f"  {name}: {speed:.0f} MB/s {verdict(speed, least=least)}")
+        print(f"    the most that any process grows: {rise:.1f} MB {verdict(rise, most=64)}")
     source.unlink()
 
 

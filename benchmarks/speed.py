@@ -91,6 +91,8 @@ def cli(client: Client, home: Path) -> None:
         env = os.environ | {"SANDYARD_HOME": str(home)}
         return timed(lambda: subprocess.run([*map(str, command)], env=env, check=True))
 
+    bare_python = Path(sys.executable).resolve()  # with none of this environment's path files to read
+
     def first_run() -> float:
         took = call(empty := home.with_name("empty"), SANDYARD, "run", "--", "true")
         Client(home=empty).stop_server()
@@ -101,7 +103,7 @@ def cli(client: Client, home: Path) -> None:
         contenders = {
             "exec": lambda: call(home, SANDYARD, "exec", box.id, "--", "true"),
             "exec, with any flag": lambda: call(home, SANDYARD, "exec", box.id, "--timeout", "9", "--", "true"),
-            "python -c pass": lambda: call(home, sys.executable, "-c", "pass"),
+            "python -c pass": lambda: call(home, bare_python, "-c", "pass"),
         }
         found = race("the command line, with the server up", contenders, 40, warm_up=2)
     found.ratio("exec", "python -c pass", 10)

@@ -21,7 +21,16 @@ from support.folders import folder
 from support.harness import Served, installation, refusal
 
 # Written out here, so that it is not the routes' own word that is tested.
-FOR_BOOTSTRAP = {"/v1/backends", "/v1/readiness", "/v1/quota", "/v1/pricing", "/v1/server", "/healthz", "/readyz"}
+FOR_BOOTSTRAP = {
+    "/v1/backends",
+    "/v1/pools",
+    "/v1/readiness",
+    "/v1/quota",
+    "/v1/pricing",
+    "/v1/server",
+    "/healthz",
+    "/readyz",
+}
 FOR_OPERATORS = {"/v1/server/stop", "/v1/nodes/{node}"}
 
 

@@ -67,16 +67,24 @@ class Shortcut:
             await self._api(scope, receive, send)
             return
         scope["app"] = self._api
-        request, unread = Request(scope, receive), []
+        request, unread, has_begun = Request(scope, receive), [], False
+
+        async def begin(message: Message) -> None:
+            nonlocal has_begun
+            has_begun = True
+            await send(message)
+
         try:
             authorize(scope["caller"], way.endpoint.__dict__["permission"])
             call = ChangeCall(request)
             unread.append(first := await receive())
             is_whole = first["type"] == "http.request" and not first.get("more_body")
             if is_whole and (arguments := way.arguments(in_path, scope["query_string"], first["body"])):
-                await (await way.endpoint(call, **arguments))(scope, receive, send)
+                await (await way.endpoint(call, **arguments))(scope, receive, begin)
                 return
         except Exception as error:
+            if has_begun:
+                raise
             await (await self._on_error(request, error))(scope, receive, send)
             if isinstance(error, SandyardError):
                 return
