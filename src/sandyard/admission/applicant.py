@@ -11,7 +11,7 @@ from sandyard.model.errors import ErrorCode, Hint, RefusalError
 from sandyard.model.image import Reference
 from sandyard.model.money import Price
 from sandyard.model.request import Network, SandboxRequest
-from sandyard.store.sandboxes import Grant, Placement, Supplies
+from sandyard.store.records import Grant, Placement, Supplies
 
 _STANDING = ".verified", ".billing_enrolled"
 

@@ -13,7 +13,7 @@ from sandyard.model.network import Allow, parse_target
 from sandyard.model.request import Isolation, Network, SandboxRequest
 from sandyard.model.units import Duration, format_duration
 from sandyard.model.validation import Label
-from sandyard.store.sandboxes import Placement
+from sandyard.store.records import Placement
 
 
 def _split(pattern: str) -> tuple[list[str], str]:

@@ -11,7 +11,7 @@ from sandyard.model.capabilities import Capabilities, Verdict
 from sandyard.model.errors import ErrorCode, Hint, SandyardError, invalid
 from sandyard.model.request import Isolation, Network, SandboxRequest
 from sandyard.model.units import format_size
-from sandyard.store.sandboxes import Supplies
+from sandyard.store.records import Supplies
 
 
 def ranked(backends: Sequence[Backend], pin: str | None) -> list[tuple[object, Backend]]:

@@ -38,7 +38,7 @@ from sandyard.store import catalog, operations, uses
 from sandyard.store.catalog import SnapshotRecord
 from sandyard.store.database import Database
 from sandyard.store.images import ImageRecord
-from sandyard.store.sandboxes import SandboxRecord
+from sandyard.store.records import SandboxRecord
 
 _NOT_FORKED = {"name", "template", "image", "snapshot", "datasets", "volumes", "secrets", "inherit_auth", "env"}
 _NETWORK = {"network", "allow", "deny"}

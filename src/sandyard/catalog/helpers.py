@@ -16,7 +16,7 @@ from sandyard.model.request import SandboxRequest
 from sandyard.model.sandbox import Outcome
 from sandyard.store import operations, uses
 from sandyard.store.database import Database
-from sandyard.store.sandboxes import Supplies
+from sandyard.store.records import Supplies
 
 
 class Helpers:

@@ -22,7 +22,7 @@ from sandyard.model.sandbox import Cleanup, FailureCategory, SandboxInfo
 from sandyard.store import datasets, uses
 from sandyard.store.database import Database
 from sandyard.store.datasets import DatasetRecord, FolderRecord
-from sandyard.store.sandboxes import SandboxRecord
+from sandyard.store.records import SandboxRecord
 
 _log = logging.getLogger(__name__)
 

@@ -23,7 +23,7 @@ from sandyard.model.units import format_size
 from sandyard.store import ledger
 from sandyard.store.database import Database
 from sandyard.store.ledger import Held
-from sandyard.store.sandboxes import SandboxRecord
+from sandyard.store.records import SandboxRecord
 
 
 def _can_grow(record: SandboxRecord) -> bool:

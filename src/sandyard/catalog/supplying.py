@@ -19,7 +19,7 @@ from sandyard.store import images, nodes, sandboxes, uses
 from sandyard.store.catalog import TemplateRecord
 from sandyard.store.database import Database, own_node
 from sandyard.store.datasets import DatasetRecord
-from sandyard.store.sandboxes import SandboxRecord, Supplies
+from sandyard.store.records import SandboxRecord, Supplies
 
 _NOTHING = Supplies()
 

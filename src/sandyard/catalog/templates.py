@@ -29,7 +29,7 @@ from sandyard.store import catalog
 from sandyard.store.catalog import TemplateRecord
 from sandyard.store.database import Database
 from sandyard.store.images import ImageRecord
-from sandyard.store.sandboxes import Supplies
+from sandyard.store.records import Supplies
 
 
 def _with(record: TemplateRecord, *lines: str, **changes: object) -> TemplateRecord:

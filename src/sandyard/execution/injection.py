@@ -13,7 +13,7 @@ from sandyard.model.plane import Context, Instance
 from sandyard.model.sandbox import INJECTION_FAILED, FailureCategory
 from sandyard.model.secrets import API_HOST, FOLDER, KEY_FILE, broker_host
 from sandyard.model.tree import Entry, TreeEncoder
-from sandyard.store.sandboxes import SandboxRecord
+from sandyard.store.records import SandboxRecord
 
 _SLACK = 5  # seconds between reading a value and recording what it went into
 

@@ -33,7 +33,7 @@ from sandyard.model.plane import Instance, PlaneLostError
 from sandyard.model.sandbox import SandboxInfo
 from sandyard.model.secrets import API_HOST, as_line, broker_host
 from sandyard.store.database import Database
-from sandyard.store.sandboxes import Origin, SandboxRecord
+from sandyard.store.records import Origin, SandboxRecord
 from sandyard.streams import Stream
 
 _log = logging.getLogger(__name__)

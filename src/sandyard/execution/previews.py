@@ -33,7 +33,7 @@ from sandyard.store import events, previews
 from sandyard.store.database import Database
 from sandyard.store.events import News
 from sandyard.store.previews import PreviewRecord
-from sandyard.store.sandboxes import SandboxRecord
+from sandyard.store.records import SandboxRecord
 from sandyard.streams import SocketStream, Stream, Tls
 
 MOST_PORTS = 32  # of one sandbox

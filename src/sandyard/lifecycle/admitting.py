@@ -26,7 +26,7 @@ from sandyard.store import approvals, events
 from sandyard.store.approvals import ApprovalRecord
 from sandyard.store.database import Database
 from sandyard.store.events import Decision
-from sandyard.store.sandboxes import Grant, SandboxRecord
+from sandyard.store.records import Grant, SandboxRecord
 
 _T = TypeVar("_T")
 

@@ -2,7 +2,7 @@
 
 from sandyard.lifecycle.planes import Live
 from sandyard.model.sandbox import Clock, State
-from sandyard.store.sandboxes import SandboxRecord
+from sandyard.store.records import SandboxRecord
 
 # The backend enforces the ttl. The server steps in only if that has not happened.
 GRACE = 2

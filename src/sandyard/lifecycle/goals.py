@@ -12,7 +12,7 @@ from sandyard.lifecycle.provisioning import Provisioner
 from sandyard.model.plane import PlaneLostError
 from sandyard.model.sandbox import Failure, FailureCategory, State
 from sandyard.model.units import format_duration
-from sandyard.store.sandboxes import Goal, SandboxRecord
+from sandyard.store.records import Goal, SandboxRecord
 
 
 async def is_elsewhere(driver: Driver, record: SandboxRecord) -> bool:

@@ -11,7 +11,7 @@ from sandyard.lifecycle.transitions import load
 from sandyard.model.sandbox import Cleanup
 from sandyard.store import events, nodes, sandboxes
 from sandyard.store.database import Database
-from sandyard.store.sandboxes import Placement, SandboxRecord
+from sandyard.store.records import Placement, SandboxRecord
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")

@@ -13,7 +13,7 @@ from sandyard.lifecycle.masking import Output, masked
 from sandyard.model.network import Denial
 from sandyard.model.plane import Instance, PlaneLostError
 from sandyard.store.processes import ProcessRecord
-from sandyard.store.sandboxes import SandboxRecord
+from sandyard.store.records import SandboxRecord
 
 _BRIEF = 5
 _LONGEST_PAUSE = 15

@@ -30,7 +30,7 @@ from sandyard.model.units import Duration
 from sandyard.model.validation import Label
 from sandyard.store import nodes, sandboxes, spares
 from sandyard.store.database import Database
-from sandyard.store.sandboxes import Placement
+from sandyard.store.records import Placement
 
 _log = logging.getLogger(__name__)
 

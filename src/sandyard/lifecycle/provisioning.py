@@ -22,7 +22,7 @@ from sandyard.model.image import Image, ImageError, Progress
 from sandyard.model.plane import Folder, Instance, PlaneLostError
 from sandyard.model.sandbox import Failure, FailureCategory, State
 from sandyard.model.units import format_duration
-from sandyard.store.sandboxes import Creation, Origin, SandboxRecord
+from sandyard.store.records import Creation, Origin, SandboxRecord
 
 # A backend that is making a sandbox gets this long to answer after a cancel, so that the cleanup can be certain.
 _CANCEL_GRACE = 5

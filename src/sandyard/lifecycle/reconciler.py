@@ -21,7 +21,7 @@ from sandyard.model.plane import PlaneLostError
 from sandyard.model.sandbox import Cleanup, Failure, FailureCategory, State
 from sandyard.store import nodes, operations, retention, sandboxes, spares
 from sandyard.store.database import Database
-from sandyard.store.sandboxes import Creation, SandboxRecord
+from sandyard.store.records import Creation, SandboxRecord
 
 _log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from sandyard.model.capabilities import Assurances, Report
 from sandyard.model.request import Isolation, Network
 from sandyard.model.sandbox import Cleanup, SandboxInfo, State
 from sandyard.model.units import format_duration
-from sandyard.store.sandboxes import SandboxRecord
+from sandyard.store.records import SandboxRecord
 
 _NETWORKS = {
     Network.NONE: "none: it has only its own loopback",

@@ -8,7 +8,7 @@ from sandyard.admission import quota
 from sandyard.admission.tenants import Tenancy
 from sandyard.store import ledger
 from sandyard.store.ledger import Held, Run
-from sandyard.store.sandboxes import Placement
+from sandyard.store.records import Placement
 
 
 def check_time(db: Connection, tenancy: Tenancy, placement: Placement, start: float, end: float, but: str = "") -> None:

@@ -25,7 +25,7 @@ from sandyard.model.request import Isolation, Requirements, SandboxRequest
 from sandyard.model.units import format_size
 from sandyard.store import nodes, sandboxes, spares
 from sandyard.store.database import Database
-from sandyard.store.sandboxes import Origin, Placement, SandboxRecord, Supplies
+from sandyard.store.records import Origin, Placement, SandboxRecord, Supplies
 
 _LATER = "full", "down"
 

@@ -34,7 +34,7 @@ from sandyard.model.sandbox import Action, Cleanup, Outcome, SandboxInfo, Select
 from sandyard.store import nodes, sandboxes, spares
 from sandyard.store.database import Database
 from sandyard.store.nodes import Node
-from sandyard.store.sandboxes import Goal, Placement, SandboxRecord, Supplies
+from sandyard.store.records import Goal, Placement, SandboxRecord, Supplies
 
 _T = TypeVar("_T")
 _Terms = tuple[Placement, int | None] | SandyardError

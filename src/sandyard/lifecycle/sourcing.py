@@ -13,7 +13,7 @@ from sandyard.model.capabilities import Verdict
 from sandyard.model.image import Image, ImageError, Reference
 from sandyard.model.request import SandboxRequest
 from sandyard.model.sandbox import FailureCategory
-from sandyard.store.sandboxes import Origin, Placement, Supplies
+from sandyard.store.records import Origin, Placement, Supplies
 
 
 def preparer(driver: Driver) -> Prepare:

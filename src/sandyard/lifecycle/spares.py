@@ -12,7 +12,7 @@ from sandyard.model.base import to_json
 from sandyard.model.plane import Instance
 from sandyard.store import spares
 from sandyard.store.database import Database
-from sandyard.store.sandboxes import Placement
+from sandyard.store.records import Placement
 
 # The ttl of a spare, which is renewed while it waits. No backend can shorten a ttl, so a shorter request starts cold.
 HOLD = 60.0

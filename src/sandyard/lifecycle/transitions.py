@@ -21,7 +21,7 @@ from sandyard.store import events, images, keys, ledger, operations, processes, 
 from sandyard.store.events import Decision
 from sandyard.store.ledger import Interval
 from sandyard.store.processes import ProcessRecord
-from sandyard.store.sandboxes import Charges, Creation, Goal, SandboxRecord
+from sandyard.store.records import Charges, Creation, Goal, SandboxRecord
 
 
 class IllegalTransitionError(Exception):

@@ -10,7 +10,7 @@ from sandyard.model.errors import ErrorCode, Hint, SandyardError, invalid
 from sandyard.model.mounts import Decision, MountInfo, Work
 from sandyard.model.sandbox import moment
 from sandyard.store import events, sandboxes, uses
-from sandyard.store.sandboxes import SandboxRecord
+from sandyard.store.records import SandboxRecord
 
 
 def move(

@@ -11,7 +11,7 @@ from sandyard.server.membership import Membership
 from sandyard.server.peers import Peers
 from sandyard.store import nodes, schema
 from sandyard.store.nodes import Profile
-from sandyard.store.sandboxes import Placement
+from sandyard.store.records import Placement
 from sandyard.version import __version__
 
 if TYPE_CHECKING:

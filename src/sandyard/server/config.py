@@ -28,7 +28,7 @@ from sandyard.model.request import Requirements
 from sandyard.model.sandbox import RETENTION
 from sandyard.model.units import MAX_DURATION, MIB, Duration, Size, long_duration
 from sandyard.server.e2b.settings import E2bSettings
-from sandyard.store.sandboxes import Origin
+from sandyard.store.records import Origin
 
 
 def _kept_for(value: object) -> float:

@@ -22,7 +22,7 @@ from sandyard.server.peers import Peers, target_of
 from sandyard.store import datasets, nodes, sandboxes
 from sandyard.store.database import Database
 from sandyard.store.nodes import Node
-from sandyard.store.sandboxes import SandboxRecord
+from sandyard.store.records import SandboxRecord
 
 _OF_ONE_HOP = {b"connection", b"keep-alive", b"transfer-encoding", b"expect", b"upgrade", b"te"}
 _WITH_MOUNTS = "/v1/sandboxes", "/v1/dry-run"

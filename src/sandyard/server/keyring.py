@@ -17,7 +17,7 @@ from sandyard.model.errors import ErrorCode, Hint, SandyardError
 from sandyard.store import keys
 from sandyard.store.database import Database
 from sandyard.store.keys import KeyRecord
-from sandyard.store.sandboxes import SandboxRecord
+from sandyard.store.records import SandboxRecord
 
 _log = logging.getLogger(__name__)
 

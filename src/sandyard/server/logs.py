@@ -8,7 +8,7 @@ from sandyard.model.access import KEY_PREFIX
 from sandyard.model.base import to_json
 from sandyard.store.events import News
 from sandyard.store.processes import ProcessRecord
-from sandyard.store.sandboxes import SandboxRecord
+from sandyard.store.records import SandboxRecord
 
 _events = logging.getLogger("sandyard.events")
 

@@ -14,7 +14,7 @@ from sandyard.store import ledger, sandboxes
 from sandyard.store.database import Database
 from sandyard.store.events import News
 from sandyard.store.processes import ProcessRecord
-from sandyard.store.sandboxes import SandboxRecord
+from sandyard.store.records import SandboxRecord
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

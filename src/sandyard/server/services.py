@@ -37,7 +37,7 @@ from sandyard.server.keyring import Keyring
 from sandyard.server.listening import Listener
 from sandyard.server.metrics import Metrics
 from sandyard.store.opening import open_database
-from sandyard.store.sandboxes import Origin
+from sandyard.store.records import Origin
 
 if TYPE_CHECKING:
     from sandyard.server.cluster import Cluster

@@ -14,7 +14,7 @@ from sandyard.store import processes
 from sandyard.store.database import announce
 from sandyard.store.prepared import Prepared
 from sandyard.store.processes import ProcessRecord
-from sandyard.store.sandboxes import SandboxRecord
+from sandyard.store.records import SandboxRecord
 from sandyard.store.tables import events, sandboxes
 
 STARTED, ENDED = "command_started", "command_ended"

@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, bindparam, delete, func, insert, select, update
 
 from sandyard.store.prepared import Prepared
-from sandyard.store.sandboxes import SandboxRecord
+from sandyard.store.records import SandboxRecord
 from sandyard.store.tables import intervals, labels, sandboxes, tallies
 
 DAY = 86400

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, bindparam, delete, func, insert, select, upda
 
 from sandyard.store.database import own_node
 from sandyard.store.prepared import Prepared
-from sandyard.store.sandboxes import Placement
+from sandyard.store.records import Placement
 from sandyard.store.tables import spares
 
 

@@ -36,7 +36,7 @@ from sandyard.store import operations
 from sandyard.store.database import Database
 from sandyard.store.images import ImageRecord
 from sandyard.store.processes import ProcessRecord
-from sandyard.store.sandboxes import Supplies
+from sandyard.store.records import Supplies
 
 KIND = "image build"
 

@@ -9,7 +9,7 @@ from sandyard.model.request import Amendment
 from sandyard.model.sandbox import Action, State
 from sandyard.server.e2b import terms
 from sandyard.server.services import Services
-from sandyard.store.sandboxes import SandboxRecord
+from sandyard.store.records import SandboxRecord
 
 WAIT = 300
 

@@ -24,7 +24,7 @@ from sandyard.server.e2b.pausing import WAIT
 from sandyard.server.e2b.terms import Body, Egress, NewSandbox, Seconds
 from sandyard.server.routes.common import needs, new_router
 from sandyard.store import sandboxes
-from sandyard.store.sandboxes import SandboxRecord
+from sandyard.store.records import SandboxRecord
 
 router = new_router("e2b", "")
 

@@ -7,7 +7,7 @@ from sandyard.model.network import Network
 from sandyard.model.sandbox import Limits, State
 from sandyard.model.units import MIB
 from sandyard.server.e2b import terms
-from sandyard.store.sandboxes import SandboxRecord
+from sandyard.store.records import SandboxRecord
 
 ENVD_VERSION = "0.6.4"  # the SDKs switch their features on by this
 AT_REST = State.PAUSED, State.STOPPED

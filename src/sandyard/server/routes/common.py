@@ -27,7 +27,7 @@ from sandyard.model.units import MIB, format_size
 from sandyard.model.validation import check_request_id
 from sandyard.server.responses import JSON_LINES, ErrorBody, Stream, error_line, json_line
 from sandyard.server.services import Services
-from sandyard.store.sandboxes import Origin
+from sandyard.store.records import Origin
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
