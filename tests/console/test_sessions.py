@@ -59,10 +59,10 @@ def test_a_ticket_signs_in_once_as_its_key_and_is_kept_nowhere(server, admin, te
     assert link.startswith(f"{server.url}/console#ticket=")
     assert why(stranger.sign_in(link[:-1] + "x")) == (401, "bad_ticket")
     answer = stranger.sign_in(link)
-    assert [answer.json()[name] for name in ("tenant", "owner", "all_tenants")] == [tenant, "ann", False]
+    assert [answer.json()[name] for name in ("tenant", "owner", "all_tenants")] == [tenant, "analyst", False]
     assert {"httponly", "samesite=strict"} <= (flags := {*answer.headers["set-cookie"].lower().split("; ")})
     assert "secure" not in flags
-    assert stranger.get("/v1/readiness").json()["owner"] == "ann"
+    assert stranger.get("/v1/readiness").json()["owner"] == "analyst"
     assert why(stranger.sign_in(link)) == (401, "bad_ticket")
     home = server.own.home
     kept = b"".join(path.read_bytes() for path in (*home.glob("store/*"), *home.glob("*.log")))

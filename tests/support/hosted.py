@@ -30,7 +30,7 @@ def run_suite(scratch, config, key, backend, *arguments):
 
 
 def conformance(scratch, driver, url, key, *arguments):
-    return run_suite(scratch, table(driver, url), key, driver, *arguments)
+    return run_suite(scratch, table(driver, url, 'price = { per_hour = "1", unit = "USD" }'), key, driver, *arguments)
 
 
 def conforms(done):

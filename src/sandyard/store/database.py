@@ -24,7 +24,7 @@ def announce(db: Connection, news: object) -> None:
 
 def remembered(db: Connection) -> dict[str, Any]:
     """Records as they are in the store, by ID, so that they need not be decoded again. They are forgotten when a
-    transaction is undone, and before each one if other servers write too."""
+    transaction is undone, and whenever another may have written."""
     known: dict[str, Any] = db.info.setdefault("remembered", {})
     return known
 

@@ -53,6 +53,7 @@ class Sqlite(Database):
         _lay_out_log(path.with_name(f"{path.name}-wal"))
         self._driver = self._connection.connection
         self._connection.begin()
+        self._version = None
         super().__init__(mark, mark)
 
     def _make_room(self, error: Exception) -> bool:
@@ -65,6 +66,9 @@ class Sqlite(Database):
     def _in_transaction(self, work: Work) -> object:
         """Past SQLAlchemy, whose own transaction stays open for good and so does nothing."""
         try:
+            if (version := self._driver.cursor().execute("PRAGMA data_version").fetchone()) != self._version:
+                self._version = version  # another program has written to the file
+                remembered(self._connection).clear()
             result = work(self._connection)
             self._commit()
         except BaseException:

@@ -20,6 +20,7 @@ def test_a_sandbox_from_a_warm_pool_is_like_any_other(
 
     def is_full() -> bool:
         [info] = (each for each in client.pools() if each.name == "conformance")
+        target.need("a price" not in (info.problem or ""), "a price, which a pool needs where the provider bills")
         assert not info.problem, info.problem
         return info.ready == 1
 
