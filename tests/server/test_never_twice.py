@@ -191,3 +191,12 @@ def test_a_silent_command_outlasts_every_other_timeout(own, heartbeat):
     with relay_to(own.home / "server.sock") as relay, Client(relay.url, timeout=0.4) as impatient:
         assert impatient.connect(box.id).exec("sleep 5; echo done").stdout == "done\n"
     assert own.server() == server
+
+
+def test_output_that_a_caller_has_seen_is_kept_even_if_the_first_copy_failed(own):
+    with own.client.create() as box:
+        process = box.process(box.exec("echo seen").id)
+        with closing(sqlite3.connect(own.home / "store/sandyard.db")) as db, db:
+            assert db.execute("DELETE FROM output").rowcount == 1  # as after a connection that broke in that instant
+        assert [process.wait().stdout for _ in range(2)] == ["seen\n"] * 2
+    assert (process.wait().stdout, process.latest.truncated) == ("seen\n", False)

@@ -112,18 +112,19 @@ class Follower:
 
     async def _save(self, record: ProcessRecord, runs: list[Run]) -> None:
         """While the store refuses, those who wait are told so, and this keeps trying."""
+        # On a full disk there may be room for the result alone. A shared store that refuses is more likely away.
+        tries = [runs] if self._database.is_shared or not runs else [runs, []]
         while True:
-            try:
-                self.record, self.error = await self._database.run(self._record_end, record, runs), None
-                return
-            except SandyardError as error:
-                if runs:  # there may be room for the result alone
-                    runs = []
-                    continue
-                self.error = error
-                self.answered.set()
-                self.done.set()
-                await asyncio.sleep(1)
+            for kept in tries:
+                try:
+                    self.record, self.error = await self._database.run(self._record_end, record, kept), None
+                    return
+                except SandyardError as error:
+                    refusal = error
+            self.error = refusal
+            self.answered.set()
+            self.done.set()
+            await asyncio.sleep(1)
 
     async def _mind(self) -> None:
         with suppress(SandyardError):  # its end will be saved all the same

@@ -15,6 +15,7 @@ from sqlalchemy import Connection
 from sandyard.concurrency import Tasks
 from sandyard.execution.changes import Changes
 from sandyard.execution.follower import UNSENT_GRACE, Follower, lost
+from sandyard.execution.transcript import Transcript
 from sandyard.execution.vault import Vault
 from sandyard.lifecycle import transitions
 from sandyard.lifecycle.planes import Live
@@ -305,6 +306,9 @@ class Processes:
                             record = await self._result(live, follower.record if follower else record)
                             if record.output_size is None:  # the sandbox's end was recorded first
                                 raise await self._lifecycle.explain_loss(record.sandbox_id, "it has ended")
+                            if record.output_size and not (follower and follower.transcript.has_all(item)):
+                                # Its copy may have been cut short, and what a caller has seen must outlive the sandbox.
+                                await Transcript(self._database, live, record, new=False).catch_up()
                             yield record.info().model_copy(update={"truncated": item.truncated})
                         else:
                             yield replace(record, start_confirmed=True).info()

@@ -26,11 +26,16 @@ class Transcript:
         self._record = record
         self._cursor = 0 if new else None
         self._unsaved: list[Run] = []
+        self._in_doubt: list[Run] = []  # handed out, and not known to be in the store
+        self._has_saved = not new
         self._turn = asyncio.Lock()
 
     async def _position(self) -> int:
-        if self._cursor is None:
-            self._cursor = await self._database.run(output.end_of, self._record)
+        while self._cursor is None:
+            try:
+                self._cursor = await self._database.run(output.end_of, self._record)
+            except SandyardError:  # the sandbox keeps the output until the store is back
+                await asyncio.sleep(_INTERVAL)
         return self._cursor
 
     async def _fetch(self, start: int, end: int) -> None:
@@ -47,17 +52,21 @@ class Transcript:
         self._cursor = end
 
     async def collect(self, state: ProcessState) -> list[Run]:
-        """What has not been handed out before, for `save`."""
+        """What is not known to be in the store, for `save`."""
         total = state.stdout_size + state.stderr_size
         async with self._turn:
             with suppress(*_TROUBLE):
                 for start, end in ((0, min(total, HEAD)), (max(total - TAIL, HEAD), total)):
                     if start < end and (cursor := await self._position()) < end:
                         await self._fetch(max(start, cursor), end)
-            runs, self._unsaved = self._unsaved, []
-        return runs
+            self._in_doubt, self._unsaved = self._in_doubt + self._unsaved, []
+            return self._in_doubt
 
     def save(self, db: Connection, runs: list[Run]) -> None:
+        if runs and self._has_saved:
+            end = output.end_of(db, self._record)
+            runs = [run for run in runs if run.start >= end]
+        self._has_saved = True
         output.add(db, self._record, runs)
         self._live.output_since_trim += sum(len(run.data) for run in runs)
         if self._live.output_since_trim > output.MOST_OF_A_SANDBOX // 8:
@@ -77,6 +86,7 @@ class Transcript:
             if isinstance(state := await self._first(_PAST_THE_END, follow=False), ProcessState):
                 if runs := await self.collect(state):
                     await self._database.run(self.save, runs)
+                    self._in_doubt = [run for run in self._in_doubt if run.start >= runs[-1].end]
                 return state.status != ProcessStatus.RUNNING
         return False
 
