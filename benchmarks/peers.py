@@ -34,6 +34,7 @@ class RawDocker:
     def call(self, method: str, path: str, body: object = None) -> dict:
         if not self._connection.sock:
             self._connection.sock = socket.socket(socket.AF_UNIX)
+            self._connection.sock.settimeout(300)
             self._connection.sock.connect(str(self._socket))
         self._connection.request(method, path, body and json.dumps(body), {"Content-Type": "application/json"})
         response = self._connection.getresponse()

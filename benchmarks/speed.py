@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import venv
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -75,7 +76,8 @@ def burst(client: Client, engine: Engine) -> None:
             began = time.perf_counter()
             made = [*callers.map(start, range(BURST))]
             took = time.perf_counter() - began
-            [*callers.map(end, made)]
+        for each in made:  # Docker 20.10 can hang when all are removed at once
+            end(each)
         time.sleep(2)  # the kernel frees namespaces in the background
         return took
 
@@ -91,7 +93,7 @@ def cli(client: Client, home: Path) -> None:
         env = os.environ | {"SANDYARD_HOME": str(home)}
         return timed(lambda: subprocess.run([*map(str, command)], env=env, check=True))
 
-    bare_python = Path(sys.executable).resolve()  # with none of this environment's path files to read
+    venv.create(bare := home.with_name("bare"), symlinks=True)  # so it has no package's path file to read
 
     def first_run() -> float:
         took = call(empty := home.with_name("empty"), SANDYARD, "run", "--", "true")
@@ -103,7 +105,7 @@ def cli(client: Client, home: Path) -> None:
         contenders = {
             "exec": lambda: call(home, SANDYARD, "exec", box.id, "--", "true"),
             "exec, with any flag": lambda: call(home, SANDYARD, "exec", box.id, "--timeout", "9", "--", "true"),
-            "python -c pass": lambda: call(home, bare_python, "-c", "pass"),
+            "python -c pass": lambda: call(home, bare / "bin/python", "-c", "pass"),
         }
         found = race("the command line, with the server up", contenders, 40, warm_up=2)
     found.ratio("exec", "python -c pass", 10)

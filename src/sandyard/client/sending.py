@@ -5,6 +5,7 @@ import os
 import stat
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,7 +18,7 @@ LocalPath = str | os.PathLike[str]
 Data = bytes | bytearray | memoryview | str | BinaryIO | Iterable[bytes]
 Progress = Callable[[int], object]
 
-_PIECE = MIB // 2
+_SMALL_PIECE, _PIECE = MIB // 64, MIB // 2
 
 
 @contextmanager
@@ -186,7 +187,8 @@ class SendingTree(Sending):
                 if stat.S_ISREG(status.st_mode):
                     with open(path, "rb", buffering=0) as source:
                         yield self._encoder.entry(Entry("file", depth, name, mode, mtime))
-                        file = yield from self._contents(pieces_of(source))
+                        size = min(max(status.st_size, _SMALL_PIECE), _PIECE)  # a large buffer is slow to allocate
+                        file = yield from self._contents(iter(partial(source.read, size), b""))
                     item = ManifestEntry(path=relative or Path(path).name, type="file", mode=mode, **vars(file))
                 elif stat.S_ISLNK(status.st_mode):
                     target = os.readlink(path)
