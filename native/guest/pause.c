@@ -14,6 +14,8 @@
 enum { IN_ORDER_MS = 500, PATIENCE_MS = 2000 };
 
 static enum { RUNNING, PAUSING, PAUSED } phase;
+static bool asked;   /* for a pause that lasts until it is called off */
+static size_t holds; /* pauses that last as long as their channel */
 static int64_t began;
 static pid_t *ours; /* those that we stopped; the others stay stopped afterwards */
 static size_t our_count;
@@ -71,9 +73,15 @@ static bool advance_hold(struct channel *channel) {
     return false;
 }
 
+static void follow_wishes(void) {
+    if (!asked && !holds) go_on();
+    else if (phase == RUNNING) phase = PAUSING, began = clock_ms(CLOCK_MONOTONIC), loop_wake_within(0);
+}
+
 static void end_hold(struct channel *channel) {
     (void)channel;
-    go_on();
+    holds--;
+    follow_wishes();
 }
 
 /* A hold is a pause that ends with its channel, and so with a server that dies. */
@@ -82,12 +90,11 @@ void open_pause(struct channel *channel, struct reader *request) {
     channel->advance = wanted == HOLD ? advance_hold : advance_pause;
     if (request->bad || wanted > HOLD) {
         channel_fail(channel, ABOUT_REQUEST, EINVAL);
-    } else if (wanted == GO_ON) {
-        go_on();
-    } else if (phase == RUNNING) {
-        phase = PAUSING, began = clock_ms(CLOCK_MONOTONIC), loop_wake_within(0);
-        if (wanted == HOLD) channel->release = end_hold;
+        return;
     }
+    if (wanted == HOLD) holds++, channel->release = end_hold;
+    else asked = wanted == PAUSE;
+    follow_wishes();
 }
 
 bool refuse_if_paused(struct channel *channel) {

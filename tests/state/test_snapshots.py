@@ -3,10 +3,13 @@
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
-from sandyard import Client
+from sandyard import Client, SandyardError
+from sandyard.backends.local.sandboxes import Sandboxes
+from sandyard.model.plane import Context
 from sandyard.model.units import MIB
 from sandyard.testing.target import eventually
 from support.engines import debian_root
@@ -154,6 +157,27 @@ def test_a_snapshot_is_of_one_instant_and_calls_wait_for_it(own):
             assert box.storage.inspect().used_bytes > 30_000_000
     lines = own.client.create(snapshot=taking.result().id).exec("wc -l < a; wc -l < z").stdout.split()
     assert int(lines[0]) - int(lines[1]) in (0, 1)
+
+
+@pytest.mark.parametrize("paused", [True, False])
+async def test_a_pause_and_the_hold_of_a_snapshot_do_not_end_each_other(own, paused):
+    box = own.client.create()
+    sandboxes = Sandboxes(next(own.home.rglob(f"sandboxes/{box.id}")).parent)
+
+    async def runs_commands():
+        try:
+            await plane.stat(Context("0", "/"), "/")
+        except SandyardError as error:
+            assert error.subtype == "sandbox_paused"
+            return False
+        return True
+
+    with closing(await sandboxes.connect(box.id)) as plane:
+        async with plane.held_still():
+            await plane.set_paused(paused)
+            assert not await runs_commands()
+        await plane.ping()  # the hold's end has been seen
+        assert await runs_commands() != paused
 
 
 def test_a_snapshot_stays_under_the_policy_of_its_image(place):
