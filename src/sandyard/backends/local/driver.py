@@ -11,9 +11,10 @@ from sandyard.backends.local import disks, launcher
 from sandyard.backends.local.changes import changes
 from sandyard.backends.local.ids import IdMode
 from sandyard.backends.local.launched import LaunchedDriver, this_machine, translated
-from sandyard.backends.local.plan import DISK, Blueprint
+from sandyard.backends.local.plan import DISK, Blueprint, Setup
 from sandyard.backends.local.probe import Host, machine_at
 from sandyard.backends.local.rootfs import RootFs
+from sandyard.backends.local.sandboxes import Footprint
 from sandyard.concurrency import in_thread, save
 from sandyard.model.base import Input
 from sandyard.model.capabilities import Assurances, Capabilities
@@ -22,6 +23,8 @@ from sandyard.model.plane import Folder, Instance
 from sandyard.model.request import Isolation, SandboxRequest
 from sandyard.model.sandbox import FailureCategory, Limits
 from sandyard.model.units import format_size
+
+_SEE = "see `sandyard doctor`"
 
 
 def requested(blueprint: Blueprint, root: RootFs, request: SandboxRequest, default: Limits) -> Blueprint:
@@ -48,6 +51,14 @@ def instance_of(blueprint: Blueprint, image: Image | None, deadline: float, host
         image_digest=image.digest if image else None,
         host=host,
     )
+
+
+def why_not_resumable(before: Footprint, setup: Setup, instance: Instance) -> str | None:
+    if before.ids != setup.ids:
+        return f"its files were made with {before.ids} user IDs, and its host now gives {setup.ids} ones; {_SEE}"
+    if setup.in_memory:
+        return f"its host's state folder can no longer hold a sandbox's files; {_SEE}"
+    return "its folder's note of its image is damaged" if bool(before.image) != bool(instance.image_digest) else None
 
 
 def assurances_of(instance: Instance, account: str) -> Assurances:
@@ -94,9 +105,8 @@ class LocalDriver(LaunchedDriver):
 
     async def resume(self, sandbox_id: str, request: SandboxRequest, instance: Instance) -> Instance:
         before, setup = self.sandboxes.footprint(sandbox_id), (await self._host()).setup
-        if (before.ids, bool(before.image), False) != (setup.ids, bool(instance.image_digest), setup.in_memory):
-            message = f"its files were made with {before.ids} user IDs, and this host now gives {setup.ids} ones"
-            raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, f"{message}; see `sandyard doctor`", effect="none")
+        if message := why_not_resumable(before, setup, instance):
+            raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, message, effect="none")
         if (self.sandboxes.folder / sandbox_id / DISK).exists() != bool(instance.limits.disk and setup.disks):
             message = "its files are on a disk of its own, which this host cannot mount now"
             raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, message, effect="none")

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from sandyard.backends.contract import Alive, BackendError, DataPlane, Driver, Ended, Installation
 from sandyard.backends.limits import granted
-from sandyard.backends.local.driver import assurances_of, instance_of, requested
+from sandyard.backends.local.driver import assurances_of, instance_of, requested, why_not_resumable
 from sandyard.backends.local.facts import Facts
 from sandyard.backends.local.launched import translated
 from sandyard.backends.local.launcher import LaunchError
@@ -176,9 +176,8 @@ class SshDriver(Driver):
             before, setup = await Sandboxes(session).footprint(sandbox_id), (await self._host(session)).setup
             if not before:
                 raise _failure("its files are gone")
-            if (before.ids, bool(before.image), False) != (setup.ids, bool(instance.image_digest), setup.in_memory):
-                message = f"its files were made with {before.ids} user IDs, and the machine now gives {setup.ids} ones"
-                raise _failure(f"{message}; see `sandyard doctor`")
+            if message := why_not_resumable(before, setup, instance):
+                raise _failure(message)
             return await self._boot(session, sandbox_id, request, before.image, again=True)
 
         return await self._start(boot)
