@@ -45,16 +45,17 @@ def serve(home: str) -> None:
                 spent[name] += time.perf_counter() - began
 
         async def awaited(*arguments, **options):
-            began = time.perf_counter()
+            began, before = time.perf_counter(), spent[name]
             try:
                 return await function(*arguments, **options)
             finally:
-                spent[name] += time.perf_counter() - began
+                spent[name] = before + time.perf_counter() - began  # so a call inside it counts once
 
         return functools.wraps(function)(awaited if inspect.iscoroutinefunction(function) else plain)
 
     for owner, function, name in [
         (Database, "run", "store"),
+        (Database, "run_brief", "store"),
         (Sqlite, "_commit", "commit"),
         (Follower, "_follow", "following"),
         (Follower, "_save", "result"),

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from contextlib import ExitStack, closing
+from types import SimpleNamespace
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -90,6 +91,39 @@ async def test_text_is_ordered_by_its_bytes(opened):
             await database.run(put, key)
         found = await database.run(lambda db: db.scalars(select(SETTINGS.c.key).order_by("key")).all())
     assert found == sorted([*keys, "mark"])
+
+
+async def test_a_brief_transaction_stays_on_the_loop_only_if_it_holds_nobody_up(tmp_path, monkeypatch):
+    now, go, here = [0.0], threading.Event(), threading.current_thread()
+    monkeypatch.setattr("sandyard.store.database.time", SimpleNamespace(monotonic=lambda: now[0]))
+
+    def where(db, takes=0):
+        now[0] += takes
+        return threading.current_thread()
+
+    with closing(Sqlite(tmp_path / "db")) as database:
+        assert await database.run_brief(where) is not here
+        database.is_quiet = lambda: True
+        assert await database.run_brief(where) is here
+
+        earlier = asyncio.create_task(database.run(lambda db: go.wait(30) and put(db, "count")))
+        later = asyncio.create_task(database.run_brief(count_up))
+        await asyncio.sleep(0)
+        go.set()
+        assert (await earlier, await later) == ("count", 1)
+
+        assert await database.run_brief(where, takes=0.1) is here
+        assert await database.run_brief(where, takes=0) is not here
+        now[0] += 10
+        assert await database.run_brief(where) is here
+
+
+@pytest.mark.parametrize("quiet", [True, False])
+async def test_an_observer_that_fails_hides_nothing_from_the_caller_or_the_others(tmp_path, quiet):
+    with closing(Sqlite(tmp_path / "db")) as database:
+        database.is_quiet = lambda: quiet
+        database.observers += [lambda _: 1 / 0, (news := []).append]
+        assert (await database.run_brief(put, "kept"), news) == ("kept", ["kept"])
 
 
 def test_a_damaged_file_is_refused(tmp_path):

@@ -46,8 +46,8 @@ class Applicant:
         cls, caller: Caller, tenancy: Tenancy, *, confirmed: bool = False, supplies: Supplies | None = None
     ) -> "Applicant":
         admin = Permission.ADMIN in caller.permissions
-        grant = Grant(keyed=caller.key_id is not None, admin=admin, confirmed=confirmed)
-        return cls(tenancy, grant.model_copy(update={"supplies": supplies}) if supplies else grant)
+        keyed = caller.key_id is not None
+        return cls(tenancy, Grant(keyed=keyed, admin=admin, confirmed=confirmed, supplies=supplies or Supplies()))
 
     @property
     def _rules(self) -> list[Book]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from sqlalchemy import Connection
 
 from sandyard.concurrency import Tasks
-from sandyard.execution.transcript import Transcript
+from sandyard.execution.transcript import SHORT_OUTPUT, Transcript
 from sandyard.lifecycle.planes import Live
 from sandyard.lifecycle.transitions import advance_process
 from sandyard.model.errors import SandyardError
@@ -114,10 +114,11 @@ class Follower:
         """While the store refuses, those who wait are told so, and this keeps trying."""
         # On a full disk there may be room for the result alone. A shared store that refuses is more likely away.
         tries = [runs] if self._database.is_shared or not runs else [runs, []]
+        run = self._database.run if (record.output_size or 0) > SHORT_OUTPUT else self._database.run_brief
         while True:
             for kept in tries:
                 try:
-                    self.record, self.error = await self._database.run(self._record_end, record, kept), None
+                    self.record, self.error = await run(self._record_end, record, kept), None
                     return
                 except SandyardError as error:
                     refusal = error

@@ -15,7 +15,7 @@ from sqlalchemy import Connection
 from sandyard.concurrency import Tasks
 from sandyard.execution.changes import Changes
 from sandyard.execution.follower import UNSENT_GRACE, Follower, lost
-from sandyard.execution.transcript import Transcript
+from sandyard.execution.transcript import SHORT_OUTPUT, Transcript
 from sandyard.execution.vault import Vault
 from sandyard.lifecycle import transitions
 from sandyard.lifecycle.planes import Live
@@ -32,7 +32,6 @@ from sandyard.store.database import Database
 from sandyard.store.processes import ProcessRecord
 
 _KEPT_CHARACTERS = 4096
-SHORT_OUTPUT = 65536
 
 
 def _shortened(command: str | list[str]) -> str | list[str]:
@@ -207,7 +206,7 @@ class Processes:
             intent.record(db, sandbox_id, "done", process_id=new.id)
             return new, False
 
-        record, replayed = await self._database.run(record_start)
+        record, replayed = await self._database.run_brief(record_start)
         if not record.running or record.start_confirmed:
             return record, replayed
         if isinstance(attached, SandyardError):
@@ -228,10 +227,10 @@ class Processes:
         """Gives a process that has just started a moment to end."""
         if record.id not in self._followers:
             return record
-        follower = self._followers[record.id][0]
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await follower.done.wait()
+        if not (follower := self._followers[record.id][0]).done.is_set():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await follower.done.wait()
         return follower.record
 
     async def _result(self, live: Live, record: ProcessRecord) -> ProcessRecord:
@@ -286,7 +285,7 @@ class Processes:
     ) -> AsyncGenerator[Chunk | ProcessInfo]:
         """Yields the output from `cursor`, and last the process, which has ended unless `follow` is false."""
         if record.output_size is not None and record.output_size <= SHORT_OUTPUT:
-            runs = await self._database.run(output.load, record)
+            runs = await self._database.run_brief(output.load, record)
             if sum(run.end - run.start for run in runs) == record.output_size and not record.info().truncated:
                 for chunk in output.chunks(runs, cursor):
                     yield chunk

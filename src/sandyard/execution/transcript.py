@@ -14,6 +14,7 @@ from sandyard.store.database import Database
 from sandyard.store.output import HEAD, TAIL, Run
 from sandyard.store.processes import ProcessRecord
 
+SHORT_OUTPUT = 65536
 _INTERVAL = 1
 _PAST_THE_END = 1 << 62
 _TROUBLE = (PlaneLostError, UnknownProcessError, SandyardError)  # the copy is then shorter, which its readers are told

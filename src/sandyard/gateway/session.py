@@ -58,12 +58,15 @@ class Orders:
         return self.rules.mode != Network.NONE or bool(self.services)
 
 
+_NO_ORDERS = Orders()
+
+
 class Session:
     """`on_outcome` hears of each attempt that is decided: with None if it got through."""
 
     def __init__(self, relay: Relay, on_outcome: Callable[[Target, OSError | None], None]) -> None:
         self._relay, self._on_outcome = relay, on_outcome
-        self._orders = Orders()
+        self._orders = _NO_ORDERS
         self._tasks, self._turns = Tasks(), asyncio.Semaphore(_LOOKUPS_AT_ONCE)
         self._lookups = 0
         self._open: dict[asyncio.Task[None], Target] = {}

@@ -85,7 +85,7 @@ class Admission:
                 self.note_refusal(db, refusal)
                 return refusal
 
-        if isinstance(outcome := await database.run(noting), RefusalError):
+        if isinstance(outcome := await database.run_brief(noting), RefusalError):
             raise outcome.about(sandbox_id=self.record.id if self.record else None)
         return outcome
 

@@ -33,7 +33,7 @@ class Lease:
         self, work: Callable[Concatenate[Connection, str, _P], _T], *args: _P.args, **kwargs: _P.kwargs
     ) -> _T:
         """A transaction on its sandbox."""
-        return await self.database.run(self._fenced, work, *args, **kwargs)
+        return await self.database.run_brief(self._fenced, work, *args, **kwargs)
 
     def _fenced(self, db: Connection, work: Callable[..., _T], /, *args: object, **kwargs: object) -> _T:
         if sandboxes.epoch_of(db, self.sandbox_id) != self.epoch:
@@ -71,7 +71,7 @@ class Leases:
 
     async def take(self, sandbox_id: str) -> tuple[SandboxRecord, Lease | None]:
         """With no lease, it is another node's, or there is nothing left to do."""
-        record, moved = await self._database.run(self._claim, sandbox_id)
+        record, moved = await self._database.run_brief(self._claim, sandbox_id)
         for listener in self.on_move if moved else ():
             listener()
         return record, Lease(self._database, sandbox_id, record.epoch) if record.holder == self.holder else None

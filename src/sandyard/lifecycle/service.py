@@ -132,13 +132,9 @@ class Lifecycle:
                 node=self._database.node,
                 holder=self._reconciler.leases.holder,
             )
-            transitions.request(db, new, decision)
+            transitions.request(db, new, decision, route, spare.pool if spare else None)
             self._supplier.claim(db, new)
             intent.record(db, new.id, "done")
-            if route.placement:
-                transitions.place(db, new, route, spare.pool if spare else None)
-            else:
-                transitions.enqueue(db, new.id, route)
             if not spare:
                 self._provisioner.untouched.add(new.id)
             return new.id, False

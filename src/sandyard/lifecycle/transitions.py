@@ -59,9 +59,15 @@ def check_name(db: Connection, tenant: str, name: str | None) -> None:
         raise SandyardError(ErrorCode.CONFLICT, "name_in_use", message, details={"holder": other.id})
 
 
-def request(db: Connection, record: SandboxRecord, decision: Decision) -> None:
-    sandboxes.add(db, record)
+def request(db: Connection, record: SandboxRecord, decision: Decision, route: Route, pool: str | None) -> None:
+    """One that has a backend at once is written only as placed, with the events of both states."""
+    placed, message = _placed(record, route, pool) if route.placement else (record, None)
+    sandboxes.add(db, placed)
     events.add(db, record, "state", f"requested by {record.owner}", record.request_id, decision)
+    if message:
+        events.add(db, placed, "state", message, record.request_id)
+    else:
+        enqueue(db, record.id, route)
 
 
 def enqueue(db: Connection, sandbox_id: str, route: Route) -> SandboxRecord:
@@ -82,7 +88,7 @@ def provision(db: Connection, sandbox_id: str, route: Route) -> SandboxRecord:
         reserving.check_start(db, route.applicant.tenancy, route.placement, route.request.ttl, record.id)
     except RefusalError as refusal:
         return turn_away(db, sandbox_id, refusal)
-    return place(db, record, route)
+    return _move(db, record.state, *_placed(record, route), record.request_id)
 
 
 def turn_away(db: Connection, sandbox_id: str, refusal: RefusalError) -> SandboxRecord:
@@ -93,7 +99,7 @@ def turn_away(db: Connection, sandbox_id: str, refusal: RefusalError) -> Sandbox
     return give_up(db, sandbox_id, failure, Creation.NONE)
 
 
-def place(db: Connection, record: SandboxRecord, route: Route, pool: str | None = None) -> SandboxRecord:
+def _placed(record: SandboxRecord, route: Route, pool: str | None = None) -> tuple[SandboxRecord, str]:
     """With `pool`, its backend has made it already."""
     assert route.placement
     placement, creation, message = route.placement, Creation.SENT, f"given to backend {route.placement.backend}"
@@ -105,7 +111,7 @@ def place(db: Connection, record: SandboxRecord, route: Route, pool: str | None 
     if passed_over := explain(route.verdicts):
         message += f" ({passed_over})"
     placed = replace(record, state=State.PROVISIONING, request=route.request, placement=placement, creation=creation)
-    return _move(db, record.state, placed, message, record.request_id)
+    return placed, message
 
 
 def leave_pool(db: Connection, sandbox_id: str) -> None:

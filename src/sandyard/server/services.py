@@ -116,6 +116,7 @@ class Services:
         )
 
         self.requests_in_flight = 0
+        self.database.is_quiet = lambda: self.requests_in_flight == 1
         self.last_busy = time.monotonic()
         self.stopping = asyncio.Event()
 

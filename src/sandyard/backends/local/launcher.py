@@ -120,19 +120,24 @@ def connect_now(path: Path) -> socket.socket:
     return connection
 
 
+async def _connect(path: Path) -> socket.socket:
+    while True:
+        try:
+            return connect_now(path)
+        except BlockingIOError:
+            await asyncio.sleep(0.005)
+
+
 async def tell(folder: Path, line: str) -> float | None:
     """Sends a line of native/launcher/supervise.h. Returns the deadline, or None if the sandbox is not alive."""
-    with suppress(ConnectionError, FileNotFoundError):
-        reader, writer = await open_socket(folder / CONTROL_SOCKET)
-        try:
-            writer.write(f"{line}\n".encode())
-            if (answer := await reader.readline()).startswith(b"alive "):
-                return int(answer[6:]) / 1000
-            if answer.startswith(b"failed "):
-                _, number, *step = os.fsdecode(answer).split()
-                raise LaunchError(int(number), " ".join(step[:2]))
-        finally:
-            writer.close()
+    with suppress(ConnectionError, FileNotFoundError), await _connect(folder / CONTROL_SOCKET) as control:
+        control.send(f"{line}\n".encode(), socket.MSG_NOSIGNAL)
+        await readable(control.fileno())
+        if (answer := control.recv(4096)).startswith(b"alive "):  # it writes a line in one piece
+            return int(answer[6:]) / 1000
+        if answer.startswith(b"failed "):
+            _, number, *step = os.fsdecode(answer).split()
+            raise LaunchError(int(number), " ".join(step[:2]))
     return None
 
 
@@ -170,11 +175,8 @@ async def program_output(plan: Plan, held: Sequence[int] = ()) -> AsyncGenerator
 
 
 async def guest_pid(folder: Path) -> int:
-    _, writer = await open_socket(folder / CONTROL_SOCKET)
-    try:
-        peer = writer.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-    finally:
-        writer.close()
+    with await _connect(folder / CONTROL_SOCKET) as control:
+        peer = control.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
     launcher = int.from_bytes(peer[:4], sys.byteorder)
     for child in Path(f"/proc/{launcher}/task/{launcher}/children").read_text().split():  # noqa: ASYNC240
         return int(child)

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from fastapi import Query, Response
 
-from sandyard.execution.processes import SHORT_OUTPUT
+from sandyard.execution.transcript import SHORT_OUTPUT
 from sandyard.model.access import Permission
-from sandyard.model.base import Page
+from sandyard.model.base import Page, to_json
 from sandyard.model.files import Changed
 from sandyard.model.process import MAX_STDIN_WRITE, Chunk, Command, Kill, ProcessInfo, TerminalSize
 from sandyard.server.responses import JSON_LINES, json_line, json_response
@@ -47,10 +47,10 @@ def _output_line(chunk: Chunk, *, raw: bool) -> bytes:
 async def _lines(
     call: Call, record: ProcessRecord, cursor: int, *, follow: bool, replayed: bool, raw: bool
 ) -> AsyncGenerator[bytes]:
-    first = record.info(replayed=replayed).model_dump(mode="json")
-    yield json_line("process", process=first)
+    first = to_json(record.info(replayed=replayed).model_dump(mode="json")).encode()
+    yield b'{"type":"process","process":%s}\n' % first
     if record.output_size is not None and cursor >= record.output_size:
-        yield json_line("end", process=first)
+        yield b'{"type":"end","process":%s}\n' % first
         return
     async with aclosing(call.services.processes.read(call.caller, record, cursor, follow=follow)) as output:
         async for item in output:
