@@ -14,16 +14,16 @@ from sandyard.compare.bench import Bench, FailedError, NotTestedError
 from sandyard.compare.payloads import tar_of
 from sandyard.model.errors import ErrorCode, FileError, SandyardError
 from sandyard.model.sandbox import FailureCategory, State
+from sandyard.model.validation import go_arch
 
 _MARK = "sandyard-compare"
-_GO_NAMES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 def _archive(arch: str, mark: str, user: str) -> io.BytesIO:
     """As `docker save` writes one."""
     layer = tar_of({_MARK: mark.encode()})
     rootfs = {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]}
-    config = {"os": "linux", "architecture": _GO_NAMES.get(arch, arch), "config": {"User": user}, "rootfs": rootfs}
+    config = {"os": "linux", "architecture": go_arch(arch), "config": {"User": user}, "rootfs": rootfs}
     manifest = [{"Config": "config.json", "Layers": ["layer.tar"]}]
     documents = {"config.json": config, "manifest.json": manifest}
     return io.BytesIO(tar_of({"layer.tar": layer} | {name: json.dumps(it).encode() for name, it in documents.items()}))

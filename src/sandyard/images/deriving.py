@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from sandyard.images.blobs import Blobs
-from sandyard.images.manifests import GO_NAMES, MAX_DOCUMENT, digest_of
+from sandyard.images.manifests import MAX_DOCUMENT, digest_of
 from sandyard.model.image import Image, ImageError, Layer, variables_of, workdir_of
+from sandyard.model.validation import go_arch
 
 MOST_LAYERS = 120  # Docker runs no more
 MOST_OVER_BASE = 48  # these cannot be merged
@@ -35,7 +36,7 @@ async def derive(
         digest, size = await blobs.adopt(layer, holds)
         layers.append(Layer(digest=digest, diff_id=digest, size=size, unpacked_size=size))
     config = {
-        "architecture": GO_NAMES.get(parent.arch, parent.arch),
+        "architecture": go_arch(parent.arch),
         "os": "linux",
         "config": settings,
         "rootfs": {"type": "layers", "diff_ids": [each.diff_id for each in layers]},

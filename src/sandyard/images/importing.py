@@ -15,10 +15,11 @@ from pydantic import Field
 from sandyard.images import manifests
 from sandyard.images.archives import DAMAGE, members, open_tar
 from sandyard.images.blobs import measure
-from sandyard.images.manifests import GO_NAMES, MAX_DOCUMENT, MAX_LAYERS, Descriptor, Manifest, digest_of
+from sandyard.images.manifests import MAX_DOCUMENT, MAX_LAYERS, Descriptor, Manifest, digest_of
 from sandyard.model.base import Model
 from sandyard.model.errors import invalid
 from sandyard.model.image import ImageError, Reference
+from sandyard.model.validation import go_arch
 
 _MOST_MEMBERS = 20_000  # an archive with more is a root file system
 _MACHINES = {3: "386", 21: "ppc64le", 22: "s390x", 40: "arm", 62: "amd64", 183: "arm64", 243: "riscv64"}
@@ -140,7 +141,7 @@ class Archive:
         return image.tags or []
 
     async def _from_root(self, arch: str) -> None:
-        ours = GO_NAMES.get(arch, arch)
+        ours = go_arch(arch)
         layer = await self._describe(lambda: self._closing.enter_context(self._path.open("rb")))
         config = {
             "architecture": ours if ours in self._machines or not self._machines else min(self._machines),

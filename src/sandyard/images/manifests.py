@@ -13,7 +13,6 @@ from sandyard.model.validation import describe_problem, normalize_arch
 
 MAX_DOCUMENT = 8 * MIB
 MAX_LAYERS = 256
-GO_NAMES = {"x86_64": "amd64", "aarch64": "arm64"}
 MEDIA_TYPES = (
     "application/vnd.oci.image.index.v1+json",
     "application/vnd.oci.image.manifest.v1+json",

@@ -93,6 +93,11 @@ def normalize_arch(name: str) -> str:
     return {"amd64": "x86_64", "x64": "x86_64", "arm64": "aarch64"}.get(name, name)
 
 
+def go_arch(arch: str) -> str:
+    """As images and Kubernetes name it."""
+    return {"x86_64": "amd64", "aarch64": "arm64"}.get(arch, arch)
+
+
 def _at_most(most: int, things: str) -> BeforeValidator:
     """Refuses before each one is looked at."""
 

@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-_GO_NAMES = {"x86_64": "amd64", "aarch64": "arm64"}
+from sandyard.model.validation import go_arch
+
 _OCI = "application/vnd.oci.image"
 
 
@@ -65,7 +66,7 @@ class Layout:
         **settings: object,
     ) -> dict[str, Any]:
         """`settings` are the config's own keys, such as `Env`."""
-        platform = {"os": "linux", "architecture": _GO_NAMES.get(arch, arch)}
+        platform = {"os": "linux", "architecture": go_arch(arch)}
         config = {**platform, "config": settings, "rootfs": {"type": "layers", "diff_ids": [*map(digest_of, layers)]}}
         suffix, compress = compression
         return self._document(

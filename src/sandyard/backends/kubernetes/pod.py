@@ -14,12 +14,12 @@ from sandyard.backends import diversion
 from sandyard.backends.contained import CAPABILITIES, GUEST, GUEST_FOLDER, ID_LABEL, MARK_LABEL, guest_arguments
 from sandyard.backends.kubernetes.options import KubernetesOptions
 from sandyard.binaries import binary
-from sandyard.images.manifests import GO_NAMES
 from sandyard.model.image import Reference
 from sandyard.model.request import SandboxRequest
 from sandyard.model.sandbox import Limits
 from sandyard.model.secrets import FOLDER as SECRETS_FOLDER
 from sandyard.model.units import MIB
+from sandyard.model.validation import go_arch
 
 SANDBOX, CUT_OFF, DESCRIBE = "sandbox", "cut-off", "describe"  # its containers
 DESCRIPTION, START_BY, KEEP_UNTIL = "sandyard.image", "sandyard.start-by", "sandyard.keep-until"  # its annotations
@@ -51,7 +51,7 @@ def images_variables(entries: list[str]) -> list[str]:
 
 
 def node_selector(options: KubernetesOptions, arch: str | None, region: str | None) -> dict[str, str]:
-    chosen = {OS_LABEL: "linux", ARCH_LABEL: arch and GO_NAMES.get(arch, arch), REGION_LABEL: region}
+    chosen = {OS_LABEL: "linux", ARCH_LABEL: arch and go_arch(arch), REGION_LABEL: region}
     return options.node_selector | {label: value for label, value in chosen.items() if value}
 
 

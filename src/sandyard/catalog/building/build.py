@@ -20,13 +20,13 @@ from sandyard.catalog.images import on_base
 from sandyard.concurrency import in_thread
 from sandyard.images import deriving
 from sandyard.images.cache import ImageCache
-from sandyard.images.manifests import GO_NAMES, digest_of
+from sandyard.images.manifests import digest_of
 from sandyard.model.base import suggest
 from sandyard.model.catalog import BuildRequest
 from sandyard.model.errors import SandyardError, invalid
 from sandyard.model.image import Image, Reference
 from sandyard.model.process import Command
-from sandyard.model.validation import normalize_arch, parse
+from sandyard.model.validation import go_arch, normalize_arch, parse
 from sandyard.store.images import ImageRecord
 
 
@@ -69,7 +69,7 @@ class Build:
     def __init__(self, request: BuildRequest, context: View, site: Site) -> None:
         self._request, self._context, self._site, self._blobs = request, context, site, site.cache.blobs
         first, self._stages = dockerfile.read(request.dockerfile)
-        machine = {"PLATFORM": f"linux/{GO_NAMES.get(site.arch)}", "OS": "linux", "ARCH": GO_NAMES.get(site.arch, "")}
+        machine = {"PLATFORM": f"linux/{go_arch(site.arch)}", "OS": "linux", "ARCH": go_arch(site.arch)}
         self._global = Settings({}, request.build_args, {})
         self._global.args = {side + key: value for side in ("BUILD", "TARGET") for key, value in machine.items()}
         for step in first:
