@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from sandyard import AsyncClient, AsyncSandbox
-from sandyard.testing.target import commands_in
+from sandyard.testing.target import commands_in, eventually
 
 pytestmark = pytest.mark.usefixtures("shared")
 
@@ -40,6 +40,16 @@ async def test_cancelling_exec_kills_the_command(box):
             await task
     assert any(info.status == "cancelled" for info in box.processes())
     assert not any(command.startswith("sleep") for command in commands_in(box))
+
+
+async def test_cancelling_spawn_before_its_answer_is_read_kills_the_command(box):
+    async with AsyncSandbox.connect(box.id) as same:
+        task = asyncio.create_task(same.spawn(["sleep", "903"]))
+        await asyncio.sleep(0)
+        eventually(lambda: "sleep 903" in commands_in(box))  # this holds the loop
+        assert task.cancel()
+        await asyncio.wait([task])
+    assert "sleep 903" not in commands_in(box)
 
 
 async def test_cancelling_a_replayed_create_spares_the_sandbox_that_is_in_use():

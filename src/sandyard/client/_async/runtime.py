@@ -9,7 +9,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 import anyio
 import anyio.to_thread
 
-__all__ = ["closing", "in_thread", "iterate", "opener", "ready", "shielded", "sleep"]
+__all__ = ["closing", "in_thread", "is_cancellation", "iterate", "opener", "ready", "shielded", "sleep"]
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -34,6 +34,10 @@ async def ready(connection: socket.socket, timeout: float | None, *, writing: bo
         await (anyio.wait_writable if writing else anyio.wait_readable)(connection)
         return True
     return False
+
+
+def is_cancellation(error: BaseException) -> bool:
+    return isinstance(error, anyio.get_cancelled_exc_class())
 
 
 def shielded() -> AbstractContextManager[object]:

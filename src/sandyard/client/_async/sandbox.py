@@ -340,7 +340,13 @@ class AsyncSandbox:
             secrets=secrets,
             terminal=size,
         )
-        return await self._start(body, rest, request_id_or_new(request_id))
+        request_id = request_id_or_new(request_id)
+        try:
+            return await self._start(body, rest, request_id)
+        except BaseException as error:
+            if runtime.is_cancellation(error):  # nobody has the process, so nobody else could end it
+                await self.kill_request(request_id)
+            raise
 
     async def shell(
         self,

@@ -7,7 +7,7 @@ from contextlib import closing, nullcontext
 from time import sleep
 from typing import TypeVar
 
-__all__ = ["closing", "in_thread", "iterate", "opener", "ready", "shielded", "sleep"]
+__all__ = ["closing", "in_thread", "is_cancellation", "iterate", "opener", "ready", "shielded", "sleep"]
 
 _T = TypeVar("_T")
 
@@ -26,6 +26,10 @@ def ready(connection: socket.socket, timeout: float | None, *, writing: bool) ->
     poll = select.poll()
     poll.register(connection, select.POLLOUT if writing else select.POLLIN)
     return bool(poll.poll(None if timeout is None else min(timeout, 2_000_000) * 1000))
+
+
+def is_cancellation(error: BaseException) -> bool:
+    return False
 
 
 def opener(function: _T) -> _T:

@@ -335,7 +335,13 @@ class Sandbox:
             secrets=secrets,
             terminal=size,
         )
-        return self._start(body, rest, request_id_or_new(request_id))
+        request_id = request_id_or_new(request_id)
+        try:
+            return self._start(body, rest, request_id)
+        except BaseException as error:
+            if runtime.is_cancellation(error):  # nobody has the process, so nobody else could end it
+                self.kill_request(request_id)
+            raise
 
     def shell(
         self,
