@@ -200,3 +200,22 @@ def test_output_that_a_caller_has_seen_is_kept_even_if_the_first_copy_failed(own
             assert db.execute("DELETE FROM output").rowcount == 1  # as after a connection that broke in that instant
         assert [process.wait().stdout for _ in range(2)] == ["seen\n"] * 2
     assert (process.wait().stdout, process.latest.truncated) == ("seen\n", False)
+
+
+@pytest.mark.parametrize(("script", "status"), [("sleep 0.2; echo seen", "exited"), ("echo seen; sleep 60", "lost")])
+def test_output_that_a_caller_has_seen_outlives_a_sandbox_that_dies_in_that_instant(own, script, status):
+    backend = own.faulty("dying")
+    own.configure(backend.table)
+    backend.next("connect", "dying")
+    box = own.client.create()
+
+    def outcome(call, *arguments):
+        try:
+            return call(*arguments)
+        except SandyardError as error:
+            return error.result
+
+    first = outcome(box.exec, script)
+    eventually(lambda: box.info().state == "failed")
+    again = outcome(box.process(first.id).wait)
+    assert (first.stdout, again.stdout, again.status) == ("seen\n", "seen\n", status)

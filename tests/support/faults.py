@@ -16,6 +16,7 @@ class FaultyBackend:
     hang          answers after `release`   late    gives no answer, and acts after `release`
     crash         yes, and then the server is killed
     rogue KIND    for `connect`: a guest that sends garbage, a flood or empty credit
+    dying         for `connect`: a sandbox that ends when a command's output is first copied to the store
     """
 
     def __init__(self, folder, name, keys):

@@ -292,27 +292,32 @@ class Processes:
                 yield record.info()
                 return
         follower = self._followers[record.id][0] if record.id in self._followers else None
-        error = None
+        error = transcript = None
+        relayed = output.Run(cursor, cursor)  # what a caller has seen must outlive the sandbox
         try:
             if record.status != ProcessStatus.LOST:
                 live = await self._attach(caller, record)
+                transcript = follower.transcript if follower else Transcript(self._database, live, record, new=False)
                 async with aclosing(live.output(record, cursor, follow=follow)) as items:
                     async for item in items:
                         if isinstance(item, Chunk):
                             cursor = item.cursor
+                            relayed.extend_head(item)
                             yield item
                         elif item.status != ProcessStatus.RUNNING:
                             record = await self._result(live, follower.record if follower else record)
                             if record.output_size is None:  # the sandbox's end was recorded first
                                 raise await self._lifecycle.explain_loss(record.sandbox_id, "it has ended")
-                            if record.output_size and not (follower and follower.transcript.has_all(item)):
-                                # Its copy may have been cut short, and what a caller has seen must outlive the sandbox.
+                            if record.output_size and not transcript.has_all(item):  # its copy may be short
+                                await transcript.keep(relayed)
                                 await Transcript(self._database, live, record, new=False).catch_up()
                             yield record.info().model_copy(update={"truncated": item.truncated})
                         else:
                             yield replace(record, start_confirmed=True).info()
                 return
         except (SandyardError, PlaneLostError, UnknownProcessError) as problem:
+            if transcript:
+                await transcript.keep(relayed)
             error = await self._explain(record, problem)
         record, runs = await self._database.run(lambda db: (processes.refreshed(db, record), output.load(db, record)))
         if error and error.retryable and record.running:

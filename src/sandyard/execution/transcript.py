@@ -66,13 +66,24 @@ class Transcript:
     def save(self, db: Connection, runs: list[Run]) -> None:
         if runs and self._has_saved:
             end = output.end_of(db, self._record)
-            runs = [run for run in runs if run.start >= end]
+            runs = [run.since(end) for run in runs if run.end > end]
         self._has_saved = True
         output.add(db, self._record, runs)
         self._live.output_since_trim += sum(len(run.data) for run in runs)
         if self._live.output_since_trim > output.MOST_OF_A_SANDBOX // 8:
             self._live.output_since_trim = 0
             output.trim(db, self._record.sandbox_id)
+
+    async def keep(self, relayed: Run) -> None:
+        """Stores what a reader was sent, for when the sandbox can no longer be asked for it."""
+
+        def follow_on(db: Connection) -> None:
+            if relayed.start <= output.end_of(db, self._record):  # a gap before it would never be filled
+                self.save(db, [relayed])
+
+        if relayed.data:
+            with suppress(SandyardError):
+                await self._database.run(follow_on)
 
     async def _first(self, cursor: int, *, follow: bool) -> Chunk | ProcessState:
         async with aclosing(self._live.plane.output(self._record.id, cursor, follow=follow)) as items:

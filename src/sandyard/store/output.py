@@ -33,6 +33,19 @@ class Run:
         self.data += _PIECE.pack(stream == "stderr", len(data)) + data
         self.end += len(data)
 
+    def extend_head(self, chunk: Chunk) -> None:
+        """Takes as much of it as follows on without a gap and lies in the head."""
+        if chunk.cursor - len(chunk.data) == self.end < HEAD:
+            self.append(chunk.stream, chunk.data[: HEAD - self.end])
+
+    def since(self, position: int) -> "Run":
+        if position <= self.start:
+            return self
+        rest = Run(position, position)
+        for chunk in chunks([self], position):
+            rest.append(chunk.stream, chunk.data)
+        return rest
+
 
 def _key(process: ProcessRecord) -> dict[str, str]:
     return {"of_sandbox": process.sandbox_id, "of_process": process.id}

@@ -18,6 +18,7 @@ from sandyard.backends.host import HostDriver, HostOptions
 from sandyard.guest.client import GuestPlane
 from sandyard.guest.protocol import HEADER, VERSION, Frame, text, u32
 from sandyard.model.capabilities import Capabilities, Check
+from sandyard.model.plane import PlaneLostError
 from sandyard.model.sandbox import FailureCategory
 
 BROKEN = FailureCategory.INFRASTRUCTURE_ERROR
@@ -51,6 +52,22 @@ async def _rogue_guest(kind):
     return await GuestPlane.open(*await asyncio.open_unix_connection(sock=ours))
 
 
+def _dying_when_copied(plane):
+    """Output reaches those who follow it. The sandbox ends while the server asks for it again, to store it."""
+    plain = plane.output
+
+    async def die():
+        await asyncio.sleep(1)
+        with suppress(PlaneLostError):
+            await plane.shut_down()
+        plane.close()
+        raise PlaneLostError("it has ended")
+        yield
+
+    plane.output = lambda name, cursor, *, follow: plain(name, cursor, follow=follow) if follow or cursor else die()
+    return plane
+
+
 def _faulty(name):
     async def call(self, sandbox_id, *arguments):
         def act():
@@ -73,6 +90,8 @@ def _faulty(name):
         if fault in ("late", "silent"):
             raise BackendError(BROKEN, "no answer", effect="unknown")
         result = await (after_release() if fault == "hang" else act())
+        if fault == "dying":
+            return _dying_when_copied(result)
         if fault == "fail":
             raise BackendError(BROKEN, "it broke", {"said": "broken"})
         if fault == "lose":
