@@ -5,11 +5,15 @@ import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
 from sandyard import Client, SandyardError
 from sandyard.client._sync import runtime
+from sandyard.execution.transcript import Transcript
+from sandyard.store import output, processes
+from sandyard.store.sqlite import Sqlite
 from sandyard.testing.target import eventually
 from support.harness import is_gone
 from support.relay import BAD_GATEWAY, relay_to
@@ -219,3 +223,25 @@ def test_output_that_a_caller_has_seen_outlives_a_sandbox_that_dies_in_that_inst
     eventually(lambda: box.info().state == "failed")
     again = outcome(box.process(first.id).wait)
     assert (first.stdout, again.stdout, again.status) == ("seen\n", "seen\n", status)
+
+
+def test_output_that_the_store_refused_at_first_is_stored_after_the_result(own):
+    refuse = """CREATE TRIGGER refuse BEFORE INSERT ON output
+        WHEN (SELECT status FROM processes WHERE id = NEW.process_id) = 'running'
+        BEGIN SELECT abs(-9223372036854775807 - 1); END"""  # an overflow is an error of a full disk's class
+    with own.client.create() as box:
+        with closing(sqlite3.connect(own.home / "store/sandyard.db")) as db:
+            db.execute(refuse)
+        first = box.exec("sleep 0.2; echo seen")
+    assert (first.stdout, box.process(first.id).wait().stdout) == ("seen\n", "seen\n")
+
+
+async def test_a_late_reader_does_not_store_again_what_another_has_stored(own):
+    with own.client.create() as box:
+        process_id = box.exec("printf ab").id
+    own.client.stop_server()
+    with closing(Sqlite(own.home / "store/sandyard.db")) as database:
+        record, relayed = await database.run(processes.get, process_id), output.Run(0, 0)
+        relayed.append("stdout", b"abcd")
+        await Transcript(database, SimpleNamespace(output_since_trim=0), record, new=True).keep(relayed)
+        assert [(run.start, run.end) for run in await database.run(output.load, record)] == [(0, 2), (2, 4)]

@@ -119,6 +119,8 @@ class Follower:
             for kept in tries:
                 try:
                     self.record, self.error = await run(self._record_end, record, kept), None
+                    if runs and not kept:
+                        self.transcript.mark_unsaved()
                     return
                 except SandyardError as error:
                     refusal = error

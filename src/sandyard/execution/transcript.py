@@ -78,8 +78,9 @@ class Transcript:
         """Stores what a reader was sent, for when the sandbox can no longer be asked for it."""
 
         def follow_on(db: Connection) -> None:
-            if relayed.start <= output.end_of(db, self._record):  # a gap before it would never be filled
-                self.save(db, [relayed])
+            end = output.end_of(db, self._record)
+            if relayed.start <= end < relayed.end:  # a gap before it would never be filled
+                self.save(db, [relayed.since(end)])
 
         if relayed.data:
             with suppress(SandyardError):
@@ -91,6 +92,10 @@ class Transcript:
 
     def has_all(self, state: ProcessState) -> bool:
         return (self._cursor or 0) >= state.stdout_size + state.stderr_size
+
+    def mark_unsaved(self) -> None:
+        """The store refused what was collected, so only the store can say how far the copy goes."""
+        self._cursor, self._in_doubt = None, []
 
     async def catch_up(self) -> bool:
         """Says whether the process has ended."""
