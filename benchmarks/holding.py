@@ -12,6 +12,7 @@ from sandyard import Client
 
 MB = 1_000_000
 FEW, MANY, CYCLES = 10, 1000, int(os.environ.get("CYCLES", "20000"))
+STREAMS = 200
 IDLE = 30  # seconds, which is two passes of the reconciler
 
 
@@ -85,6 +86,30 @@ def traces(home: Path) -> dict[str, int]:
         "cgroups": sum(os.path.basename(path).startswith("sandyard-sbx") for path, _, _ in os.walk("/sys/fs/cgroup")),
         "mounts": len(Path("/proc/self/mountinfo").read_text().splitlines()),
     }
+
+
+def streams(folder: Path) -> None:
+    """It has a server of its own, whose peak is then this work's."""
+    size, client = 4 * MB, Client(home=folder / "streams")
+    try:
+        boxes = [client.create() for _ in range(4)]
+        server = psutil.Process(client.server_status().pid)
+
+        def read(number: int) -> None:
+            chunks = boxes[number % len(boxes)].spawn(f"head -c {size} /dev/zero").stream()
+            assert sum(len(chunk.data) for chunk in chunks) == size
+
+        print(f"rounds of {STREAMS} streams of 4 MB at once, from {server.memory_info().rss >> 20} MiB")
+        with ThreadPoolExecutor(STREAMS) as readers:
+            for _ in range(5):
+                [*readers.map(read, range(STREAMS))]
+        time.sleep(3)
+        status = dict(line.split(":") for line in Path(f"/proc/{server.pid}/status").read_text().splitlines())
+        kept, peak = (int(status[name].split()[0]) >> 10 for name in ("VmRSS", "VmHWM"))
+        print(f"  the server keeps {kept} MiB {verdict(kept, most=250)}; its peak was {peak} MiB")
+    finally:
+        client.delete_all(everything=True)
+        client.stop_server()
 
 
 def soak(client: Client, home: Path) -> None:

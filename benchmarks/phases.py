@@ -26,13 +26,13 @@ CONFIG = 'backends.local.driver = "local"\npools.warm = { size = 1, memory = "1G
 
 def serve(home: str) -> None:
     """Prints the seconds that each phase has taken since the last SIGUSR1."""
-    from sandyard.backends.local import launcher
-    from sandyard.backends.local.sandboxes import Sandboxes
-    from sandyard.execution.follower import Follower
+    from sandyard.backends.linux import launcher
+    from sandyard.backends.linux.sandboxes import Sandboxes
     from sandyard.home import Home
-    from sandyard.server import main
-    from sandyard.store.database import Database
-    from sandyard.store.sqlite import Sqlite
+    from sandyard.server.daemon import main
+    from sandyard.server.node.follower import Follower
+    from sandyard.server.store.database import Database
+    from sandyard.server.store.sqlite import Sqlite
 
     spent = Counter()
 
@@ -55,10 +55,9 @@ def serve(home: str) -> None:
 
     for owner, function, name in [
         (Database, "run", "store"),
-        (Database, "run_brief", "store"),
         (Sqlite, "_commit", "commit"),
-        (Follower, "_follow", "following"),
-        (Follower, "_save", "result"),
+        (Follower, "_follow_to_end", "following"),
+        (Follower, "_record_end", "result"),
         (launcher, "run", "launcher"),
         (Sandboxes, "connect", "launcher"),
         (Sandboxes, "extend", "launcher"),

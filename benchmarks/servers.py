@@ -15,8 +15,8 @@ from sqlalchemy import update
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from sandyard import Client
-from sandyard.store import nodes, tables
-from sandyard.store.postgres import Postgres
+from sandyard.server.store import nodes, tables
+from sandyard.server.store.postgres import Postgres
 from support import postgres
 from support.harness import Served, installation
 from support.servers import two_servers

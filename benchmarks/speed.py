@@ -91,7 +91,9 @@ def burst(client: Client, engine: Engine) -> None:
 def cli(client: Client, home: Path) -> None:
     def call(home: Path, *command: object) -> float:
         env = os.environ | {"SANDYARD_HOME": str(home)}
-        return timed(lambda: subprocess.run([*map(str, command)], env=env, check=True))
+        return timed(
+            lambda: subprocess.run([*map(str, command)], env=env, check=True, input=b"hi", capture_output=True)
+        )
 
     venv.create(bare := home.with_name("bare"), symlinks=True)  # so it has no package's path file to read
 
@@ -101,15 +103,17 @@ def cli(client: Client, home: Path) -> None:
         shutil.rmtree(empty)
         return took
 
-    with client.create() as box:
+    flags = "-o", "json", "--env", "A=b", "--timeout", "9", "--cwd", "/tmp", "--user", "root"
+    with client.create(ttl="1h") as box:  # with a ttl, `--timeout` is compared with it
         contenders = {
             "exec": lambda: call(home, SANDYARD, "exec", box.id, "--", "true"),
-            "exec, with any flag": lambda: call(home, SANDYARD, "exec", box.id, "--timeout", "9", "--", "true"),
+            "exec, with flags": lambda: call(home, SANDYARD, "exec", box.id, *flags, "--", "true"),
+            "exec, flags and stdin": lambda: call(home, SANDYARD, "exec", box.id, *flags, "--stdin", "--", "cat"),
             "python -c pass": lambda: call(home, bare / "bin/python", "-c", "pass"),
         }
         found = race("the command line, with the server up", contenders, 40, warm_up=2)
-    found.ratio("exec", "python -c pass", 10)
-    found.ratio("exec, with any flag", "python -c pass")
+    for name in ("exec", "exec, with flags", "exec, flags and stdin"):
+        found.ratio(name, "python -c pass", 5)
     seconds = race("in an empty home", {"the first run": first_run}, 5, warm_up=0)["the first run"]
     print(f"  {seconds:.2f} s {verdict(seconds, most=2.5)}")
 
@@ -130,6 +134,7 @@ def main() -> None:
             "large": lambda: moving.large(client, folder),
             "trees": lambda: moving.trees(client, folder),
             "density": lambda: holding.density(folder, RULES),
+            "streams": lambda: holding.streams(folder),
             "soak": lambda: holding.soak(client, home),
         }
         try:

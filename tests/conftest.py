@@ -1,12 +1,15 @@
 import glob
 import os
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from sandyard import Client
 from sandyard.home import Home
-from sandyard.store.opening import open_database
+from sandyard.server.store.opening import open_database
 from sandyard.testing import plugin
 from support.browser import install as install_chromium
 from support.engines import RIG, run, running_engine
@@ -19,17 +22,20 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 for name in [name for name in os.environ if name.startswith(("SANDYARD_", "DOCKER_"))]:
-    del os.environ[name]
+    if not name.startswith("SANDYARD_LIVE_"):  # which lets a test spend at a provider
+        del os.environ[name]
 # No test may find this machine's own engine or logins.
 os.environ.update(DOCKER_HOST="unix:///nonexistent/docker.sock", DOCKER_CONFIG="/nonexistent")
+os.environ["REGISTRY_AUTH_FILE"] = "/nonexistent/auth.json"  # this also keeps Podman's usual files from being read
 os.environ["PYTHONPATH"] = str(REPO / "tests/support/drivers")
 
 
 def pytest_addoption(parser):
     parser.addoption("--engines", action="store_true", help="Also test with real engines and databases.")
     parser.addoption("--on-postgres", action="store_true", help="Give each home a database in PostgreSQL.")
-    parser.addoption("--fuzz", action="store_true", help="Also fuzz the guest.")
-    parser.addoption("--brief", action="store_true", help="Leave out what is marked `long`, as CI does.")
+    parser.addoption("--fuzz", action="store_true", help="Also fuzz the guest and the HTTP API.")
+    parser.addoption("--matrix", action="store_true", help="Also repeat tests on other hosts and providers.")
+    parser.addoption("--long", action="store_true", help="Also run what is too long for CI.")
     parser.addoption("--vm", action="store_true", help="Also test on a stock kernel, in QEMU.")
 
 
@@ -51,7 +57,7 @@ def pytest_configure(config):
 LANES = [
     ("tests/vm/", "tests/hosts/", "tests/state/test_crashes"),
     ("tests/kubernetes/", "tests/microvm/", "tests/servers/test_campaign"),
-    ("tests/conformance/", "tests/lifecycle/test_failpoints"),
+    ("tests/conformance/", "tests/lifecycle/test_failpoints", "tests/hosted/"),
 ]
 
 
@@ -65,8 +71,7 @@ def longest_first(items):
 
 
 def pytest_collection_modifyitems(config, items):
-    off = {name for name in ("engines", "fuzz", "vm") if not config.getoption(name)}
-    off |= {"long"} if config.getoption("brief") else set()
+    off = {name for name in ("engines", "fuzz", "vm", "matrix", "long") if not config.getoption(name)}
     left_out = [item for item in items if any(map(item.get_closest_marker, off))]
     config.hook.pytest_deselected(items=left_out)
     items[:] = [item for item in items if item not in left_out]
@@ -74,6 +79,12 @@ def pytest_collection_modifyitems(config, items):
 
 
 scratch, session_scratch = plugin.scratch, plugin.session_scratch
+
+
+@pytest.fixture(scope="module")
+def module_scratch(session_scratch):
+    """A new folder each time, because a worker that takes tests from another can enter one module twice."""
+    return Path(tempfile.mkdtemp(prefix="", dir=session_scratch))
 
 
 @pytest.fixture(scope="session")
@@ -109,6 +120,20 @@ def own(scratch, new_home):
     """An empty home."""
     with new_home(scratch / "home") as made:
         yield made
+
+
+@pytest.fixture
+def small_disk_home(scratch):
+    """Makes an empty home on a disk of its own, of the given size. That needs root."""
+    with ExitStack() as made:
+
+        def make(size):
+            (disk := scratch / "disk").mkdir()
+            run("mount", "--no-mtab", "-t", "tmpfs", "-o", f"size={size},mode=700", "tmpfs", disk)
+            made.callback(run, "umount", "--no-mtab", "--lazy", disk)
+            return made.enter_context(installation(disk / "home"))
+
+        yield make
 
 
 @pytest.fixture

@@ -5,13 +5,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "system.h"
 
-enum { MOST_STOP_ROUNDS = 4 };
+enum { MAX_STOP_ROUNDS = 4 };
 
 struct task {
     pid_t pid, parent, session;
+    long long began; /* The start time is in clock ticks since the boot. */
     char state;
     bool member;
 };
@@ -21,9 +23,17 @@ static bool read_task(int proc, const char *name, struct task *task) {
     if (*name < '1' || *name > '9') return false;
     snprintf(path, sizeof path, "%s/stat", name);
     if (!read_text(proc, path, text, sizeof text)) return false;
-    const char *fields = strrchr(text, ')'); /* the name before it can hold anything */
+    const char *fields = strrchr(text, ')'); /* The process's name comes before this, and can hold any character. */
     *task = (struct task){.pid = atoi(name)};
-    return fields && sscanf(fields, ") %c %d %*d %d", &task->state, &task->parent, &task->session) == 3;
+    return fields && sscanf(fields, ") %c %d %*d %d %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %lld",
+                            &task->state, &task->parent, &task->session, &task->began) == 4;
+}
+
+static bool is_adopted(struct process_tree tree, const struct task *task) {
+    if (!tree.adopts || task->parent != getpid() || task->session == getsid(0)) return false;
+    /* gVisor gives every process the start time 0. */
+    int64_t age_ms = task->began ? clock_ms(CLOCK_BOOTTIME) - task->began * 1000 / sysconf(_SC_CLK_TCK) : 0;
+    return tree.adopts(tree.context, task->session, age_ms);
 }
 
 static int by_pid(const void *left, const void *right) {
@@ -35,7 +45,10 @@ static size_t list_tasks(struct task **tasks) {
     DIR *proc = opendir("/proc");
     if (!proc) return 0;
     for (struct dirent *entry; (entry = readdir(proc));) {
-        if (count == capacity) *tasks = reallocate(*tasks, (capacity = capacity * 2 + 64) * sizeof **tasks);
+        if (count == capacity) {
+            capacity = capacity * 2 + 64;
+            *tasks = reallocate(*tasks, capacity * sizeof **tasks);
+        }
         if (read_task(dirfd(proc), entry->d_name, &(*tasks)[count])) count++;
     }
     closedir(proc);
@@ -43,43 +56,46 @@ static size_t list_tasks(struct task **tasks) {
     return count;
 }
 
-size_t family_list(struct family family, struct relative **relatives) {
-    *relatives = NULL;
-    if (family.keeper <= 0 && family.session <= 0) return 0;
+size_t process_tree_list(struct process_tree tree, struct descendant **descendants) {
+    *descendants = NULL;
+    if (tree.subreaper <= 0 && tree.session <= 0) return 0;
     struct task *tasks = NULL;
-    size_t count = list_tasks(&tasks), found = 0;
-    *relatives = allocate(count * sizeof **relatives);
+    size_t count = list_tasks(&tasks);
+    size_t found = 0;
+    *descendants = allocate(count * sizeof **descendants);
     for (bool grew = true; grew;) {
         grew = false;
         for (struct task *task = tasks; count > 0 && task < tasks + count; task++) {
             if (task->member) continue;
             struct task *parent = bsearch(&(struct task){.pid = task->parent}, tasks, count, sizeof *tasks, by_pid);
-            task->member = (parent && parent->member) || (family.keeper > 0 && task->parent == family.keeper) ||
-                           (family.session > 0 && task->session == family.session);
+            task->member = (parent && parent->member) || (tree.subreaper > 0 && task->parent == tree.subreaper) ||
+                           (tree.session > 0 && task->session == tree.session) || is_adopted(tree, task);
             grew |= task->member;
             if (task->member)
-                (*relatives)[found++] =
-                    (struct relative){task->pid, task->parent, task->state, parent ? parent->state : 0};
+                (*descendants)[found++] =
+                    (struct descendant){task->pid, task->parent, task->state, parent ? parent->state : 0};
         }
     }
     free(tasks);
     return found;
 }
 
-size_t family_signal(struct family family, int number) {
-    struct relative *relatives;
-    size_t count = family_list(family, &relatives), found = 0;
-    for (size_t i = 0; i < count; i++) found += kill(relatives[i].pid, number) == 0;
-    free(relatives);
+size_t process_tree_signal(struct process_tree tree, int number) {
+    struct descendant *descendants;
+    size_t count = process_tree_list(tree, &descendants);
+    size_t found = 0;
+    for (size_t i = 0; i < count; i++)
+        if (kill(descendants[i].pid, number) == 0) found++;
+    free(descendants);
     return found;
 }
 
-size_t family_kill(struct family family) {
+size_t process_tree_kill(struct process_tree tree) {
     size_t before = 0;
-    for (int round = 0; round < MOST_STOP_ROUNDS; round++) {
-        size_t stopped = family_signal(family, SIGSTOP);
+    for (int round = 0; round < MAX_STOP_ROUNDS; round++) {
+        size_t stopped = process_tree_signal(tree, SIGSTOP);
         if (stopped <= before) break;
         before = stopped;
     }
-    return family_signal(family, SIGKILL);
+    return process_tree_signal(tree, SIGKILL);
 }

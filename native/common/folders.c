@@ -30,7 +30,7 @@ static bool make_folder(const char *path, mode_t mode) {
 bool make_parents(const char *path) {
     char partial[PATH_MAX];
     size_t length = strlen(path);
-    if (length >= sizeof partial) return errno = ENAMETOOLONG, false;
+    if (length >= sizeof partial) return fail_with(ENAMETOOLONG);
     memcpy(partial, path, length + 1);
     while (length > 0 && partial[length - 1] == '/') length--;
     for (size_t i = 1; i < length; i++) {
@@ -50,7 +50,7 @@ bool make_folders(const char *path, mode_t mode) {
     return errno == ENOENT && make_parents(path) && make_folder(path, mode);
 }
 
-/* A folder that waits to be emptied (`entered` is false) or removed. */
+/* A folder on this stack waits to be emptied if `entered` is false, and otherwise to be removed. */
 struct pending {
     struct pending *below;
     bool entered;
@@ -76,11 +76,13 @@ static void pop(struct pending **stack) {
 static bool empty_folder(int dir, struct pending **stack) {
     int copy = fcntl(dir, F_DUPFD_CLOEXEC, 0);
     DIR *listing = copy < 0 ? NULL : fdopendir(copy);
-    if (!listing) return close_fd(&copy), false;
+    if (!listing) {
+        close_fd(&copy);
+        return false;
+    }
     int cause = 0;
     while (!cause) {
-        errno = 0;
-        struct dirent *entry = readdir(listing);
+        struct dirent *entry = next_entry(listing);
         if (!entry) {
             cause = errno;
             break;
@@ -123,8 +125,11 @@ static bool leave(int *dir, struct pending **stack) {
         outer = openat(*dir, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
         if (outer < 0) return false;
         if (fstat(outer, &status) < 0 || status.st_dev != folder->parent_device ||
-            status.st_ino != folder->parent_inode)
-            return close_fd(&outer), errno = EBUSY, false;
+            status.st_ino != folder->parent_inode) {
+            close_fd(&outer);
+            errno = EBUSY;
+            return false;
+        }
     }
     close_fd(dir);
     *dir = outer;

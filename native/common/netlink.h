@@ -1,10 +1,14 @@
-/* Passes on netlink messages that sandyard/backends/diversion.py has compiled. */
+/* Sends the kernel netlink messages, such as those that the server compiles to redirect a sandbox's traffic. */
 #ifndef SANDYARD_NETLINK_H
 #define SANDYARD_NETLINK_H
 
 #include <stdbool.h>
+#include <stddef.h>
 
-/* What they would make may be there already. */
+/* Sends messages that are given in hex. It is no error if what they create exists already. */
 bool netlink_send(const char *protocol, const char *hex);
+
+/* Does the same for messages in memory. */
+bool netlink_request(int protocol, const void *messages, size_t size);
 
 #endif

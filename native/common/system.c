@@ -13,7 +13,7 @@
 #define SYS_close_range 436
 #endif
 
-enum { EXIT_NO_MEMORY = 71, MOST_KEPT = 16 };
+enum { EXIT_NO_MEMORY = 71, MAX_KEPT = 16 };
 
 static void *checked(void *memory) {
     if (!memory) _exit(EXIT_NO_MEMORY);
@@ -74,9 +74,9 @@ static bool close_from(int first) {
     return true;
 }
 
-bool keep_only(const int *fds, int count) {
-    int copies[MOST_KEPT];
-    if (count > MOST_KEPT) return errno = EMFILE, false;
+bool keep_only_fds(const int *fds, int count) {
+    int copies[MAX_KEPT];
+    if (count > MAX_KEPT) return fail_with(EMFILE);
     /* Copy first: a source may sit on another entry's destination. */
     for (int i = 0; i < count; i++) {
         copies[i] = fds[i] < 0 ? -1 : fcntl(fds[i], F_DUPFD, count);
@@ -91,8 +91,14 @@ bool keep_only(const int *fds, int count) {
 
 bool is_dot_or_dot_dot(const char *name) { return !strcmp(name, ".") || !strcmp(name, ".."); }
 
+struct dirent *next_entry(DIR *listing) {
+    errno = 0;
+    return readdir(listing);
+}
+
 uint8_t *from_hex(const char *hex, size_t *size) {
-    uint8_t *bytes = allocate((*size = strlen(hex) / 2) + 1);
+    *size = strlen(hex) / 2;
+    uint8_t *bytes = allocate(*size + 1);
     for (size_t i = 0; i < *size; i++)
         bytes[i] = (uint8_t)strtoul((char[]){hex[2 * i], hex[2 * i + 1], '\0'}, NULL, 16);
     return bytes;

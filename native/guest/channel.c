@@ -10,12 +10,12 @@
 #include "../common/system.h"
 #include "loop.h"
 
-enum { BACKLOG = 256 * 1024 }; /* unsent bytes past which no channel may add data */
+enum { BACKLOG = 256 * 1024 }; /* No channel may add data while this many bytes are unsent. */
 
 struct connection {
     struct connection *next;
-    int input, output, tether;
-    int enclosure; /* a descriptor that goes with the next write */
+    int input, output, helper_pipe;
+    int fd_to_pass; /* This descriptor is passed along with the next write. */
     bool broken;
     struct buffer received, unsent;
     struct channel *channels;
@@ -37,14 +37,18 @@ static void put_header(struct connection *connection, uint32_t channel, enum fra
     put_u8(&connection->unsent, (uint8_t)type);
 }
 
-void connection_add(int input, int output, int tether) {
+void connection_add(int input, int output, int helper_pipe) {
     struct connection *connection = allocate(sizeof *connection);
-    *connection = (struct connection){.next = connections, .input = input, .output = output, .tether = tether};
-    connection->enclosure = -1;
+    *connection =
+        (struct connection){.next = connections, .input = input, .output = output, .helper_pipe = helper_pipe};
+    connection->fd_to_pass = -1;
     connections = connection;
+    static const char *const features[] = {PROTOCOL_FEATURES};
     struct buffer hello = {0};
     put_u32(&hello, PROTOCOL_VERSION);
     put_text(&hello, boot_id);
+    put_u32(&hello, COUNT(features));
+    for (size_t i = 0; i < COUNT(features); i++) put_text(&hello, features[i]);
     put_header(connection, 0, FRAME_HELLO, buffer_size(&hello));
     put_raw(&connection->unsent, buffer_bytes(&hello), buffer_size(&hello));
     buffer_free(&hello);
@@ -69,7 +73,7 @@ void channel_send(struct channel *channel, enum frame_type type, const void *pay
 
 void put_failure(struct buffer *payload, enum subject subject, int error, const char *detail) {
     put_u8(payload, (uint8_t)subject);
-    put_u8(payload, files_changed); /* never set in the guest itself, only in a worker */
+    put_u8(payload, files_changed); /* Only a worker sets this, never the guest itself. */
     put_u32(payload, (uint32_t)error);
     put_text(payload, detail);
 }
@@ -81,9 +85,9 @@ void channel_fail(struct channel *channel, enum subject subject, int error) {
     buffer_free(&payload);
 }
 
-void channel_hand_over(struct channel *channel, int fd) {
-    close_fd(&channel->connection->enclosure);
-    channel->connection->enclosure = fd;
+void channel_pass_fd(struct channel *channel, int fd) {
+    close_fd(&channel->connection->fd_to_pass);
+    channel->connection->fd_to_pass = fd;
     channel_send(channel, FRAME_DONE, NULL, 0);
 }
 
@@ -100,15 +104,16 @@ static struct channel *find_channel(struct connection *connection, uint32_t id) 
 }
 
 static void add_channel(struct connection *connection, uint32_t id, struct reader *request) {
-    struct channel *channel = allocate(sizeof *channel), **last = &connection->channels;
+    struct channel *channel = allocate(sizeof *channel);
+    struct channel **last = &connection->channels;
     *channel = (struct channel){.connection = connection, .id = id, .credit = WINDOW, .fd = -1};
     while (*last) last = &(*last)->next;
     *last = channel;
-    if (++connection->channel_count > MAX_CHANNELS) channel_fail(channel, ABOUT_RESOURCES, EMFILE);
+    if (++connection->channel_count > MAX_CHANNELS) channel_fail(channel, SUBJECT_RESOURCES, EMFILE);
     else open_channel(channel, request);
 }
 
-/* Returns false if the server broke the protocol. Frames for a closed channel were merely late. */
+/* Returns false if the server broke the protocol. A frame for a closed channel is merely late, and is ignored. */
 static bool handle_frame(struct connection *connection, uint32_t id, uint8_t type, struct reader *payload) {
     struct channel *channel = find_channel(connection, id);
     switch (type) {
@@ -155,14 +160,15 @@ static void receive(void *context) {
 
 static ssize_t send_unsent(struct connection *connection) {
     struct iovec body = {buffer_bytes(&connection->unsent), buffer_size(&connection->unsent)};
-    if (connection->enclosure < 0) return write(connection->output, body.iov_base, body.iov_len);
-    _Alignas(struct cmsghdr) char room[CMSG_SPACE(sizeof(int))] = {0};
-    struct msghdr message = {.msg_iov = &body, .msg_iovlen = 1, .msg_control = room, .msg_controllen = sizeof room};
+    if (connection->fd_to_pass < 0) return write(connection->output, body.iov_base, body.iov_len);
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {0};
+    struct msghdr message = {
+        .msg_iov = &body, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
     struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
     *rights = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-    memcpy(CMSG_DATA(rights), &connection->enclosure, sizeof(int));
+    memcpy(CMSG_DATA(rights), &connection->fd_to_pass, sizeof(int));
     ssize_t count = sendmsg(connection->output, &message, 0);
-    if (count > 0) close_fd(&connection->enclosure);
+    if (count > 0) close_fd(&connection->fd_to_pass);
     return count;
 }
 
@@ -191,9 +197,10 @@ static void advance_channels(struct connection *connection) {
         if (channel->release) channel->release(channel);
         close_fd(&channel->fd);
         buffer_free(&channel->inbound);
+        buffer_free(&channel->answer);
         free(channel);
     }
-    /* A full backlog stops the channels at the end of the list, so each takes a turn at its head. */
+    /* A full backlog starves the channels at the end of the list, so the list is rotated. */
     struct channel *first = connection->channels;
     if (first && first->next && buffer_size(&connection->unsent) >= BACKLOG) {
         connection->channels = first->next;
@@ -215,8 +222,8 @@ void connections_turn(void) {
             *link = connection->next;
             if (connection->output != connection->input) close_fd(&connection->output);
             close_fd(&connection->input);
-            close_fd(&connection->tether);
-            close_fd(&connection->enclosure);
+            close_fd(&connection->helper_pipe);
+            close_fd(&connection->fd_to_pass);
             buffer_free(&connection->received);
             buffer_free(&connection->unsent);
             free(connection);
@@ -225,8 +232,11 @@ void connections_turn(void) {
         flush(connection);
         /* An idle sandbox keeps no large buffers. */
         struct channel *first = connection->channels;
-        if (!first || (first->standing && !first->next)) shrink(&connection->received), shrink(&connection->unsent);
-        /* A server that does not read is not listened to either, which bounds `unsent`. */
+        if (!first || (first->persistent && !first->next)) {
+            shrink(&connection->received);
+            shrink(&connection->unsent);
+        }
+        /* The guest stops reading from a server that does not read, which bounds `unsent`. */
         if (buffer_size(&connection->unsent) < 4 * BACKLOG) loop_watch(connection->input, POLLIN, receive, connection);
         link = &connection->next;
     }

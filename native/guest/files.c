@@ -1,4 +1,4 @@
-/* The file operations that move no contents. */
+/* Implements the file operations that transfer no contents. */
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
@@ -40,33 +40,33 @@ void stat_path(struct reader *request) {
 struct search {
     const char *pattern;
     unsigned max_depth;
-    uint32_t room;
+    uint32_t remaining;
 };
 
 static bool report_match(const struct visit *entry, void *context) {
     struct search *search = context;
-    if (entry->depth == 0 && !S_ISDIR(entry->status.st_mode)) worker_fail(ABOUT_PATH, ENOTDIR, entry->path);
-    if (entry->depth > 0 && search->room > 0 && fnmatch(search->pattern, entry->name, 0) == 0) {
+    if (entry->depth == 0 && !S_ISDIR(entry->status.st_mode)) worker_fail(SUBJECT_PATH, ENOTDIR, entry->path);
+    if (entry->depth > 0 && search->remaining > 0 && fnmatch(search->pattern, entry->name, 0) == 0) {
         put_entry(entry);
-        search->room--;
+        search->remaining--;
     }
-    return search->room > 0 && entry->depth < search->max_depth;
+    return search->remaining > 0 && entry->depth < search->max_depth;
 }
 
 void list_folder(struct reader *request) {
     const char *path = take_text(request);
     struct search search = {"*", 1, take_u32(request)};
     worker_check(request);
-    walk(path, PASS_OVER_NONE, report_match, &search);
+    walk(path, SKIP_NONE, report_match, &search);
 }
 
 void find_names(struct reader *request) {
     const char *path = take_text(request);
     struct search search = {.max_depth = MAX_DEPTH};
     search.pattern = take_text(request);
-    search.room = take_u32(request);
+    search.remaining = take_u32(request);
     worker_check(request);
-    walk(path, PASS_OVER_BELOW_ROOT, report_match, &search);
+    walk(path, SKIP_BELOW_ROOT, report_match, &search);
 }
 
 void make_path(struct reader *request) {
@@ -82,7 +82,7 @@ static bool copy_entry(const struct visit *entry, void *context) {
     const char **ends = context;
     char path[PATH_MAX], target[PATH_MAX] = "";
     if (snprintf(path, sizeof path, "%s/%s", ends[1], entry->path + strlen(ends[0])) >= (int)sizeof path)
-        worker_fail(ABOUT_PATH, ENAMETOOLONG, entry->path);
+        worker_fail(SUBJECT_PATH, ENAMETOOLONG, entry->path);
     if (entry->depth == 0) path[strlen(ends[1])] = '\0';
     const struct stat *status = &entry->status;
     bool ok;
@@ -104,41 +104,42 @@ static bool copy_entry(const struct visit *entry, void *context) {
     }
     const struct timespec times[] = {status->st_atim, status->st_mtim};
     mode_t mode = (status->st_mode & 07777) | (S_ISDIR(status->st_mode) && geteuid() != 0 ? S_IRWXU : 0);
-    if (ok && lchown(path, status->st_uid, status->st_gid) < 0) mode &= 0777; /* as mv does */
+    if (ok && lchown(path, status->st_uid, status->st_gid) < 0) mode &= 0777; /* `mv` drops these bits too. */
     if (!ok || (!S_ISLNK(status->st_mode) && chmod(path, mode) < 0) ||
         utimensat(AT_FDCWD, path, times, AT_SYMLINK_NOFOLLOW) < 0)
         worker_fail_at(entry->path);
     return true;
 }
 
-static char half_moved[PATH_MAX];
+static char partial_copy[PATH_MAX];
 
-static void discard_half_moved(void) { remove_tree(half_moved, true); }
+static void discard_partial_copy(void) { remove_tree(partial_copy, true); }
 
 /* An overlay refuses to rename a folder that came with the image, just as between file systems. */
 static void move_by_copy(const char *source, const struct stat *status, const char *destination) {
     const char *slash = strrchr(destination, '/');
     int folder_length = slash ? (int)(slash + 1 - destination) : 0;
-    if (snprintf(half_moved, sizeof half_moved, "%.*s" TEMPORARY_PREFIX "%d.tmp", folder_length, destination,
-                 getpid()) >= (int)sizeof half_moved)
-        worker_fail(ABOUT_PATH, ENAMETOOLONG, destination);
-    if (atexit(discard_half_moved) != 0) worker_fail(ABOUT_RESOURCES, ENOMEM, "");
-    const char *ends[] = {source, half_moved};
-    if (S_ISDIR(status->st_mode)) walk(source, PASS_OVER_NONE, copy_entry, ends);
+    if (snprintf(partial_copy, sizeof partial_copy, "%.*s" TEMPORARY_PREFIX "%d.tmp", folder_length, destination,
+                 getpid()) >= (int)sizeof partial_copy)
+        worker_fail(SUBJECT_PATH, ENAMETOOLONG, destination);
+    if (atexit(discard_partial_copy) != 0) worker_fail(SUBJECT_RESOURCES, ENOMEM, "");
+    const char *ends[] = {source, partial_copy};
+    if (S_ISDIR(status->st_mode)) walk(source, SKIP_NONE, copy_entry, ends);
     else copy_entry(&(struct visit){AT_FDCWD, source, source, 0, *status}, ends);
-    if (rename(half_moved, destination) < 0) worker_fail_at(destination);
+    if (rename(partial_copy, destination) < 0) worker_fail_at(destination);
     files_changed = true;
     if (!remove_tree(source, false)) worker_fail_at(source);
 }
 
 void move_path(struct reader *request) {
-    const char *source = take_text(request), *destination = take_text(request);
+    const char *source = take_text(request);
+    const char *destination = take_text(request);
     struct stat status;
     worker_check(request);
     if (lstat(source, &status) < 0) worker_fail_at(source);
     size_t length = strlen(source);
     if (!strncmp(source, destination, length) && destination[length] == '/' && destination[length + 1])
-        worker_fail(ABOUT_PATH, EINVAL, destination);
+        worker_fail(SUBJECT_PATH, EINVAL, destination);
     if (!make_parents(destination)) worker_fail_at(destination);
     if (rename(source, destination) == 0) return;
     if (errno != EXDEV) worker_fail_at(destination);
@@ -150,6 +151,6 @@ void remove_path(struct reader *request) {
     bool recursive = take_u8(request);
     worker_check(request);
     if (fnmatch("*/..", path, 0) == 0 || fnmatch("*/../", path, 0) == 0 || !strcmp(path, "/"))
-        worker_fail(ABOUT_PATH, EINVAL, path); /* as rm does */
+        worker_fail(SUBJECT_PATH, EINVAL, path); /* `rm` refuses these too. */
     if (recursive ? !remove_tree(path, false) : remove(path) < 0) worker_fail_at(path);
 }

@@ -12,9 +12,9 @@
 #include "../common/system.h"
 #include "user.h"
 
-static bool awaited;
+static bool prepare_enabled;
 
-void image_furnish(const char *workdir, const char *owner) {
+void image_make_folders(const char *workdir, const char *owner) {
     struct user user;
     if (!user_find(owner, &user)) {
         fprintf(stderr, "the image's USER is '%s', which is not in its /etc/passwd or /etc/group\n", owner);
@@ -22,9 +22,9 @@ void image_furnish(const char *workdir, const char *owner) {
     }
     struct stat status;
     /* An image that states no WORKDIR may still have this folder, or a volume on it. */
-    bool give = stat(workdir, &status) < 0 ||
-                (user.uid && !strcmp(workdir, "/workspace") && !status.st_uid && !(status.st_mode & S_IWOTH));
-    if (!make_folders(workdir, 0755) || (give && chown(workdir, user.uid, user.gid) < 0 && errno != EROFS)) {
+    bool needs_chown = stat(workdir, &status) < 0 ||
+                       (user.uid && !strcmp(workdir, "/workspace") && !status.st_uid && !(status.st_mode & S_IWOTH));
+    if (!make_folders(workdir, 0755) || (needs_chown && chown(workdir, user.uid, user.gid) < 0 && errno != EROFS)) {
         if (errno == EINVAL) {
             fprintf(stderr, "the image's USER is '%s', and this backend has only IDs up to 65535\n", owner);
             exit(EXIT_BAD_IMAGE);
@@ -47,17 +47,14 @@ static bool may_hold_files(const char *path) {
     return entry != NULL;
 }
 
-/* A user that is named with no group gets all of its groups. */
 bool image_describe(const char *path) {
-    char folder[PATH_MAX], owner[32];
-    struct user user;
-    int length = snprintf(owner, sizeof owner, "%u", geteuid());
-    if (!user_find(owner, &user) || user.gid != getegid()) sprintf(owner + length, ":%u", getegid());
+    char folder[PATH_MAX], owner[USER_TEXT_SIZE];
+    user_name_own(owner);
     FILE *file = getcwd(folder, sizeof folder) ? fopen(path, "we") : NULL;
     return file && fprintf(file, "%s\n%d\n%s", owner, may_hold_files("/workspace"), folder) > 0 && fclose(file) == 0;
 }
 
-void image_await_settings(void) { awaited = true; }
+void image_enable_prepare(void) { prepare_enabled = true; }
 
 /* The runtime adds the HOME of whoever it starts, which is root, if the image states none. */
 static void put_environment(struct buffer *answer) {
@@ -67,13 +64,14 @@ static void put_environment(struct buffer *answer) {
     for (char **entry = environ; *entry; entry++) put_text(answer, *entry);
 }
 
-void open_furnish(struct channel *channel, struct reader *request) {
-    const char *workdir = take_text(request), *owner = take_text(request);
-    if (request->bad || !awaited) {
-        channel_fail(channel, ABOUT_REQUEST, EINVAL);
+void open_prepare(struct channel *channel, struct reader *request) {
+    const char *workdir = take_text(request);
+    const char *owner = take_text(request);
+    if (request->bad || !prepare_enabled) {
+        channel_fail(channel, SUBJECT_REQUEST, EINVAL);
         return;
     }
-    image_furnish(workdir, owner);
+    image_make_folders(workdir, owner);
     files_changed = false;
     struct buffer answer = {0};
     put_environment(&answer);

@@ -1,18 +1,18 @@
-/* What an image says of its commands: their user, folder and variables. */
+/* Applies and reports an image's settings for its commands: their user, folder and variables. */
 #ifndef SANDYARD_IMAGE_H
 #define SANDYARD_IMAGE_H
 
 #include "channel.h"
 
-/* Gives an image's user somewhere to write. Exits if it cannot. */
-void image_furnish(const char *workdir, const char *owner);
+/* Makes the working folder for the image's user, and /tmp. Exits if it cannot. */
+void image_make_folders(const char *workdir, const char *owner);
 
-/* For an image that only its runtime has read, and that started us as it says. Writes three lines into a file:
- * our user, whether /workspace holds anything, and our folder. */
+/* Reports the settings of an image that only the container runtime has read, and has started the guest with. It writes
+ * three lines into a file: the user, whether /workspace holds anything, and the working folder. */
 bool image_describe(const char *path);
 
-/* Makes FURNISH an operation, which gives our environment away. */
-void image_await_settings(void);
-void open_furnish(struct channel *channel, struct reader *request);
+/* Enables the PREPARE operation, which reveals the guest's environment to the server. */
+void image_enable_prepare(void);
+void open_prepare(struct channel *channel, struct reader *request);
 
 #endif

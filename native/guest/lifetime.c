@@ -1,19 +1,19 @@
 #include "lifetime.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <sys/timerfd.h>
 
 #include "../common/system.h"
 #include "loop.h"
+#include "results.h"
 
-/* Wall-clock time, as in the launcher: it goes on while the engine's machine is suspended. */
+/* This is wall-clock time, as in the launcher, so it advances while the engine's machine is suspended. */
 static int64_t deadline;
-static bool stated;
+static bool set_by_server;
 static int timer = -1;
 
 static int64_t from_now(uint64_t milliseconds) {
-    return clock_ms(CLOCK_REALTIME) + (int64_t)LESSER(milliseconds, 1ULL << 48);
+    return clock_ms(CLOCK_REALTIME) + (int64_t)MIN(milliseconds, 1ULL << 48);
 }
 
 static bool set_deadline(int64_t when) {
@@ -23,11 +23,12 @@ static bool set_deadline(int64_t when) {
 }
 
 static void end_if_due(void) {
-    if (deadline && clock_ms(CLOCK_REALTIME) >= deadline) exit(EXIT_DEADLINE);
+    if (deadline && clock_ms(CLOCK_REALTIME) >= deadline) results_save_and_exit(EXIT_DEADLINE);
 }
 
 bool lifetime_setup(uint64_t milliseconds) {
-    return (timer = timerfd_create(CLOCK_REALTIME, TFD_CLOEXEC)) >= 0 && set_deadline(from_now(milliseconds));
+    timer = timerfd_create(CLOCK_REALTIME, TFD_CLOEXEC);
+    return timer >= 0 && set_deadline(from_now(milliseconds));
 }
 
 void lifetime_turn(void) {
@@ -38,10 +39,10 @@ void lifetime_turn(void) {
 void open_lifetime(struct channel *channel, struct reader *request) {
     int64_t wanted = from_now(take_u64(request));
     end_if_due();
-    if (request->bad || !deadline || !set_deadline(stated ? GREATER(deadline, wanted) : wanted)) {
-        channel_fail(channel, ABOUT_REQUEST, EINVAL);
+    if (request->bad || !deadline || !set_deadline(set_by_server ? MAX(deadline, wanted) : wanted)) {
+        channel_fail(channel, SUBJECT_REQUEST, EINVAL);
         return;
     }
-    stated = true;
+    set_by_server = true;
     channel_send(channel, FRAME_DONE, NULL, 0);
 }

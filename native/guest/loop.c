@@ -26,7 +26,7 @@ void loop_watch(int fd, short events, loop_callback *callback, void *context) {
 }
 
 void loop_wake_within(int64_t milliseconds) {
-    int wanted = (int)LESSER(GREATER(milliseconds, 0), INT_MAX);
+    int wanted = (int)MIN(MAX(milliseconds, 0), INT_MAX);
     if (timeout < 0 || wanted < timeout) timeout = wanted;
 }
 

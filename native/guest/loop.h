@@ -1,5 +1,5 @@
-/* One turn of the event loop: say what to wait for, then wait. Nothing carries over to the next
- * turn, so there is no registration to undo. Callbacks must free no watched object. */
+/* Runs the event loop. On each turn, callers say what to wait for, and then the loop waits. Nothing carries over to the
+ * next turn, so there is no registration to undo. A callback must not free a watched object. */
 #ifndef SANDYARD_LOOP_H
 #define SANDYARD_LOOP_H
 

@@ -1,5 +1,5 @@
-/* The guest: process 1 of a sandbox. It runs commands, keeps their output and moves files.
- * docs/protocol.md lists its arguments. */
+/* The guest is process 1 of a sandbox. It runs commands, keeps their output and moves files. docs/protocol.md lists its
+ * arguments. */
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -15,15 +15,20 @@
 #include "../common/folders.h"
 #include "../common/netlink.h"
 #include "../common/system.h"
-#include "doors.h"
+#include "attached.h"
+#include "disk_watch.h"
 #include "image.h"
 #include "lifetime.h"
+#include "listeners.h"
 #include "loop.h"
+#include "memory_watch.h"
 #include "operations.h"
 #include "pause.h"
 #include "pod.h"
 #include "process.h"
 #include "relay.h"
+#include "results.h"
+#include "spawn.h"
 
 static _Noreturn void die(const char *what) {
     fprintf(stderr, "sandyard-guest: %s: %s\n", what, strerror(errno));
@@ -38,29 +43,55 @@ static const char *new_boot_id(void) {
     return text;
 }
 
-/* A number is a descriptor. */
+/* Opens an argument that is a path, or else reads it as a descriptor's number. */
 static int descriptor(const char *text) { return *text == '/' ? open(text, O_RDONLY | O_CLOEXEC) : atoi(text); }
 
+/* Sets the soft and hard limits, to no more than the present hard limit, which a container may not raise. */
+static bool limit_open_files(rlim_t wanted) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) < 0) return false;
+    if (wanted > limit.rlim_max) wanted = limit.rlim_max;
+    return setrlimit(RLIMIT_NOFILE, &(struct rlimit){wanted, wanted}) == 0;
+}
+
 int main(int argc, char **argv) {
-    /* Before anything else runs: this shuts other processes out of our memory and descriptors. */
+    /* This must come first, since it shuts other processes out of the guest's memory and descriptors. */
     if (prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_NAME, "sandyard-guest") < 0) die("prctl");
     char *key = getenv("SANDYARD_GUEST_KEY");
-    if (argc == 2 && !strcmp(argv[1], "--join")) return doors_hand_over(key) ? 0 : (die("--join"), 1);
-
-    if (argc == 3 && !strcmp(argv[1], "--describe")) return image_describe(argv[2]) ? 0 : (die("--describe"), 1);
+    if ((argc == 2 || argc == 3) && !strcmp(argv[1], "--join")) {
+        if (!listeners_join(argc == 3 ? attached_key(argv[2]) : key)) die("--join");
+        return 0;
+    }
+    if (argc == 3 && !strcmp(argv[1], "--check")) {
+        if (!attached_check(argv[2])) die("--check");
+        return 0;
+    }
+    if (argc == 3 && !strcmp(argv[1], "--remove")) {
+        if (!attached_remove(argv[2])) die("--remove");
+        return 0;
+    }
+    if (argc == 3 && !strcmp(argv[1], "--describe")) {
+        if (!image_describe(argv[2])) die("--describe");
+        return 0;
+    }
 
     int first = 1;
     bool cuts_off = argc > 1 && !strcmp(argv[1], "--cut-off");
-    if (cuts_off && !pod_cut_off()) die("taking the pod's network down");
+    if (cuts_off && !pod_isolate_network()) die("taking the pod's network down");
     if (cuts_off || (argc > 1 && !strcmp(argv[1], "--netlink"))) {
         for (first = 2; first + 1 < argc && *argv[first] != '-'; first += 2)
             if (!netlink_send(argv[first], argv[first + 1])) die("netlink");
         if (first + 1 >= argc) return 0;
     }
 
+    bool is_attached = argc > 2 && !strcmp(argv[1], "--attach");
+    if (is_attached && !(key = attached_start(argv[2]))) die("--attach");
+    if (is_attached) spawn_inherit_environment();
+
     bool relays = false, is_pod = false;
     int listener = -1, logs = -1, oom_counter = -1;
-    const char *workdir = NULL, *owner = "";
+    const char *workdir = NULL, *owner = "", *results = NULL;
+    uint64_t results_output = 32 << 20;
     for (int i = first; i + 1 < argc; i += 2) {
         const char *name = argv[i], *value = argv[i + 1];
         if (!strcmp(name, "--listen")) listener = atoi(value);
@@ -70,34 +101,54 @@ int main(int argc, char **argv) {
         if (!strcmp(name, "--relay")) relays = atoi(value);
         if (!strcmp(name, "--pod")) is_pod = atoi(value);
         if (!strcmp(name, "--owner")) owner = value;
+        if (!strcmp(name, "--results")) results = value;
+        if (!strcmp(name, "--results-output")) results_output = strtoull(value, NULL, 10);
         if (!strcmp(name, "--lifetime") && !lifetime_setup(strtoull(value, NULL, 10))) die(name);
+        if (!strcmp(name, "--open-files") && !limit_open_files(strtoull(value, NULL, 10))) die(name);
+        disk_watch_option(name, value);
+        memory_watch_option(name, value);
     }
-    /* Commands inherit these. The two that we ignore are reset for each. */
+    /* Commands inherit signal dispositions. The two that the guest ignores are reset for each command. */
     for (int number = 1; number < NSIG; number++) signal(number, SIG_DFL);
     if (signal(SIGPIPE, SIG_IGN) == SIG_ERR || signal(SIGXFSZ, SIG_IGN) == SIG_ERR) die("signal");
     if (is_pod && !pod_setup()) die("shutting the pod in");
-    if (is_pod) image_await_settings();
+    if (is_pod) image_enable_prepare();
     if (!processes_setup(oom_counter)) die("setting up");
-    /* Exactly 1 also keeps the kernel from piping a dump to the host's crash handler. It fails below a hard 0. */
+    /* A core limit of exactly 1 also keeps the kernel from piping a dump to the host's crash handler. Setting it fails
+     * if the hard limit is 0. */
     if (setrlimit(RLIMIT_CORE, &(struct rlimit){1, 1}) < 0 && errno != EPERM) die("setrlimit");
     umask(022);
-    if (workdir && *workdir) image_furnish(workdir, owner);
+    if (workdir && *workdir) image_make_folders(workdir, owner);
     if (relays) relay_setup();
     files_changed = false;
     logs_setup(logs);
+    results_setup(results, results_output);
+    disk_watch_setup();
     connections_setup(new_boot_id(), open_operation);
-    if (!(listener >= 0 ? doors_listen(listener) : doors_open_mailbox(key) && (is_pod || doors_use_streams())))
-        die("opening the way in");
+    bool reachable;
+    if (listener >= 0) reachable = listeners_use_socket(listener);
+    else reachable = listeners_accept_joins(key) && (is_pod || is_attached || listeners_use_stdio());
+    if (!reachable) die("opening the way in");
+    if (is_attached && !attached_announce()) die("--attach");
     if (key) memset(key, 0, strlen(key));
-    for (int i = 1; is_pod && i < argc; i++) memset(argv[i], 0, strlen(argv[i])); /* they would flood `ps` */
+    /* The arguments would flood the output of `ps`. */
+    for (int i = 1; is_pod && i < argc; i++) memset(argv[i], 0, strlen(argv[i]));
 
     for (;;) {
         lifetime_turn();
         processes_turn();
         pause_turn();
+        bool had_server = connections_count() > 0;
         connections_turn();
+        if (had_server && connections_count() == 0) {
+            processes_note_server_gone();
+            results_note_server_gone();
+        }
         relay_turn();
-        doors_turn();
+        listeners_turn();
+        attached_turn();
+        disk_watch_turn();
+        memory_watch_turn();
         loop_wait();
     }
 }

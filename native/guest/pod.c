@@ -2,8 +2,8 @@
 
 #include <errno.h>
 #include <linux/capability.h>
+#include <linux/rtnetlink.h>
 #include <net/if.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,9 +13,21 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "../common/netlink.h"
 #include "../common/system.h"
 
-static bool only_loopback_is_up(bool make_it_so) {
+static bool delete_link(unsigned index) {
+    struct {
+        struct nlmsghdr header;
+        struct ifinfomsg link;
+    } request = {
+        .header = {.nlmsg_len = sizeof request, .nlmsg_type = RTM_DELLINK, .nlmsg_flags = NLM_F_REQUEST},
+        .link = {.ifi_index = (int)index},
+    };
+    return netlink_request(NETLINK_ROUTE, &request, sizeof request);
+}
+
+static bool only_loopback_is_up(bool take_down) {
     struct if_nameindex *all = if_nameindex();
     int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     bool ok = all && fd >= 0;
@@ -23,10 +35,15 @@ static bool only_loopback_is_up(bool make_it_so) {
         struct ifreq link = {0};
         snprintf(link.ifr_name, sizeof link.ifr_name, "%s", one->if_name);
         ok = ioctl(fd, SIOCGIFFLAGS, &link) == 0;
+        if (!ok && take_down && errno == ENODEV) { /* It was deleted with the other end of its pair. */
+            ok = true;
+            continue;
+        }
         if (!ok || link.ifr_flags & IFF_LOOPBACK || !(link.ifr_flags & IFF_UP)) continue;
         link.ifr_flags &= (short)~IFF_UP;
         errno = EISCONN;
-        ok = make_it_so && ioctl(fd, SIOCSIFFLAGS, &link) == 0;
+        /* gVisor's interfaces are always up, but they can be deleted. */
+        ok = take_down && (ioctl(fd, SIOCSIFFLAGS, &link) == 0 || delete_link(one->if_index));
     }
     close_fd(&fd);
     if (all) if_freenameindex(all);
@@ -34,32 +51,29 @@ static bool only_loopback_is_up(bool make_it_so) {
 }
 
 /* If a webhook has put the pod on its node's network, this would cut the node off. */
-bool pod_cut_off(void) {
-    const char *ours = getenv("SANDYARD_GUEST_POD"), *nodes = getenv("SANDYARD_GUEST_NODE");
-    if (getpid() != 1 || !ours || !nodes || !*ours || !*nodes || !strcmp(ours, nodes)) return errno = EINVAL, false;
-    return only_loopback_is_up(true);
+bool pod_isolate_network(void) {
+    const char *ours = getenv("SANDYARD_GUEST_POD");
+    const char *nodes = getenv("SANDYARD_GUEST_NODE");
+    if (getpid() != 1 || !ours || !nodes || !*ours || !*nodes || !strcmp(ours, nodes)) return fail_with(EINVAL);
+    return only_loopback_is_up(true) && only_loopback_is_up(false);
 }
 
-/* A helper that the runtime starts still has both. So the workload, with fewer, can never look into one. */
-static bool drop_powers(void) {
+/* Drops NET_ADMIN and SETPCAP. A helper that the runtime starts still has both, so the workload, which has fewer
+ * capabilities, can never trace one. */
+static bool drop_capabilities(void) {
     const uint32_t dropped = 1U << CAP_NET_ADMIN | 1U << CAP_SETPCAP;
     struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
     struct __user_cap_data_struct sets[2];
     if (prctl(PR_CAPBSET_DROP, CAP_NET_ADMIN, 0, 0, 0) < 0 || prctl(PR_CAPBSET_DROP, CAP_SETPCAP, 0, 0, 0) < 0 ||
         syscall(SYS_capget, &header, sets) < 0)
         return false;
-    sets[0].effective &= ~dropped, sets[0].permitted &= ~dropped, sets[0].inheritable &= ~dropped;
+    sets[0].effective &= ~dropped;
+    sets[0].permitted &= ~dropped;
+    sets[0].inheritable &= ~dropped;
     return syscall(SYS_capset, &header, sets) == 0;
 }
 
-/* Only the kernel can write SI_USER, and only a sender outside our namespace has no PID. */
-static void end_if_from_outside(int number, siginfo_t *sender, void *unused) {
-    (void)unused;
-    if (sender->si_code == SI_USER && sender->si_pid == 0) _exit(128 + number);
-}
-
 bool pod_setup(void) {
-    struct sigaction ending = {.sa_sigaction = end_if_from_outside, .sa_flags = SA_SIGINFO | SA_RESTART};
-    if (getpid() != 1) return errno = EINVAL, false; /* or our end would not be the workload's */
-    return only_loopback_is_up(false) && drop_powers() && sigaction(SIGTERM, &ending, NULL) == 0;
+    if (getpid() != 1) return fail_with(EINVAL); /* Only the exit of process 1 ends the workload too. */
+    return only_loopback_is_up(false) && drop_capabilities();
 }

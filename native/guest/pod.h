@@ -1,13 +1,14 @@
-/* What a pod does for itself, since nothing stands outside to do it. Each returns false with errno set. */
+/* Isolates a pod's network from the inside, since there is no launcher outside to do so. On failure, each function
+ * returns false with errno set. */
 #ifndef SANDYARD_POD_H
 #define SANDYARD_POD_H
 
 #include <stdbool.h>
 
-/* Takes every interface but the loopback down. */
-bool pod_cut_off(void);
+/* Takes every interface but the loopback down, or deletes it where the kernel cannot do that. */
+bool pod_isolate_network(void);
 
-/* Fails unless they are down. Gives up the power to change that, for good, and ends when the node asks. */
+/* Fails unless those interfaces are down, and then permanently drops the capabilities that could bring them up. */
 bool pod_setup(void);
 
 #endif

@@ -9,22 +9,15 @@
 #include "operations.h"
 #include "pause.h"
 #include "process.h"
+#include "streams.h"
 #include "terminal.h"
 
 /* A command that is over within this time wakes the server once, with its end. */
 enum { START_REPORT_DELAY_MS = 4 };
 
 static void send_state(struct channel *channel, enum frame_type type) {
-    const struct process *process = channel->process;
     struct buffer state = {0};
-    put_u8(&state, (uint8_t)process->status);
-    put_u8(&state, log_truncated(&process->log));
-    put_u32(&state, (uint32_t)process->code);
-    put_u32(&state, (uint32_t)process->pid);
-    put_u64(&state, process->log.counts[STDOUT]);
-    put_u64(&state, process->log.counts[STDERR]);
-    put_u64(&state, (uint64_t)process->started_at);
-    put_u64(&state, (uint64_t)process->ended_at);
+    process_describe(channel->process, &state);
     channel_send(channel, type, buffer_bytes(&state), buffer_size(&state));
     buffer_free(&state);
 }
@@ -32,8 +25,8 @@ static void send_state(struct channel *channel, enum frame_type type) {
 /* Binds the channel to a process, or fails it. */
 static bool attach(struct channel *channel, const struct reader *request, const char *id) {
     channel->process = process_find(id);
-    if (request->bad) channel_fail(channel, ABOUT_REQUEST, EINVAL);
-    else if (!channel->process) channel_fail(channel, ABOUT_PROCESS, ESRCH);
+    if (request->bad) channel_fail(channel, SUBJECT_REQUEST, EINVAL);
+    else if (!channel->process) channel_fail(channel, SUBJECT_PROCESS, ESRCH);
     return !channel->closed;
 }
 
@@ -43,11 +36,12 @@ static bool fail_if_refused(struct channel *channel) {
     return channel->closed;
 }
 
-/* `flag`: the start has been reported. */
+/* The channel's `flag` says that the start has been reported. */
 static bool advance_wait(struct channel *channel) {
     if (fail_if_refused(channel)) return false;
     if (channel->process->status != STATUS_RUNNING) {
         send_state(channel, FRAME_DONE);
+        if (!channel->process->output_open) channel->process->reported_at = clock_ms(CLOCK_MONOTONIC);
     } else if (channel->process->started && !channel->flag) {
         int64_t age = clock_ms(CLOCK_REALTIME) - channel->process->started_at;
         channel->flag = age >= START_REPORT_DELAY_MS || age < 0;
@@ -59,6 +53,13 @@ static bool advance_wait(struct channel *channel) {
 
 void open_wait(struct channel *channel, struct reader *request) {
     if (attach(channel, request, take_text(request))) channel->advance = advance_wait;
+}
+
+static void find_or_start(struct channel *channel, const struct start_request *start) {
+    channel->process = process_find(start->id);
+    if (channel->process || refuse_if_paused(channel)) return;
+    channel->process = process_start(start);
+    if (!channel->process) channel_fail(channel, SUBJECT_RESOURCES, errno);
 }
 
 void open_start(struct channel *channel, struct reader *request) {
@@ -77,39 +78,63 @@ void open_start(struct channel *channel, struct reader *request) {
 
     channel->advance = advance_wait;
     if (request->bad || !start.command.argv[0] || strlen(start.id) > MAX_PROCESS_ID)
-        channel_fail(channel, ABOUT_REQUEST, EINVAL);
-    else if (!(channel->process = process_find(start.id)) && !refuse_if_paused(channel) &&
-             !(channel->process = process_start(&start)))
-        channel_fail(channel, ABOUT_RESOURCES, errno);
+        channel_fail(channel, SUBJECT_REQUEST, EINVAL);
+    else find_or_start(channel, &start);
     free(start.command.argv);
     free(start.command.env);
 }
 
-/* `position`: the cursor. `flag`: follow the output until the process ends. */
+static bool has_reached_its_end(const struct channel *channel) {
+    const struct process *process = channel->process;
+    enum follow follow = (enum follow)channel->position;
+    return follow == FOLLOW_NOT ||
+           (process->status != STATUS_RUNNING && (follow == FOLLOW_TO_END || !process->output_open));
+}
+
+/* The channel's `position` says how far to follow. `remaining` is the offset at which to stop, which is fixed together
+ * with the `answer`, since something in the background may go on writing. `flag` says that the reader has had all
+ * output. */
 static bool advance_output(struct channel *channel) {
     enum { PREFIX = 9 };
     static uint8_t payload[MAX_PAYLOAD];
-    if (fail_if_refused(channel) || !channel_can_send(channel)) return false;
+    struct log *log = &channel->process->log;
+    if (fail_if_refused(channel)) return false;
+    if (buffer_size(&channel->answer) == 0 && has_reached_its_end(channel)) {
+        process_describe(channel->process, &channel->answer);
+        channel->remaining = log_total(log);
+    }
+    if (!channel_can_send(channel)) return false;
     enum stream stream;
-    size_t size =
-        log_read(&channel->process->log, &channel->position, &stream, payload + PREFIX, sizeof payload - PREFIX);
+    uint64_t *cursor = &channel->reader.position;
+    size_t size = log_read(log, cursor, channel->remaining, &stream, payload + PREFIX, sizeof payload - PREFIX);
     if (size == 0) {
-        if (!channel->flag || channel->process->status != STATUS_RUNNING) send_state(channel, FRAME_DONE);
+        channel->flag = buffer_size(&channel->answer) > 0;
+        if (channel->flag)
+            channel_send(channel, FRAME_DONE, buffer_bytes(&channel->answer), buffer_size(&channel->answer));
         return false;
     }
     struct buffer prefix = {.data = payload, .capacity = PREFIX};
     put_u8(&prefix, (uint8_t)stream);
-    put_u64(&prefix, channel->position);
+    put_u64(&prefix, *cursor);
     channel_send(channel, FRAME_DATA, payload, PREFIX + size);
-    channel->position += size;
+    *cursor += size;
     return true;
+}
+
+static void release_output(struct channel *channel) {
+    log_detach(&channel->process->log, &channel->reader, !channel->flag);
 }
 
 void open_output(struct channel *channel, struct reader *request) {
     const char *id = take_text(request);
-    channel->position = take_u64(request);
-    channel->flag = take_u8(request);
-    if (attach(channel, request, id)) channel->advance = advance_output;
+    uint64_t cursor = take_u64(request);
+    channel->position = take_u8(request);
+    channel->reader = (struct log_reader){.position = MIN(cursor, 1ULL << 62), .until = take_u64(request)};
+    channel->remaining = UINT64_MAX;
+    if (!attach(channel, request, id)) return;
+    log_attach(&channel->process->log, &channel->reader);
+    channel->advance = advance_output;
+    channel->release = release_output;
 }
 
 static const uint64_t AT_THE_END = UINT64_MAX;
@@ -120,36 +145,48 @@ static void pass_input(struct channel *channel, size_t size) {
     if (channel->position != AT_THE_END) channel->position += size;
 }
 
-/* `position`: where in stdin the `remaining` bytes belong. `flag`: close stdin after them. */
+/* The channel's `position` says where in stdin the `remaining` bytes belong. `flag` says to close stdin after them. */
 static bool advance_stdin(struct channel *channel) {
     struct process *process = channel->process;
     struct activity *activity = process->activity;
-    size_t ready = (size_t)LESSER(buffer_size(&channel->inbound), channel->remaining);
-    if (channel->remaining > 0 && channel->position < process->input_size) { /* it has these already */
-        if (ready > 0) pass_input(channel, (size_t)LESSER(ready, process->input_size - channel->position));
+    size_t ready = (size_t)MIN(buffer_size(&channel->inbound), channel->remaining);
+    if (channel->remaining > 0 && channel->position < process->input_size) {
+        /* The process has had these bytes already. */
+        if (ready > 0) pass_input(channel, (size_t)MIN(ready, process->input_size - channel->position));
         return ready > 0;
     }
     if (!activity || activity->input < 0 || activity->close_input) {
-        if (channel->remaining > 0) channel_fail(channel, ABOUT_STDIN, EPIPE);
+        if (channel->remaining > 0) channel_fail(channel, SUBJECT_STDIN, EPIPE);
         else channel_send(channel, FRAME_DONE, NULL, 0);
         return false;
     }
     /* One write is never interleaved with another. */
     if (buffer_size(&activity->pending_input) > 0 || (process->input_writer && process->input_writer != channel))
         return false;
-    if (channel->position != AT_THE_END && channel->position > process->input_size)
-        return channel_fail(channel, ABOUT_STDIN, ESPIPE), false;
+    if (channel->position != AT_THE_END && channel->position > process->input_size) {
+        channel_fail(channel, SUBJECT_STDIN, ESPIPE);
+        return false;
+    }
     process->input_writer = channel;
     if (channel->remaining == 0) {
-        if (channel->flag) process_end_input(activity);
+        if (channel->flag) {
+            streams_end_input(activity);
+            process->input_ended = true;
+        }
         channel_send(channel, FRAME_DONE, NULL, 0);
         return false;
     }
     if (ready == 0) return false;
     ssize_t written = write(activity->input, buffer_bytes(&channel->inbound), ready);
-    if (written < 0 && errno == EAGAIN) return loop_watch(activity->input, POLLOUT, NULL, NULL), false;
-    if (written < 0) return close_fd(&activity->input), true;
-    process->input_size += (size_t)written;
+    if (written < 0 && errno == EAGAIN) {
+        loop_watch(activity->input, POLLOUT, NULL, NULL);
+        return false;
+    }
+    if (written < 0) {
+        close_fd(&activity->input);
+        return true;
+    }
+    streams_note_input(process, buffer_bytes(&channel->inbound), (size_t)written);
     pass_input(channel, (size_t)written);
     return true;
 }
@@ -191,6 +228,6 @@ void open_resize(struct channel *channel, struct reader *request) {
     if (!attach(channel, request, id)) return;
     const struct activity *activity = channel->process->activity;
     if (activity && activity->input >= 0 && !terminal_resize(activity->input, size))
-        channel_fail(channel, ABOUT_REQUEST, errno);
+        channel_fail(channel, SUBJECT_REQUEST, errno);
     else channel_send(channel, FRAME_DONE, NULL, 0);
 }

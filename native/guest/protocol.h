@@ -1,16 +1,20 @@
-/* The guest protocol, as docs/protocol.md describes it. sandyard/guest/protocol.py is its twin. */
+/* Defines the numbers of the guest protocol, which docs/protocol.md describes. sandyard/guest/protocol.py must
+ * agree. */
 #ifndef SANDYARD_PROTOCOL_H
 #define SANDYARD_PROTOCOL_H
 
 enum {
-    PROTOCOL_VERSION = 1,
-    FRAME_HEADER = 9,         /* u32 payload size, u32 channel, u8 type */
-    MAX_PAYLOAD = 128 * 1024, /* of every frame but OPEN */
+    PROTOCOL_VERSION = 1,     /* This stays 1, since the servers of 0.1.0 and 0.2.0 accept no other. */
+    FRAME_HEADER = 9,         /* It holds a u32 payload size, a u32 channel and a u8 type. */
+    MAX_PAYLOAD = 128 * 1024, /* This limits every frame but OPEN. */
     MAX_OPEN_PAYLOAD = 4 * 1024 * 1024,
-    WINDOW = 1024 * 1024, /* credit that each side of a channel starts with */
-    FRAME_COST = 256,     /* extra credit that a DATA frame from the guest uses */
+    WINDOW = 1024 * 1024, /* Each side of a channel starts with this much credit. */
+    FRAME_COST = 256,     /* A DATA frame from the guest uses this much extra credit. */
     MAX_CHANNELS = 2048,
 };
+
+/* HELLO names what this guest can do beyond the first release's. Add a name for each addition, and never remove one. */
+#define PROTOCOL_FEATURES "give", "set-times", "set-access", "saved-attributes", "paced-output"
 
 enum frame_type {
     FRAME_HELLO = 1,
@@ -36,7 +40,7 @@ enum operation {
     OP_RELAY,
     OP_TAKE,
     OP_DIAL,
-    OP_FURNISH,
+    OP_PREPARE,
     OP_PING,
     OP_PUT = 32,
     OP_GET,
@@ -51,25 +55,31 @@ enum operation {
     OP_XATTRS,
     OP_SET_XATTR,
     OP_LOAD,
+    OP_GIVE,
+    OP_SET_TIMES,
+    OP_SET_ACCESS,
 };
 
-/* The kinds of note on a RELAY channel. */
-enum note { NOTE_LOOKUP = 'q', NOTE_CONNECTION = 'c', NOTE_LISTEN = 'l' };
+/* This says how far an OUTPUT channel follows a process. */
+enum follow { FOLLOW_NOT, FOLLOW_TO_END, FOLLOW_UNTIL_CLOSED };
+
+/* These are the kinds of message on a RELAY channel. */
+enum relay_message { RELAY_LOOKUP = 'q', RELAY_CONNECTION = 'c', RELAY_LISTEN = 'l' };
 
 enum { RELAY_PORT = 2 };
 
 enum { EXIT_BAD_IMAGE = 65, EXIT_DEADLINE = 124 };
 
-/* What a FAIL frame's errno is about. */
+/* This says what a FAIL frame's errno is about. */
 enum subject {
-    ABOUT_REQUEST = 1,
-    ABOUT_PROCESS,
-    ABOUT_PATH,
-    ABOUT_CWD,
-    ABOUT_USER,
-    ABOUT_RESOURCES,
-    ABOUT_STDIN,
-    ABOUT_SOCKET,
+    SUBJECT_REQUEST = 1,
+    SUBJECT_PROCESS,
+    SUBJECT_PATH,
+    SUBJECT_CWD,
+    SUBJECT_USER,
+    SUBJECT_RESOURCES,
+    SUBJECT_STDIN,
+    SUBJECT_SOCKET,
 };
 
 enum status {
@@ -79,6 +89,7 @@ enum status {
     STATUS_TIMED_OUT,
     STATUS_OUT_OF_MEMORY,
     STATUS_CANCELLED,
+    STATUS_OUT_OF_DISK,
 };
 
 #endif

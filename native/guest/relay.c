@@ -9,32 +9,34 @@
 
 #include "../common/folders.h"
 #include "../common/system.h"
+#include "dns.h"
 #include "loop.h"
-#include "names.h"
 #include "tunnel.h"
 
-enum { MOST_LOOKUPS = 128, MOST_WAITING = 512, ORDER_SIZE = 6, ORIGINAL_DESTINATION = 80 };
+enum { MAX_LOOKUPS = 128, MAX_WAITING = 512, REQUEST_SIZE = 6, ORIGINAL_DESTINATION = 80 };
+
+enum { RESOLVER_ADDRESS = 0x7f000035, DNS_PORT = 53 }; /* The address is 127.0.0.53. */
 
 static struct channel *server;
 static int resolver = -1, listener = -1;
 static bool listening;
 static uint32_t last_id;
 
-/* The oldest gives way, and its client asks again. */
+/* The oldest look-up is evicted first, and its client asks again. */
 static struct lookup {
     uint32_t id;
     struct sockaddr_in peer;
-    struct question question;
-} lookups[MOST_LOOKUPS];
+    struct query query;
+} lookups[MAX_LOOKUPS];
 static uint32_t lookup_count;
 
 static struct waiting {
     uint32_t id;
     int fd;
-} waiting[MOST_WAITING];
+} waiting[MAX_WAITING];
 static size_t waiting_count;
 
-static int bound(int type, uint32_t address, uint16_t port) {
+static int bind_socket(int type, uint32_t address, uint16_t port) {
     struct sockaddr_in where = {.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(address)}};
     int fd = socket(AF_INET, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd >= 0 && (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
@@ -43,8 +45,9 @@ static int bound(int type, uint32_t address, uint16_t port) {
     return fd;
 }
 
-/* The file may be a mount, which cannot be replaced, or a link or a pipe, which must be. */
-static void name_ourselves(void) {
+/* Points /etc/resolv.conf at the guest. The file may be a mount, which cannot be replaced, or a link or a pipe, which
+ * must be. */
+static void write_resolv_conf(void) {
     static const char path[] = "/etc/resolv.conf", wanted[] = "nameserver 127.0.0.53\n";
     char found[sizeof wanted] = "";
     int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
@@ -58,88 +61,96 @@ static void name_ourselves(void) {
 }
 
 void relay_setup(void) {
-    if ((resolver = bound(SOCK_DGRAM, INADDR_LOOPBACK + 52, 53)) >= 0) name_ourselves();
+    resolver = bind_socket(SOCK_DGRAM, RESOLVER_ADDRESS, DNS_PORT);
+    if (resolver >= 0) write_resolv_conf();
 }
 
-static void tell(enum note kind, uint32_t id, uint32_t address, uint32_t number, const char *name) {
-    struct buffer note = {0};
-    put_u8(&note, (uint8_t)kind);
-    put_u32(&note, id);
-    put_u32(&note, address);
-    put_u32(&note, number);
-    put_text(&note, name);
-    channel_send(server, FRAME_DATA, buffer_bytes(&note), buffer_size(&note));
-    buffer_free(&note);
+static void send_event(enum relay_message kind, uint32_t id, uint32_t address, uint32_t number, const char *name) {
+    struct buffer event = {0};
+    put_u8(&event, (uint8_t)kind);
+    put_u32(&event, id);
+    put_u32(&event, address);
+    put_u32(&event, number);
+    put_text(&event, name);
+    channel_send(server, FRAME_DATA, buffer_bytes(&event), buffer_size(&event));
+    buffer_free(&event);
 }
 
 static bool has_server(void) { return server && !server->closed; }
 
 static void answer(struct lookup *lookup, uint8_t code) {
-    size_t size = question_answer(&lookup->question, code);
-    sendto(resolver, lookup->question.packet, size, 0, (struct sockaddr *)&lookup->peer, sizeof lookup->peer);
+    size_t size = dns_make_answer(&lookup->query, code);
+    sendto(resolver, lookup->query.packet, size, 0, (struct sockaddr *)&lookup->peer, sizeof lookup->peer);
     lookup->id = 0;
 }
 
-static void take_lookup(void *unused) {
+static void receive_lookup(void *unused) {
     (void)unused;
-    struct lookup new = {0}, *place = lookups;
+    struct lookup new = {0}, *slot = lookups;
     socklen_t peer_size = sizeof new.peer;
-    ssize_t size = recvfrom(resolver, new.question.packet, DNS_PACKET, 0, (struct sockaddr *)&new.peer, &peer_size);
-    new.question.size = (size_t)GREATER(size, 0);
-    if (!question_read(&new.question)) return;
+    ssize_t size = recvfrom(resolver, new.query.packet, DNS_PACKET, 0, (struct sockaddr *)&new.peer, &peer_size);
+    new.query.size = (size_t)MAX(size, 0);
+    if (!dns_parse_query(&new.query)) return;
     if (!has_server()) {
         answer(&new, DNS_SERVER_FAILURE);
         return;
     }
-    while (place < lookups + MOST_LOOKUPS && place->id) place++;
-    if (place == lookups + MOST_LOOKUPS) place = &lookups[lookup_count++ % MOST_LOOKUPS];
+    while (slot < lookups + MAX_LOOKUPS && slot->id) slot++;
+    if (slot == lookups + MAX_LOOKUPS) slot = &lookups[lookup_count++ % MAX_LOOKUPS];
     new.id = ++last_id;
-    *place = new;
-    tell(NOTE_LOOKUP, new.id, 0, new.question.type, new.question.name);
+    *slot = new;
+    send_event(RELAY_LOOKUP, new.id, 0, new.query.type, new.query.name);
 }
 
-static void take_connection(void *unused) {
+static void accept_connection(void *unused) {
     (void)unused;
-    struct sockaddr_in meant;
+    struct sockaddr_in destination;
     int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd < 0) return;
-    socket_set_abrupt(fd, true);
-    if (!has_server() || getsockopt(fd, SOL_IP, ORIGINAL_DESTINATION, &meant, &(socklen_t){sizeof meant}) < 0) {
+    socket_reset_on_close(fd, true);
+    if (!has_server() ||
+        getsockopt(fd, SOL_IP, ORIGINAL_DESTINATION, &destination, &(socklen_t){sizeof destination}) < 0) {
         close_fd(&fd);
         return;
     }
-    uint32_t address = ntohl(meant.sin_addr.s_addr);
+    uint32_t address = ntohl(destination.sin_addr.s_addr);
     waiting[waiting_count++] = (struct waiting){++last_id, fd};
-    tell(NOTE_CONNECTION, last_id, address, ntohs(meant.sin_port), name_behind(address));
+    send_event(RELAY_CONNECTION, last_id, address, ntohs(destination.sin_port), dns_name_of(address));
 }
 
-/* -1 if there is none. */
+/* Removes a waiting connection from the list and returns its socket, or -1 if there is none. */
 static int claim(uint32_t id) {
     for (size_t i = 0; i < waiting_count; i++) {
         int fd = waiting[i].fd;
-        if (waiting[i].id == id) return waiting[i] = waiting[--waiting_count], fd;
+        if (waiting[i].id == id) {
+            waiting[i] = waiting[--waiting_count];
+            return fd;
+        }
     }
     return -1;
 }
 
-/* Returns an errno. While it does not listen, a connection is refused at once. */
+/* Starts or stops listening, and returns an errno. While the guest does not listen, a connection is refused at once. */
 static uint32_t set_listening(bool wanted) {
     if (listening && !wanted) shutdown(listener, SHUT_RDWR);
-    if (wanted && listener < 0) listener = bound(SOCK_STREAM, INADDR_LOOPBACK, RELAY_PORT);
+    if (wanted && listener < 0) listener = bind_socket(SOCK_STREAM, INADDR_LOOPBACK, RELAY_PORT);
     listening = wanted && listener >= 0 && listen(listener, SOMAXCONN) == 0;
     return listening == wanted ? 0 : (uint32_t)errno;
 }
 
 static bool advance_relay(struct channel *channel) {
-    struct reader orders = {buffer_bytes(&channel->inbound), buffer_size(&channel->inbound), false};
-    size_t whole = orders.left - orders.left % ORDER_SIZE;
-    while (orders.left >= ORDER_SIZE) {
-        uint8_t kind = take_u8(&orders);
-        uint32_t id = take_u32(&orders);
-        uint8_t value = take_u8(&orders);
-        if (kind == NOTE_LISTEN) tell(NOTE_LISTEN, id, 0, set_listening(value), "");
-        if (kind == NOTE_CONNECTION) close_fd(&(int){claim(id)});
-        for (size_t i = 0; kind == NOTE_LOOKUP && id && i < MOST_LOOKUPS; i++) {
+    struct reader requests = {buffer_bytes(&channel->inbound), buffer_size(&channel->inbound), false};
+    size_t whole = requests.left - requests.left % REQUEST_SIZE;
+    while (requests.left >= REQUEST_SIZE) {
+        uint8_t kind = take_u8(&requests);
+        uint32_t id = take_u32(&requests);
+        uint8_t value = take_u8(&requests);
+        if (kind == RELAY_LISTEN) send_event(RELAY_LISTEN, id, 0, set_listening(value), "");
+        if (kind == RELAY_CONNECTION) {
+            int fd = claim(id);
+            close_fd(&fd);
+        }
+        for (size_t i = 0; kind == RELAY_LOOKUP && id && i < MAX_LOOKUPS; i++) {
             if (lookups[i].id != id) continue;
             answer(&lookups[i], value);
             break;
@@ -161,20 +172,20 @@ void open_relay(struct channel *channel, struct reader *request) {
     if (has_server()) channel_send(server, FRAME_DONE, NULL, 0);
     if (server) release_relay(server);
     server = channel;
-    channel->standing = true;
+    channel->persistent = true;
     channel->advance = advance_relay;
     channel->release = release_relay;
 }
 
 void open_take(struct channel *channel, struct reader *request) {
     int fd = claim(take_u32(request));
-    if (fd < 0) channel_fail(channel, ABOUT_SOCKET, ECONNRESET);
-    else if (take_u8(request)) channel_hand_over(channel, fd);
+    if (fd < 0) channel_fail(channel, SUBJECT_SOCKET, ECONNRESET);
+    else if (take_u8(request)) channel_pass_fd(channel, fd);
     else tunnel_begin(channel, fd);
 }
 
 void relay_turn(void) {
     if (server && !channel_can_send(server)) return;
-    loop_watch(resolver, POLLIN, take_lookup, NULL);
-    if (listening && waiting_count < MOST_WAITING) loop_watch(listener, POLLIN, take_connection, NULL);
+    loop_watch(resolver, POLLIN, receive_lookup, NULL);
+    if (listening && waiting_count < MAX_WAITING) loop_watch(listener, POLLIN, accept_connection, NULL);
 }

@@ -1,5 +1,5 @@
-/* The sandbox's only way out. The guest tells the server of each look-up and each connection that was diverted to it,
- * and does as it is told. With no server there, nothing is answered and nothing is accepted. */
+/* The relay is the sandbox's only way out. The guest reports each DNS look-up and each redirected connection to the
+ * server, which decides what happens to it. With no server, no name resolves and no connection is accepted. */
 #ifndef SANDYARD_RELAY_H
 #define SANDYARD_RELAY_H
 
@@ -7,7 +7,7 @@
 
 channel_opener open_relay, open_take;
 
-/* Becomes the sandbox's name server, as far as that can be done. */
+/* Makes the guest the sandbox's name server, if it can. */
 void relay_setup(void);
 void relay_turn(void);
 

@@ -4,7 +4,7 @@
 
 #include "../common/system.h"
 
-/* The first 32 bits of the fractions of the square roots, and the cube roots, of the first primes. */
+/* These are the first 32 bits of the fractions of the square roots, and of the cube roots, of the first primes. */
 static const uint32_t INITIAL[8] = {
     0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a, 0x510e527f, 0x9b05688c, 0x1f83d9ab, 0x5be0cd19,
 };
@@ -37,7 +37,14 @@ static void compress_portably(uint32_t state[8], const uint8_t *block, size_t co
             uint32_t first =
                 h + (rotate(e, 6) ^ rotate(e, 11) ^ rotate(e, 25)) + ((e & f) ^ (~e & g)) + ROUND[i] + w[i];
             uint32_t second = (rotate(a, 2) ^ rotate(a, 13) ^ rotate(a, 22)) + ((a & b) ^ (a & c) ^ (b & c));
-            h = g, g = f, f = e, e = d + first, d = c, c = b, b = a, a = first + second;
+            h = g;
+            g = f;
+            f = e;
+            e = d + first;
+            d = c;
+            c = b;
+            b = a;
+            a = first + second;
         }
         const uint32_t result[] = {a, b, c, d, e, f, g, h};
         for (size_t i = 0; i < 8; i++) state[i] += result[i];
@@ -83,7 +90,8 @@ static void compress(uint32_t state[8], const uint8_t *blocks, size_t count) {
     static int has_sha = -1;
     unsigned a, b, c, d;
     if (has_sha < 0) has_sha = __get_cpuid_count(7, 0, &a, &b, &c, &d) && b & bit_SHA;
-    (has_sha ? compress_in_hardware : compress_portably)(state, blocks, count);
+    if (has_sha) compress_in_hardware(state, blocks, count);
+    else compress_portably(state, blocks, count);
 }
 #else
 #define compress compress_portably
@@ -96,7 +104,8 @@ void sha256_start(struct sha256 *hash) {
 
 void sha256_add(struct sha256 *hash, const void *data, size_t size) {
     for (const uint8_t *next = data; size > 0;) {
-        size_t held = hash->size % SHA256_BLOCK, taken = LESSER(size, SHA256_BLOCK - held);
+        size_t held = hash->size % SHA256_BLOCK;
+        size_t taken = MIN(size, SHA256_BLOCK - held);
         if (taken == SHA256_BLOCK) {
             taken = size - size % SHA256_BLOCK;
             compress(hash->state, next, taken / SHA256_BLOCK);

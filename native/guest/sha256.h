@@ -1,4 +1,4 @@
-/* SHA-256 (FIPS 180-4). The guest links no library but libc. */
+/* Implements SHA-256 (FIPS 180-4), since the guest links no library but libc. */
 #ifndef SANDYARD_SHA256_H
 #define SANDYARD_SHA256_H
 

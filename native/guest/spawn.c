@@ -20,6 +20,28 @@
 
 enum { START_FD = 3, EXITS_FD = 4, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
 
+/* The OOM killer takes commands first, then subreapers, and the guest last. It can strike again while its victim's
+ * memory is still being freed, if the guest needs a page just then. The victim's subreaper takes that second kill, which
+ * frees enough for the guest, and the guest inherits the command's status. */
+#define COMMAND_OOM_SCORE "1000"
+#define SUBREAPER_OOM_SCORE "500"
+
+/* Not every runtime has this file. */
+static void set_oom_score(const char *score) {
+    int file = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
+    if (file >= 0) write_all(file, score, strlen(score));
+    close_fd(&file);
+}
+
+static char **inherited;
+
+/* Copies the list, since setenv reuses one that the C library has allocated. */
+void spawn_inherit_environment(void) {
+    size_t count = 0;
+    while (environ[count]) count++;
+    inherited = memcpy(allocate((count + 1) * sizeof *inherited), environ, count * sizeof *inherited);
+}
+
 static _Noreturn void refuse(int fd, enum subject subject) {
     struct start_report report = {0, (int32_t)subject, errno};
     _exit(write_all(fd, &report, sizeof report) ? 1 : 2);
@@ -31,12 +53,22 @@ static _Noreturn void cannot_run(const char *name, const char *reason, int code)
     _exit(write_all(START_FD, &(struct start_report){0}, sizeof(struct start_report)) ? code : 1);
 }
 
-static void set_environment(const struct command *command, const struct user *user) {
+static bool add_inherited(bool is_own_user) {
+    for (char **entry = inherited; entry && *entry; entry++) {
+        char *value = duplicate(*entry);
+        const char *name = strsep(&value, "=");
+        bool names_user = !strcmp(name, "HOME") || !strcmp(name, "USER") || !strcmp(name, "LOGNAME");
+        if (value && *name && (is_own_user || !names_user) && setenv(name, value, 0) < 0) return false;
+    }
+    return true;
+}
+
+static void set_environment(const struct command *command, const struct user *user, bool is_own_user) {
     environ = (char **)command->env;
-    if (setenv("HOME", user->home, 0) < 0 ||
+    if (!add_inherited(is_own_user) || setenv("HOME", user->home, 0) < 0 ||
         setenv("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", 0) < 0 ||
         (*user->name && (setenv("USER", user->name, 0) < 0 || setenv("LOGNAME", user->name, 0) < 0)))
-        refuse(START_FD, ABOUT_RESOURCES);
+        refuse(START_FD, SUBJECT_RESOURCES);
 }
 
 /* Like a shell, runs a file with no #! line as a script. */
@@ -110,49 +142,49 @@ static _Noreturn void run_command(const struct command *command) {
     struct start_report report = {getpid(), 0, 0};
     if (close(EXITS_FD) < 0 || fcntl(START_FD, F_SETFD, FD_CLOEXEC) < 0 || setsid() < 0 ||
         !write_all(START_FD, &report, sizeof report))
-        refuse(START_FD, ABOUT_RESOURCES);
+        refuse(START_FD, SUBJECT_RESOURCES);
 
-    if (command->terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0) refuse(START_FD, ABOUT_RESOURCES);
+    if (command->terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0) refuse(START_FD, SUBJECT_RESOURCES);
 
-    /* The OOM killer takes any command before the guest. Not every runtime has this file. */
-    int score = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
-    if (score >= 0 && write_all(score, "1000", 4)) close_fd(&score);
+    set_oom_score(COMMAND_OOM_SCORE);
 
     struct user user;
-    if (!user_find(command->user, &user)) refuse(START_FD, ABOUT_USER);
+    if (!user_find(command->user, &user)) refuse(START_FD, SUBJECT_USER);
     /* Opening /dev/stdout opens the pipe or terminal anew, which only its owner may do. */
     for (int fd = 0; fd < 3 && user.uid != geteuid(); fd++) {
         struct stat status;
         bool its_own = command->terminal || (fstat(fd, &status) == 0 && S_ISFIFO(status.st_mode));
         if (its_own && fchown(fd, user.uid, (gid_t)-1) < 0) break;
     }
-    if (!user_become(&user)) refuse(START_FD, ABOUT_USER);
-    if (chdir(command->cwd) < 0) refuse(START_FD, ABOUT_CWD);
-    set_environment(command, &user);
+    bool is_own_user = user.uid == geteuid();
+    if (!user_become(&user)) refuse(START_FD, SUBJECT_USER);
+    if (chdir(command->cwd) < 0) refuse(START_FD, SUBJECT_CWD);
+    set_environment(command, &user, is_own_user);
 
     sigset_t none;
-    if (signal(SIGPIPE, SIG_DFL) == SIG_ERR || signal(SIGXFSZ, SIG_DFL) == SIG_ERR) refuse(START_FD, ABOUT_RESOURCES);
-    if (sigemptyset(&none) < 0 || sigprocmask(SIG_SETMASK, &none, NULL) < 0) refuse(START_FD, ABOUT_RESOURCES);
+    if (signal(SIGPIPE, SIG_DFL) == SIG_ERR || signal(SIGXFSZ, SIG_DFL) == SIG_ERR) refuse(START_FD, SUBJECT_RESOURCES);
+    if (sigemptyset(&none) < 0 || sigprocmask(SIG_SETMASK, &none, NULL) < 0) refuse(START_FD, SUBJECT_RESOURCES);
     if (command->shell) execute_shell(command->argv[0]);
     execute_program(command->argv);
 }
 
-static _Noreturn void keep(const struct command *command, const struct spawn_fds *fds) {
+static _Noreturn void run_subreaper(const struct command *command, const struct spawn_fds *fds) {
     sigset_t all;
     const int kept[] = {fds->stdio[0], fds->stdio[1], fds->stdio[2], fds->start, fds->exits};
-    if (!keep_only(kept, (int)COUNT(kept))) refuse(fds->start, ABOUT_RESOURCES);
+    if (!keep_only_fds(kept, (int)COUNT(kept))) refuse(fds->start, SUBJECT_RESOURCES);
     if (sigfillset(&all) < 0 || sigprocmask(SIG_SETMASK, &all, NULL) < 0 ||
         (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 && errno != EINVAL))
-        refuse(START_FD, ABOUT_RESOURCES);
-    /* The command may scribble on the memory that it borrows: the keeper uses none of it again. Its change of
-     * user also resets whether that memory can be dumped. */
+        refuse(START_FD, SUBJECT_RESOURCES);
+    set_oom_score(SUBREAPER_OOM_SCORE);
+    /* The command may overwrite the memory that it shares through vfork, since the subreaper uses none of it again. The
+     * command's change of user also resets whether that memory can be dumped. */
     pid_t child = vfork();
     if (child == 0) run_command(command);
-    if (child < 0 || prctl(PR_SET_DUMPABLE, 0) < 0) refuse(START_FD, ABOUT_RESOURCES);
+    if (child < 0 || prctl(PR_SET_DUMPABLE, 0) < 0) refuse(START_FD, SUBJECT_RESOURCES);
     for (int fd = 0; fd < EXITS_FD; fd++) close(fd);
 
     for (;;) {
-        /* Report before reaping: if the keeper is killed in between, the guest inherits the status. */
+        /* Report before reaping: if the subreaper is killed in between, the guest inherits the status. */
         siginfo_t ended = {0};
         struct rusage usage;
         if (syscall(SYS_waitid, P_ALL, 0, &ended, WEXITED | WNOWAIT, &usage) < 0) {
@@ -170,7 +202,7 @@ static _Noreturn void keep(const struct command *command, const struct spawn_fds
 }
 
 pid_t spawn(const struct command *command, const struct spawn_fds *fds) {
-    pid_t keeper = fork();
-    if (keeper == 0) keep(command, fds);
-    return keeper;
+    pid_t subreaper = fork();
+    if (subreaper == 0) run_subreaper(command, fds);
+    return subreaper;
 }

@@ -15,7 +15,7 @@
 #include "walk.h"
 #include "worker.h"
 
-enum { MOST_LINKS = 40 };
+enum { MAX_SYMLINKS = 40 };
 
 struct entry {
     uint8_t kind;
@@ -26,7 +26,7 @@ struct entry {
 
 struct folder {
     int fd;
-    bool created; /* one that was there already keeps its mode */
+    bool created; /* A folder that existed already keeps its mode. */
     uint32_t mode;
     int64_t mtime;
     size_t path_length;
@@ -34,7 +34,7 @@ struct folder {
 
 static struct folder folders[MAX_DEPTH + 1];
 static size_t open_folders;
-static char path[PATH_MAX + (MAX_DEPTH + 1) * (NAME_MAX + 1)]; /* of the current entry, for errors */
+static char path[PATH_MAX + (MAX_DEPTH + 1) * (NAME_MAX + 1)]; /* Errors name the current entry by this. */
 static struct sha256 whole;
 static char temporary_name[64];
 static int temporary_dir = -1;
@@ -43,15 +43,15 @@ static void discard_temporary(void) {
     if (temporary_dir >= 0) unlinkat(temporary_dir, temporary_name, 0);
 }
 
-static _Noreturn void reject(void) { worker_fail(ABOUT_REQUEST, EBADMSG, path); }
+static _Noreturn void reject(void) { worker_fail(SUBJECT_REQUEST, EBADMSG, path); }
 
 static void receive_hashed(void *data, size_t size) {
     worker_receive_exactly(data, size);
     sha256_add(&whole, data, size);
 }
 
-static void receive_text(char *text, size_t size, size_t most) {
-    if (size > most) reject();
+static void receive_text(char *text, size_t size, size_t limit) {
+    if (size > limit) reject();
     receive_hashed(text, size);
     text[size] = '\0';
     if (strlen(text) != size) reject();
@@ -77,12 +77,15 @@ static void expect_digest(struct sha256 *hash, uint8_t digest[SHA256_SIZE]) {
     if (memcmp(claimed, digest, sizeof claimed) != 0) reject();
 }
 
-static bool set_mode_and_time(int fd, uint32_t mode, int64_t mtime) {
+static struct timespec time_of(int64_t mtime) {
     const int64_t billion = 1000000000, fraction = (mtime % billion + billion) % billion;
-    if (fchmod(fd, mode & 07777) < 0) return false;
-    if (mtime == TIME_NOW) return true;
-    const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {mtime / billion - (mtime % billion < 0), fraction}};
-    return futimens(fd, times) == 0;
+    if (mtime == TIME_NOW) return (struct timespec){.tv_nsec = UTIME_OMIT};
+    return (struct timespec){mtime / billion - (mtime % billion < 0), fraction};
+}
+
+static bool set_mode_and_time(int fd, uint32_t mode, int64_t mtime) {
+    const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, time_of(mtime)};
+    return fchmod(fd, mode & 07777) == 0 && (mtime == TIME_NOW || futimens(fd, times) == 0);
 }
 
 static void receive_contents(int fd) {
@@ -112,12 +115,12 @@ static void publish(int dir, const char *name) {
     files_changed = true;
 }
 
-/* Leaves the file under its temporary name. */
+/* Receives a file, and leaves it under its temporary name. */
 static void receive_file(int dir, const struct entry *entry) {
     struct stat old;
     uint32_t mode = entry->mode == KEEP_MODE ? 0644 : entry->mode;
     bool replaces = fstatat(dir, entry->name, &old, AT_SYMLINK_NOFOLLOW) == 0 && !S_ISLNK(old.st_mode);
-    if (replaces && !S_ISREG(old.st_mode)) worker_fail(ABOUT_PATH, S_ISDIR(old.st_mode) ? EISDIR : ENXIO, path);
+    if (replaces && !S_ISREG(old.st_mode)) worker_fail(SUBJECT_PATH, S_ISDIR(old.st_mode) ? EISDIR : ENXIO, path);
     /* A rename would get around the mode of a file that the user may not write. Its owner may give another mode. */
     bool owner_sets_mode = replaces && old.st_uid == geteuid() && entry->mode != KEEP_MODE;
     if (replaces && !owner_sets_mode && faccessat(dir, entry->name, W_OK, 0) < 0 && errno == EACCES && geteuid() != 0)
@@ -136,13 +139,16 @@ static void receive_link(int dir, const struct entry *entry) {
     temporary_name[strlen(TEMPORARY_PREFIX)] = '0';
     if (symlinkat(entry->target, dir, temporary_name) < 0) worker_fail_at(path);
     temporary_dir = dir;
+    const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, time_of(entry->mtime)};
+    if (utimensat(dir, temporary_name, times, AT_SYMLINK_NOFOLLOW) < 0) worker_fail_at(path);
 }
 
 static void enter_folder(int dir, const struct entry *entry) {
     bool created = mkdirat(dir, entry->name, 0700) == 0;
     files_changed |= created;
-    int cause = errno, fd = openat(dir, entry->name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd < 0) worker_fail(ABOUT_PATH, created || cause == EEXIST ? errno : cause, path);
+    int cause = errno;
+    int fd = openat(dir, entry->name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0) worker_fail(SUBJECT_PATH, created || cause == EEXIST ? errno : cause, path);
     uint32_t mode = entry->mode == KEEP_MODE ? 0755 : entry->mode;
     folders[open_folders++] = (struct folder){fd, created, mode, entry->mtime, strlen(path)};
 }
@@ -161,11 +167,15 @@ static void leave_folders(size_t depth) {
  * to a link goes to what the link points at. */
 static int open_parent(char name[PATH_MAX]) {
     int dir = AT_FDCWD;
-    for (int links = 0; links < MOST_LINKS; links++) {
-        char *slash = strrchr(name, '/'), *last = slash ? slash + 1 : name, target[PATH_MAX] = "";
-        if (!*last || is_dot_or_dot_dot(last)) worker_fail(ABOUT_PATH, EISDIR, path);
+    for (int links = 0; links < MAX_SYMLINKS; links++) {
+        char *slash = strrchr(name, '/');
+        char *last = slash ? slash + 1 : name;
+        char target[PATH_MAX] = "";
+        if (!*last || is_dot_or_dot_dot(last)) worker_fail(SUBJECT_PATH, EISDIR, path);
         if (slash) *slash = '\0';
-        int inner = openat(dir, !slash ? "." : *name ? name : "/", O_PATH | O_DIRECTORY | O_CLOEXEC);
+        const char *parent = ".";
+        if (slash) parent = *name ? name : "/";
+        int inner = openat(dir, parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
         if (inner < 0) worker_fail_at(path);
         close_fd(&dir);
         dir = inner;
@@ -173,7 +183,7 @@ static int open_parent(char name[PATH_MAX]) {
         if (readlinkat(dir, name, target, sizeof target - 1) < 0) return dir;
         strcpy(name, target);
     }
-    worker_fail(ABOUT_PATH, ELOOP, path);
+    worker_fail(SUBJECT_PATH, ELOOP, path);
 }
 
 static void receive_below_root(struct entry *entry) {
@@ -198,11 +208,11 @@ void put_tree(struct reader *request) {
     static struct entry root, entry;
     const char *destination = take_text(request);
     worker_check(request);
-    if (strlen(destination) >= PATH_MAX) worker_fail(ABOUT_PATH, ENAMETOOLONG, "");
+    if (strlen(destination) >= PATH_MAX) worker_fail(SUBJECT_PATH, ENAMETOOLONG, "");
     strcpy(path, destination);
     snprintf(temporary_name, sizeof temporary_name, TEMPORARY_PREFIX "0%d-%lld.tmp", getpid(),
              (long long)clock_ms(CLOCK_REALTIME));
-    if (atexit(discard_temporary) != 0) worker_fail(ABOUT_RESOURCES, ENOMEM, "");
+    if (atexit(discard_temporary) != 0) worker_fail(SUBJECT_RESOURCES, ENOMEM, "");
 
     sha256_start(&whole);
     receive_entry(&root);

@@ -1,4 +1,4 @@
-/* A socket in the sandbox, carried over a channel. An empty DATA frame is the socket's end of input. */
+/* Carries a socket in the sandbox over a channel. An empty DATA frame is the socket's end of input. */
 #ifndef SANDYARD_TUNNEL_H
 #define SANDYARD_TUNNEL_H
 
@@ -9,7 +9,7 @@ channel_opener open_dial;
 /* The channel takes over `fd`, which must not block. */
 void tunnel_begin(struct channel *channel, int fd);
 
-/* Whether closing the socket resets it, so that its peer cannot take a cut for a proper end. */
-void socket_set_abrupt(int fd, bool abrupt);
+/* Sets whether closing the socket resets it, so that its peer cannot mistake a broken stream for a complete one. */
+void socket_reset_on_close(int fd, bool reset);
 
 #endif

@@ -11,6 +11,8 @@
 
 #include "../common/system.h"
 
+static bool keeps_own_groups;
+
 /* The C library's own look-ups load the image's NSS modules, which a static program cannot use. */
 static FILE *open_table(const char *path) {
     struct stat status;
@@ -41,8 +43,11 @@ static bool parse_id(const char *text, unsigned *id) {
 }
 
 static bool find_account(const char *name, struct user *user) {
-    unsigned wanted = geteuid(), uid, gid;
-    bool numeric = !*name || parse_id(name, &wanted), found = false;
+    unsigned wanted = geteuid();
+    unsigned uid;
+    unsigned gid;
+    bool numeric = !*name || parse_id(name, &wanted);
+    bool found = false;
     *user = (struct user){.uid = wanted, .home = "/"};
     FILE *table = open_table("/etc/passwd");
     char *row[6];
@@ -73,13 +78,19 @@ static bool is_member(char *members, const char *name) {
 /* With a group named, that is the only one. Otherwise the user gets all that list it. */
 static bool find_groups(const char *name, struct user *user) {
     unsigned gid;
-    if (name && parse_id(name, &gid)) return user->gid = gid, true;
+    if (name && parse_id(name, &gid)) {
+        user->gid = gid;
+        return true;
+    }
     bool found = !name;
     FILE *table = open_table("/etc/group");
     char *row[4];
     while (next_row(table, row, COUNT(row))) {
         if (!parse_id(row[2], &gid)) continue;
-        if (!found && !strcmp(row[0], name)) found = true, user->gid = gid;
+        if (!found && !strcmp(row[0], name)) {
+            found = true;
+            user->gid = gid;
+        }
         if (!name && is_member(row[3], user->name) && user->group_count < COUNT(user->groups))
             user->groups[user->group_count++] = gid;
     }
@@ -88,14 +99,25 @@ static bool find_groups(const char *name, struct user *user) {
 }
 
 bool user_find(const char *spec, struct user *user) {
-    char *copy = duplicate(spec), *group = copy, *name = strsep(&group, ":");
+    char *copy = duplicate(spec);
+    char *group = copy;
+    char *name = strsep(&group, ":");
     bool found = find_account(name, user) && find_groups(group, user);
     free(copy);
     errno = ENOENT;
     return found;
 }
 
+void user_keep_own_groups(void) { keeps_own_groups = true; }
+
+void user_name_own(char text[USER_TEXT_SIZE]) {
+    struct user user;
+    int length = sprintf(text, "%u", geteuid());
+    if (!user_find(text, &user) || user.gid != getegid()) sprintf(text + length, ":%u", getegid());
+}
+
 bool user_become(const struct user *user) {
+    if (keeps_own_groups && user->uid == geteuid() && user->gid == getegid()) return true;
     /* A namespace with a single ID forbids setgroups, and has no other group to be in. */
     if (setgroups(user->group_count, user->groups) < 0 && errno != EPERM) return false;
     return setresgid(user->gid, user->gid, user->gid) == 0 && setresuid(user->uid, user->uid, user->uid) == 0;

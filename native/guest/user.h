@@ -1,4 +1,4 @@
-/* Taking on a user from the sandbox's own /etc/passwd and /etc/group. */
+/* Finds users in the sandbox's own /etc/passwd and /etc/group, and switches to them. */
 #ifndef SANDYARD_USER_H
 #define SANDYARD_USER_H
 
@@ -6,12 +6,14 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
+enum { USER_TEXT_SIZE = 32 };
+
 struct user {
     uid_t uid;
     gid_t gid;
     gid_t groups[64];
     size_t group_count;
-    char name[256]; /* empty for a number that /etc/passwd does not list */
+    char name[256]; /* This is empty for a number that /etc/passwd does not list. */
     char home[PATH_MAX];
 };
 
@@ -19,7 +21,13 @@ struct user {
  * Fails with ENOENT for a name that is not listed. */
 bool user_find(const char *spec, struct user *user);
 
-/* Fails with EINVAL if the sandbox has no such ID to give. */
+/* Switches to a user. Fails with EINVAL if that ID is not mapped in the sandbox. */
 bool user_become(const struct user *user);
+
+/* From now on, a switch to the guest's own IDs keeps its groups, which a runtime can give beyond /etc/group. */
+void user_keep_own_groups(void);
+
+/* Writes the guest's own IDs as a `spec`. It names the group only if it must, so that the user gets all of its own. */
+void user_name_own(char text[USER_TEXT_SIZE]);
 
 #endif

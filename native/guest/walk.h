@@ -1,4 +1,4 @@
-/* A depth-first walk in name order that follows no link below its root. For workers only. */
+/* Walks a tree depth first, in name order, and follows no link below the root. Only workers may use this. */
 #ifndef SANDYARD_WALK_H
 #define SANDYARD_WALK_H
 
@@ -8,22 +8,22 @@
 enum { MAX_DEPTH = 255 };
 
 struct visit {
-    int dir; /* `name` is relative to this */
+    int dir; /* `name` is relative to this folder. */
     const char *name;
-    const char *path; /* the root as given, then the names below it */
-    unsigned depth;   /* 0 for the root */
+    const char *path; /* This is the root as given, and then the names below it. */
+    unsigned depth;   /* The root has depth 0. */
     struct stat status;
 };
 
 /* Returns whether to go into the entry, if it is a folder. */
 typedef bool visitor(const struct visit *visit, void *context);
 
-/* What to do about entries that cannot be read. Those that are not passed over fail the worker. */
-enum leniency { PASS_OVER_NONE, PASS_OVER_BELOW_ROOT, PASS_OVER_ALL };
+/* This says which unreadable entries are skipped. Any other fails the worker. */
+enum skip_errors { SKIP_NONE, SKIP_BELOW_ROOT, SKIP_ALL };
 
-void walk(const char *root, enum leniency leniency, visitor *visit, void *context);
+void walk(const char *root, enum skip_errors skip_errors, visitor *visit, void *context);
 
-/* 'f' for a file, 'd' for a folder, 'l' for a link, 'o' for anything else. */
+/* Returns 'f' for a file, 'd' for a folder, 'l' for a link, and 'o' for anything else. */
 char kind_of(mode_t mode);
 
 #endif

@@ -27,7 +27,7 @@ enum change {
 
 static int notifier;
 static bool recursive;
-static char **folders; /* by watch descriptor */
+static char **folders; /* The index is the watch descriptor. */
 static size_t folder_count;
 
 static void report(enum change change, const char *path) {
@@ -42,7 +42,7 @@ static bool add_watch(const struct visit *entry, void *is_new) {
     if (!S_ISDIR(entry->status.st_mode) && entry->depth > 0) return false;
     int watch = inotify_add_watch(
         notifier, entry->path, IN_CREATE | IN_MODIFY | IN_ATTRIB | IN_DELETE | IN_MOVE | IN_ONLYDIR | IN_EXCL_UNLINK);
-    if (watch < 0 && errno == ENOSPC) worker_fail(ABOUT_RESOURCES, ENOSPC, "");
+    if (watch < 0 && errno == ENOSPC) worker_fail(SUBJECT_RESOURCES, ENOSPC, "");
     if (watch < 0 && entry->depth == 0 && !is_new) worker_fail_at(entry->path);
     if (watch < 0) return false;
     while (folder_count <= (size_t)watch) {
@@ -67,7 +67,7 @@ static void drop_watches(const char *path) {
 }
 
 static enum change change_in(const struct inotify_event *event) {
-    static uint32_t cookie; /* of the latest rename of a file of ours */
+    static uint32_t cookie; /* This identifies the latest rename of a worker's temporary file. */
     static enum change published;
     if (fnmatch(TEMPORARY_PREFIX "*.tmp", event->name, 0) == 0) {
         if (event->mask & IN_MOVED_FROM && !(event->mask & IN_ISDIR)) {
@@ -79,7 +79,8 @@ static enum change change_in(const struct inotify_event *event) {
     if (event->mask & IN_MOVED_TO) return cookie && event->cookie == cookie ? published : CREATED;
     if (event->mask & IN_MOVED_FROM) return RENAMED;
     if (event->mask & IN_ATTRIB) return ATTRIBUTES;
-    return event->mask & IN_CREATE ? CREATED : event->mask & IN_DELETE ? REMOVED : MODIFIED;
+    if (event->mask & IN_CREATE) return CREATED;
+    return event->mask & IN_DELETE ? REMOVED : MODIFIED;
 }
 
 static void handle(const struct inotify_event *event, const char *root) {
@@ -88,15 +89,15 @@ static void handle(const struct inotify_event *event, const char *root) {
     if (folder && event->mask & IN_IGNORED && !strcmp(folder, root)) {
         report(REMOVED, root);
         worker_flush();
-        worker_fail(ABOUT_PATH, ENOENT, root);
+        worker_fail(SUBJECT_PATH, ENOENT, root);
     }
     enum change change = folder && event->len > 0 ? change_in(event) : NONE;
     if (change == NONE) return;
     char *path;
     if (asprintf(&path, "%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/", event->name) < 0)
-        worker_fail(ABOUT_RESOURCES, ENOMEM, "");
+        worker_fail(SUBJECT_RESOURCES, ENOMEM, "");
     report(change, path);
-    if (recursive && event->mask & IN_ISDIR && change == CREATED) walk(path, PASS_OVER_ALL, add_watch, path);
+    if (recursive && event->mask & IN_ISDIR && change == CREATED) walk(path, SKIP_ALL, add_watch, path);
     if (recursive && event->mask & IN_ISDIR && (change == REMOVED || change == RENAMED)) drop_watches(path);
     free(path);
 }
@@ -105,18 +106,19 @@ void watch_folder(struct reader *request) {
     const char *root = take_text(request);
     recursive = take_u8(request);
     worker_check(request);
-    if ((notifier = inotify_init1(IN_CLOEXEC)) < 0) worker_fail(ABOUT_RESOURCES, errno, "");
-    walk(root, PASS_OVER_BELOW_ROOT, add_watch, NULL);
+    notifier = inotify_init1(IN_CLOEXEC);
+    if (notifier < 0) worker_fail(SUBJECT_RESOURCES, errno, "");
+    walk(root, SKIP_BELOW_ROOT, add_watch, NULL);
     report(READY, root);
     for (;;) {
         worker_flush();
         struct pollfd waiting[] = {{.fd = notifier, .events = POLLIN}, {.fd = WORKER_SOCKET, .events = POLLIN}};
-        if (poll(waiting, COUNT(waiting), -1) < 0 && errno != EINTR) worker_fail(ABOUT_RESOURCES, errno, "");
+        if (poll(waiting, COUNT(waiting), -1) < 0 && errno != EINTR) worker_fail(SUBJECT_RESOURCES, errno, "");
         if (waiting[1].revents) return;
         if (!waiting[0].revents) continue;
         static _Alignas(struct inotify_event) char events[16384];
         ssize_t size = read(notifier, events, sizeof events);
-        if (size < 0) worker_fail(ABOUT_RESOURCES, errno, "");
+        if (size < 0) worker_fail(SUBJECT_RESOURCES, errno, "");
         for (const char *next = events; next < events + size;) {
             const struct inotify_event *event = (const void *)next;
             handle(event, root);

@@ -11,7 +11,7 @@ uint8_t *buffer_reserve(struct buffer *buffer, size_t size) {
     if (buffer->start > 0) memmove(buffer->data, buffer->data + buffer->start, held);
     buffer->start = 0;
     buffer->end = held;
-    /* Twice what is held, so that moving it down stays rare. */
+    /* The capacity is twice what is held, so that moving the bytes down stays rare. */
     if (!buffer->data || buffer->capacity < 2 * held + size) {
         buffer->capacity = 2 * held + size;
         buffer->data = reallocate(buffer->data, buffer->capacity);
@@ -90,7 +90,7 @@ const char *take_text(struct reader *reader) {
 
 const char **take_texts(struct reader *reader) {
     size_t count = take_u32(reader);
-    if (count > reader->left / 5) { /* the shortest text is a length and a NUL */
+    if (count > reader->left / 5) { /* The shortest text is a length and a NUL. */
         reader->bad = true;
         count = 0;
     }

@@ -1,4 +1,4 @@
-/* Growing byte buffers, and the little-endian fields that messages are made of. */
+/* Provides growing byte buffers, and the little-endian fields that messages are made of. */
 #ifndef SANDYARD_WIRE_H
 #define SANDYARD_WIRE_H
 
@@ -28,8 +28,8 @@ void put_u32(struct buffer *buffer, uint32_t value);
 void put_u64(struct buffer *buffer, uint64_t value);
 void put_text(struct buffer *buffer, const char *text);
 
-/* The one place where lengths from outside are checked. After a field that does not fit, `bad` is
- * set and every further field reads as empty, so a caller tests it once, at the end. */
+/* A reader is the one place where lengths from outside are checked. After a field that does not fit, `bad` is set and
+ * every further field reads as empty, so a caller tests it once, at the end. */
 struct reader {
     const uint8_t *next;
     size_t left;
@@ -42,7 +42,7 @@ uint64_t take_u64(struct reader *reader);
 const uint8_t *take_bytes(struct reader *reader, size_t *size);
 const char *take_text(struct reader *reader);
 
-/* Returns a NULL-ended array, to be freed, of strings that point into the message. */
+/* Returns a NULL-terminated array of strings that point into the message. The caller frees the array. */
 const char **take_texts(struct reader *reader);
 
 #endif

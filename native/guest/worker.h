@@ -9,9 +9,9 @@
 
 enum { WORKER_SOCKET = 3 };
 
-/* Of a file that is not whole yet. Its name ends in .tmp. */
+/* An incomplete file's name starts with this, and ends in .tmp. */
 #define TEMPORARY_PREFIX ".sandyard-"
-#define TEMPORARY_REPLACES 'r' /* after the prefix: it will take the place of a file */
+#define TEMPORARY_REPLACES 'r' /* This follows the prefix if the file will replace another. */
 
 /* What is put here reaches the server, as one byte stream, with the next flush. */
 extern struct buffer worker_output;
@@ -23,7 +23,7 @@ void worker_flush_if_full(void);
 const uint8_t *worker_receive(size_t *size);
 void worker_receive_exactly(void *data, size_t size);
 
-/* Ends the worker unless the request was whole. */
+/* Ends the worker if the request was malformed. */
 void worker_check(const struct reader *request);
 
 _Noreturn void worker_fail(enum subject subject, int error, const char *detail);

@@ -21,9 +21,9 @@
 
 #define DISK_DRIVER "/sys/bus/virtio/drivers/virtio_blk/"
 
-enum { SEED_SIZE = 32, NOTE_SIZE = 4096, MOST_DISKS = 8 };
+enum { SEED_SIZE = 32, NOTE_SIZE = 4096, MAX_DISKS = 8 };
 
-static char disks[MOST_DISKS][32], note[NOTE_SIZE];
+static char disks[MAX_DISKS][32], note[NOTE_SIZE];
 static size_t disk_count;
 static pid_t launcher;
 
@@ -31,7 +31,7 @@ static _Noreturn void power_off(void) {
     sync();
     int fd = open("/dev/note", O_WRONLY | O_SYNC);
     if (fd >= 0) write_all(fd, note, sizeof note);
-    reboot(RB_AUTOBOOT); /* QEMU exits instead */
+    reboot(RB_AUTOBOOT); /* QEMU exits instead of rebooting. */
     _exit(1);
 }
 
@@ -41,12 +41,24 @@ void die(const char *what) {
     power_off();
 }
 
+/* Copies the guest's results to the disk `note`, after the exit note. */
+static void copy_results(void) {
+    static char piece[1 << 16];
+    int from = open("results", O_RDONLY);
+    int to = open("/dev/note", O_WRONLY);
+    bool ok = from >= 0 && to >= 0 && lseek(to, NOTE_SIZE, SEEK_SET) >= 0;
+    for (ssize_t size; ok && (size = read(from, piece, sizeof piece)) > 0;) ok = write_all(to, piece, (size_t)size);
+    close_fd(&from);
+    close_fd(&to);
+}
+
 void machine_end(void) {
+    copy_results();
     if (read_text(AT_FDCWD, "ended", note, 100)) read_text(AT_FDCWD, "guest.log", note + strlen(note), 1000);
     power_off();
 }
 
-static void set(const char *path, const char *text) {
+static void write_setting(const char *path, const char *text) {
     int fd = open(path, O_WRONLY | O_CLOEXEC);
     if (fd < 0 || !write_all(fd, text, strlen(text))) die(path);
     close_fd(&fd);
@@ -56,7 +68,7 @@ static void attach(const char *source, const char *path, const char *type, unsig
     if (!make_folders(path, 0755) || mount(source, path, type, flags, options) < 0) die(path);
 }
 
-/* They are numbered in the order of loading. */
+/* Loads the kernel modules, which are numbered in the order of loading. */
 static void load_modules(void) {
     for (int number = 0;; number++) {
         char path[32];
@@ -69,21 +81,21 @@ static void load_modules(void) {
     }
 }
 
-/* The disks of a saved state are stand-ins, so the kernel must forget all about them. */
-static void release_disks(void) {
+/* Unbinds the disks. Those of a saved state are placeholders, so the kernel must forget all about them. */
+static void unbind_disks(void) {
     DIR *bound = opendir(DISK_DRIVER);
     if (!bound) die("the kernel's driver virtio_blk");
-    for (struct dirent *entry; disk_count < MOST_DISKS && (entry = readdir(bound));)
+    for (struct dirent *entry; disk_count < MAX_DISKS && (entry = readdir(bound));)
         if (!strncmp(entry->d_name, "virtio", 6)) snprintf(disks[disk_count++], sizeof *disks, "%.31s", entry->d_name);
     closedir(bound);
-    for (size_t i = 0; i < disk_count; i++) set(DISK_DRIVER "unbind", disks[i]);
+    for (size_t i = 0; i < disk_count; i++) write_setting(DISK_DRIVER "unbind", disks[i]);
 }
 
-/* Each gets its serial number as a name in /dev. */
-static void take_disks(void) {
+/* Binds the real disks, and links each in /dev under its serial number. */
+static void bind_disks(void) {
     for (size_t i = 0; i < disk_count; i++) {
         char device[] = {'v', 'd', (char)('a' + i), '\0'}, path[64], name[32] = "/dev/";
-        set(DISK_DRIVER "bind", disks[i]);
+        write_setting(DISK_DRIVER "bind", disks[i]);
         snprintf(path, sizeof path, "/sys/block/%s/serial", device);
         if (!read_text(AT_FDCWD, path, name + 5, sizeof name - 5) || symlink(device, name) < 0) die(path);
     }
@@ -91,9 +103,9 @@ static void take_disks(void) {
 
 /* The kernel sizes these for a small machine, and they would bind before the sandbox's own limits do. */
 static void lift_limits(void) {
-    set("/proc/sys/kernel/pid_max", "4194304");
-    set("/proc/sys/kernel/threads-max", "4194304");
-    set("/proc/sys/vm/overcommit_memory", "1");
+    write_setting("/proc/sys/kernel/pid_max", "4194304");
+    write_setting("/proc/sys/kernel/threads-max", "4194304");
+    write_setting("/proc/sys/vm/overcommit_memory", "1");
     if (setrlimit(RLIMIT_NPROC, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY}) < 0 ||
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){1024, 1 << 20}) < 0)
         die("setrlimit");
@@ -107,33 +119,33 @@ void machine_prepare(void) {
     attach("proc", "/proc", "proc", 0, NULL);
     attach("sys", "/sys", "sysfs", 0, NULL);
     attach("cgroup", "/sys/fs/cgroup", "cgroup2", 0, NULL);
-    set("/sys/fs/cgroup/cgroup.subtree_control", "+cpu +memory +pids");
-    set("/proc/sys/vm/dirty_bytes", "134217728"); /* so that a stop is quick, however large the memory */
+    write_setting("/sys/fs/cgroup/cgroup.subtree_control", "+cpu +memory +pids");
+    write_setting("/proc/sys/vm/dirty_bytes", "134217728"); /* This keeps a stop quick, however large the memory is. */
     lift_limits();
     load_modules();
-    release_disks();
+    unbind_disks();
     if (mkdir("/sandbox", 0700) < 0 || chdir("/sandbox") < 0 || mknod("keep", S_IFREG, 0) < 0) die("/sandbox");
 }
 
 /* Every machine that starts from one saved state has that state's clock and random numbers. */
-static void become_unique(const uint8_t *order) {
+static void set_clock_and_seed(const uint8_t *request) {
     int64_t now;
     struct {
         int bits, size;
         uint8_t bytes[SEED_SIZE];
     } seed = {8 * SEED_SIZE, SEED_SIZE, {0}};
-    memcpy(&now, order, sizeof now);
-    memcpy(seed.bytes, order + sizeof now, SEED_SIZE);
+    memcpy(&now, request, sizeof now);
+    memcpy(seed.bytes, request + sizeof now, SEED_SIZE);
     if (clock_settime(CLOCK_REALTIME, &(struct timespec){now / 1000000000, now % 1000000000}) < 0) die("the clock");
     int pool = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
     if (pool < 0 || ioctl(pool, RNDADDENTROPY, &seed) < 0 || ioctl(pool, RNDRESEEDCRNG) < 0) die("seeding");
     close_fd(&pool);
 }
 
-int start_sandbox(const uint8_t *order, size_t size) {
+int start_sandbox(const uint8_t *request, size_t size) {
     if (launcher || size != sizeof(int64_t) + SEED_SIZE) return -1;
-    become_unique(order);
-    take_disks();
+    set_clock_and_seed(request);
+    bind_disks();
     attach("/dev/image", "/image", "ext4", MS_RDONLY, NULL);
     attach("/dev/logs", "/sandbox/fs", "ext4", 0, "discard,noinit_itable");
     int ends[2];

@@ -1,5 +1,6 @@
-/* The first process of a microVM. It prepares the machine, runs the launcher there when the server says so, and
+/* This is the first process of a microVM. It prepares the machine, runs the launcher there when the server says so, and
  * joins the serial ports to the launcher's and the guest's sockets. The machine ends with the launcher.
+ * The sandbox lives inside that launcher, so its root cannot reach the serial ports or the disks.
  *
  * On the host, `--tsc-khz` prints the rate of the time-stamp counter, which an emulated kernel cannot measure well. */
 #include <signal.h>
@@ -13,13 +14,13 @@
 #include "machine.h"
 #include "port.h"
 
-enum { LOOK_AGAIN_MS = 250 };
+enum { RECHECK_MS = 250 };
 
 struct reading {
     double ticks, milliseconds;
 };
 
-/* The best of several, since any one may be interrupted. */
+/* Returns the quickest of several readings, since any one may be interrupted. */
 static struct reading read_clocks(void) {
     struct reading best = {0};
     uint64_t shortest = UINT64_MAX;
@@ -46,7 +47,8 @@ static int watch_children(void) {
     sigset_t children;
     if (sigemptyset(&children) < 0 || sigaddset(&children, SIGCHLD) < 0 || sigprocmask(SIG_BLOCK, &children, NULL) < 0)
         die("signals");
-    int events = epoll_create1(EPOLL_CLOEXEC), signals = signalfd(-1, &children, SFD_CLOEXEC);
+    int events = epoll_create1(EPOLL_CLOEXEC);
+    int signals = signalfd(-1, &children, SFD_CLOEXEC);
     if (epoll_ctl(events, EPOLL_CTL_ADD, signals, &(struct epoll_event){.events = EPOLLIN | EPOLLET}) < 0) die("epoll");
     return events;
 }
@@ -64,12 +66,15 @@ int main(int argc, char **argv) {
         if (!port_open(&ports[i], (int)i + 1, events)) die("the virtio serial ports");
 
     for (bool ended = false;;) {
-        bool moved = false, alone = false;
-        for (size_t i = 0; i < COUNT(ports); i++)
-            moved |= port_turn(&ports[i], events), alone |= !!ports[i].alone_since;
+        bool moved = false, lacks_server = false;
+        for (size_t i = 0; i < COUNT(ports); i++) {
+            if (port_turn(&ports[i], events)) moved = true;
+            if (ports[i].no_server_since) lacks_server = true;
+        }
         if (moved) continue;
         if (ended) machine_end();
         struct epoll_event ready[8];
-        if (!(ended = sandbox_has_ended())) epoll_wait(events, ready, COUNT(ready), alone ? LOOK_AGAIN_MS : -1);
+        ended = sandbox_has_ended();
+        if (!ended) epoll_wait(events, ready, COUNT(ready), lacks_server ? RECHECK_MS : -1);
     }
 }

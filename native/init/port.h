@@ -1,4 +1,4 @@
-/* A serial port, which carries one connection at a time. sandyard/backends/microvm/line.py is the other end.
+/* A serial port carries one connection at a time. The microvm driver is the other end.
  *
  * A port has no beginning and no end, and a server may die in the middle of a write. So bytes travel in records: u8
  * kind, u16 size, the payload, and a last byte that is not zero. A server starts with enough zeros to fill any record,
@@ -10,23 +10,28 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { RECORD_HEADER = 3, MOST_PAYLOAD = 16 * 1024, MOST_RECORD = RECORD_HEADER + MOST_PAYLOAD + 1, NONCE_SIZE = 16 };
+enum {
+    RECORD_HEADER = 3,
+    MAX_RECORD_PAYLOAD = 16 * 1024,
+    MAX_RECORD = RECORD_HEADER + MAX_RECORD_PAYLOAD + 1,
+    NONCE_SIZE = 16
+};
 
 enum record_kind {
-    RECORD_CONNECT = 'c', /* a nonce, and the name of a socket */
-    RECORD_START = 's',   /* a nonce, and what `start_sandbox` takes; the connection is to the launcher */
+    RECORD_CONNECT = 'c', /* It holds a nonce and the name of a socket. */
+    RECORD_START = 's',   /* It holds a nonce and what `start_sandbox` takes, and connects to the launcher. */
     RECORD_DATA = 'd',
-    RECORD_END = 'e', /* no more data follows in this direction */
+    RECORD_END = 'e', /* No more data follows in this direction. */
 };
 
 struct port {
     int device, connection;
-    int64_t alone_since; /* when it was found to have no server, or 0 */
+    int64_t no_server_since; /* It has had no server since then, unless this is 0. */
     size_t received_size, delivered, unsent_size, sent;
-    uint8_t received[2 * MOST_RECORD], unsent[MOST_RECORD];
+    uint8_t received[2 * MAX_RECORD], unsent[MAX_RECORD];
 };
 
-/* Waits for the device to appear. `events` is an epoll, which then wakes for all that the port waits on. */
+/* Waits for the device to appear, and adds it to the epoll instance `events`. */
 bool port_open(struct port *port, int number, int events);
 
 /* Moves what it can without waiting, and returns whether that was anything. */

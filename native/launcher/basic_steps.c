@@ -1,4 +1,4 @@
-/* Steps for files, sockets and the sandbox's own settings. */
+/* Implements the steps for files, sockets and the sandbox's own settings. */
 #include <errno.h>
 #include <fcntl.h>
 #include <net/if.h>
@@ -63,7 +63,7 @@ static bool create_file(char **arguments) {
     return slot_set(arguments[0], open(arguments[1], O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
 }
 
-/* writable PATH: an overlay that cannot use its upper folder mounts read-only, without a word. */
+/* writable PATH: checks a folder, since an overlay that cannot use its upper folder silently mounts read-only. */
 static bool check_writable(char **arguments) { return access(arguments[0], W_OK) == 0; }
 
 /* remove PATH */
@@ -78,7 +78,7 @@ static bool keep_if(char **arguments) {
     return ok;
 }
 
-/* remove-cgroup PATH: it stays busy for a moment after its last process has been killed. */
+/* remove-cgroup PATH: retries, since a cgroup stays busy for a moment after its last process has been killed. */
 static bool remove_cgroup(char **arguments) {
     for (int tries = 0; rmdir(arguments[0]) < 0 && errno != ENOENT; tries++) {
         if (errno != EBUSY || tries == 1000) return false;
@@ -90,7 +90,7 @@ static bool remove_cgroup(char **arguments) {
 /* listen SLOT PATH */
 static bool listen_at(char **arguments) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    if (strlen(arguments[1]) >= sizeof address.sun_path) return errno = ENAMETOOLONG, false;
+    if (strlen(arguments[1]) >= sizeof address.sun_path) return fail_with(ENAMETOOLONG);
     strcpy(address.sun_path, arguments[1]);
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     return slot_set(arguments[0], fd) && bind(fd, (struct sockaddr *)&address, sizeof address) == 0 &&

@@ -1,4 +1,4 @@
-/* Steps that decide who the sandbox is and what it may do. */
+/* Implements the steps that decide who the sandbox is and what it may do. */
 #include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
@@ -64,18 +64,18 @@ static bool join_network_namespace(char **arguments) {
     return process >= 0 && setns(process, CLONE_NEWNET) == 0;
 }
 
-/* become PROGRAM ARGUMENT...: the launcher turns into that program. */
+/* become PROGRAM ARGUMENT...: replaces the launcher with that program. */
 static bool become_program(char **arguments) { return execv(arguments[0], arguments) == 0; }
 
 /* unshare CLONE_FLAGS */
 static bool unshare_namespaces(char **arguments) { return unshare(atoi(arguments[0])) == 0; }
 
-/* rlimit RESOURCE SOFT HARD: neither goes above the hard limit that we have. -1 is no limit. */
+/* rlimit RESOURCE SOFT HARD: sets both limits, to no more than the present hard limit. -1 means no limit. */
 static bool set_limit(char **arguments) {
     struct rlimit limit;
     if (syscall(SYS_prlimit64, 0, atoi(arguments[0]), NULL, &limit) < 0) return false;
-    limit.rlim_max = LESSER(limit.rlim_max, (rlim_t)atoll(arguments[2]));
-    limit.rlim_cur = LESSER(limit.rlim_max, (rlim_t)atoll(arguments[1]));
+    limit.rlim_max = MIN(limit.rlim_max, (rlim_t)atoll(arguments[2]));
+    limit.rlim_cur = MIN(limit.rlim_max, (rlim_t)atoll(arguments[1]));
     return syscall(SYS_prlimit64, 0, atoi(arguments[0]), &limit, NULL) == 0;
 }
 
@@ -95,7 +95,7 @@ static bool install_filter(char **arguments) {
     return ok;
 }
 
-/* capabilities MASK: keeps these and no others, for good. */
+/* capabilities MASK: keeps these, and permanently drops all others. */
 static bool keep_capabilities(char **arguments) {
     uint64_t mask = strtoull(arguments[0], NULL, 10);
     for (unsigned long number = 0; number < 64; number++)
@@ -118,15 +118,16 @@ static bool die_with_launcher(void) {
 /* exec SLOT COUNT SLOT... ARGUMENT...: runs the program in the first slot, with an empty environment
  * and the COUNT other slots as descriptors 0, 1, 2 and so on. */
 static bool execute(char **arguments) {
-    int fds[16], count = atoi(arguments[1]);
-    if (count < 0 || count + 2 > (int)COUNT(fds)) return errno = EINVAL, false;
+    int fds[16];
+    int count = atoi(arguments[1]);
+    if (count < 0 || count + 2 > (int)COUNT(fds)) return fail_with(EINVAL);
     for (int i = 0; i < count; i++) {
-        if (!arguments[2 + i]) return errno = EINVAL, false;
+        if (!arguments[2 + i]) return fail_with(EINVAL);
         fds[i] = slot_get(arguments[2 + i]);
     }
     fds[count] = slot_get(arguments[0]);
     fds[count + 1] = sandbox.report;
-    if (!die_with_launcher() || !keep_only(fds, count + 2)) return false;
+    if (!die_with_launcher() || !keep_only_fds(fds, count + 2)) return false;
     sandbox.report = count + 1;
     if (fcntl(count, F_SETFD, FD_CLOEXEC) < 0 || fcntl(sandbox.report, F_SETFD, FD_CLOEXEC) < 0) return false;
     return syscall(SYS_execveat, count, "", arguments + 2 + count, (char *[]){NULL}, AT_EMPTY_PATH) == 0;

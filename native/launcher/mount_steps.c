@@ -1,9 +1,13 @@
-/* Steps that build the sandbox's file system. A mount is first made detached, in a slot, and attached
- * later: after `pivot`, so that no link in an image can lead a mount out of the new root. */
+/* Implements the steps that build the sandbox's file system. A mount is first made detached, in a slot. It is attached
+ * only after `pivot`, so that no link in an image can lead a mount out of the new root. */
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/fsuid.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -12,11 +16,14 @@
 #include "../common/system.h"
 #include "plan.h"
 
-/* From the kernel's interface. Older C libraries lack these, and newer ones clash with <linux/mount.h>. */
+/* These come from the kernel's interface. Older C libraries lack them, and newer ones clash with <linux/mount.h>. */
 enum { CALL_OPEN_TREE = 428, CALL_MOVE_MOUNT, CALL_FSOPEN, CALL_FSCONFIG, CALL_FSMOUNT, CALL_MOUNT_SETATTR = 442 };
 enum { CLONE_TREE = 1, CLOSE_ON_EXEC = 1, RECURSIVE = 0x8000, FROM_EMPTY_PATH = 4, TO_FOLLOW_LINKS = 0x10 };
 enum { SET_FLAG = 0, SET_STRING = 1, CREATE = 6, ATTRIBUTE_IDMAP = 0x100000 };
 enum { PROPAGATE_PRIVATE = 1 << 18, PROPAGATE_RECURSIVELY = 1 << 14, UNMOUNT_LAZILY = 2 };
+
+/* In a sandbox, the first ID owns the files whose real owner is not mapped, and the second owns nothing. */
+enum { UNMAPPED_ID = 65534, UNUSED_ID = 65535 };
 
 struct attributes {
     uint64_t set, clear, propagation, user_namespace;
@@ -26,13 +33,13 @@ static bool set_attributes(int tree, struct attributes attributes) {
     return syscall(CALL_MOUNT_SETATTR, tree, "", AT_EMPTY_PATH | RECURSIVE, &attributes, sizeof attributes) == 0;
 }
 
-/* private: nothing mounted from here on shows on the host. */
+/* private: keeps later mounts from showing on the host. */
 static bool make_private(char **arguments) {
     (void)arguments;
     return syscall(SYS_mount, NULL, "/", NULL, PROPAGATE_PRIVATE | PROPAGATE_RECURSIVELY, NULL) == 0;
 }
 
-/* tree SLOT PATH ATTRIBUTES [recursive]: a bind mount. */
+/* tree SLOT PATH ATTRIBUTES [recursive]: makes a detached bind mount. */
 static bool clone_tree(char **arguments) {
     int flags = CLONE_TREE | O_CLOEXEC | (arguments[3] ? RECURSIVE : 0);
     int tree = (int)syscall(CALL_OPEN_TREE, AT_FDCWD, arguments[1], flags);
@@ -41,21 +48,23 @@ static bool clone_tree(char **arguments) {
     return slot_set(arguments[0], tree);
 }
 
-/* idmap SLOT: the host's root is the sandbox's root in this tree. */
+/* idmap SLOT: maps the host's root to the sandbox's root in this tree. */
 static bool map_tree(char **arguments) {
     struct attributes attributes = {.set = ATTRIBUTE_IDMAP, .user_namespace = (uint64_t)sandbox.user_namespace};
     return set_attributes(slot_get(arguments[0]), attributes);
 }
 
 static bool set_option(int context, const char *option) {
-    char *key = duplicate(option), *value = key;
+    char *key = duplicate(option);
+    char *value = key;
     strsep(&value, "=");
     bool ok = syscall(CALL_FSCONFIG, context, value ? SET_STRING : SET_FLAG, key, value, 0) == 0;
     free(key);
     return ok;
 }
 
-/* filesystem SLOT TYPE ATTRIBUTES [OPTION...]: a device is given as the first option, source=PATH. */
+/* filesystem SLOT TYPE ATTRIBUTES [OPTION...]: makes a detached mount. A device must be the first option, as
+ * source=PATH. */
 static bool make_filesystem(char **arguments) {
     int context = (int)syscall(CALL_FSOPEN, arguments[1], CLOSE_ON_EXEC);
     bool has_source = arguments[3] && !strncmp(arguments[3], "source=", 7);
@@ -72,7 +81,7 @@ static bool move_tree(int tree, const char *path) {
     return syscall(CALL_MOVE_MOUNT, tree, "", AT_FDCWD, path, FROM_EMPTY_PATH | TO_FOLLOW_LINKS) == 0;
 }
 
-/* attach SLOT PATH: makes the mount point if it is missing. */
+/* attach SLOT PATH: attaches a mount, and makes the mount point if it is missing. */
 static bool attach_tree(char **arguments) {
     int tree = slot_get(arguments[0]);
     const char *path = arguments[1];
@@ -93,13 +102,64 @@ static bool cover_path(char **arguments) {
            attach_tree((char *[]){"cover", arguments[0], NULL});
 }
 
-/* pivot PATH: makes that mount the root, and lets go of every other. */
+/* mask PATH: covers a file with /dev/null, or a folder with an empty one, if there is such a path. */
+static bool mask_path(char **arguments) {
+    struct stat status;
+    if (stat(arguments[0], &status) < 0) return errno == ENOENT || errno == ENOTDIR;
+    char *read_only = "1";
+    bool made = S_ISDIR(status.st_mode) ? make_filesystem((char *[]){"mask", "tmpfs", read_only, "mode=555", NULL})
+                                        : clone_tree((char *[]){"mask", "/dev/null", read_only, NULL});
+    return made && attach_tree((char *[]){"mask", arguments[0], NULL});
+}
+
+/* mask-each FOLDER NAME: masks NAME in each of the folders in FOLDER. */
+static bool mask_each(char **arguments) {
+    DIR *listing = opendir(arguments[0]);
+    if (!listing) return errno == ENOENT;
+    bool ok = true;
+    for (struct dirent *entry; ok && (entry = readdir(listing));) {
+        char path[PATH_MAX];
+        if (entry->d_type != DT_DIR || is_dot_or_dot_dot(entry->d_name)) continue;
+        snprintf(path, sizeof path, "%s/%s/%s", arguments[0], entry->d_name, arguments[1]);
+        ok = mask_path((char *[]){path, NULL});
+    }
+    closedir(listing);
+    return ok;
+}
+
+/* public PATH EMPTY_FOLDER: covers an ID-mapped tree with a view of it in which only what everyone may read can be
+ * read, even by root. An overlay reaches its layers with the rights of whoever made it, so a user who owns nothing
+ * makes this one. A tree that could not be ID-mapped needs no such view, since root has no power over its files. */
+static bool show_only_public(char **arguments) {
+    char layers[256];
+    struct stat status;
+    if (stat(arguments[0], &status) < 0) return false;
+    if (status.st_uid == UNMAPPED_ID) return true;
+    snprintf(layers, sizeof layers, "lowerdir=%s:%s", arguments[0], arguments[1]);
+    gid_t group = (gid_t)setfsgid(UNUSED_ID);
+    uid_t user = (uid_t)setfsuid(UNUSED_ID);
+    bool made = make_filesystem((char *[]){"public", "overlay", "0", layers, "userxattr", NULL});
+    /* These calls report no errors, but return the ID that held before. */
+    if (setfsuid(user) != UNUSED_ID || setfsgid(group) != UNUSED_ID) return fail_with(EPERM);
+    return made && attach_tree((char *[]){"public", arguments[0], NULL});
+}
+
+/* pivot PATH: makes that mount the root, and detaches every other. */
 static bool pivot(char **arguments) {
     return chdir(arguments[0]) == 0 && syscall(SYS_pivot_root, ".", ".") == 0 &&
            syscall(SYS_umount2, ".", UNMOUNT_LAZILY) == 0 && chdir("/") == 0;
 }
 
 const struct verb mount_verbs[] = {
-    {"private", 0, make_private}, {"tree", 3, clone_tree},  {"idmap", 1, map_tree}, {"filesystem", 3, make_filesystem},
-    {"attach", 2, attach_tree},   {"cover", 3, cover_path}, {"pivot", 1, pivot},    {NULL, 0, NULL},
+    {"private", 0, make_private},
+    {"tree", 3, clone_tree},
+    {"idmap", 1, map_tree},
+    {"filesystem", 3, make_filesystem},
+    {"attach", 2, attach_tree},
+    {"cover", 3, cover_path},
+    {"mask", 1, mask_path},
+    {"mask-each", 2, mask_each},
+    {"public", 2, show_only_public},
+    {"pivot", 1, pivot},
+    {NULL, 0, NULL},
 };

@@ -8,7 +8,7 @@
 
 #include "../common/system.h"
 
-enum { MOST_WORDS = 256, MOST_SLOTS = 512 };
+enum { MAX_WORDS = 256, MAX_SLOTS = 512 };
 
 struct sandbox sandbox = {.report = STDOUT_FILENO, .user_namespace = -1};
 
@@ -18,14 +18,14 @@ static size_t text_size;
 static struct slot {
     const char *name;
     int fd;
-} slots[MOST_SLOTS];
+} slots[MAX_SLOTS];
 static size_t slot_count;
 
 /* Returns the number of words of the step at *offset, 0 at the end, and -1 for a broken plan. */
-static int next_step(size_t *offset, char *words[MOST_WORDS + 1]) {
+static int next_step(size_t *offset, char *words[MAX_WORDS + 1]) {
     if (*offset >= text_size) return -1;
     int count = atoi(text + *offset);
-    if (count < 0 || count == 1 || count > MOST_WORDS) return -1;
+    if (count < 0 || count == 1 || count > MAX_WORDS) return -1;
     for (int i = 0; i <= count; i++) {
         *offset += strlen(text + *offset) + 1;
         if (i < count && *offset >= text_size) return -1;
@@ -35,19 +35,20 @@ static int next_step(size_t *offset, char *words[MOST_WORDS + 1]) {
 }
 
 static step *find_step(const char *name, size_t arguments) {
+    if (*name == '?') name++;
     const struct verb *tables[] = {basic_verbs, mount_verbs, identity_verbs, remote_verbs, tree_verbs};
     for (size_t i = 0; i < COUNT(tables); i++)
         for (const struct verb *verb = tables[i]; verb->name; verb++)
-            if (!strcmp(verb->name, name + (*name == '?')) && arguments >= verb->least_arguments) return verb->run;
+            if (!strcmp(verb->name, name) && arguments >= verb->min_arguments) return verb->run;
     return NULL;
 }
 
 bool plan_read(int fd) {
-    text = allocate(MOST_PLAN_BYTES + 1);
-    for (ssize_t size; (size = read(fd, text + text_size, MOST_PLAN_BYTES - text_size)) != 0; text_size += (size_t)size)
+    text = allocate(MAX_PLAN_BYTES + 1);
+    for (ssize_t size; (size = read(fd, text + text_size, MAX_PLAN_BYTES - text_size)) != 0; text_size += (size_t)size)
         if (size < 0) return false;
     /* All of it is checked before any of it runs. */
-    char *words[MOST_WORDS + 1];
+    char *words[MAX_WORDS + 1];
     size_t offset = 0;
     int count;
     errno = EINVAL;
@@ -70,11 +71,15 @@ static void report_step(char **words) {
 }
 
 bool plan_run(enum phase phase) {
-    char *words[MOST_WORDS + 1];
+    char *words[MAX_WORDS + 1];
     bool ok = true;
     size_t offset = 0;
-    for (int count; (phase == AFTER ? !sandbox.kept : ok) && (count = next_step(&offset, words)) > 0;) {
-        if (*words[0] != (char)phase || find_step(words[1], (size_t)count - 2)(words + 2) || *words[1] == '?') continue;
+    while (phase == AFTER ? !sandbox.kept : ok) {
+        int count = next_step(&offset, words);
+        if (count <= 0) break;
+        if (*words[0] != (char)phase) continue;
+        step *run = find_step(words[1], (size_t)count - 2);
+        if (run(words + 2) || *words[1] == '?') continue;
         report_step(words + 1);
         ok = false;
     }
@@ -90,7 +95,11 @@ static struct slot *find_slot(const char *name) {
 bool slot_set(const char *name, int fd) {
     if (fd < 0) return false;
     struct slot *slot = find_slot(name);
-    if (!slot && slot_count == MOST_SLOTS) return close_fd(&fd), errno = EMFILE, false;
+    if (!slot && slot_count == MAX_SLOTS) {
+        close_fd(&fd);
+        errno = EMFILE;
+        return false;
+    }
     if (slot) close_fd(&slot->fd);
     else slot = &slots[slot_count++];
     *slot = (struct slot){name, fd};

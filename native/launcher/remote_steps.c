@@ -1,4 +1,4 @@
-/* Steps for what a server on the same machine does by itself: looking at files, and minding sandboxes' folders.
+/* Implements the steps that a remote server needs to inspect files and to manage sandboxes' folders.
  *
  * What they find is printed as "item OWN_MODE MODE WRITABLE MTIME_MS PATH_SIZE DATA_SIZE", a newline, the path and
  * the data. MODE is that of what a link leads to, or 0. */
@@ -24,8 +24,8 @@
 #include <unistd.h>
 
 #include "../common/system.h"
+#include "multiplexer.h"
 #include "plan.h"
-#include "switchboard.h"
 
 static char data[4 << 20];
 
@@ -39,34 +39,40 @@ static bool print_item(const char *path, ssize_t size) {
            write_all(STDOUT_FILENO, data, (size_t)size);
 }
 
-static ssize_t load_file(const char *path, size_t most) {
+static ssize_t load_file(const char *path, size_t limit) {
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     ssize_t size = 0, got = fd < 0 ? -1 : 1;
-    /* In small pieces, since /proc/sys refuses a large one. */
-    while (got > 0 && (size_t)size < most) size += got = read(fd, data + size, LESSER(most - (size_t)size, 16384));
+    /* It reads in small pieces, since /proc/sys refuses a large read. */
+    while (got > 0 && (size_t)size < limit) {
+        got = read(fd, data + size, MIN(limit - (size_t)size, 16384));
+        size += got;
+    }
     close_fd(&fd);
     return got < 0 ? -1 : size;
 }
 
-static ssize_t load_names(const char *path, size_t most) {
+static ssize_t load_names(const char *path, size_t limit) {
     DIR *listing = opendir(path);
     if (!listing) return -1;
     size_t size = 0;
     struct dirent *entry;
-    while ((entry = readdir(listing)) && size + strlen(entry->d_name) < most)
+    while ((entry = readdir(listing)) && size + strlen(entry->d_name) < limit)
         if (!is_dot_or_dot_dot(entry->d_name)) size = (size_t)(stpcpy(data + size, entry->d_name) + 1 - data);
     closedir(listing);
-    return entry ? (errno = EFBIG, -1) : (ssize_t)size;
+    if (!entry) return (ssize_t)size;
+    errno = EFBIG;
+    return -1;
 }
 
-/* show PATH MOST: a file's first bytes, or a folder's names, each ended by a NUL. Nothing if it is not there. */
+/* show PATH LIMIT: prints a file's first bytes, or a folder's names, each ended by a NUL. It prints nothing for a
+ * missing path. */
 static bool show(char **arguments) {
     const char *path = arguments[0];
-    size_t most = LESSER(strtoul(arguments[1], NULL, 10), sizeof data);
+    size_t limit = MIN(strtoul(arguments[1], NULL, 10), sizeof data);
     struct stat status;
     if (stat(path, &status) < 0) return errno == ENOENT || errno == ENOTDIR;
-    if (most && S_ISDIR(status.st_mode)) return print_item(path, load_names(path, most));
-    return print_item(path, most && S_ISREG(status.st_mode) ? load_file(path, most) : 0);
+    if (limit && S_ISDIR(status.st_mode)) return print_item(path, load_names(path, limit));
+    return print_item(path, limit && S_ISREG(status.st_mode) ? load_file(path, limit) : 0);
 }
 
 static void walk_public(const char *path, int depth, bool files) {
@@ -86,15 +92,19 @@ static void walk_public(const char *path, int depth, bool files) {
     if (listing) closedir(listing);
 }
 
-/* survey PATH DEPTH [files]: the folders that everyone may read; and such files and links, with what they hold. */
-static bool survey(char **arguments) { return walk_public(arguments[0], atoi(arguments[1]), arguments[2]), true; }
+/* survey PATH DEPTH [files]: prints the folders that everyone may read, and optionally such files and links with their
+ * contents. */
+static bool survey(char **arguments) {
+    walk_public(arguments[0], atoi(arguments[1]), arguments[2] != NULL);
+    return true;
+}
 
 /* attribute PATH NAME */
 static bool show_attribute(char **arguments) {
     return print_item(arguments[0], getxattr(arguments[0], arguments[1], data, 65536));
 }
 
-/* describe PATH: its data is "UID GID CPUS MEMORY FREE_DISK TIME_MS". */
+/* describe PATH: prints an item whose data is "UID GID CPUS MEMORY FREE_DISK TIME_MS". */
 static bool describe(char **arguments) {
     cpu_set_t cpus;
     struct sysinfo system;
@@ -107,17 +117,19 @@ static bool describe(char **arguments) {
                                (unsigned long long)disk.f_bavail * disk.f_frsize, (long long)clock_ms(CLOCK_REALTIME)));
 }
 
-/* Waits for as long as someone listens to us. */
+/* Waits for input or the timeout. Fails with EPIPE if stdout loses its reader. */
 static bool await_event(int fd, int milliseconds) {
     struct pollfd events[] = {{fd, POLLIN, 0}, {STDOUT_FILENO, 0, 0}};
-    return poll(events, COUNT(events), milliseconds) >= 0 && (errno = EPIPE, !events[1].revents);
+    if (poll(events, COUNT(events), milliseconds) < 0) return false;
+    if (events[1].revents) return fail_with(EPIPE);
+    return true;
 }
 
 /* ask SOCKET LINE: sends a line of supervise.h to the launcher that has locked the working folder, prints its answer
  * and exits. With no such launcher, or once that has exited, it takes the lock for good. */
 static bool ask(char **arguments) {
     int folder = open(".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    for (int pause = 1; folder >= 0 && flock(folder, LOCK_EX | LOCK_NB) < 0; pause = LESSER(2 * pause, 100)) {
+    for (int pause = 1; folder >= 0 && flock(folder, LOCK_EX | LOCK_NB) < 0; pause = MIN(2 * pause, 100)) {
         if (errno != EWOULDBLOCK) return false;
         int control = connect_to(arguments[0]);
         if (control >= 0 && dprintf(control, "%s\n", arguments[1]) > 0 && !await_event(control, -1)) return false;
@@ -129,7 +141,7 @@ static bool ask(char **arguments) {
     return folder >= 0;
 }
 
-/* new-folder PATH: fails if it is there. */
+/* new-folder PATH: makes a folder, and fails if it exists. */
 static bool make_new_folder(char **arguments) { return mkdir(arguments[0], 0700) == 0; }
 
 /* save PATH TEXT [durably] */
@@ -147,7 +159,7 @@ static bool rename_path(char **arguments) { return rename(arguments[0], argument
 static bool claim(char **arguments) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     size_t size = strlen(arguments[0]);
-    if (size >= sizeof address.sun_path) return errno = ENAMETOOLONG, false;
+    if (size >= sizeof address.sun_path) return fail_with(ENAMETOOLONG);
     memcpy(address.sun_path + 1, arguments[0], size);
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     size += offsetof(struct sockaddr_un, sun_path) + 1;
@@ -155,7 +167,7 @@ static bool claim(char **arguments) {
 }
 
 /* dismiss PID WORD: kills that process if the word is among its arguments, and waits for its end. */
-static bool dismiss(char **arguments) {
+static bool kill_if_matching(char **arguments) {
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/cmdline", atoi(arguments[0]));
     int process = (int)syscall(SYS_pidfd_open, atoi(arguments[0]), 0);
@@ -174,6 +186,6 @@ const struct verb remote_verbs[] = {
     {"save", 2, save},
     {"rename", 2, rename_path},
     {"claim", 1, claim},
-    {"dismiss", 2, dismiss},
+    {"dismiss", 2, kill_if_matching},
     {NULL, 0, NULL},
 };

@@ -15,27 +15,30 @@
 #include "../common/system.h"
 #include "plan.h"
 
-/* A step that fails is reported to the client. */
-static bool divert(int client) {
+/* Runs the REDIRECT phase in a child, and reports a step that fails to the client. */
+static bool redirect(int client) {
     int status;
     pid_t helper = fork();
-    if (helper == 0) sandbox.report = client, _exit(!plan_run(DIVERT));
+    if (helper == 0) {
+        sandbox.report = client;
+        _exit(!plan_run(REDIRECT));
+    }
     return helper > 0 && waitpid(helper, &status, 0) == helper && status == 0;
 }
 
-/* Returns whether the caller asked for the end. */
+/* Serves one request on the control socket, and returns whether it asked to stop the sandbox. */
 static bool serve(int control, int64_t *deadline) {
     char line[64] = "";
     int client = accept4(control, NULL, NULL, SOCK_CLOEXEC);
     struct pollfd request = {.fd = client, .events = POLLIN};
     if (client >= 0 && poll(&request, 1, 1000) > 0 && read(client, line, sizeof line - 1) > 0) {
         if (!strcmp(line, "stop\n")) return true;
-        if (!strcmp(line, "divert\n") && divert(client)) dprintf(client, "alive %lld\n", (long long)*deadline);
+        if (!strcmp(line, "divert\n") && redirect(client)) dprintf(client, "alive %lld\n", (long long)*deadline);
         /* A deadline that has passed stands, however closely an extension follows it. */
         int64_t now = clock_ms(CLOCK_REALTIME);
         bool relative = !strncmp(line, "last ", 5);
         if ((relative || !strncmp(line, "extend ", 7)) && now < *deadline) {
-            *deadline = GREATER(*deadline, relative ? now + LESSER(atoll(line + 5), 1LL << 48) : atoll(line + 7));
+            *deadline = MAX(*deadline, relative ? now + MIN(atoll(line + 5), 1LL << 48) : atoll(line + 7));
             dprintf(client, "alive %lld\n", (long long)*deadline);
         }
     }
@@ -48,8 +51,15 @@ static bool guest_has_exited(void) {
     return waitid(P_PID, (id_t)sandbox.pid, &ended, WEXITED | WNOHANG | WNOWAIT) < 0 || ended.si_pid != 0;
 }
 
+void terminate_guest(void) {
+    enum { TIMEOUT_MS = 2000 };
+    int64_t deadline = clock_ms(CLOCK_MONOTONIC) + TIMEOUT_MS;
+    if (kill(sandbox.pid, SIGTERM) < 0 || kill(sandbox.pid, SIGCONT) < 0) return;
+    while (!guest_has_exited() && clock_ms(CLOCK_MONOTONIC) < deadline) usleep(1000);
+}
+
 const char *supervise(int control, int signals, int64_t deadline) {
-    /* Wall-clock time, so that the deadline is the one that was promised, even across a suspend. */
+    /* The timer uses wall-clock time, so that the deadline is the promised one even across a suspend. */
     int timer = timerfd_create(CLOCK_REALTIME, TFD_CLOEXEC);
     while (clock_ms(CLOCK_REALTIME) < deadline) {
         struct itimerspec when = {.it_value = {deadline / 1000, deadline % 1000 * 1000000}};
@@ -58,7 +68,7 @@ const char *supervise(int control, int signals, int64_t deadline) {
         if (poll(events, COUNT(events), -1) < 0 && errno != EINTR) return "error";
         struct signalfd_siginfo received;
         if (events[0].revents && read(signals, &received, sizeof received) > 0) {
-            if (received.ssi_signo != SIGCHLD) return "stopped";
+            if (received.ssi_signo != SIGCHLD) return "signal";
             if (guest_has_exited()) return "guest";
         }
         if (events[1].revents && serve(control, &deadline)) return "stopped";

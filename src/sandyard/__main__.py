@@ -1,41 +1,31 @@
-"""The entry point. It loads the command line only if the short way cannot answer."""
+"""The entry point of the `sandyard` command."""
 
 import gc
 import os
 import sys
-
-from sandyard.cli import quick
-from sandyard.home import Home
+from contextlib import suppress
 
 
 def _fill_closed_streams() -> None:
-    """After `<&-` or `>&-`, the next socket that is opened would take that stream's place."""
+    """Open /dev/null for a stream closed by `<&-` or `>&-`. Otherwise the next socket would take its descriptor."""
     for number, name in enumerate(("stdin", "stdout", "stderr")):
         if getattr(sys, name) is None:
             os.dup2(os.open(os.devnull, os.O_RDWR), number)
             setattr(sys, name, open(number, "w" if number else "r", closefd=False))  # noqa: SIM115
 
 
-def _start_server_meanwhile(words: list[str]) -> None:
-    """The server and the command line each take a while to load, and need not take turns."""
-    if quick.command_of(words) not in ("run", "create", "doctor") or {"-h", "--help"} & {*words}:
-        return
-    if not os.environ.get("SANDYARD_URL") and not os.path.lexists((home := Home.locate()).socket):
-        from sandyard.client import private_server
-
-        private_server.start_ahead(home)
-
-
 def main() -> None:
     _fill_closed_streams()
-    if (code := quick.run(sys.argv[1:])) is not None:
-        sys.exit(code)
-    quick.on_signals(quick.put_off)
-    gc.disable()  # until it is loaded
-    _start_server_meanwhile(sys.argv[1:])
-    from sandyard.cli.main import main as whole
+    gc.disable()  # imports leave no garbage; it is enabled again once the command is loaded
+    from sandyard.cli.main import main as run
+    from sandyard.cli.output import out
 
-    whole()
+    code = run(sys.argv[1:])
+    if out.is_feeding_stdin:  # Python's teardown aborts the process if that thread is inside pydantic's native code
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(code)
+    sys.exit(code)
 
 
 if __name__ == "__main__":

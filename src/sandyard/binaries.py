@@ -1,4 +1,4 @@
-"""Where the launcher, the guest and a microVM's first process are."""
+"""Locates the native programs: the launcher, the guest agent and a microVM's init."""
 
 import platform
 from pathlib import Path

@@ -4,11 +4,11 @@ import asyncio
 import io
 import logging
 import shutil
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Coroutine, Hashable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Coroutine, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import IO, Any, TypeVar
+from weakref import WeakValueDictionary
 
 _T = TypeVar("_T")
 _PIECE = 1 << 20
@@ -19,29 +19,20 @@ class KeyedLock:
     """A lock for each key, kept only while it is held or wanted."""
 
     def __init__(self) -> None:
-        self._locks: dict[Hashable, tuple[asyncio.Lock, int]] = {}
+        self._locks: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 
-    @asynccontextmanager
-    async def __call__(self, key: Hashable) -> AsyncIterator[None]:
-        lock, users = self._locks.get(key) or (asyncio.Lock(), 0)
-        self._locks[key] = lock, users + 1
-        try:
-            async with lock:
-                yield
-        finally:
-            users = self._locks.pop(key)[1] - 1
-            if users:
-                self._locks[key] = lock, users
+    def __call__(self, key: Hashable) -> asyncio.Lock:
+        return self._locks.setdefault(key, asyncio.Lock())
 
 
 class Tasks:
-    """Owns background tasks: logs the ones that crash and cancels the rest on close."""
+    """An owner of background tasks, which logs those that crash and cancels the rest on close."""
 
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any]] = set()
 
     def spawn(self, work: Coroutine[Any, Any, _T], expected: type[Exception] | None = None) -> asyncio.Task[_T]:
-        """An `expected` error is for whoever awaits the task."""
+        """Start a task. An `expected` error is not logged, but left to whoever awaits the task."""
 
         def forget(task: asyncio.Task[Any]) -> None:
             self._running.discard(task)
@@ -70,11 +61,13 @@ async def readable(fd: int) -> None:
         loop.remove_reader(fd)
 
 
-class _Pulled(io.RawIOBase):
-    """Pieces from the event loop, as a file for another thread."""
+class _BlockingReader(io.RawIOBase):
+    """A blocking file, for another thread, that reads from an async iterator on the event loop."""
 
     def __init__(self, pieces: AsyncIterable[bytes]) -> None:
-        self._pieces, self._loop, self._left = aiter(pieces), asyncio.get_running_loop(), memoryview(b"")
+        self._pieces = aiter(pieces)
+        self._loop = asyncio.get_running_loop()
+        self._left = memoryview(b"")
         self._step: asyncio.Task[Any] | None = None
         self._abandoned = False
 
@@ -103,7 +96,7 @@ class _Pulled(io.RawIOBase):
 
 
 async def in_thread(work: Callable[[], _T], on_cancel: Callable[[], object] | None = None) -> _T:
-    """For work that may be long, so it has a thread of its own. A cancel waits for it, so nothing runs on unseen."""
+    """Run long `work` in a thread of its own. A cancellation waits for it, so nothing runs on unseen."""
     threads = ThreadPoolExecutor(1)
     running = asyncio.get_running_loop().run_in_executor(threads, work)
     threads.shutdown(wait=False)
@@ -117,13 +110,13 @@ async def in_thread(work: Callable[[], _T], on_cancel: Callable[[], object] | No
 
 
 async def consume(pieces: AsyncIterable[bytes], work: Callable[[IO[bytes]], _T]) -> _T:
-    """Runs blocking `work` on a stream, as on a file."""
-    source = _Pulled(pieces)
+    """Run blocking `work` in a thread, with a file that reads from `pieces`."""
+    source = _BlockingReader(pieces)
     return await in_thread(lambda: work(io.BufferedReader(source, _PIECE)), source.abandon)
 
 
-async def produce(pieces: Iterator[bytes]) -> AsyncGenerator[bytes]:
-    """The pieces of a blocking iterator, joined into large ones."""
+async def produce(pieces: Iterator[bytes], on_cancel: Callable[[], object] | None = None) -> AsyncGenerator[bytes]:
+    """Iterate a blocking iterator in a thread, and yield its pieces joined into large ones."""
 
     def some() -> bytes:
         batch = bytearray()
@@ -131,8 +124,14 @@ async def produce(pieces: Iterator[bytes]) -> AsyncGenerator[bytes]:
             batch += piece
         return bytes(batch)
 
-    while batch := await in_thread(some):
+    while batch := await in_thread(some, on_cancel):
         yield batch
+
+
+def convert(pieces: AsyncIterable[bytes], work: Callable[[IO[bytes]], Iterator[bytes]]) -> AsyncGenerator[bytes]:
+    """Pass a stream through a blocking generator, which reads it as a file."""
+    source = _BlockingReader(pieces)
+    return produce(work(io.BufferedReader(source, _PIECE)), source.abandon)
 
 
 async def save(pieces: AsyncIterable[bytes], path: Path) -> None:

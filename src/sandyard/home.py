@@ -1,9 +1,10 @@
-"""The state folder: all that a client and its private server agree on before they talk.
+"""The state folder, whose paths a client and its private server agree on before they talk.
 
-`sandyard exec` needs little else, so whatever is slow to import is imported where it is used.
+`sandyard exec` imports this module, so whatever is slow to import is imported where it is used.
 """
 
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,17 +21,20 @@ TENANT_HEADER = "Sandyard-Tenant"
 # A private server follows the config file of whoever calls it. The path is percent-encoded.
 CONFIG_HEADER = "Sandyard-Config"
 
-# It makes way for a client of a later version, once it is idle.
+# A private server makes way for a client of a later version, once it is idle.
 VERSION_HEADER = "Sandyard-Version"
 
-# It follows these variables of theirs too, sent as a query string.
+# A private server also adopts these variables from its caller, who sends them as a query string.
 ENVIRONMENT_HEADER = "Sandyard-Environment"
-_FOLLOWED = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH")
+LONGEST_FOLLOWED = 16 * 1024  # a longer one is cut, so that it fails where it is used, and not in every request
+_FOLLOWED_PATHS = ("DOCKER_CONFIG", "DOCKER_CERT_PATH", "REGISTRY_AUTH_FILE")
+_FOLLOWED = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_TLS_VERIFY", "DOCKER_AUTH_CONFIG", *_FOLLOWED_PATHS)
 
 
 def followed_variables() -> dict[str, str]:
-    found = {name: value for name in _FOLLOWED if (value := os.environ.get(name))}
-    return found | {name: os.path.abspath(found[name]) for name in found if name.endswith(("CONFIG", "PATH"))}
+    """Return the variables that a private server adopts. One holds passwords: `credentials.conceal` them first."""
+    found = {name: value[: LONGEST_FOLLOWED + 1] for name in _FOLLOWED if (value := os.environ.get(name))}
+    return found | {name: os.path.abspath(found[name]) for name in found if name in _FOLLOWED_PATHS}
 
 
 def docker_folder(environment: Mapping[str, str]) -> Path:
@@ -38,6 +42,8 @@ def docker_folder(environment: Mapping[str, str]) -> Path:
 
 
 def _default_path() -> Path:
+    if sys.platform == "linux" and "XDG_STATE_HOME" not in os.environ:  # platformdirs takes 10 ms to import
+        return Path("~/.local/state/sandyard")
     import platformdirs
 
     return platformdirs.user_state_path("sandyard")
@@ -60,7 +66,7 @@ class Home(NamedTuple):
         config = os.environ.get("SANDYARD_CONFIG")
         return cls(folder, Path(os.path.expanduser(config)).absolute() if config else folder / "config.toml")
 
-    def _unfit(self) -> str | None:
+    def _why_unusable(self) -> str | None:
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             # Root may provide the folder, as with a container's volume. What is in it must still be ours.
@@ -75,12 +81,12 @@ class Home(NamedTuple):
         return None if os.access(self.path, os.W_OK) else "it is not writable"
 
     def create(self) -> None:
-        if reason := self._unfit():
+        if reason := self._why_unusable():
             advice = "set SANDYARD_HOME to a folder of your own"
             raise _unusable(f"cannot use {self.path} as the state folder ({reason}); {advice}")
 
     def headers(self) -> dict[str, str]:
-        """For each call to its private server."""
+        """Return the headers for each call to this home's private server."""
         return {
             VERSION_HEADER: __version__,
             CONFIG_HEADER: quote(os.fsencode(self.config)),
@@ -93,12 +99,12 @@ class Home(NamedTuple):
 
     @property
     def server_lock(self) -> Path:
-        """Held by the server for as long as it runs."""
+        """The server holds this lock for as long as it runs."""
         return self.path / "server.lock"
 
     @property
     def start_lock(self) -> Path:
-        """Held by a client while it starts the server."""
+        """A client holds this lock while it starts the server."""
         return self.path / "start.lock"
 
     @property
@@ -119,13 +125,13 @@ class Home(NamedTuple):
 
     @property
     def membership(self) -> Path:
-        """There once the home has joined a shared database."""
+        """This file exists once the home has joined a shared database."""
         return self.path / "store" / "node.json"
 
 
 @contextmanager
 def socket_address(path: Path) -> Iterator[str]:
-    """A name for the socket at `path` that fits a socket address, valid inside the block."""
+    """Yield a name for the socket at `path` that is short enough for a socket address, valid inside the block."""
     if len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH:
         yield str(path)
         return

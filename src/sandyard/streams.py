@@ -15,21 +15,21 @@ _HALF_OPEN = 300  # seconds of silence, once the other direction has ended
 
 
 class Stream(Protocol):
-    """Every failure is an `OSError`."""
+    """A two-way byte stream. Every failure is an `OSError`."""
 
     async def read(self) -> bytes:
-        """Empty at its end."""
+        """Return the next bytes, or none at the end of the stream."""
 
     async def write(self, data: bytes) -> None: ...
 
     async def finish(self) -> None:
-        """No more will be written."""
+        """Tell the peer that no more will be written."""
 
     async def settle(self) -> None:
-        """For one that has ended both ways, so that `close` loses nothing."""
+        """Mark a stream that has ended both ways as complete, so that `close` loses nothing."""
 
     def close(self) -> None:
-        """Unless it has settled, its peer sees a reset, and so cannot take a cut for a proper end."""
+        """Close the stream. Unless it has settled, the peer sees a reset, and cannot mistake a cut for an end."""
 
 
 class SocketStream:
@@ -68,7 +68,7 @@ class SocketStream:
 
 
 class TransportStream:
-    """Takes a connection over from the protocol that has had it so far."""
+    """A stream that takes an asyncio transport over from its current protocol."""
 
     def __init__(self, transport: asyncio.Transport) -> None:
         self._reader = asyncio.StreamReader(_PIECE)
@@ -96,11 +96,14 @@ class TransportStream:
         self._settled = True
 
     def close(self) -> None:
-        self._writer.close() if self._settled else self._writer.transport.abort()
+        if self._settled:
+            self._writer.close()
+        else:
+            self._writer.transport.abort()
 
 
 class Wrapped:
-    """The same as `inner`, but for what a subclass changes. `ahead` is read first."""
+    """A stream that delegates to `inner`, except where a subclass overrides. It returns `ahead` first."""
 
     def __init__(self, inner: Stream, ahead: bytes = b"") -> None:
         self.inner, self._ahead = inner, ahead
@@ -123,7 +126,7 @@ class Wrapped:
 
 
 class Tls(Wrapped):
-    """With a `host` it is the client's end, and otherwise the server's."""
+    """TLS over another stream: the client's end with a `host`, and otherwise the server's."""
 
     def __init__(self, inner: Stream, context: ssl.SSLContext, host: str | None) -> None:
         super().__init__(inner)
@@ -141,12 +144,15 @@ class Tls(Wrapped):
                 result = step()
             except ssl.SSLWantReadError:
                 await self._flush()
-                self._in.write(data) if (data := await self.inner.read()) else self._in.write_eof()
+                if data := await self.inner.read():
+                    self._in.write(data)
+                else:
+                    self._in.write_eof()
             else:
                 await self._flush()
                 return result
 
-    async def shake_hands(self) -> None:
+    async def handshake(self) -> None:
         await self._drive(self.session.do_handshake)
 
     async def read(self) -> bytes:
@@ -172,7 +178,7 @@ class _Direction:
         self.task = asyncio.create_task(self._copy(source, sink))
 
     async def _copy(self, source: Stream, sink: Stream) -> bool | None:
-        """True at a proper end; None if the sink takes no more, and may yet have something to say."""
+        """Return True at a clean end, False on an error, and None if the sink is closed but may still send."""
         try:
             while data := await source.read():
                 self.moved = True
@@ -187,7 +193,7 @@ class _Direction:
 
 
 async def pump(one: Stream, other: Stream) -> None:
-    """Copies both ways until both have ended or one breaks. The caller closes them."""
+    """Copy both ways until both have ended or one breaks. The caller closes the streams."""
     ways = _Direction(one, other), _Direction(other, one)
     try:
         await asyncio.wait([way.task for way in ways], return_when=asyncio.FIRST_COMPLETED)

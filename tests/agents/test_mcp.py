@@ -1,16 +1,18 @@
 """The official client against `sandyard mcp`."""
 
 import base64
+import json
 import re
 import shutil
-import subprocess
 from contextlib import asynccontextmanager
 
 import anyio
 import httpx2
 
+from sandyard.model.errors import ErrorCode
 from sandyard.testing.target import eventually
 from support.harness import REPO, SANDYARD
+from support.mcp import listening
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(100)
 TASK = {
@@ -40,11 +42,13 @@ class Tools:
         assert not result.is_error, result.content
         if tool == "create_sandbox":
             self.about = {"sandbox": result.structured_content["sandbox_id"]}
-        return result.structured_content
+        assert result.structured_content == (None if self.images else json.loads(result.content[0].text))
+        return json.loads(result.content[0].text)
 
     async def refusal(self, tool, **arguments):
         result = await self.call(tool, **arguments)
         assert result.is_error, (arguments, result.content)
+        assert result.structured_content["error"]["code"] in [*ErrorCode]
         return result.content[0].text
 
     async def cancel(self, tool, once, **arguments):
@@ -149,9 +153,11 @@ async def tasks(tool, client):
 async def test_an_agents_work_over_stdio_is_bounded_and_is_deleted_at_the_end(shared):
     async with tools_of(shared) as tool:
         listed = (await tool.client.list_tools()).tools
-        assert all(each.description and each.output_schema for each in listed)
+        assert all(each.description for each in listed)
+        assert {each.name for each in listed if not each.output_schema} == {"read_file", "run_code", "run_task"}
         assert {each.name for each in listed}.isdisjoint({"upload", "download"})
-        box = shared.client.connect((await tool("create_sandbox"))["sandbox_id"])
+        box = shared.client.connect((await tool("create_sandbox", task_id="review"))["sandbox_id"])
+        assert box.latest.task_id == "review"
         await commands(tool)
         await code(tool)
         await files(tool, box)
@@ -183,7 +189,9 @@ async def test_no_tool_goes_beyond_what_the_operator_allowed(own, scratch):
         assert "not_granted" in await tool.refusal("delete_sandbox", sandbox=lent.id)
 
         await tool("upload", host_path=".", path="in")
-        await tool("download", path="in", host_path="copy")
+        [left_out] = (await tool("download", path="in", host_path="copy"))["left_out"]
+        assert (left_out.startswith("link: a link to /"), (write / "copy/link").is_symlink()) == (True, False)
+        (write / "copy/link").symlink_to(scratch)
         assert (write / "copy/sales.csv").read_bytes() == (read / "sales.csv").read_bytes()
         for path in ("../secret", "link/secret", str(write / "copy/link/secret"), "~"):
             assert "not_granted" in await tool.refusal("upload", host_path=path, path="x")
@@ -212,29 +220,71 @@ async def test_no_tool_goes_beyond_what_the_operator_allowed(own, scratch):
         assert own.client.list(task_id="t", include_ended=True)[0].network == "none"
 
 
+async def test_sandyards_own_home_stays_out_of_reach_within_an_allowed_folder(own, scratch):
+    own.configure("")
+    async with tools_of(own, "--write", scratch) as tool:
+        await tool("create_sandbox")
+        await tool("write_file", path="home/config.toml", text="# changed")
+        for host_path, path in (("home/config.toml", "home/config.toml"), ("home", "home"), (".", ".")):
+            assert "Sandyard's own" in await tool.refusal("download", path=path, host_path=host_path)
+            assert "Sandyard's own" in await tool.refusal("upload", path="in", host_path=host_path)
+            assert "Sandyard's own" in await tool.refusal("run_task", task=TASK | {"inputs": [host_path]})
+        assert (await tool("download", path="home", host_path="copy"))["files"] == 1
+    assert (own.home / "config.toml").read_text() == ""
+
+
 async def test_over_http_it_needs_its_token_spends_nothing_unasked_and_cleans_up_at_a_signal(own):
     from mcp import Client
     from mcp.client.streamable_http import streamable_http_client
 
     own.configure('backends.paid = { driver = "local", price = { per_hour = "1", unit = "USD" } }')
-    with subprocess.Popen(
-        [*SANDYARD, "mcp", "--listen", ":0"], env=own.env, stderr=subprocess.PIPE, text=True
-    ) as server:
-        try:
-            url, token = re.search(r"(http\S+), .* (\S+)$", server.stderr.readline()).groups()
-            assert httpx2.post(url, json={}, headers={"Authorization": "Bearer wrong"}).status_code == 401
-            http = httpx2.AsyncClient(headers={"Authorization": f"Bearer {token}"}, timeout=60)
-            async with http, Client(streamable_http_client(url, http_client=http), mode="legacy") as client:
-                tool = Tools(client)
-                for name, arguments in (("create_sandbox", {}), ("run_task", {"task": TASK | {"inputs": []}})):
-                    assert "only the user can accept" in await tool.refusal(name, **arguments)
-                    assert "no argument 'confirm'" in await tool.refusal(name, confirm=True, **arguments)
-                assert "--allow" in await tool.refusal("create_sandbox", network=True)
-                assert own.client.list(include_ended=True) == []
-                own.configure("")
-                box = own.client.connect((await tool("create_sandbox"))["sandbox_id"])
-                await tool.cancel("run_command", lambda: box.info().state == "running", command="sleep 600", wait=600)
-                await anyio.to_thread.run_sync(eventually, lambda: box.info().state == "ready")
-        finally:
-            server.terminate()
+    with listening(own) as (url, token):
+        assert httpx2.post(url, json={}, headers={"Authorization": "Bearer wrong"}).status_code == 401
+        http = httpx2.AsyncClient(headers={"Authorization": f"Bearer {token}"}, timeout=60)
+        async with http, Client(streamable_http_client(url, http_client=http), mode="legacy") as client:
+            tool = Tools(client)
+            for name, arguments in (("create_sandbox", {}), ("run_task", {"task": TASK | {"inputs": []}})):
+                assert "only the user can accept" in await tool.refusal(name, **arguments)
+                assert "no argument 'confirm'" in await tool.refusal(name, confirm=True, **arguments)
+            assert "--allow" in await tool.refusal("create_sandbox", network=True)
+            assert own.client.list(include_ended=True) == []
+            own.configure("")
+            box = own.client.connect((await tool("create_sandbox"))["sandbox_id"])
+            await tool.cancel("run_command", lambda: box.info().state == "running", command="sleep 600", wait=600)
+            await anyio.to_thread.run_sync(eventually, lambda: box.info().state == "ready")
     assert [info.cleanup for info in own.client.list(include_ended=True)] == ["confirmed"]
+
+
+def test_over_http_a_foreign_origin_is_refused_even_with_the_token(shared):
+    hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+    call = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}
+    with (
+        listening(shared, "--origin", "https://Agent.example:443/") as (url, token),
+        httpx2.Client(headers={"Authorization": f"Bearer {token}"}) as http,
+    ):
+        own, port = url.removesuffix("/mcp"), httpx2.URL(url).port
+        for origin in (own, f"http://localhost:{port}", "https://agent.example"):
+            assert http.post(url, json=call, headers={"Origin": origin}).status_code == 200
+        for origin in ("null", "", "http://agent.example", f"http://127.0.0.1:{port - 1}", f"{own}.example"):
+            for method in ("POST", "GET", "DELETE"):
+                answer = http.request(method, url, json=call, headers={"Origin": origin})
+                assert (answer.status_code, "--origin" in answer.json()["error"]["message"]) == (403, True)
+        rebound = {"Origin": f"http://site.example:{port}", "Host": f"site.example:{port}"}
+        assert http.post(url, json=call, headers=rebound).status_code == 403
+        assert httpx2.post(url, json=call, headers=rebound).status_code == 403
+        assert httpx2.post(url, json=call, headers={"Origin": own}).status_code == 401
+    assert "SCHEME://HOST" in shared.cli("mcp", "--listen", ":0", "--origin", "*").stderr
+
+
+async def test_a_bug_in_a_tool_is_an_error_of_the_usual_form(caplog):
+    from mcp import Client
+
+    from sandyard.integrations.mcp.serving import ToolServer
+
+    async def divide():
+        return 1 / 0
+
+    (server := ToolServer("test")).add_tool(divide)
+    async with Client(server) as client:
+        assert re.search("INTERNAL.*ZeroDivisionError", await Tools(client).refusal("divide"))
+    assert "1 / 0" in caplog.text

@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from sandyard.integrations.skill import pages
+from sandyard.version import __version__
 from support.harness import REPO
 
 
@@ -40,3 +41,7 @@ def test_it_is_installed_whole_and_a_changed_page_is_not_overwritten(own, scratc
     assert (refused.returncode, "--force" in refused.stderr, (folder / "SKILL.md").read_text()) == (1, True, changed)
     assert own.cli("skill", "install", "--force", "--to", folder.parent).returncode == 0
     assert (folder / "SKILL.md").read_text() == text
+
+
+def test_the_skill_names_the_version_that_it_ships_with():
+    assert f"is for Sandyard {__version__}." in pages()["SKILL.md"]

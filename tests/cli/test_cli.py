@@ -7,13 +7,19 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from ipaddress import IPv4Address
+from types import SimpleNamespace
 
 import pytest
-import typer.main
 
-from sandyard.cli.main import build
+from sandyard import Sandbox
+from sandyard.cli.main import ROOT
+from sandyard.cli.task_progress import Progress
+from sandyard.model.network import Network
+from sandyard.server.gateway.rules import Rules, target_of
 from sandyard.testing.target import commands_in, eventually
 from support.harness import REPO, SANDYARD
+from support.surfaces import commands_below
 
 
 def test_the_main_job_from_an_empty_home(own, scratch):
@@ -250,20 +256,15 @@ def test_a_closed_pipe_ends_the_command_quietly(shared, box):
     assert (done.stdout, done.stderr, box.processes()[0].status) == (b"y\n", b"", "cancelled")
 
 
-def leaves(command, path=()):
-    for name, child in getattr(command, "commands", {}).items():
-        yield from leaves(child, (*path, name))
-    if not hasattr(command, "commands"):
-        yield path, command
-
-
 def test_every_command_has_examples_that_use_only_its_own_options():
-    for path, command in leaves(typer.main.get_command(build())):
-        known = {name for parameter in command.params for name in (*parameter.opts, *parameter.secondary_opts)}
-        examples = [line.partition(" -- ")[0] for line in command.epilog.splitlines()[2:]]
+    for path, command in commands_below(ROOT):
+        if command.subcommands:
+            continue
+        known = {name for parameter in command.parameters() for name in parameter.names}
+        examples = [line.partition(" -- ")[0] for line in command.examples]
         assert examples, path
         for example in examples:
-            assert f"sandyard {' '.join(path)}" in example
+            assert path in example
             assert {word for word in shlex.split(example) if word.startswith("-")} - {"-"} <= known, example
 
 
@@ -274,5 +275,30 @@ def test_the_shell_can_complete_commands_and_options(shared):
 
 
 def test_a_client_loads_no_server_code():
-    script = "import sys, sandyard.cli.main; from sandyard import *; print({'fastapi', 'sqlalchemy'} & {*sys.modules})"
+    script = "import sys, sandyard.cli.main; from sandyard import *; print({'uvicorn', 'sqlalchemy'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_the_hint_to_confirm_puts_yes_where_it_is_an_option(shared):
+    code, envelope = shared.json("volume", "delete", "--", "cache")
+    assert (code, envelope["error"]["hint"]["command"]) == (10, "sandyard -o json volume delete --yes -- cache")
+
+
+def test_a_run_that_its_ttl_stops_says_why_and_advises_no_resume(shared):
+    _, envelope = shared.json("run", "--ttl", "2s", "--on-expiry", "stop", "--", "sleep", "60")
+    error = envelope["error"]
+    assert (error["subtype"], error["hint"]) == ("sandbox_stopped", None)
+    assert error["message"].endswith(" is stopped since its ttl ran out, and so is its command")
+
+
+@pytest.mark.parametrize("mode", [Network.NONE, Network.RESTRICTED])
+@pytest.mark.parametrize(("host", "port"), [("a.org", 443), ("a.org", None), (IPv4Address("11.0.1.9"), 80)])
+def test_a_task_shows_a_denial_with_advice_for_its_file(capsys, mode, host, port):
+    denial = Rules(mode).not_allowed(target := target_of(host, port))
+    Progress().denied(SimpleNamespace(name="fetch", kind="stage"), denial)
+    advice = f"`allow: [{target}]` in the task would allow it"
+    assert capsys.readouterr().err == f"fetch: {denial.message.partition(';')[0]}; {advice}\n"
+
+
+def test_a_sandboxs_contexts_are_found_on_its_class():
+    assert isinstance(Sandbox.contexts, property)

@@ -10,18 +10,16 @@ import subprocess
 import sys
 
 import pytest
-import typer.main
 
-from sandyard.cli.main import build
+from sandyard.cli.main import ROOT
 from sandyard.documents.document import Document
 from sandyard.model.request import SandboxRequest
-from sandyard.server import config
+from sandyard.server.control import config
 from sandyard.tasks.spec import Task
 from support.harness import REPO
 
 PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
 SKILL = sorted((REPO / "src/sandyard/integrations/skill").rglob("*.md"))
-TOP = typer.main.get_command(build())
 FENCED = re.compile(r"```(\w*)\n(.*?)```", re.S)
 
 
@@ -76,22 +74,24 @@ def command_lines(text):
     fenced = [code.replace("\\\n", " ") for _, code in FENCED.findall(text)]
     run = r"(?:^|[|;&($]|--|sudo|\w=\S+ |/bin/) *sandyard (?=(.*))"
     yield from re.findall(run, "\n".join(spans + fenced), re.M)
-    yield from (span for span in spans if " --" in span and span.split()[0] in TOP.commands)
+    yield from (span for span in spans if " --" in span and span.split()[0] in ROOT.subcommands)
 
 
 def mistake_in(line):
-    lexer, command = shlex.shlex(line, posix=True, punctuation_chars=True), TOP
+    lexer, command = shlex.shlex(line, posix=True, punctuation_chars=True), ROOT
     lexer.whitespace_split = True
     words = itertools.takewhile(lambda word: word not in ("--", "…") and not set(word) & set("|;&()<>"), lexer)
     for word in words:
         if re.match("--?[a-z]", word):
-            flags = {name: each for each in command.params for name in (*each.opts, *each.secondary_opts)}
+            flags = {name: each for each in command.parameters() for name in each.names}
             if not (flag := flags.get(word.partition("=")[0])):
                 return word != "--help" and f"there is no flag {word}"
-            if not (flag.is_flag or "=" in word):
+            if not (flag.type is bool or "=" in word):
                 next(words, None)
-        elif hasattr(command, "commands") and not (command := command.commands.get(word)):
-            return f"there is no command {word}"
+        elif command.subcommands:
+            if word not in command.subcommands:
+                return f"there is no command {word}"
+            command = command.subcommand(word)
     return None
 
 
@@ -113,7 +113,7 @@ $ id=$(sandyard create --name -x --no-such) && sudo A=b /opt/bin/sandyard key \\
 def test_the_page_of_the_command_line_names_every_command():
     rows = re.findall(r"^\| (`.*?) \|", (REPO / "docs/cli.md").read_text().partition("```")[0], re.M)
     parts = [set(re.findall(r"\w+", part)) for row in rows for part in row.split(";")]
-    wanted = [{name, *getattr(command, "commands", ())} for name, command in TOP.commands.items()]
+    wanted = [{name, *ROOT.subcommand(name).subcommands} for name in ROOT.subcommands]
     assert [names for names in wanted if not any(names <= part for part in parts)] == []
 
 

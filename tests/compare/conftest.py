@@ -9,9 +9,9 @@ from support.harness import installation
 
 
 @pytest.fixture(scope="module")
-def yard(session_scratch):
+def yard(module_scratch):
     """One server for a module, whose tests each write their own config."""
-    with installation(session_scratch / f"compare-{secrets.token_hex(4)}") as made:
+    with installation(module_scratch / "compare") as made:
         yield made
 
 

@@ -7,8 +7,7 @@ import pytest
 
 from sandyard.compare import capacity, network, payloads, workloads
 from sandyard.compare.images import ImageChecks
-from sandyard.compare.listener import listening
-from sandyard.compare.network import NetworkChecks
+from sandyard.compare.network import NetworkChecks, listening
 from sandyard.compare.results import result_of
 from sandyard.testing.target import eventually
 
@@ -109,8 +108,8 @@ def test_a_place_that_the_backend_does_not_give_back_fails(faulty, bench_on):
 def test_a_killed_client_whose_sandbox_stays_fails(yard, faulty, bench_on):
     bench = bench_on((backend := faulty(max_sandboxes=1)).table)
     backend.next("delete", SOUND, *["silent"] * 50)
-    killed = capacity.KilledClient({"home": str(yard.home)})
-    assert verdict(bench, killed.capacity_returns).startswith("failed: the cleanup of")
+    found = verdict(bench, lambda bench: capacity.after_kill(bench, {"home": str(yard.home)}))
+    assert found.startswith("failed: the cleanup of")
     assert [finding.status for finding in bench.findings["killed_client"]] == ["failed"]
 
 

@@ -52,6 +52,7 @@ class Page(HTMLParser):
         self.text += data
 
 
+@pytest.mark.matrix
 def test_local_and_host_on_a_shared_server_that_others_use(own, scratch):
     (down := own.faulty("off")).set_healthy(False)
     own.configure(LOCAL.replace("2", "3") + HOST + down.table + NAMED + '[policy]\nmin_isolation = "none"\n')
@@ -77,11 +78,12 @@ def test_local_and_host_on_a_shared_server_that_others_use(own, scratch):
         assert [result["metrics"][key]["n"] for key in ("tests", "build", "expiry", "ready")] == [2, 2, 2, 8]
         assert all(each["median"] == statistics.median(each["samples"]) for each in result["metrics"].values())
         assert result["sandboxes"][0]["sandbox_id"] in json.dumps(result["sandboxes"][0]["handle"])
-    assert (local["metrics"]["queue"]["n"], "queue" in host["metrics"]) == (4, False)
+    # Of the three places, the bystander has one and one is left free for other tenants.
+    assert (local["metrics"]["queue"]["n"], "queue" in host["metrics"]) == (6, False)
     assert [backend for number, backend in order if number == "1"][:4] == ["here", "local", "here", "local"]
     assert [backend for number, backend in order if number == "2"][:4] == ["local", "here", "local", "here"]
 
-    assert re.search(r"^queue time in the burst +\S+ m?s \(\S+, n=4\) +no limit +-$", done.stdout, re.M)
+    assert re.search(r"^queue time in the burst +\S+ m?s \(\S+, n=6\) +no limit +-$", done.stdout, re.M)
     assert re.search(r"^cost +not billed +not billed +-$", done.stdout, re.M)
     page = Page((scratch / "out/comparison.html").read_text())
     for words in ("ran different bases", "off was skipped: it is down: it is off"):
@@ -101,6 +103,7 @@ def fleet(yard, faulty):
     return made
 
 
+@pytest.mark.matrix
 def test_billable_backends_need_yes_and_faults_end_no_run(yard, fleet, scratch):
     command = "backends", "compare", "--rounds", 1, "--timeout", 5, "--out", scratch / "out"
     code, refusal = yard.json(*command)

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from sandyard import ErrorCode, __version__
-from sandyard.backends.local.ids import IdMode
+from sandyard.backends.linux.ids import IdMode
 from sandyard.binaries import host_arch
 from sandyard.tasks import read_report, resume_task
 from sandyard.testing.target import eventually

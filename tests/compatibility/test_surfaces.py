@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from sandyard.cli.main import build
+from sandyard.cli.main import ROOT
 from sandyard.tasks import task_schema
 from support.releases import RELEASES, openapi
 from support.surfaces import breaks, of_command_line, of_openapi, of_python, of_schema
@@ -26,7 +26,7 @@ def test_the_http_api(release, shared):
 
 @each_release
 def test_the_command_line(release):
-    assert breaks(recorded(release, "cli.json"), of_command_line(build())) == []
+    assert breaks(recorded(release, "cli.json"), of_command_line(ROOT)) == []
 
 
 @each_release
@@ -42,7 +42,7 @@ def test_the_task_file(release):
 def test_the_tables_reach_what_is_not_exported_by_name():
     names = "Files.upload > exclude", "AsyncKeys.create > role", "Client.create > ttl", "Cost.amount", "Step.status"
     assert {*names, "SandyardError.code", "Sandbox.id", "Client.__init__ > url"} <= of_python().keys()
-    assert {"sandyard run > --upload", "sandyard files write > argument 2"} <= of_command_line(build()).keys()
+    assert {"sandyard run > --upload", "sandyard files write > argument 2"} <= of_command_line(ROOT).keys()
 
 
 def assert_verdict(found, expected):
@@ -53,7 +53,9 @@ def assert_verdict(found, expected):
 PROGRAM = """
 import enum
 from typing import Annotated, Literal, TypedDict, Unpack
-import pydantic, typer
+import pydantic
+from sandyard.cli.options import Group
+from sandyard.cli.parser import Argument, Flag, Option
 
 __all__ = ["Box", "Failure"]
 
@@ -78,18 +80,18 @@ class Box:
     def fork(self, names: list[str], **options: Unpack[Options]) -> None: ...
     def __enter__(self): ...
 
-app = typer.Typer()
+app = Group("")
 
-@app.command()
+@app.command("stop")
 def stop(): ...
 
-@app.command()
+@app.command("run")
 def run(
-    image: str,
-    tag: Annotated[str, typer.Argument()] = "latest",
-    count: Annotated[int, typer.Option("--count", "-n", max=9)] = 1,
-    env: list[str] | None = None,
-    wait: bool = True,
+    image: Annotated[str, Argument("IMAGE")],
+    tag: Annotated[str, Argument("TAG")] = "latest",
+    count: Annotated[int, Option("N", "", "--count", "-n", maximum=9)] = 1,
+    env: Annotated[list[str] | None, Option("KEY", "")] = None,
+    wait: Annotated[bool, Flag("")] = True,
 ): ...
 """
 
@@ -115,24 +117,28 @@ def run(
         ("    size: int\n", "", "Info.size: is gone"),
         ("    size: int\n", "    size: int | None\n", "can now be None"),
         ('"ready"', '"up"', "its value is up"),
-        ("def stop", "def halt", "sandyard stop: is gone"),
+        ('"stop")', '"halt")', "sandyard stop: is gone"),
         ('"--count", "-n"', '"--count"', "-n: is gone"),
-        ("max=9)] = 1", "max=9)] = 2", "--count: has the default 2"),
-        ("max=9", "max=5", "has a tighter maximum"),
-        ("env: list[str]", "env: str", "its number is None, not many"),
-        ("image: str", "image: int", "argument 1: no longer takes"),
+        ("=9)] = 1", "=9)] = 2", "--count: has the default 2"),
+        ("maximum=9", "maximum=5", "has a tighter maximum"),
+        ("env: Annotated[list[str]", "env: Annotated[str", "its number is None, not many"),
+        ("image: Annotated[str", "image: Annotated[int", "argument 1: no longer takes"),
         (' = "latest"', "", "argument 2: is now required"),
-        ("image: str,", "image: str, zone: Annotated[str, typer.Option()],", "--zone: is new, and required"),
-        ("wait: bool = True", "wait: str = 'yes'", "its form is a flag with a value"),
+        ("tag:", "zone: Annotated[str, Option('', '')], tag:", "--zone: is new, and required"),
+        ('bool, Flag("")] = True', 'str, Option("", "")] = "yes"', "its form is a flag with a value"),
         ("*, mode", "*, size: int = 0, mode", None),
         ('Literal["a", "b"]', "str", None),
         ("names: list[str]", "names: list[str | int] | None = None", None),
         ("    size: int\n", "    size: int\n    name: str\n", None),
         ('"ready"', '"ready"\n    NEW = "new"', None),
         ("class Files:", "class Files:\n    def write(self, path: str) -> None: ...", None),
-        ("wait: bool = True,", "wait: bool = True, zone: str = '',", None),
-        ("max=9", "max=99", None),
-        ("def stop(): ...", "def stop(): ...\n@app.command()\ndef pause(name: str): ...", None),
+        ("] = True,", "] = True, zone: Annotated[str, Option('', '')] = '',", None),
+        ("maximum=9", "maximum=99", None),
+        (
+            "def stop(): ...",
+            "def stop(): ...\n@app.command('pause')\ndef pause(name: Annotated[str, Argument('')]): ...",
+            None,
+        ),
     ],
 )
 def test_a_change_to_a_program(tmp_path, monkeypatch, was, now, expected):

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support.engines import image_file, run
+from support.engines import image_file, run, running_engine
 from support.harness import REPO
 from support.suite import QUICK, QUICKER, SUITE, passed, skipped
 
@@ -22,6 +22,7 @@ OLD_GVISOR = [
     "test_processes_stop_at_their_limit_and_can_be_killed",
     "test_another_user_can_open_its_own_stdout",
     "test_a_timeout_reaches_a_process_that_has_left_its_parent_and_its_session",
+    "test_a_kill_reaches_what_a_command_detached_after_killing_its_parent",
 ]
 
 
@@ -39,10 +40,12 @@ def assert_skips_only_what_is_not_declared(done):
     assert all(reason.startswith("the backend does not declare") for reason in skipped(done)), skipped(done)
 
 
-def test_local(scratch):
-    assert passed(suite(scratch, "")) > 85
+def test_local(scratch, pytestconfig):
+    """Only `--matrix` runs the heavy tests, such as the transfer of gigabytes."""
+    assert passed(suite(scratch, "", *([] if pytestconfig.getoption("matrix") else QUICK))) > 85
 
 
+@pytest.mark.matrix
 def test_host(scratch):
     assert (
         passed(suite(scratch, '[backends.here]\ndriver = "host"\nmax_sandboxes = 4', "--backend", "here", *QUICK)) > 75
@@ -50,12 +53,13 @@ def test_host(scratch):
 
 
 @pytest.fixture(scope="module")
-def example_driver(session_scratch):
-    target = session_scratch / "example-driver"
+def example_driver(module_scratch):
+    target = module_scratch / "example-driver"
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", target, REPO / "examples/driver")
     return target
 
 
+@pytest.mark.matrix
 def test_a_driver_from_another_package(scratch, example_driver):
     config = '[backends.toy]\ndriver = "unshare"'
     assert passed(suite(scratch, config, "--backend", "toy", *QUICK, PYTHONPATH=str(example_driver))) > 75
@@ -95,6 +99,13 @@ def suite_on_engine(engine, scratch, image, *arguments, **keys):
 )
 def test_docker(docker, scratch, image, extent):
     suite_on_engine(docker, scratch, image, *extent)
+
+
+@pytest.mark.engines
+@LONG
+def test_the_newest_docker_with_containerds_image_store(scratch):
+    with running_engine("containerd", scratch) as engine:
+        suite_on_engine(engine, scratch, "busybox", *QUICK)
 
 
 @pytest.mark.engines

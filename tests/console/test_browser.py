@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from support.browser import running_chromium
 from support.dev_server import serving
-from support.harness import refusal
+from support.harness import Served, refusal
 
 pytestmark = pytest.mark.engines
 
@@ -201,6 +201,34 @@ def test_a_previews_page_gets_neither_half_of_the_session_and_cannot_use_or_fram
     preview.close()
     press(page, "Close port 3000")
     sees(page, "No port is exposed")
+
+
+def test_more_time_on_a_billable_backend_is_asked_about_with_its_price(page, own):
+    own.configure('[backends.paid]\ndriver = "local"\nprice = { per_hour = "3.6", unit = "USD" }\n')
+    with Served(own) as served:
+        admin = served.client("default", "admin")
+        with admin.create(name="paid", confirm=True) as box:
+            enter(page, admin, "sandboxes/paid/files")
+            press(page, "Extend")
+            page.keyboard.press("Enter")
+            sees(page, "at most 3.6 USD")
+            assert box.info().expires_at.timestamp() < time.time() + 1000
+            press(page, "Accept")
+            sees(page, "It now lives until")
+            assert box.info().expires_at.timestamp() > time.time() + 3000
+
+
+def test_an_extension_goes_through_once_it_is_approved(page, admin):
+    admin.create(name="paid", backend="metered", confirm=True)
+    enter(page, admin, "sandboxes/paid/files")
+    for answer in ("needs an admin's approval", "It now lives until"):
+        for pending in admin.approvals.list():
+            admin.approvals.approve(pending.id)
+        press(page, "Extend")
+        page.get_by_role("textbox").fill("5h")
+        page.keyboard.press("Enter")
+        press(page, "Accept")
+        sees(page, answer)
 
 
 def test_extend_stop_resume_and_delete(page, admin):

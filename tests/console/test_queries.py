@@ -52,6 +52,6 @@ def test_events_and_processes_can_be_paged_from_the_newest(admin, get):
 
 @pytest.mark.long
 def test_a_server_starts_without_loading_the_console():
-    script = "import sys, sandyard.server.main; print(*(name for name in sys.modules if 'server.console.' in name))"
+    script = "import sys, sandyard.server.daemon.main; print(*(name for name in sys.modules if 'api.console.' in name))"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
-    assert loaded.split() == ["sandyard.server.console.addressing"]
+    assert loaded.split() == ["sandyard.server.api.console.addressing"]

@@ -16,7 +16,7 @@ from support.dev_server import serving
 from support.harness import REPO, Served, is_gone, refusal
 from support.servers import two_servers
 
-STATIC = REPO / "src/sandyard/server/console/static"
+STATIC = REPO / "src/sandyard/server/api/console/static"
 
 
 class Tab(httpx2.Client):

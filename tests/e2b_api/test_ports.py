@@ -63,6 +63,18 @@ def test_a_private_port_needs_the_traffic_token_of_a_key_that_still_holds(api, a
     assert get(account, sbx, **token).status_code == 403
 
 
+def test_a_public_port_closes_with_its_key_until_another_connects(api, account):
+    key = api.key(account.tenant)
+    sbx = started(account, api_key=key.key)
+    with websocket(account, sbx) as echo:
+        echo.recv()
+        api.own.client.keys.revoke(key.id)
+        with pytest.raises(ConnectionClosed):
+            echo.recv(30)
+    assert get(account, sbx).status_code == 403
+    assert get(account, Sandbox.connect(sbx.sandbox_id)).status_code == 200
+
+
 def test_a_sandbox_from_our_own_api_is_never_public(account):
     box = serving(account.native.create())
     assert httpx2.get(account.url, headers={"Host": f"3000-{box.id}.e2b.invalid"}).status_code == 502

@@ -20,6 +20,11 @@ def ids(paginator):
     return pages
 
 
+def test_metadata_gives_the_task_id(account):
+    with Sandbox.create(metadata={"task_id": "nightly"}) as sbx:
+        assert [info.id for info in account.native.list(task_id="nightly")] == [sbx.sandbox_id]
+
+
 def test_a_sandbox_is_one_of_ours_from_create_to_confirmed_cleanup(account):
     sbx = Sandbox.create(timeout=100, metadata={"a": "b"}, envs={"V": "x"}, cpu_count=1, memory_mb=256)
     info, ours = sbx.get_info(), account.native.connect(sbx.sandbox_id)

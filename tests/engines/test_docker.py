@@ -12,6 +12,7 @@ import pytest
 from sandyard import Client, SandyardError
 from sandyard.backends.contract import Installation
 from sandyard.backends.docker.driver import DockerDriver
+from sandyard.model.request import SandboxRequest
 from sandyard.testing.images import image_of
 from sandyard.testing.target import eventually
 from support.engines import run, running_engine
@@ -148,17 +149,18 @@ def test_an_engines_image_for_another_architecture_is_an_image_failure(own, dock
         docker.docker("rmi", "localhost/foreign:1")
 
 
-@pytest.mark.parametrize("command", [["rm", "-f"], ["kill"]])
-def test_a_container_that_is_ended_behind_our_back_fails_and_frees_its_place(own, docker, command):
+@pytest.mark.parametrize(("command", "state"), [(["rm", "-f"], "failed"), (["kill"], "stopped")])
+def test_a_container_that_is_ended_behind_our_back_frees_its_place(own, docker, command, state):
     own.configure(docker.table(max_sandboxes=1))
     box = own.client.create()
     process = box.spawn("sleep 600")
     docker.docker(*command, f"sandyard-{box.id}")
-    eventually(lambda: box.info().cleanup == "confirmed")
+    eventually(lambda: box.info().cleanup == "confirmed" or box.latest.state == "stopped")
+    assert box.latest.state == state
     assert (box.latest.failure.category, process.info().status) == ("infrastructure_error", "lost")
     assert command != ["kill"] or box.latest.failure.native["ExitCode"] == 137
     own.client.create().delete()
-    assert docker.containers() == []
+    assert (box.delete().cleanup, docker.containers()) == ("confirmed", [])
 
 
 def test_an_engine_that_goes_away_is_passed_over_and_its_cleanup_is_unknown_until_it_is_back(own, scratch):
@@ -220,13 +222,40 @@ def test_an_image_that_was_loaded_into_the_engine_stays_its_tenants(own, docker)
 
     async def held(*names):  # asked of the driver, since a create would go on to a registry
         try:
-            return [await driver.holds_image(name) for name in names]
+            return [await driver.images.holds_image(name) for name in names]
         finally:
             await driver.close()
 
     assert asyncio.run(held(tag, identity, identity[7:19], "localhost/base:1")) == [False, False, False, True]
 
 
+async def test_a_create_that_is_made_again_replaces_the_container_that_has_its_name(docker, scratch):
+    driver = DockerDriver(Installation("again", scratch, scratch), DockerDriver.Options(host=docker.host))
+    try:
+        boots = set()
+        for _ in range(2):
+            instance = await driver.create("sbx_again", SandboxRequest(), "localhost/base:1")
+            boots.add((await driver.connect("sbx_again", instance)).boot_id)
+        assert (len(boots), await driver.owned()) == (2, ["sbx_again"])
+    finally:
+        await driver.delete("sbx_again")
+        await driver.close()
+
+
 def mark_of(own):
     with closing(sqlite3.connect(own.home / "store/sandyard.db")) as db:
         return db.execute("SELECT value FROM settings WHERE key = 'mark'").fetchone()[0]
+
+
+def test_a_fork_has_the_owner_and_mode_of_the_top_folder(own, docker):
+    own.configure(docker.table())
+    with own.client.create() as box:
+        box.exec("chown 7:8 / && chmod 2775 /", check=True)
+        with box.fork() as fork:
+            assert fork.exec("stat -c '%u:%g %a' /").stdout == "7:8 2775\n"
+
+
+def test_the_limit_on_open_files_is_that_of_local_whatever_the_engine_gives(own, docker):
+    own.configure(f'[backends.local]\ndriver = "local"\n{docker.table()}')
+    with own.client.create(backend="local") as local, own.client.create(backend="docker") as box:
+        assert box.exec("ulimit -Sn; ulimit -Hn").stdout == local.exec("ulimit -Sn; ulimit -Hn").stdout

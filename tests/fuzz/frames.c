@@ -1,4 +1,4 @@
-/* A whole connection's bytes, through the guest's framing, operations, process records and logs.
+/* Feeds a whole connection's bytes through the guest's framing, operations, process records and logs.
  * Nothing is forked or signalled: a command is a few bytes of output, and lives until it is killed. */
 #include <errno.h>
 #include <stdlib.h>
@@ -11,31 +11,33 @@
 #include "../../native/guest/loop.h"
 #include "../../native/guest/operations.h"
 #include "../../native/guest/pause.h"
-#include "../../native/guest/process.c" /* for its records, which are forgotten after each input */
+#include "../../native/guest/process.c" /* Its records are forgotten after each input. */
 
-static pid_t keepers = 1 << 23; /* above any real one */
+static pid_t subreapers = 1 << 23; /* This is above any real PID. */
 
 pid_t __wrap_fork(void) { return errno = EAGAIN, -1; }
-size_t family_list(struct family family, struct relative **all) { return (void)family, *all = NULL, 0; }
-size_t family_signal(struct family family, int number) { return (void)family, (void)number, 0; }
+size_t process_tree_list(struct process_tree tree, struct descendant **all) { return (void)tree, *all = NULL, 0; }
+size_t process_tree_signal(struct process_tree tree, int number) { return (void)tree, (void)number, 0; }
 
-size_t family_kill(struct family family) {
+size_t process_tree_kill(struct process_tree tree) {
     for (struct process *process = active; process; process = process->activity->next)
-        if (process->activity->keeper == family.keeper)
-            process->activity->keeper = 0, note_exit(process->activity, 9, 0);
+        if (process->activity->subreaper == tree.subreaper) {
+            process->activity->subreaper = 0;
+            record_exit(process->activity, 9, 0);
+        }
     return 0;
 }
 
 pid_t spawn(const struct command *command, const struct spawn_fds *fds) {
     static const char output[3000];
-    struct start_report report = {++keepers, ABOUT_CWD, *command->cwd == '!' ? ENOENT : 0};
+    struct start_report report = {++subreapers, SUBJECT_CWD, *command->cwd == '!' ? ENOENT : 0};
     size_t size = strlen(command->user);
     for (const char **word = command->env; *word; word++) size += strlen(*word);
     write_all(fds->start, &report, sizeof report);
-    write_all(fds->stdio[1], command->argv[0], LESSER(strlen(command->argv[0]), sizeof output));
-    write_all(fds->stdio[2], output, LESSER(size * 100, sizeof output));
-    if (command->shell) write_all(fds->exits, &(struct exit_report){keepers, 0, 0}, sizeof(struct exit_report));
-    return keepers;
+    write_all(fds->stdio[1], command->argv[0], MIN(strlen(command->argv[0]), sizeof output));
+    write_all(fds->stdio[2], output, MIN(size * 100, sizeof output));
+    if (command->shell) write_all(fds->exits, &(struct exit_report){subreapers, 0, 0}, sizeof(struct exit_report));
+    return subreapers;
 }
 
 static void turn(void) {
@@ -47,7 +49,7 @@ static void turn(void) {
 }
 
 static void open_harmless(struct channel *channel, struct reader *request) {
-    if (request->left > 0 && *request->next == OP_SHUTDOWN) channel_fail(channel, ABOUT_REQUEST, ENOSYS);
+    if (request->left > 0 && *request->next == OP_SHUTDOWN) channel_fail(channel, SUBJECT_REQUEST, ENOSYS);
     else open_operation(channel, request);
 }
 
@@ -59,8 +61,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) < 0) abort();
     connection_add(ends[0], ends[0], -1);
-    for (size_t sent = 0, idle = 0; idle < 4; turn()) { /* in pieces, which split frames anywhere */
-        size_t piece = LESSER(size - sent, 97);
+    for (size_t sent = 0, idle = 0; idle < 4; turn()) { /* The pieces split frames anywhere. */
+        size_t piece = MIN(size - sent, 97);
         if (piece == 0 || write(ends[1], data + sent, piece) < 0) idle++;
         else sent += piece;
         while (read(ends[1], answer, sizeof answer) > 0) {}
@@ -69,8 +71,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     while (connections_count() > 0) turn();
     open_pause(&(struct channel){0}, &(struct reader){(const uint8_t *)"", 1, false});
     for (; active; turn())
-        for (struct process *process = active; process; process = process->activity->next)
+        for (struct process *process = active; process; process = process->activity->next) {
+            process->log.expected_until = 0; /* No reader will come back. */
             process_kill(process, STATUS_CANCELLED);
+        }
     /* The records stay, since closed logs are linked to each other. Only their IDs are free again. */
     memset(buckets, 0, sizeof buckets);
     record_count = 0;

@@ -25,7 +25,7 @@ def session(shell, terminal):
     calls = [
         (Operation.START, text("p"), *command, u64(1000), u64(100), u32(terminal), u8(1), blob(b"in")),
         (Operation.STDIN, text("p"), u64(2), u64(3), u8(1)),
-        (Operation.OUTPUT, text("p"), u64(0), u8(1)),
+        (Operation.OUTPUT, text("p"), u64(0), u8(1), u64(1 << 40)),
         (Operation.WAIT, text("p")),
         (Operation.RESIZE, text("p"), u32(0x10001)),
         (Operation.STAT, text("0"), text("/"), text("/")),
@@ -50,15 +50,15 @@ TREE = entry("d", 0) + entry("d", 1, b"a") + entry("f", 2, b"b") + entry("l", 1,
 TARGETS = {
     "frames": (GUEST - {"main", "process", "spawn"}, [session(0, 0), session(1, 0), session(0, 0x500018)]),
     "tree": ({"wire"}, [TREE, entry("f", 0) + entry("e", 0)]),
-    "names": ({"names"}, [b"id\1\0\0\1" + bytes(6) + b"\1a\3org\0\0\1\0\1"]),
+    "dns": ({"dns"}, [b"id\1\0\0\1" + bytes(6) + b"\1a\3org\0\0\1\0\1"]),
     "users": ({"user"}, [b"root:x:0:0::/root:/bin/sh\na:x:1:1::/home/a:\n" + b"g:x:5:b,a\n" * 70]),
 }
 
 
-@pytest.mark.parametrize(("name", "least_edges"), [("frames", 400), ("tree", 120), ("names", 25), ("users", 50)])
+@pytest.mark.parametrize(("name", "least_edges"), [("frames", 400), ("tree", 120), ("dns", 25), ("users", 50)])
 def test_no_input_breaks_the_guest(box, scratch, name, least_edges):
     parts, seeds = TARGETS[name]
-    sources = [f"tests/fuzz/{name}.c", "native/common/system.c", "native/common/folders.c"]
+    sources = [f"tests/fuzz/{name}.c", "native/common/system.c", "native/common/folders.c", "native/common/netlink.c"]
     sources += [f"native/guest/{part}.c" for part in sorted(parts)]
     flags = "-g", "-O1", "-D_GNU_SOURCE", "-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all"
     wrapped = {"frames": ["-Wl,--wrap=fork"], "tree": ["-Datexit=no_atexit"]}.get(name, [])

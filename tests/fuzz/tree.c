@@ -1,8 +1,8 @@
-/* An upload's tree stream, written below /workspace/target. It follows links, so run it only in a sandbox.
+/* Writes an upload's tree stream below /workspace/target. It follows links, so run it only in a sandbox.
  * Every digest is zeros here, or no input would get past its first file. */
 #include <setjmp.h>
 
-#include "../../native/guest/tree_put.c" /* for the state that a real worker leaves behind as it exits */
+#include "../../native/guest/tree_put.c" /* Its state is reset after each input. */
 
 static jmp_buf failed;
 static struct reader input;
@@ -16,20 +16,20 @@ void sha256_finish(struct sha256 *hash, uint8_t digest[SHA256_SIZE]) { (void)has
 int no_atexit(void (*handler)(void)) { return (void)handler, 0; }
 
 void worker_check(const struct reader *request) { (void)request; }
-_Noreturn void worker_fail_at(const char *where) { worker_fail(ABOUT_PATH, errno, where); }
+_Noreturn void worker_fail_at(const char *where) { worker_fail(SUBJECT_PATH, errno, where); }
 _Noreturn void worker_fail(enum subject subject, int error, const char *detail) {
     longjmp(failed, 1 + (subject + error + strlen(detail) > 0));
 }
 
 const uint8_t *worker_receive(size_t *size) {
-    if (input.left == 0) worker_fail(ABOUT_REQUEST, EBADMSG, "");
-    *size = LESSER(*size, input.left);
+    if (input.left == 0) worker_fail(SUBJECT_REQUEST, EBADMSG, "");
+    *size = MIN(*size, input.left);
     input.left -= *size;
     return (input.next += *size) - *size;
 }
 
 void worker_receive_exactly(void *data, size_t size) {
-    if (size > input.left) worker_fail(ABOUT_REQUEST, EBADMSG, "");
+    if (size > input.left) worker_fail(SUBJECT_REQUEST, EBADMSG, "");
     if (size > 0) memcpy(data, worker_receive(&size), size);
 }
 

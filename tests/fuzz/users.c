@@ -1,4 +1,4 @@
-/* /etc/passwd and /etc/group, which the workload can write. It replaces them, so run it only in a sandbox. */
+/* Parses /etc/passwd and /etc/group, which the workload can write. It replaces them, so run it only in a sandbox. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>

@@ -13,29 +13,25 @@ from sandyard.backends.boat.driver import BoatDriver, BoatOptions
 from sandyard.backends.contract import Ended, Installation
 from sandyard.model.request import SandboxRequest
 from sandyard.testing.target import eventually
-from support.boat import KEY, PAGE, StandIn
+from support.boat import KEY, PAGE
 from support.harness import refusal
-from support.hosted import COUNTED, FAULTS, conformance, conforms, finding, holding, spoiled_home, table
+from support.hosted import COUNTED, FAULTS, conformance, conforms, finding, holding, run_suite, spoiled_home, table
+from support.suite import passed
+
+pytestmark = pytest.mark.matrix
 
 CREATE, COMMAND, DELETE = r"^POST \S+/sandboxes ", r'"detached": true', r"^DELETE \S+/bx_\w+ "
 # The stand-in's machines are containers with no network, on this kernel.
 NOT_A_REAL_MACHINE = "test_a_kernel_of_its_own_is_not_this_machines", "test_network_open_has_more_than_loopback"
+LONG = "heavy or (slow and test_stop_and_pause) or fork_of_a_fork"
 
 
 @pytest.fixture(scope="module")
-def boat(shared, host):
-    if not host["users"]:
-        pytest.skip("this user has no subordinate IDs")
-    with StandIn(shared.client) as made:
-        yield made
-
-
-@pytest.fixture(scope="module")
-def own(boat, new_home, session_scratch):
+def own(boat, new_home, module_scratch):
     def configure(url):
         return table("boat", f"{url}/api/v1", "history_delay = 0.3")
 
-    with spoiled_home(new_home, session_scratch / "boat", boat.server_port, KEY, configure) as made:
+    with spoiled_home(new_home, module_scratch / "boat", boat.server_port, KEY, configure) as made:
         yield made
 
 
@@ -63,11 +59,21 @@ async def driver(boat, own, scratch):
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize(("marks", "least"), [("not heavy", 76), pytest.param("heavy", 3, marks=pytest.mark.long)])
-def test_it_passes_the_conformance_suite(boat, scratch, marks, least):
+@pytest.mark.parametrize(
+    ("chosen", "least"), [(f"not ({LONG})", 78), pytest.param(LONG, 6, marks=pytest.mark.long)], ids=["most", "rest"]
+)
+def test_it_passes_the_conformance_suite(boat, scratch, chosen, least):
     known = [f"--known-failure={name}" for name in NOT_A_REAL_MACHINE]
-    done = conformance(scratch, "boat", f"{boat.url}/api/v1", KEY, "--yes", "--timeout=800", "-m", marks, *known)
+    done = conformance(scratch, "boat", f"{boat.url}/api/v1", KEY, "--yes", "--timeout=800", "-k", chosen, *known)
     assert conforms(done) >= least
+    assert boat.saved == {}
+
+
+@pytest.mark.long
+@pytest.mark.timeout(4 * 3600)
+@pytest.mark.skipif(os.environ.get("SANDYARD_LIVE_BOAT") != "1", reason="SANDYARD_LIVE_BOAT=1 is not set")
+def test_boat_itself_passes_the_conformance_suite(scratch):
+    assert passed(run_suite(scratch, '[backends.live]\ndriver = "boat"\n', "", "live", "--yes", "--timeout=1800")) >= 80
 
 
 def test_nothing_is_made_unconfirmed_or_with_a_network_that_boat_cannot_enforce(own, spoiler):
@@ -81,7 +87,7 @@ def test_a_spoiled_create_makes_one_machine(own, boat, spoiler, fault):
     spoiler.spoil(CREATE, **FAULTS[fault], times=2)
     with create(own) as box:
         asked = boat.machine_of(box).asked
-        assert (spoiler.count(CREATE), asked.no_env, asked.snapshots) == (3, True, False)
+        assert (spoiler.count(CREATE), asked.no_env, asked.snapshots) == (3, True, True)
 
 
 def test_a_create_that_is_never_answered_fails_and_its_machine_is_removed(own, boat, spoiler):
@@ -172,20 +178,26 @@ def test_an_accepted_delete_is_not_a_confirmed_one(box, boat, monkeypatch):
     assert box.delete().cleanup == "confirmed"
 
 
-def test_a_machine_that_boat_stops_early_has_failed_and_not_expired(box, boat):
+def test_a_delete_is_confirmed_once_boat_only_waits_for_its_own_addresses_to_expire(box, boat, monkeypatch):
+    monkeypatch.setattr(boat, "deletions_blocked", True)
+    monkeypatch.setattr(boat, "deletion_stage", "waiting_for_uploads")
+    assert box.delete().cleanup == "confirmed"
+
+
+def test_a_machine_that_boat_stops_early_with_no_disk_has_failed_and_not_expired(box, boat):
+    boat.machine_of(box).data_expired = True
     boat.machine_of(box).stop("plan limit")
     assert "plan limit" in refusal(box.exec, "true").message
     assert box.info().state == "failed"
 
 
-async def test_all_pages_of_its_own_are_listed_and_the_bill_is_in_dollars(driver, box):
+async def test_all_pages_of_its_own_are_listed_and_the_bill_is_in_dollars(driver, boat, box):
     names = [f"sbx_{number}" for number in range(PAGE + 1)]
-    for name in names:
-        await driver.create(name, SandboxRequest(), None)
+    machines = [(await driver.create(name, SandboxRequest(), None)).handle["machine"] for name in names]
     assert (await driver.owned(), await driver.find(box.id), await driver.delete(box.id)) == (names, None, False)
-    assert await driver.bill(names[0]) is None
+    assert await driver.billing.bill(names[0]) is None
     assert [await driver.delete(name) for name in names] == [True] * len(names)
-    assert await driver.bill(names[0]) == (Decimal("0.012"), "USD")
+    assert await driver.billing.bill(names[0]) == (Decimal(str(boat.machines[machines[0]].dollars)), "USD")
 
 
 async def test_boat_ends_it_at_its_ttl(driver, boat):
@@ -251,4 +263,11 @@ def test_a_long_read_whose_answer_is_lost_is_made_again(box, spoiler, scratch):
     spoiler.spoil(r"/commands .*\. \S+/scratch-", delivered=True)
     box.files.download("many", scratch / "out")
     assert (len([*(scratch / "out").iterdir()]), spoiler.faults[0].times) == (120, 0)
-    assert "scratch" not in box.exec("ls ~/.sandyard").stdout
+    assert "scratch" not in box.exec("find ~/.sandyard", check=True).stdout
+
+
+def test_storage_is_measured_by_df(box):
+    found = box.storage.inspect()
+    size = int(box.exec("df -Pk / | awk 'NR == 2 { print $3 + $4 }'").stdout) * 1024
+    assert (found.complete, found.capacity_bytes) == (True, pytest.approx(size, rel=0.01))
+    assert len(box.processes()) == 1

@@ -2,10 +2,14 @@
 
 import asyncio
 import json
+import os
 import secrets
+import time
 import urllib.error
 import urllib.request
 from contextlib import suppress
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -15,7 +19,8 @@ from sandyard.backends.contract import Alive, Ended, Installation
 from sandyard.model.request import SandboxRequest
 from sandyard.testing.target import eventually
 from support.harness import refusal
-from support.hosted import COUNTED, FAULTS, conformance, conforms, finding, holding, spoiled_home, table
+from support.hosted import COUNTED, FAULTS, conformance, conforms, finding, holding, run_suite, spoiled_home, table
+from support.suite import passed
 from support.workerd import KEY, Workerd
 
 pytestmark = [pytest.mark.engines, pytest.mark.timeout(900)]  # the first installs workerd
@@ -24,14 +29,14 @@ CREATE, COMMAND, DELETE = r"^POST \S+/create ", r'^POST \S+/start .*"command"', 
 
 
 @pytest.fixture(scope="module")
-def workerd(session_scratch):
-    with Workerd(session_scratch / "workerd") as made:
+def workerd(module_scratch):
+    with Workerd(module_scratch / "workerd") as made:
         yield made
 
 
 @pytest.fixture(scope="module")
-def own(workerd, new_home, session_scratch):
-    home = session_scratch / "cloudflare"
+def own(workerd, new_home, module_scratch):
+    home = module_scratch / "cloudflare"
     with spoiled_home(new_home, home, workerd.port, KEY, lambda url: table("cloudflare", url)) as made:
         yield made
 
@@ -77,6 +82,16 @@ def mark_of(spoiler):
 def test_it_passes_the_conformance_suite(workerd, scratch, marks, least):
     done = conformance(scratch, "cloudflare", workerd.url, KEY, "--yes", "--timeout=800", "-m", marks)
     assert conforms(done) >= least
+
+
+@pytest.mark.long
+@pytest.mark.timeout(3600)
+@pytest.mark.skipif(os.environ.get("SANDYARD_LIVE_CLOUDFLARE") != "1", reason="SANDYARD_LIVE_CLOUDFLARE=1 is not set")
+def test_a_live_worker_passes_the_conformance_suite(scratch):
+    url = os.environ.get("CLOUDFLARE_BRIDGE_URL")
+    assert url, "set CLOUDFLARE_BRIDGE_URL to the address of your bridge Worker"
+    config = f'[backends.live]\ndriver = "cloudflare"\nurl = {json.dumps(url)}\n'
+    assert passed(run_suite(scratch, config, "", "live", "--yes", "--timeout=800")) >= 60
 
 
 def test_the_suite_makes_nothing_until_its_cost_is_confirmed(spoiler, scratch):
@@ -203,3 +218,101 @@ def test_a_worker_with_no_good_key_serves_nobody(workerd, key):
 def test_doctor_names_a_missing_key_and_its_remedy(own):
     ready, check = finding(own, "cloudflare: key", HOSTED_TEST_KEY="")
     assert (ready, check["remedy"]) == (False, "export HOSTED_TEST_KEY=YOUR_KEY && sandyard server stop")
+
+
+@pytest.fixture
+def agent(workerd):
+    """An object of the user's own class, with a file, a key and an alarm."""
+    call = partial(workerd.agent, name := f"user 7/{secrets.token_hex(4)}?é")
+    call("fs", "mkdir", "/workspace")
+    call("fs", "writeFile", "/workspace/notes", "mine")
+    call("remember", "kept")
+    return SimpleNamespace(
+        address=f"AGENTS/{name}", call=call, read=lambda path: call("fs", "readFile", f"/workspace/{path}", "utf8")
+    )
+
+
+def attach(own, address, **request):
+    return own.client.attach("cloudflare", address, confirm=True, **request)
+
+
+def test_an_attached_object_shares_its_files_and_keeps_all_that_it_had(own, workerd, spoiler, agent):
+    before = agent.call("about")
+    with attach(own, agent.address) as box:
+        report, listing = box.report(), f"/v1/{mark_of(spoiler)}/list"
+        assert (report.sandbox.attached.native_id, report.sandbox.isolation) == (agent.address, "js-isolate")
+        assert [check.ok for check in report.canaries] == [True, True]
+        assert box.exec("cat notes; echo made > made; echo more >> made; ls").stdout == "minemade\nnotes\n"
+        agent.call("restart")
+        agent.call("fs", "writeFile", "/workspace/later", "theirs")
+        assert (box.files.read("later"), agent.read("made")) == (b"theirs", "made\nmore\n")
+        with pytest.raises(FileNotFoundError):
+            box.files.read("none")
+        process = box.spawn("while :; do echo x >> n; sleep 0.01; done", stdin=b"")
+        eventually(lambda: isinstance(agent.read("n"), str))
+    assert (box.latest.cleanup, post(workerd, listing)) == ("confirmed", (200, {"ids": []}))
+    written = agent.read("n")
+    time.sleep(0.2)
+    assert (agent.read("n"), process.info().status, agent.read("notes")) == (written, "cancelled", "mine")
+    assert sorted(each["name"] for each in agent.call("fs", "readdir", "/workspace")) == ["later", "made", "n", "notes"]
+    assert agent.call("about") == before | {"keys": {"own": "kept"}, "alarm": 4e12}
+
+
+@pytest.mark.long
+def test_an_object_is_attached_by_its_id_and_takes_a_tree_with_a_large_file(own, agent, scratch):
+    (scratch / "in/sub").mkdir(parents=True)
+    (scratch / "in/sub/large").write_bytes(data := os.urandom(5 << 20))
+    (scratch / "in/sub/large").chmod(0o750)
+    (scratch / "in/empty").touch()
+    (scratch / "in/link").symlink_to("sub/large")
+    with attach(own, f"AGENTS:{agent.call('about')['id'].upper()}") as box:
+        assert box.latest.attached.native_id == f"AGENTS:{agent.call('about')['id']}"
+        box.files.upload(scratch / "in", "tree")
+        box.files.move("tree", "moved")
+        assert (box.files.read("moved/link") == data, box.files.stat("moved/sub/large").mode) == (True, 0o750)
+        assert {entry.name for entry in box.files.find("*")} == {"notes", "moved", "sub", "large", "empty", "link"}
+    assert agent.call("fs", "stat", "/workspace/moved/sub/large")["size"] == len(data)
+
+
+def test_a_command_gets_nothing_of_an_attached_object_but_its_files(own, agent):
+    with attach(own, agent.address) as box:
+        for command in ("git init", "assets publish notes", "artifacts repo list"):
+            said = box.exec(command)
+            assert (said.exit_code, "gives only its files" in said.stderr) == (1, True), said.stderr
+
+
+@pytest.mark.long
+def test_the_alarm_ends_the_commands_of_an_attached_object_and_leaves_its_files(own, workerd, agent):
+    box = attach(own, agent.address, ttl=2)
+    token = secrets.token_hex(8)
+    box.exec(f"echo {token}{token}")
+    box.spawn("while :; do echo x >> n; sleep 0.01; done", stdin=b"")
+    own.kill_server()
+
+    def holders():
+        with suppress(FileNotFoundError):
+            return holding(workerd.folder / "disk", token * 2)
+        return True
+
+    assert holders()
+    eventually(lambda: not holders())
+    written = agent.read("n")
+    assert (box.info().state, agent.read("notes"), agent.read("n"), written[:2]) == ("expired", "mine", written, "x\n")
+
+
+def test_what_cannot_be_attached_is_refused_with_the_reason(own, spoiler, box, agent):
+    ours = f"{mark_of(spoiler)}/{box.id}"
+    for address, on_end, words in [
+        ("AGENTS", "keep", "give BINDING/NAME"),
+        ("AGENTS/misspelt", "keep", "Workspace is empty"),
+        (f"AGENTS:{'0' * 64}", "keep", "not the ID of an object"),
+        ("AGENT/a", "keep", "only AGENTS, PLAIN, OLD, OTHER_BRIDGE; add it"),
+        ("BRIDGE_KEY/a", "keep", "no Durable Object binding"),
+        ("PLAIN/a", "keep", "needs withWorkspace"),
+        ("OLD/a", "keep", "the bridge's compatibility_date"),
+        (f"SANDBOXES/{ours}", "keep", "Sandyard's own"),
+        (f"OTHER_BRIDGE/{ours}", "keep", "that Sandyard made"),
+        (agent.address, "delete", "cannot be deleted"),
+    ]:
+        error = refusal(attach, own, address, on_end=on_end)
+        assert (error.subtype, error.effect, words in error.message) == ("not_attachable", "none", True), error.message

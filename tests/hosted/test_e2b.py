@@ -7,14 +7,15 @@ import pytest
 
 from sandyard.backends.contract import Alive, BackendError, Installation
 from sandyard.backends.e2b import driver as module
-from sandyard.backends.e2b.api import Remote
+from sandyard.backends.e2b.api import Remote, address_of
 from sandyard.backends.e2b.driver import E2bDriver, E2bOptions
-from sandyard.backends.e2b.envd import address_of
 from sandyard.model.request import SandboxRequest
 from sandyard.testing.target import eventually
-from support.e2b import CREATE, DELETE, JOIN, START, UPLOAD, WRITE, Front, conformance, customer, provider
+from support.e2b import CREATE, DELETE, JOIN, START, UPLOAD, WRITE, Front, conformance, customer
 from support.harness import refusal
 from support.hosted import COUNTED, FAULTS, conforms, finding, table
+
+pytestmark = pytest.mark.matrix
 
 # Our own API's `open` is a gateway, so its sandboxes have only a loopback.
 NOT_AT_OUR_API = "--known-failure=test_network_open_has_more_than_loopback"
@@ -22,17 +23,9 @@ GUESTS = "$(grep -la 'guest.--log[s]' /proc/[0-9]*/cmdline | cut -d/ -f3)"
 
 
 @pytest.fixture(scope="module")
-def served(new_home, session_scratch, host):
-    if not host["users"]:
-        pytest.skip("this user has no subordinate IDs")
-    with provider(new_home, session_scratch / "e2b-provider") as made:
-        yield made
-
-
-@pytest.fixture(scope="module")
-def own(served, new_home, session_scratch):
+def own(served, new_home, module_scratch):
     front = Front(served.port)
-    with customer(new_home, session_scratch / "e2b-customer", served, front, table("e2b", front.url)) as made:
+    with customer(new_home, module_scratch / "e2b-customer", served, front, table("e2b", front.url)) as made:
         made.front = front
         yield made
 
@@ -100,7 +93,7 @@ def test_a_spoiled_create_makes_one_sandbox(own, served, front, fault):
         assert (len(served.account.list()), front.count(CREATE), front.count(JOIN)) == (1, 2, 2)
         found = box.exec(f"for p in {GUESTS}; do cut -d' ' -f1,4 /proc/$p/stat; done").stdout
         parents = dict(line.split() for line in found.splitlines())
-        assert sum(parent not in parents for parent in parents.values()) == 1  # the rest are its keepers
+        assert sum(parent not in parents for parent in parents.values()) == 1  # the rest are its subreapers
 
 
 def test_a_create_that_is_never_answered_fails_and_its_sandbox_is_removed(own, served, front):
@@ -109,6 +102,12 @@ def test_a_create_that_is_never_answered_fails_and_its_sandbox_is_removed(own, s
     assert ("502" in error.message, served.secret in str(error.info())) == (True, False)
     eventually(lambda: box.info().cleanup == "confirmed")
     assert len(served.account.list(labels={"sandyard.sandbox": box.id}, include_ended=True)) == 1
+
+
+def test_a_server_that_crashes_during_a_create_sends_it_again(own, served, front):
+    front.spoil(CREATE, 502, delivered=False, then=own.server().kill)
+    with own.client.create(confirm=True):
+        assert (len(served.account.list()), front.count(CREATE)) == (1, 2)
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -171,6 +170,7 @@ def test_the_key_goes_only_to_the_control_plane(own, box, served, front):
         ({}, {"allowInternetAccess": None}, "does not confirm that it has no network"),
         ({}, {"endAt": "2020-01-01T00:00:00Z"}, "set this backend's max_lifetime"),
         ({}, {"sandboxID": "../other"}, "has no usable sandboxID"),
+        ({}, {"network": {"allowOut": ["192.0.2.1"]}}, "does not confirm that it has no network"),
         ({"cpus": 1}, {"cpuCount": 3}, "gave it 3 CPUs"),
     ],
 )

@@ -29,23 +29,26 @@ ELF_MACHINES = {"x86_64": 62, "aarch64": 183}
 PT_DYNAMIC, PT_INTERP = 2, 3
 ON_HOST = '[backends.here]\ndriver = "host"'
 
-# Debian 12's qemu-user refuses PR_SET_CHILD_SUBREAPER, so a keeper cannot hold on to its command's orphans.
-NOT_EMULATED = ["test_a_timeout_reaches_a_process_that_has_left_its_parent_and_its_session"]
+# Debian 12's qemu-user refuses PR_SET_CHILD_SUBREAPER, so a subreaper cannot hold on to its command's orphans.
+NOT_EMULATED = [
+    "test_a_timeout_reaches_a_process_that_has_left_its_parent_and_its_session",
+    "test_a_kill_reaches_what_a_command_detached_after_killing_its_parent",
+]
 
 
 @pytest.fixture(scope="module")
-def dist(session_scratch):
+def dist(module_scratch):
     """Built beside this checkout's own programs, and with settings that would spoil any that they reached."""
     env = os.environ | {"CC": "false", "SANDYARD_CFLAGS": "--no-such-flag", "SANDYARD_ARCHES": "riscv64"}
     with filelock.FileLock(REPO / ".venv/release.lock"):  # two workers would install its tools at once
-        made = run(REPO / "scripts/release", session_scratch / "dist", env=env)
+        made = run(REPO / "scripts/release", module_scratch / "dist", env=env)
     wheel, sdist = map(Path, sorted(made.splitlines()))
     return wheel, sdist
 
 
 @pytest.fixture(scope="module")
-def venv(dist, session_scratch):
-    run(sys.executable, "-m", "venv", folder := session_scratch / "release")
+def venv(dist, module_scratch):
+    run(sys.executable, "-m", "venv", folder := module_scratch / "release")
     run(folder / "bin/pip", "install", "--constraint", REPO / "constraints.txt", f"{dist[0]}[testing]")
     return folder
 

@@ -37,7 +37,7 @@ def test_the_command_line_imports_a_folder_and_a_pipe_and_lists_and_deletes(own,
         "piped:2",
     ]
     for name in ("folder", "piped:2"):
-        assert own.json("image", "delete", name)[0] == 0
+        assert own.json("image", "delete", name, "--yes")[0] == 0
     assert (own.json("image", "delete", "folder")[1]["error"]["code"], stored(own)) == ("NOT_FOUND", [])
     assert [own.json("image", "import", path, "x")[0] for path in (scratch / "missing", scratch)] == [2, 2]
 

@@ -25,18 +25,6 @@ pytestmark = pytest.mark.engines
 LARGE = 1 << 20
 
 
-@pytest.fixture(scope="module")
-def registry(session_scratch):
-    with registries.registry(session_scratch / "registry") as made:
-        yield made
-
-
-@pytest.fixture
-def proxy(registry):
-    with registries.proxy_to(registry) as made:
-        yield made
-
-
 def push(registry, name, *layers, arch=ARCH, **options):
     layout = Layout()
     return registry.push(name, layout, layout.image(layers, arch, **options))
@@ -53,8 +41,14 @@ def ranges_of(proxy, digest):
     return [wanted for name, wanted in proxy.requests if name == digest]
 
 
+def after_a_skippable_frame(data):
+    return b"\x5e\x2a\x4d\x18\x04\0\0\0skip" + zstd.compress(data)
+
+
 @pytest.mark.parametrize(
-    "compression", [("", bytes), ("+gzip", gzip.compress), ("+zstd", zstd.compress)], ids=["tar", "gzip", "zstd"]
+    "compression",
+    [("", bytes), ("+gzip", gzip.compress), ("+zstd", zstd.compress), ("+zstd", after_a_skippable_frame)],
+    ids=["tar", "gzip", "zstd", "skippable"],
 )
 def test_create_pulls_this_architecture_from_an_index_and_records_the_digest(own, registry, compression):
     layout = Layout()
@@ -71,6 +65,18 @@ def test_dockers_own_format_is_pulled_too(shared, registry):
     insecure = "--src-tls-verify=false", "--dest-tls-verify=false"
     run("skopeo", "--insecure-policy", "copy", "--format=v2s2", *insecure, f"docker://{source}", f"docker://{name}")
     assert files_in(shared.client, name) == ["a"]
+
+
+@pytest.mark.long
+def test_podmans_chunked_zstd_is_pulled(shared, registry, scratch):
+    data = layer("chunked")[:2048]  # with no padding, which old versions of skopeo drop and so spoil the digest
+    source, name = push(registry, "plain:1", data), f"{registry.address}/chunked:1"
+    folder = scratch / "chunked"
+    copy = "skopeo", "--insecure-policy", "copy", "--src-tls-verify=false", "--dest-tls-verify=false"
+    run(*copy, "--dest-compress-format=zstd:chunked", f"docker://{source}", f"oci:{folder}")
+    run(*copy, "--preserve-digests", f"oci:{folder}", f"docker://{name}")
+    assert any(b"\x50\x2a\x4d\x18" in blob.read_bytes() for blob in folder.glob("blobs/*/*"))
+    assert files_in(shared.client, name) == ["chunked"]
 
 
 def test_a_tag_that_has_moved_is_followed_by_pull_and_not_by_create(shared, registry):
@@ -119,12 +125,22 @@ def test_a_pull_that_the_servers_death_cut_short_resumes_or_starts_clean(own, pr
     assert [bool(wanted) for wanted in ranges_of(proxy, digest)] == [False, True] + [False] * (then == "damaged")
 
 
-def test_a_pull_counts_towards_the_startup_timeout(own, proxy, large):
+def test_a_pull_counts_towards_a_stated_startup_timeout(own, proxy, large):
     name, digest = large
     proxy.faults[digest] = ["stall"]
     with pytest.raises(SandyardError, match="still being pulled") as raised:
         own.client.create(image=name, startup_timeout=1)
     assert (raised.value.subtype, unpacked_layers(own)) == ("startup_timeout", [])
+
+
+@pytest.mark.long
+@pytest.mark.timeout(600)
+def test_a_pull_may_take_longer_than_the_default_startup_timeout(own, proxy, large):
+    name, digest = large
+    proxy.faults.update(
+        {"1": [(429, b"", [("Retry-After", "60")])] * 3, digest: [(503, b"", [("Retry-After", "45")])] * 3}
+    )
+    assert files_in(own.client, name) == ["large"]
 
 
 def test_a_missing_corrupt_or_foreign_image_fails_with_its_cause_and_leaves_nothing(own, registry):

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import subprocess
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -10,9 +11,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandyard.images import unpack
-from sandyard.images.archives import DAMAGE
+from sandyard.images import archives, tar_reader, unpack
+from sandyard.images.archives import DAMAGE, ROOT_XATTR
+from sandyard.model import attributes
+from sandyard.testing import trees
 from sandyard.testing.images import Member, tar_of
+from support.trees import packed_layer, two_layers
 
 
 def unpacked(folder, layers):
@@ -144,3 +148,53 @@ def test_a_damaged_layer_leaves_nothing(tmp_path, layer):
     with pytest.raises((unpack.BadLayerError, *DAMAGE)):
         unpacked(tmp_path, [layer])
     assert os.listdir(tmp_path) == ["blob"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="the files have other owners")
+@pytest.mark.parametrize("most_stacked", [1, 64])
+def test_a_saved_layer_unpacks_with_every_attribute(scratch, monkeypatch, most_stacked):
+    monkeypatch.setattr(unpack, "MOST_STACKED", most_stacked)
+    (layers, source), chain = two_layers(scratch), []
+    # A layer that only leads through the folders leaves them as they are.
+    inner = max((name for name, about in source.items() if about["mode"][0] == "d"), key=len)
+    for layer in (*layers, tar_of(Member(f"{inner}/.wh.nothing"))):
+        chain.append(f"layer{len(chain)}")
+        (scratch / "blob").write_bytes(layer)
+        unpack.unpack(scratch, chain, scratch / "blob", 0, 1 << 30)
+    saved, top = (trees.describe(str(scratch / name / unpack.FILES)) for name in chain[1:])
+    del saved["."]["xattrs"][ROOT_XATTR], top["."]
+    assert trees.differences(source, saved) == trees.differences({name: source[name] for name in top}, top) == []
+    assert inner in top
+
+
+def test_gnu_tar_and_the_unpacker_read_each_others_sparse_files_and_times(tmp_path):
+    trees.make(str(tmp_path / "root"), 10, [])
+    source = trees.describe(str(tmp_path / "root"))
+    (tmp_path / "by-tar").mkdir()
+    subprocess.run(["tar", "-xpC", tmp_path / "by-tar"], input=packed_layer(tmp_path), check=True, capture_output=True)
+    assert trees.differences(source, trees.describe(str(tmp_path / "by-tar")), ["xattrs", "same as"]) == []
+    layer = subprocess.check_output(["tar", "-cS", "--format=posix", "-C", tmp_path, "root"])
+    copy = trees.describe(unpacked(tmp_path, [layer]).find(("root",)).path)
+    assert trees.differences(source, copy, ["xattrs", "same as"]) == []
+
+
+def test_a_file_with_more_holes_than_a_map_holds_loses_only_the_smallest(tmp_path, monkeypatch):
+    monkeypatch.setattr(attributes, "MAX_EXTENTS", 3)
+    with (tmp_path / "file").open("wb", buffering=0) as file:
+        for block in (1, 3, 5, 20, 22, 24, 26, 60, 62):
+            os.pwrite(file.fileno(), bytes(1 << 16), block << 16)
+        extents = attributes.find_extents(file.fileno(), 63 << 16)
+    assert [(start >> 16, length >> 16) for start, length in extents] == [(1, 5), (20, 7), (60, 3)]
+
+
+def test_a_sparse_file_with_over_8_gib_of_data_is_read_with_its_own_size(tmp_path):
+    large = archives.entry("large", size=20 << 30, sparse=[(1 << 30, 9 << 30)])
+    with (tmp_path / "layer").open("w+b") as layer:
+        layer.write(next(archives.Encoder().encode(large)))
+        layer.seek(9 << 30, os.SEEK_CUR)
+        layer.write(tar_of(Member("next", b"1")))
+        layer.seek(0)
+        assert [(each.name, each.size) for each in tar_reader.members(layer)] == [
+            ("large", 20 << 30),
+            ("next", 1),
+        ]

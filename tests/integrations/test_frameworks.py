@@ -34,7 +34,7 @@ def run_checks(scratch, pytestconfig):
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
         command = [sys.executable, "-m", "pytest", "-q", f"--junitxml={report}", f"--basetemp={scratch / 'tmp'}"]
         command += ["-p", "no:cacheprovider", f"tests/integrations/checks/{name}_checks.py"]
-        command += ["--brief"] * pytestconfig.getoption("brief")
+        command += ["--long"] * pytestconfig.getoption("long")
         done = subprocess.run(command, cwd=REPO, env=inherited | NO_TELEMETRY | folders, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         cases = ElementTree.parse(report).iter("testcase")
@@ -50,18 +50,22 @@ def of_suite(outcomes, suite):
     return sorted(outcome for name, outcome in outcomes.items() if f".{suite}." in name)
 
 
+@pytest.mark.matrix
 def test_inspect_passes_all_50_of_its_own_checks_and_runs_evals(run_checks, needs_users):
     assert of_suite(run_checks("inspect"), "TestSelfCheck") == ["passed"] * 50
 
 
+@pytest.mark.matrix
 def test_deepagents_passes_79_of_langchains_86_checks_and_runs_an_agent(run_checks, needs_users):
     assert of_suite(run_checks("deepagents"), "TestStandard") == ["passed"] * 79 + ["pytest.xfail"] * 7
 
 
+@pytest.mark.matrix
 def test_the_openai_agents_sdk_runs_an_agent(run_checks, needs_users):
     assert set(run_checks("openai_agents").values()) == {"passed"}
 
 
+@pytest.mark.matrix
 def test_smolagents_runs_an_agent_through_the_e2b_api(run_checks, needs_users):
     assert set(run_checks("smolagents").values()) == {"passed"}
 

@@ -1,9 +1,12 @@
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from support.cluster import running_cluster
+from support import registry as registries
+from support.cluster import REGISTRY, running_cluster
+from support.engines import reachable
 from support.harness import installation
 
 
@@ -18,6 +21,26 @@ def cluster(session_scratch):
 def _server(cluster):
     with installation(cluster.state.parent / "home") as made:
         yield made
+
+
+@pytest.fixture
+def registry(cluster, scratch):
+    """A registry that the nodes have at `REGISTRY`, and the proxy in front of it, which can be given faults."""
+    with (
+        registries.registry(scratch / "registry") as real,
+        registries.proxy_to(real) as proxy,
+        reachable(proxy.address, REGISTRY, scratch, partial(cluster.command, "run")),
+    ):
+
+        class Handler(proxy.RequestHandlerClass):
+            def do_HEAD(self):
+                self.do_GET()
+
+            def answer(self, status, body=b"", headers=(), length=None):
+                super().answer(status, b"" if self.command == "HEAD" else body, headers, length or len(body))
+
+        proxy.RequestHandlerClass = Handler
+        yield real, proxy
 
 
 @pytest.fixture

@@ -14,9 +14,9 @@ from sandyard.backends.contract import Alive, BackendError, Installation
 from sandyard.backends.kubernetes.driver import KubernetesDriver
 from sandyard.model.plane import Context, PlaneLostError
 from sandyard.model.request import SandboxRequest
-from sandyard.testing.images import Member, image_of, tar_of
+from sandyard.testing.images import Layout, Member, image_of, tar_of
 from sandyard.testing.target import eventually
-from support.cluster import BASE, NAMESPACE
+from support.cluster import BASE, NAMESPACE, REGISTRY
 from support.engines import busybox_root
 from support.harness import free_port, listens, refusal
 from support.images import ARCH
@@ -37,19 +37,19 @@ def assert_fails(box, category, words):
     assert (failure.category, words in failure.message) == (category, True), failure
 
 
-def test_a_pod_that_cannot_start_says_why_and_is_removed(site, cluster):
+def test_a_pod_that_cannot_start_says_why_and_is_removed(site, cluster, registry):
     site.configure(
         cluster.table()
         + cluster.table("nowhere", node_selector={"pool": "none"}, schedule_patience=0.5)
         + cluster.table("keeping", storage_class=cluster.add_volumes(1))
         + cluster.table("mistyped", storage_class="none", schedule_patience=0.5)
     )
-    stored = site.client.images.import_(image_of([busybox_root()], ARCH), "127.0.0.1:1/stored:1").name
+    stored = site.client.images.import_(image_of([busybox_root()], ARCH), f"{REGISTRY}/stored:1").name
     root = tar_of(Member("etc/passwd", b"root:x:0:0::/:/bin/sh\n"))
     elsewhere = cluster.load("localhost/elsewhere:1", root, WorkingDir="/app")
     cases = [
         ({"backend": "nowhere"}, "capacity_unavailable", "didn't match Pod's node affinity/selector"),
-        ({"image": "127.0.0.1:1/missing"}, "image_failure", "cannot pull the image 127.0.0.1:1/missing"),
+        ({"image": f"{REGISTRY}/missing"}, "image_failure", f"cannot pull the image {REGISTRY}/missing"),
         ({"image": stored}, "image_failure", "push it to a registry"),
         ({"image": cluster.load("localhost/user:1", root, User="nobody-else")}, "image_failure", "no users found"),
         ({"image": elsewhere, "backend": "keeping"}, "image_failure", "works in /app"),
@@ -60,6 +60,31 @@ def test_a_pod_that_cannot_start_says_why_and_is_removed(site, cluster):
         assert_fails(box, category, words)
     assert not cluster.pods().keys() & {box.id for box in boxes}
     assert cluster.get("persistentvolumeclaims")["items"] == []
+
+
+@pytest.mark.long
+def test_a_pull_that_may_yet_succeed_is_left_to_the_node_to_try_again(site, registry):
+    (real, proxy), layout = registry, Layout()
+    real.push("limited:1", layout, image := layout.image([busybox_root()], ARCH))
+    proxy.faults["1"] = [429] * 6  # one pull of containerd tries five times
+    unreachable = site.client.create(image="127.0.0.1:1/denied", startup_timeout=30, wait=False)
+    box = site.client.create(image=f"{REGISTRY}/limited:1")
+    assert_fails(unreachable, "image_failure", "connection refused")
+    assert (box.exec("echo ok").stdout, box.latest.image_digest, proxy.faults["1"]) == ("ok\n", image["digest"], [])
+
+
+@pytest.mark.long
+def test_a_pod_waits_for_a_node_only_if_an_autoscaler_has_promised_one(site, cluster):
+    site.configure(cluster.table(node_selector={"pool": "new"}))
+    promised = site.client.create(wait=False)
+    about = eventually(lambda: cluster.pods().get(promised.id), 30)["metadata"]
+    pod = {"kind": "Pod"} | {key: about[key] for key in ("name", "namespace", "uid")}
+    event = {"apiVersion": "v1", "kind": "Event", "metadata": {"name": "promise"}}
+    cluster.add(event | {"involvedObject": pod, "reason": "TriggeredScaleUp"})
+    assert_fails(site.client.create(wait=False), "capacity_unavailable", "no node can take")
+    cluster.kubectl("label", "node", "node1", "pool=new")
+    promised.wait_ready()
+    assert promised.exec("true").ok
 
 
 def test_a_pod_that_is_taken_away_is_reported_as_what_it_was(site, cluster):
@@ -170,8 +195,10 @@ async def test_another_server_takes_over_while_the_first_ones_stream_hangs(clust
 
 async def test_nothing_is_guessed_about_a_node_that_is_cut_off(site, cluster, scratch):
     there = {"node_selector": {"kubernetes.io/hostname": "node2"}}
-    site.configure(cluster.table(node_patience=0, **there))
-    given_up = site.client.create(wait=False)
+    keeping = cluster.table("keeping", node_patience=0, storage_class=cluster.add_volumes(1), **there)
+    site.configure(cluster.table(node_patience=0, **there) + keeping)
+    given_up, with_files = site.client.create(wait=False), site.client.create(backend="keeping")
+    with_files.files.write("note", "kept")
     async with driver_for(scratch, cluster.kubeconfig, **there) as driver:
         kept, _ = await asyncio.gather(*(driver.create(name, SandboxRequest(), BASE) for name in ("kept", "unwanted")))
         plane = await driver.connect("kept", kept)
@@ -190,11 +217,17 @@ async def test_nothing_is_guessed_about_a_node_that_is_cut_off(site, cluster, sc
             assert isinstance(await driver.find("kept"), Alive)
             eventually(lambda: given_up.info().cleanup == "unknown", 60)
             assert "node2 was lost" in given_up.latest.failure.message
-            assert len(cluster.running_on("node2")) == 3
+            eventually(lambda: with_files.info().pending == "stop", 60)
+            assert (with_files.latest.state, len(cluster.running_on("node2"))) == ("ready", 4)
         finally:
             cluster.heal("node2")
-        eventually(lambda: list(cluster.pods()) == ["kept"], 90)  # once the node has heard of the two deletions
+        eventually(lambda: list(cluster.pods()) == ["kept"], 90)  # once the node has heard of the deletions
         assert (await driver.connect("kept", kept)).boot_id == plane.boot_id
         assert [await driver.delete(name) for name in ("kept", "unwanted")] == [True, False]
         eventually(lambda: given_up.delete().cleanup == "confirmed")
         assert cluster.running_on("node2") == set()
+        eventually(lambda: with_files.info().state == "stopped", 60)
+        assert "node2 was lost" in with_files.latest.failure.message
+        assert (with_files.resume().usable, with_files.files.read("note")) == (True, b"kept")
+        with_files.delete()
+        eventually(lambda: with_files.info().cleanup == "confirmed", 60)

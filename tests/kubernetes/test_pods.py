@@ -57,6 +57,18 @@ def test_a_pod_has_what_was_asked_for_and_nothing_of_the_clusters(site, cluster)
     assert box.exec("echo on").stdout == "on\n"
 
 
+def test_a_pod_has_the_configs_labels_and_annotations_and_asks_not_to_be_evicted(site, cluster):
+    karpenter, autoscaler = "karpenter.sh/do-not-disrupt", "cluster-autoscaler.kubernetes.io/safe-to-evict"
+    own = {"pod_labels": {"example.com/team": "evals"}, "pod_annotations": {autoscaler: "true", "note": "a b"}}
+    site.configure(cluster.table() + cluster.table("own", **own) + cluster.table("bad", pod_labels={"a b": "c"}))
+    boxes = started(site, {"backend": "kubernetes"}, {"backend": "own"})
+    plain, marked = (cluster.pods()[box.id]["metadata"] for box in boxes)
+    assert plain["annotations"].items() >= {karpenter: "true", autoscaler: "false"}.items()
+    assert marked["annotations"].items() >= {karpenter: "true", autoscaler: "true", "note": "a b"}.items()
+    assert marked["labels"]["example.com/team"] == "evals"
+    assert 'metadata.labels: Invalid value: "a b"' in site.client.backends()[2].capabilities.problem.detail
+
+
 @pytest.fixture
 def listener(cluster):
     """On the control plane, where an ordinary pod reaches it."""
@@ -126,6 +138,9 @@ def test_isolation_comes_from_a_runtime_classs_handler_and_not_from_its_name(sit
     assert missing.problem.detail == "the cluster has no RuntimeClass missing"
     box = site.client.create(backend="gvisor")
     assert cluster.pods()[box.id]["spec"]["runtimeClassName"] == "gvisor"
+
+    assert "lacks the handler" in refusal(site.client.create, backend="light").message
+    assert [backend.capabilities.health for backend in site.client.backends()] == ["ok", "degraded", "ok", "down"]
 
 
 def test_a_remedy_fits_the_mistake_in_the_config(site, cluster):

@@ -2,6 +2,7 @@
 
 import shutil
 import sqlite3
+import subprocess
 from contextlib import closing
 
 import pytest
@@ -160,3 +161,44 @@ def test_a_guest_that_talks_nonsense_or_floods_costs_one_sandbox_and_little_memo
         assert growth() < 16 << 20
     assert (box.delete().state, box.latest.cleanup, backend.sandboxes()) == ("failed", "confirmed", [neighbour.id])
     assert neighbour.exec("true").ok
+
+
+def forget_bugs(own):
+    """The log of every other test must have no traceback."""
+    log = own.home / "server.log"
+    assert "pidfd_open" in log.read_text()
+    own.client.stop_server()
+    log.unlink()
+
+
+@pytest.mark.parametrize("call", ["create", "connect"])
+def test_a_bug_in_a_start_fails_the_sandbox_at_once_and_is_not_tried_again(own, backend, call):
+    backend.next(call, "bug")
+    with pytest.raises(SandyardError, match=r"hit a bug \(AttributeError\)") as raised:
+        own.client.create()
+    box = own.client.connect(raised.value.sandbox_id)
+    assert (raised.value.code, raised.value.retryable, box.info().state) == ("INTERNAL", False, "failed")
+    eventually(lambda: backend.calls("delete") and not backend.sandboxes())
+    assert backend.calls("create") == [box.id]
+    forget_bugs(own)
+
+
+def test_a_bug_in_a_resume_leaves_the_sandbox_stopped_with_its_files(own, backend):
+    box = own.client.create()
+    box.files.write("kept", b"1")
+    box.stop()
+    backend.next("resume", "bug")
+    with pytest.raises(SandyardError, match="stays stopped: the server hit a bug") as raised:
+        box.resume()
+    assert (raised.value.code, box.info().state) == ("INTERNAL", "stopped")
+    assert (box.resume().state, box.files.read("kept")) == ("ready", b"1")
+    box.delete()
+    forget_bugs(own)
+
+
+def test_doctor_calls_a_bug_a_bug_and_shows_its_traceback(own, backend):
+    (backend.folder / "buggy").touch()
+    [check] = [check for check in own.client.doctor().checks if not check.ok]
+    assert (check.name, "AttributeError" in check.detail) == ("bug", True)
+    eventually(lambda: "pidfd_open" in subprocess.check_output(check.remedy, shell=True, text=True))
+    forget_bugs(own)

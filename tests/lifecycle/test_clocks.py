@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from sandyard import SandyardError
-from sandyard.backends.local import launcher
+from sandyard.backends.linux import launcher
 from sandyard.testing.target import eventually
 from support.harness import cgroups_of, is_gone
 
@@ -62,6 +62,7 @@ def test_request_ids_and_output_are_kept_for_seven_days_after_the_end(own):
     assert len(list(boxes[0].history())) == len(boxes[0].events()) == 5
 
 
+@pytest.mark.matrix
 def test_an_extension_that_races_the_deadline_and_a_restart_either_holds_or_says_that_it_does_not(own):
     def race(lead):
         box = own.client.create(ttl=3)
@@ -71,7 +72,7 @@ def test_an_extension_that_races_the_deadline_and_a_restart_either_holds_or_says
             box.extend(60, request_id=box.id)
         except SandyardError as error:
             assert (error.subtype, error.effect) == ("sandbox_expired", "none")
-            with pytest.raises(SandyardError, match="safe to send it again"):
+            with pytest.raises(SandyardError, match="on its way; it is safe to send it again only under the same ID"):
                 own.client.receipt(box.id)
             return box.info().state == "expired", "expired"
         time.sleep(max(first + 2.5 - time.time(), 0))

@@ -6,6 +6,8 @@ from sandyard import SandyardError
 from sandyard.client._sync import runtime
 from support.harness import is_settled
 
+pytestmark = pytest.mark.matrix
+
 
 @pytest.mark.heavy
 @pytest.mark.timeout(600)

@@ -126,10 +126,10 @@ def test_the_command_line_goes_through_the_whole_lifecycle(shared):
 
 @pytest.mark.heavy
 def test_a_sandboxs_kept_output_is_capped_and_the_oldest_gives_way(box):
-    results = [box.exec("head -c 1048576 /dev/zero") for _ in range(75)]
+    results = [box.exec("head -c 1048576 /dev/zero") for _ in range(85)]
     box.delete()
     first, last = (box.process(result.id).wait() for result in (results[0], results[-1]))
-    assert (first.truncated, first.stdout_bytes, first.exit_code) == (True, b"", 0)
+    assert (first.ok, first.stdout_kept, first.exit_code) == (False, b"", 0)
     assert (last.truncated, len(last.stdout_bytes)) == (False, 1 << 20)
 
 

@@ -20,12 +20,15 @@ from memory_driver import MemoryDriver, World
 
 from sandyard import SandyardError
 from sandyard.home import Home
-from sandyard.lifecycle.requests import Change
 from sandyard.model.process import Command
-from sandyard.model.request import SandboxRequest
+from sandyard.model.request import Extension, Pause, Resumption, SandboxRequest
 from sandyard.model.sandbox import Selection
+from sandyard.server.api.call import Call
+from sandyard.server.api.v1 import sandboxes as v1
+from sandyard.server.api.v1.processes import start_process
+from sandyard.server.daemon.server import Server
 from sandyard.server.services import Services
-from sandyard.store import events, sandboxes
+from sandyard.server.store import events, queue, sandboxes
 
 PLACES = 2
 ENDS = {"failed", "cancelled", "deleted"}
@@ -56,24 +59,24 @@ class Lifecycle(RuleBasedStateMachine):
         self.complaints.setLevel(logging.ERROR)
         logging.getLogger().addHandler(self.complaints)
         self.world = MemoryDriver.world = World()
-        self.runner, self.services = asyncio.Runner(), None
+        self.runner, self.server = asyncio.Runner(), None
         self.requests, self.answered, self.usage, self.lost = [], set(), Counter(), set()
         self.restart()
 
     async def _restart(self):
-        if self.services:
-            await self.services.close(end_sandboxes=False)
+        if self.server:
+            await self.server.close(end_sandboxes=False)
         self.world.crashed.clear()
-        self.services = Services(Home.locate(self.folder), private=True)
+        self.server = Server(Services(Home.locate(self.folder), private=True))
+        self.services = self.server.services
         self.services.config.current()
 
     async def _quiet(self):
-        """Until no turn of the reconciler is under way or due."""
-        reconciler = self.services.reconciler
+        """Until no pass of any runner is under way or due."""
         for _ in range(2):
             for _ in range(10):
                 await asyncio.sleep(0)
-            while reconciler._next_turns or reconciler.locks._locks:
+            while any(runner._next_pass or runner.lock.locked() for runner in self.services.runners):
                 await self.services.database.run(lambda _: None)
 
     async def _run(self, *calls):
@@ -106,9 +109,13 @@ class Lifecycle(RuleBasedStateMachine):
         boxes = sorted(self.boxes(), key=lambda box: box.state.final)
         return boxes[number % len(boxes)].id
 
-    def request(self, call):
+    def call(self, request_id):
+        scope = {"type": "http", "headers": [], "caller": self.services.local_caller}
+        return Call(scope, None, self.services).with_request_id(request_id)
+
+    def request(self, operation):
         name = f"request{len(self.requests)}"
-        self.requests.append(lambda: call(Change(self.services.local_caller, name)))
+        self.requests.append(lambda: operation(self.call(name)))
         return len(self.requests) - 1
 
     def send(self, faults, *numbers):
@@ -124,22 +131,21 @@ class Lifecycle(RuleBasedStateMachine):
         self.runner.run(self._run(lambda: self.services.reconciler.reconcile()))  # noqa: PLW0108
 
     def action(self, kind, box):
-        async def call(change):
-            services = self.services
+        async def operation(call):
             if kind == "exec":
-                record, _ = await services.processes.start(change, box, Command(command=change.request_id))
-                assert not record.start_confirmed or self.world.runs[change.request_id] == 1
-                return record
+                process = await start_process(call, box, Command(command=call.request_id))
+                assert not process.start_confirmed or self.world.runs[call.request_id] == 1
+                return process
             if kind == "extend":
-                return await services.lifecycle.extend(change, box, 150, services.config.fleet, 30)
+                return await v1.extend_sandbox(call, box, Extension(ttl=150))
             if kind in ("deleted", "cancelled"):
-                return await services.lifecycle.delete(change, box, kind, 30)
+                return await v1.delete_sandbox(call, box, kind)
             verb, _, ttl = kind.partition(" ")
-            return await services.lifecycle.switch(
-                change, box, verb, services.config.fleet, 30, float(ttl) if ttl else None
-            )
+            if verb == "resume":
+                return await v1.resume_sandbox(call, box, Resumption(ttl=float(ttl) if ttl else None))
+            return await (v1.pause_sandbox(call, box, Pause()) if verb == "pause" else v1.stop_sandbox(call, box))
 
-        return self.request(call)
+        return self.request(operation)
 
     @initialize()
     def first(self):
@@ -150,7 +156,7 @@ class Lifecycle(RuleBasedStateMachine):
         asked = SandboxRequest(ttl=100, retain=500, on_expiry=on_expiry, idle_timeout=idle)
         self.send(
             faults,
-            self.request(lambda change: self.services.lifecycle.create(change, asked, self.services.config.fleet, 30)),
+            self.request(lambda call: v1.create_sandbox(call, asked)),
         )
 
     @rule(
@@ -230,19 +236,19 @@ class Lifecycle(RuleBasedStateMachine):
         assert max(self.world.runs.values(), default=0) <= 1
         needing = sum(box.state.up or box.pending == "resume" for box in boxes)
         unclear = sum(box.state.starting or box.cleanup in ("pending", "unknown") for box in boxes)
-        assert needing <= self.read(sandboxes.count_on, "only", True) <= min(needing + unclear, PLACES)
+        assert needing <= self.read(queue.count_held, "only", True) <= min(needing + unclear, PLACES)
         assert [record.exc_info or record.getMessage() for record in self.complaints.buffer] == []
 
     def teardown(self):
         try:
             self.settle()
-            self.send([], self.request(lambda change: self.services.lifecycle.delete_all(change, Selection(), 30)))
+            self.send([], self.request(lambda call: v1.delete_sandboxes(call, v1.Filter(), everything=True)))
             self.now += 1000
             self.settle()
-            assert (self.world.machines, self.read(sandboxes.count_on, "only", True)) == ({}, 0)
+            assert (self.world.machines, self.read(queue.count_held, "only", True)) == ({}, 0)
         finally:
             with suppress(RuntimeError), self.runner:
-                self.runner.run(self.services.close(end_sandboxes=False))
+                self.runner.run(self.server.close(end_sandboxes=False))
             logging.getLogger().removeHandler(self.complaints)
             self.patch.undo()
             shutil.rmtree(self.folder)

@@ -15,4 +15,5 @@ def test_the_suite_passes_in_emulated_machines(kernel, table, busybox, scratch):
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert passed(done) > 110
     lacking = "an open network with no gateway", "GPUs", "a small limit on sandboxes", "snapshots", "mounts"
+    lacking += ("isolation on the host's kernel",)
     assert skipped(done) == {f"the backend does not declare {what}" for what in lacking}

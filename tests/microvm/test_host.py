@@ -12,7 +12,7 @@ import pytest
 
 from sandyard.backends.contract import failed
 from sandyard.backends.microvm import probe
-from sandyard.backends.microvm.qemu import Kit, Shape
+from sandyard.backends.microvm.qemu import BootAssets, MachineSize
 from support.engines import run
 from support.harness import REPO, SANDYARD, refusal
 
@@ -66,6 +66,14 @@ def test_a_kernel_that_cannot_be_used_is_refused_and_nothing_is_lost(own, scratc
     assert ((scratch / "kept/vmlinuz").read_bytes(), list(own.home.glob("microvm/*"))) == (KERNEL_LIKE, [])
 
 
+def test_a_complaint_of_apt_is_shown_even_if_it_is_not_utf_8(own, scratch):
+    for name in ("apt-cache", "apt-get", "dpkg-deb"):
+        (scratch / name).write_text("#!/bin/sh\nprintf 'kaputt \\377' >&2; exit 1")
+        (scratch / name).chmod(0o755)
+    error = own.json("microvm", "kernel", env={"PATH": str(scratch)})[1]["error"]
+    assert (error["subtype"], "kaputt" in error["message"]) == ("kernel_unavailable", True)
+
+
 @pytest.mark.parametrize(
     ("outcome", "left"),
     [(None, [b"new"]), (asyncio.CancelledError(), [b"old"]), (failed("it does not start"), [])],
@@ -74,13 +82,13 @@ def test_a_kernel_that_cannot_be_used_is_refused_and_nothing_is_lost(own, scratc
 async def test_a_saved_state_gives_way_only_to_the_result_of_a_trial(scratch, monkeypatch, outcome, left):
     """With stand-ins for the machines."""
     (scratch / "kit").mkdir()
-    host, kit, shape = probe.Host(scratch, scratch), Kit(scratch, scratch / "kit", None), Shape(1, 256)
-    kit.state(shape).write_bytes(b"old")
+    host, assets, size = probe.Host(scratch, scratch), BootAssets(scratch, scratch / "kit", None), MachineSize(1, 256)
+    assets.state(size).write_bytes(b"old")
 
     async def save(monitor, state):
         state.write_bytes(b"new")
 
-    async def try_machine(kit, shape, state=None):
+    async def try_machine(assets, size, state=None):
         if state and outcome:
             raise outcome
         return probe.Trial()
@@ -89,8 +97,8 @@ async def test_a_saved_state_gives_way_only_to_the_result_of_a_trial(scratch, mo
     monkeypatch.setattr(host, "_booted", lambda *_: nullcontext("trial"))
     monkeypatch.setattr(host, "_try", try_machine)
     with suppress(asyncio.CancelledError):
-        await host._try_emulation(kit, shape)
-    assert {path: path.read_bytes() for path in kit.folder.iterdir()} == {kit.state(shape): data for data in left}
+        await host._try_emulation(assets, size)
+    assert {path: path.read_bytes() for path in assets.folder.iterdir()} == {assets.state(size): data for data in left}
 
 
 @pytest.mark.engines
@@ -141,7 +149,7 @@ def test_an_ordinary_user_fetches_a_kernel_and_runs_a_machine(table, busybox, sc
     shutil.copy(busybox, scratch / "base.tar")
     script = f"""
         sandyard() {{ {shlex.join(SANDYARD)} "$@"; }}
-        trap 'sandyard image delete localhost/base:1 >&2; sandyard server stop >&2' EXIT
+        trap 'sandyard image delete localhost/base:1 --yes >&2; sandyard server stop >&2' EXIT
         sandyard microvm kernel >&2
         sandyard image import {scratch}/base.tar localhost/base:1 >&2
         sandyard run --isolation vm -c 'stat -c %u /bin/busybox; uname -r'

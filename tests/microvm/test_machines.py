@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from sandyard.backends.microvm.machines import RESULTS_GRACE
 from sandyard.binaries import host_arch
 from sandyard.guest.protocol import HEADER, Frame, Operation, text, u8, u32
 from sandyard.home import socket_address
@@ -62,7 +63,8 @@ def test_a_machine_that_hangs_is_ended_at_its_extended_deadline_with_no_server(v
     vms.kill_server()
     qemu.suspend()
     eventually(lambda: is_gone(qemu))
-    assert first + 1.9 < deadline <= time.time() < deadline + 3
+    assert first + 1.9 < deadline
+    assert 0 <= time.time() - (deadline + RESULTS_GRACE) < 3
     eventually(lambda: not (folder_of(vms, box) / "fs").exists())
     eventually(lambda: box.info().cleanup == "confirmed")
     assert (box.latest.state, folder_of(vms, box).exists()) == ("expired", False)

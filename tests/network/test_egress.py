@@ -230,7 +230,7 @@ def test_a_stage_has_its_own_network_and_the_others_and_the_checks_do_not(own, w
     report = run_task(spec, scratch / "out", client=own.client)
     assert (report.outcome, statuses(report)) == ("succeeded", ["succeeded"] * 3), report.summary
     assert [step.effects for step in report.stages if step.kind == "stage"] == ["external", "none", "external"]
-    assert any("during 's1', a.site.test was denied" in limit for limit in report.limits)
+    assert "during 's1', a.site.test was denied, since the sandbox's network is none" in report.limits
     own.configure('[policy]\nnetworks = ["none", "restricted"]')
     assert "stage 's2'" in refusal(check_task, spec, client=own.client).message
 

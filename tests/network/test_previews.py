@@ -2,6 +2,7 @@ import os
 import re
 import socket
 import subprocess
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 import httpx2
@@ -10,9 +11,10 @@ import trustme
 import websockets
 from websockets.sync.client import connect
 
+from sandyard import Client, SandyardError
 from sandyard.testing.target import eventually
 from support.dev_server import serving
-from support.harness import SANDYARD, Served, refusal
+from support.harness import SANDYARD, Served, listens, refusal
 
 
 def get(url, **options):
@@ -91,6 +93,93 @@ def test_on_a_shared_server_it_has_tls_and_an_origin_of_its_own(own, world, scra
         assert answer.headers["set-cookie"].endswith("; Secure")
         assert refusal(box.ports.expose, 3001).subtype == "preview_ports"
         assert [each.url for each in served.client(role="viewer").connect(box.id).ports.list()] == [None]
+
+
+def is_cut(link):
+    with pytest.raises(websockets.ConnectionClosedError):
+        link.recv(30)
+    return True
+
+
+def test_a_preview_ends_with_the_key_that_made_it_and_a_token_with_the_key_that_got_it(own):
+    with Served(own) as served:
+        maker, reader, stayer = (served.client() for _ in range(3))
+        box = serving(maker.create())
+        private, public = box.ports.expose(3000), box.ports.expose(3001, public=True)
+        seen, kept = reader.connect(box.id).ports.list()[0], stayer.connect(box.id).ports.expose(3002)
+        with socket_to(private.url) as first, socket_to(seen.url) as second:
+            assert first.recv() == second.recv()
+            own.client.keys.revoke(reader.readiness().key_id)
+            assert (is_cut(second), get(seen.url).status_code, get(private.url).status_code) == (True, 401, 200)
+            assert get(seen.url.replace(seen.token.partition(".")[0], maker.readiness().key_id)).status_code == 401
+            own.client.keys.revoke(maker.readiness().key_id)
+            assert is_cut(first)
+        eventually(lambda: stayer.connect(box.id).ports.list() == [kept])
+        assert [listens(urlsplit(each.url).port) for each in (private, public, kept)] == [False, False, True]
+        brief = served.key(ttl="30m")
+        with Client(served.url, brief.key) as client:
+            assert client.connect(box.id).ports.expose(3003, ttl="2h").expires_at == brief.expires_at
+        served.process.kill()
+        served.process.wait()
+        with Client(home=own.home, tenant="acme") as client:
+            assert [each.port for each in client.connect(box.id).ports.list()] == [3002, 3003]
+
+
+def test_a_token_and_its_connections_expire_with_their_key(own):
+    with Served(own) as served:
+        box = serving(served.client().create())
+        box.ports.expose(3000)
+        for ttl in (1, 5, 25):  # a slow machine may need longer to connect
+            with suppress(SandyardError, websockets.WebSocketException):
+                [seen] = served.client(ttl=ttl).connect(box.id).ports.list()
+                with socket_to(seen.url) as link:
+                    link.recv()
+                    assert is_cut(link)
+                break
+        else:
+            pytest.fail("no connection was made")
+        eventually(lambda: get(seen.url).status_code == 401)
+
+
+def test_a_revoked_keys_tunnel_and_output_are_cut(own):
+    with Served(own) as served:
+        box = serving((client := served.client()).create())
+        output = box.spawn("echo; sleep 600").stream()
+        next(output)
+        with box.ports.connect(3000) as tunnel:
+            own.client.keys.revoke(client.readiness().key_id)
+            assert refusal(tunnel.read).subtype == "tunnel_broken"
+        assert refusal(next, output).code == "UNAUTHENTICATED"
+
+
+@pytest.mark.parametrize(("flags", "served_others"), [([], []), (["--any-user"], ["stays", "leaves"])])
+def test_a_forwarded_port_serves_only_its_own_user(own, flags, served_others):
+    box = own.client.create()
+    script = """if True:
+        import socket
+        listener = socket.create_server(("127.0.0.1", 5000))
+        print(flush=True)
+        while True:
+            link, _ = listener.accept()
+            print(link.recv(99).decode(), file=open("heard", "a"), flush=True)
+            link.close()
+    """
+    next(box.spawn(["python3", "-c", script]).stream())
+    command = [*SANDYARD, "port", "forward", box.id, "0:5000", *flags]
+    with subprocess.Popen(command, env=own.env, stderr=subprocess.PIPE, text=True) as cli:
+        try:
+            port = int(re.search(r":(\d+)", cli.stderr.readline())[1])
+            for word, then in (("stays", "cat <&3"), ("leaves", "")):  # a closed socket is listed as root's
+                script = f"exec 3<>/dev/tcp/127.0.0.1/{port}; printf {word} >&3; {then}"
+                subprocess.run(["bash", "-c", script], user=65534, cwd="/", capture_output=True)
+                assert served_others or "refused a connection" in cli.stderr.readline()
+            for host in ("127.0.0.1", "::ffff:127.0.0.1"):
+                with socket.create_connection((host, port)) as link:
+                    link.sendall(b"ours")
+                    assert link.recv(1) == b""
+        finally:
+            cli.terminate()
+    assert sorted(box.files.read_text("heard").split()) == sorted([*served_others, "ours", "ours"])
 
 
 def test_port_forward_is_plain_tcp(own):

@@ -8,15 +8,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandyard.gateway.rules import Rules, is_public, target_of
-from sandyard.gateway.settings import NetworkSettings
-from sandyard.lifecycle.masking import masked
 from sandyard.model.network import Network, NetworkSetting, parse_target
 from sandyard.model.plane import ProcessState
 from sandyard.model.process import Chunk, ProcessStatus
 from sandyard.model.request import SandboxRequest
 from sandyard.model.secrets import Mask
 from sandyard.model.validation import parse
+from sandyard.server.gateway.rules import Rules, is_public, target_of
+from sandyard.server.gateway.settings import NetworkSettings
+from sandyard.server.node.masking import masked
 from support.harness import refusal
 
 
@@ -122,8 +122,15 @@ def test_only_the_operators_word_leads_to_a_private_address():
     assert [each for each in cases + others if rules.reaches(target_of(*each[:2]), each[2])] == cases
 
 
+@pytest.mark.parametrize("mode", [Network.NONE, Network.RESTRICTED])
+@pytest.mark.parametrize(("host", "port"), [("a.org", 443), ("a.org", None), (IPv4Address("11.0.1.9"), 80)])
+def test_a_denial_can_be_described_without_its_advice(mode, host, port):
+    denial = Rules(mode).not_allowed(target_of(host, port))
+    assert denial.message.startswith(f"{denial.without_advice}; {denial.flag}")
+
+
 TEXT = b"say hush-hush-hush and hush, then hush-hush-hush. hush-h"
-SHOWN = TEXT.replace(b"hush-hush-hush", b"*" * 14)
+SHOWN = TEXT.replace(b"hush-hush-hush", b"*" * 14).replace(b"say", b"***")
 
 
 @given(st.sets(st.integers(1, len(TEXT) - 1), max_size=6), st.integers(0, len(TEXT)))
@@ -145,6 +152,26 @@ def test_the_parts_of_a_value_beside_a_pause_or_a_gap_are_starred():
     mask = Mask([b"hush-3c1f9a7e55"])
     assert (mask.feed(b"a hush-3c"), mask.release(ended=False)) == (b"a ", b"*******")
     assert (mask.feed(b"9a7e55 h", after_gap=True), mask.release(ended=False)) == (b"****** ", b"h")
+
+
+def test_a_value_that_comes_in_slow_pieces_shows_no_more_than_its_first_three_bytes():
+    mask, value = Mask([b"hush-3c1f9a7e55"]), b"hush-3c1f9a7e55"
+    assert b"".join(mask.feed(bytes([each])) + mask.release(ended=False) for each in value) == b"hus" + b"*" * 12
+
+
+@pytest.mark.parametrize(
+    ("values", "pieces", "shown"),
+    [
+        ([b"hunter2"], [b"is hun", b"ter2."], b"is *******."),
+        ([b"7\n"], [b"pin 7"], b"pin *"),
+        ([b"?!"], [b"so?!"], b"so**"),
+        ([b"{\n ada\n pin1\n}"], [b"{ada} pin1"], b"{***} ****"),
+        ([b"abc", b"abcdefgh"], [b"abcde", b"fgh abc."], b"******** ***."),
+    ],
+)
+def test_a_value_is_starred_however_short_it_is(values, pieces, shown):
+    mask = Mask(values)
+    assert b"".join(map(mask.feed, pieces)) + mask.release(ended=True) == shown
 
 
 def test_a_comma_in_a_path_allows_no_other_host_and_a_login_is_not_quoted():

@@ -121,7 +121,7 @@ def api(box, method, path, body=None, key="$(cat $SANDYARD_API_KEY_FILE)"):
 def test_an_inherited_key_is_no_stronger_cannot_renew_itself_and_dies_with_its_sandbox(own):
     with Served(own) as served:
         admin = served.client(role="admin", ttl="30m", permissions=["admin", "create", "exec", "read", "readiness"])
-        box, sibling = (admin.create(inherit_auth=True) for _ in range(2))
+        box, sibling = (admin.create(inherit_auth=True, confirm_inherit_auth=True) for _ in range(2))
         assert api(box, "GET", "/readiness")["permissions"] == ["readiness", "read", "create", "exec"]
         assert api(box, "GET", "/readiness", key=None) == "UNAUTHENTICATED"
         child = api(box, "POST", "/sandboxes", {})
@@ -154,7 +154,7 @@ def test_an_inherited_key_is_no_stronger_cannot_renew_itself_and_dies_with_its_s
 def test_if_injection_fails_the_sandbox_is_deleted(own):
     own.home.mkdir()
     (own.home / "secrets.key").write_text("short")
-    code, answer = own.json("create", "--inherit-auth")
+    code, answer = own.json("create", "--inherit-auth", "--confirm-inherit-auth")
     assert (code, answer["error"]["code"], answer["error"]["effect"]) == (3, "PARTIAL_FAILURE", "applied")
     eventually(lambda: own.client.connect(answer["error"]["sandbox_id"]).latest.cleanup == "confirmed")
     assert ([*own.home.glob("local/sandboxes/*")], own.client.keys.list()) == ([], [])

@@ -16,7 +16,7 @@ def test_output_that_goes_through_a_child_is_not_lost(box):
         ("kill -KILL -1; kill -KILL 1; exit 8", ("exited", 8, None)),
     ],
 )
-def test_a_command_that_signals_its_keeper_or_the_guest_still_has_its_result(box, script, ending):
+def test_a_command_that_signals_its_subreaper_or_the_guest_still_has_its_result(box, script, ending):
     assert box.files.read("/proc/1/comm") == b"sandyard-guest\n"  # only then is `kill -1` safe to try
     result = box.exec(script, timeout=60)
     assert (result.status, result.exit_code, result.signal) == ending
@@ -50,6 +50,16 @@ tempfile.TemporaryFile().close()
 print(getpass.getuser(), subprocess.getoutput("awk 'BEGIN { print 1 + 1 }'"))
 """
     assert box.exec(["python3", "-c", script], check=True).stdout == "root 2\n"
+
+
+def test_python_finds_its_authorities_time_zones_and_terminals(box):
+    script = """
+import curses, datetime, os, ssl, zoneinfo
+curses.setupterm("xterm-256color", 1)
+paths = ssl.get_default_verify_paths()
+print(bool(paths.cafile or os.listdir(paths.capath)), zoneinfo.ZoneInfo("Asia/Tokyo").tzname(datetime.datetime.now()))
+"""
+    assert box.exec(["python3", "-c", script], check=True).stdout == "True JST\n"
 
 
 def test_pip_installs_a_package_and_its_command(box):

@@ -11,7 +11,7 @@ def test_a_download_never_writes_through_a_link_that_a_sandbox_sent(box, scratch
     decoy.mkdir()
     (decoy / "file").write_text("untouched")
     box.exec(f"ln -s {decoy} folder; ln -s {decoy}/file file", check=True)
-    box.files.download(".", scratch / "out")
+    box.files.download(".", scratch / "out", unsafe_links=True)
     box.exec("rm folder file; mkdir folder; echo evil | tee folder/file file", check=True)
     for remote, local in ((".", "out"), ("folder", "out/folder"), ("file", "out/file")):
         with pytest.raises(OSError, match="a link is there"):

@@ -156,3 +156,17 @@ def test_after_delete_no_process_mount_cgroup_or_file_remains(shared, box, host)
     assert str(shared.home) not in Path("/proc/self/mountinfo").read_text()
     with pytest.raises(SandyardError, match="has ended"):
         box.exec("true")
+
+
+def test_a_guest_that_has_waited_for_another_users_filter_still_dies_with_its_launcher(own, needs_users):
+    box = own.client.create()
+    assert box.exec("exec > >(sleep 0.5; cat); echo late", user="1000").stdout == "late\n"
+    launcher = own.launcher_of(box)
+    [guest] = launcher.children()
+    own.kill_server()
+    launcher.kill()
+    try:
+        eventually(lambda: is_gone(guest), 10)
+    finally:
+        if not is_gone(guest):
+            guest.kill()

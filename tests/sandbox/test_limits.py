@@ -31,6 +31,16 @@ def test_a_memory_hog_is_killed_and_named_and_harms_nobody_else(shared, box, scr
 
 
 @pytest.mark.usefixtures("needs_limits")
+def test_a_second_memory_kill_takes_the_subreaper_and_not_the_guest(shared):
+    """The kernel makes one only in a race, so this checks its order of victims, and then kills the subreaper itself."""
+    with shared.client.create(memory="128M") as small:
+        scores = small.exec("cat /proc/$$/oom_score /proc/$PPID/oom_score /proc/1/oom_score", check=True).stdout.split()
+        assert int(scores[0]) > int(scores[1]) > int(scores[2]) + 100
+        assert small.exec(f"kill -KILL $PPID; exec {HOG}").status == "out_of_memory"
+        assert small.exec("echo ok").stdout == "ok\n"
+
+
+@pytest.mark.usefixtures("needs_limits")
 @pytest.mark.parametrize(("ending", "status"), [("exit 137", "exited"), ("kill -KILL $$", "signalled")])
 def test_a_memory_kill_is_not_laid_to_a_bystander(shared, ending, status):
     with shared.client.create(memory="128M") as small:
@@ -89,3 +99,66 @@ def test_where_limits_cannot_be_enforced_doctor_and_info_say_so(shared, host):
     assert raised.value.code == "UNSUPPORTED"
     with shared.client.create(memory="128M", limits="best_effort") as box:
         assert "memory" in box.info().limits.not_enforced
+
+
+@pytest.fixture
+def watched(shared, host):
+    if host["limits"]:
+        pytest.skip("this host enforces limits")
+    with shared.client.create(memory="128M", limits="best_effort") as box:
+        yield box
+
+
+def test_memory_that_is_not_enforced_is_reported_as_watched(box, watched):
+    limits = box.info().limits
+    assert (limits.memory, limits.watched_memory, "memory" in limits.not_enforced) == (None, 2 << 30, True)
+    assert watched.info().limits.watched_memory == 128 << 20
+
+
+@pytest.mark.parametrize(
+    "holding",
+    [
+        "held = b'x' * (160 << 20)",
+        "held = mmap.mmap(-1, 160 << 20); [held.write(b'x' * (1 << 20)) for _ in range(160)]",
+        "held = ctypes.CDLL(None).memfd_create(b'held', 0); [os.write(held, b'x' * (1 << 20)) for _ in range(160)]",
+        "os.system('head -c 60M /dev/zero > /dev/shm/held'); held = b'x' * (80 << 20)",
+    ],
+    ids=["heap", "shared", "memfd", "tmpfs"],
+)
+def test_a_watched_hog_is_killed_and_named_and_its_neighbour_lives(watched, holding):
+    neighbour = watched.spawn(["cat"])
+    result = watched.exec(["python3", "-c", f"import ctypes, mmap, os, time; {holding}; time.sleep(60)"])
+    assert (result.status, "128 MiB" in result.message) == ("out_of_memory", True)
+    assert (neighbour.info().status, watched.exec("echo ok").stdout) == ("running", "ok\n")
+
+
+SHARING = """
+import mmap, os, signal
+heap = b"x" * (40 << 20)
+with open("/dev/shm/mapped", "w+b") as file:
+    file.truncate(40 << 20)
+    mapped = mmap.mmap(file.fileno(), 0)
+mapped.write(heap)
+for _ in range(6):
+    if not os.fork():
+        mapped.find(b"y", 0)
+        os.write(1, b".")
+        signal.pause()
+signal.pause()
+"""
+
+
+@pytest.mark.parametrize("user", ["root", "user"])
+def test_watched_pages_that_processes_share_count_once(watched, host, user):
+    if user != "root" and not host["users"]:
+        pytest.skip("this user has no other IDs to give")
+    sharing = watched.spawn(["python3", "-c", SHARING], user=user)
+    output = sharing.stream()
+    dots = b""
+    while len(dots) < 6:
+        dots += next(output).data
+    # This one takes the sandbox over its limit, so its death shows that the watch has looked at them all.
+    assert (
+        watched.exec(["python3", "-c", "import time; b = b'x' * (60 << 20); time.sleep(60)"]).status == "out_of_memory"
+    )
+    assert (sharing.info().status, commands_in(watched).count("python3 -c")) == ("running", 7)

@@ -1,9 +1,12 @@
 import asyncio
+import json
 import shutil
 
 import pytest
 
 from sandyard import AsyncSandbox
+from sandyard.client._sync import runtime
+from sandyard.model.code import MAX_CODE
 from support.harness import refusal
 
 
@@ -92,7 +95,7 @@ def test_javascript(box):
     assert box.run_code("a.b.c.d", language="js").error.name == "TypeError"
 
 
-def test_a_missing_python_and_a_hub_that_dies_are_errors(shared):
+def test_a_missing_python_and_a_kernel_manager_that_dies_are_errors(shared):
     with shared.client.create(env={"PATH": "/nowhere"}) as box:
         assert refusal(box.run_code, "1").subtype == "no_python"
     with shared.client.create() as box:
@@ -129,3 +132,88 @@ def test_a_value_that_json_cannot_hold_is_still_shown_as_text(box):
 def test_a_file_that_is_named_like_a_module_does_not_keep_the_interpreter_from_starting(box):
     box.exec("echo 'raise SystemExit' | tee token.py signal.py ast.py; echo x = 1 > mine.py", check=True)
     assert box.run_code("import mine; mine.x").text == "1"
+
+
+def test_the_longest_cell_runs_once_even_if_each_character_needs_two_escapes(box):
+    box.run_code("runs = 0")
+    code = "runs += 1; runs, len('" + "\N{SNAKE}" * (MAX_CODE - 24) + "')"
+    results = [box.run_code(code, request_id=box.id).text for _ in range(2)]
+    assert (len(code), results) == (MAX_CODE, [f"(1, {MAX_CODE - 24})"] * 2)
+    assert refusal(box.run_code, code + " ").code == "INVALID_ARGUMENT"
+
+
+def test_output_past_the_default_limit_is_lost_and_past_a_stated_one_is_not(box):
+    code = "print('x' * (17 << 20))"
+    unstated, stated = box.run_code(code), box.run_code(code, max_output="1K")
+    assert (unstated.truncated, unstated.ok, stated.truncated, stated.ok) == (True, False, True, True)
+
+
+def test_text_that_is_not_unicode_is_still_shown(box):
+    result = box.run_code("display({'\\udcff': '\\udcff'}); raise ValueError('\\udcff')")
+    assert (len(result.results), result.error.value) == (1, "\udcff")
+
+
+SLOW = "import time; runs = globals().get('runs', 0) + 1\nfor word in 'abc': print(word); time.sleep(0.2)\nruns"
+
+
+@pytest.mark.parametrize("at", [b'"type":"process"', b'"text":"b', b'"type":"end"'])
+def test_a_broken_connection_is_resumed_and_no_output_comes_twice(relay, relayed, at):
+    relay.spoil(at)
+    result = relayed.run_code(SLOW)
+    assert (result.stdout, result.text, relay.faults) == ("a\nb\nc\n", "1", [])
+
+
+def test_a_connection_that_stays_broken_leaves_the_outcome_unknown(relay, relayed, monkeypatch):
+    monkeypatch.setattr(runtime, "sleep", lambda _: None)
+    relay.spoil(b'"text":"b', then_refuse=True)
+    error = refusal(relayed.run_code, SLOW)
+    assert (error.code, error.process_id[:5]) == ("OUTCOME_UNKNOWN", "proc_")
+
+
+def test_ctrl_c_before_the_first_line_still_interrupts_the_cell(relay, relayed, monkeypatch):
+    def ctrl_c(_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    relay.spoil(b'"type":"process"')
+    monkeypatch.setattr(runtime, "sleep", ctrl_c)
+    with pytest.raises(KeyboardInterrupt):
+        relayed.run_code("import time; time.sleep(600)")
+    assert relayed.processes(running=True) == []
+
+
+def test_a_cell_outlives_its_server(own):
+    def crash(output):
+        if getattr(output, "text", "").startswith("a"):
+            own.kill_server()
+
+    result = own.client.create().run_code(SLOW, on_output=crash)
+    assert (result.stdout, result.text) == ("a\nb\nc\n", "1")
+
+
+def test_a_repeated_change_to_a_context_acts_once(box):
+    first, second = (box.contexts.create(request_id=f"{box.id}-create") for _ in range(2))
+    box.contexts.restart(first, request_id=f"{box.id}-restart")
+    box.run_code("x = 1", context=first)
+    box.contexts.restart(first, request_id=f"{box.id}-restart")
+    assert (second, box.contexts.list(), box.run_code("x", context=first).text) == (first, [first], "1")
+    assert refusal(box.contexts.remove, first, request_id=f"{box.id}-restart").subtype == "request_id_reused"
+
+
+def test_plain_http_runs_interrupts_and_reads_on(http, shared):
+    with shared.client.create(name="cells-by-name") as box:
+        route, key = "/v1/sandboxes/cells-by-name/cells", {"Idempotency-Key": box.id}
+        cell = {"code": "import time; x = 1; display(x); time.sleep(600)"}
+        assert http.post(route, json=cell, headers=key, params={"cursor": 1}).status_code == 400
+        with http.stream("POST", route, json=cell, headers=key) as answer:
+            lines = map(json.loads, answer.iter_lines())
+            process, shown = next(lines)["process"], next(lines)
+        assert shown == {"type": "display", "cursor": 1, "main": False, "formats": {"text/plain": "1"}}
+        assert http.post(f"{route}/{process['process_id']}/interrupt").json()["ended_at"]
+        first, raised, end = map(
+            json.loads, http.post(route, json=cell, headers=key, params={"cursor": 1}).iter_lines()
+        )
+        assert (first["process"]["process_id"], first["process"]["replayed"]) == (process["process_id"], True)
+        assert (raised["type"], raised["name"], end["status"]) == ("exception", "KeyboardInterrupt", "interrupted")
+        assert http.post(route, json={"code": "x"}, headers=key).json()["error"]["subtype"] == "request_id_reused"
+        assert box.run_code("x").text == "1"

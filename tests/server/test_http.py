@@ -2,18 +2,9 @@ import base64
 import hashlib
 import json
 
-import httpx2
 import pytest
 
 from sandyard.model.tree import Entry, TreeEncoder
-
-
-@pytest.fixture
-def http(shared):
-    shared.server()
-    transport = httpx2.HTTPTransport(uds=str(shared.home / "server.sock"))
-    with httpx2.Client(transport=transport, base_url="http://sandyard", timeout=60) as client:
-        yield client
 
 
 def test_plain_http_does_a_whole_job(http):
@@ -39,10 +30,11 @@ def test_every_change_in_the_openapi_document_takes_a_request_id(http):
     paths = http.get("/openapi.json").json()["paths"]
     changes = {path: route for path, methods in paths.items() for method, route in methods.items() if method != "get"}
     keyless = [path for path, route in changes.items() if "Idempotency-Key" not in json.dumps(route)]
+    dry_runs = ["/v1/dry-run", "/v1/sandboxes/{sandbox}/commit/dry-run", "/v1/images/build/dry-run"]
     connections = [f"/v1/sandboxes/{{sandbox}}/{path}" for path in ("network/probe", "tunnels", "tunnels/{tunnel}")]
     assert (len(changes) > 10, keyless) == (
         True,
-        ["/v1/dry-run", *connections, "/v1/console/tickets", "/v1/server/stop"],
+        [*dry_runs, *connections, "/v1/console/tickets", "/v1/server/stop"],
     )
 
 

@@ -52,8 +52,8 @@ def test_the_ttl_ends_a_sandbox_with_the_server_dead(own):
     assert not own.folder_of(box).exists()
 
 
-@pytest.mark.parametrize("victim", ["guest", "launcher"])
-def test_a_killed_sandbox_fails_and_its_command_is_lost(shared, box, victim):
+@pytest.mark.parametrize(("victim", "state"), [("guest", "failed"), ("launcher", "stopped")])
+def test_a_killed_sandbox_says_why_and_its_command_is_lost(shared, box, victim, state):
     process = box.spawn("mkdir -p d/e; chown -R 5 d 2>/dev/null; echo partial; sleep 600")
     chunks = process.stream()
     next(chunks)
@@ -70,8 +70,8 @@ def test_a_killed_sandbox_fails_and_its_command_is_lost(shared, box, victim):
     assert (process.info().status, process.latest.exit_code, process.latest.result_known) == ("lost", None, False)
     with pytest.raises(SandyardError, match="is lost"):
         process.wait()
-    info = box.delete()
-    assert (info.state, info.failure.category, info.cleanup) == ("failed", "infrastructure_error", "confirmed")
+    info = box.info()
+    assert (info.state, info.failure.category, box.delete().cleanup) == (state, "infrastructure_error", "confirmed")
     assert all(map(is_gone, inside))
     assert (cgroups_of(box.id), shared.folder_of(box).exists()) == ([], False)
 

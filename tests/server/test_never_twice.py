@@ -5,15 +5,11 @@ import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from types import SimpleNamespace
 
 import pytest
 
 from sandyard import Client, SandyardError
 from sandyard.client._sync import runtime
-from sandyard.execution.transcript import Transcript
-from sandyard.store import output, processes
-from sandyard.store.sqlite import Sqlite
 from sandyard.testing.target import eventually
 from support.harness import is_gone
 from support.relay import BAD_GATEWAY, relay_to
@@ -199,7 +195,8 @@ def test_a_silent_command_outlasts_every_other_timeout(own, heartbeat):
 
 def test_output_that_a_caller_has_seen_is_kept_even_if_the_first_copy_failed(own):
     with own.client.create() as box:
-        process = box.process(box.exec("echo seen").id)
+        process = box.process(box.exec("sleep 0.2; echo seen").id)
+        own.kill_server()  # or its follower might still remember that the copy was made
         with closing(sqlite3.connect(own.home / "store/sandyard.db")) as db, db:
             assert db.execute("DELETE FROM output").rowcount == 1  # as after a connection that broke in that instant
         assert [process.wait().stdout for _ in range(2)] == ["seen\n"] * 2
@@ -236,12 +233,10 @@ def test_output_that_the_store_refused_at_first_is_stored_after_the_result(own):
     assert (first.stdout, box.process(first.id).wait().stdout) == ("seen\n", "seen\n")
 
 
-async def test_a_late_reader_does_not_store_again_what_another_has_stored(own):
+def test_late_readers_do_not_store_again_what_is_stored(own):
     with own.client.create() as box:
-        process_id = box.exec("printf ab").id
-    own.client.stop_server()
-    with closing(Sqlite(own.home / "store/sandyard.db")) as database:
-        record, relayed = await database.run(processes.get, process_id), output.Run(0, 0)
-        relayed.append("stdout", b"abcd")
-        await Transcript(database, SimpleNamespace(output_since_trim=0), record, new=True).keep(relayed)
-        assert [(run.start, run.end) for run in await database.run(output.load, record)] == [(0, 2), (2, 4)]
+        process = box.process(box.exec("seq 20000").id)
+        with ThreadPoolExecutor(4) as pool:
+            [whole] = set(pool.map(lambda _: process.wait().stdout, range(8)))
+    with closing(sqlite3.connect(own.home / "store/sandyard.db")) as db:
+        assert db.execute('SELECT sum("end" - start) FROM output').fetchone() == (len(whole),)

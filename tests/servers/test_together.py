@@ -30,13 +30,13 @@ max_sandboxes = 1
 
 
 @pytest.fixture(scope="module")
-def roaming(session_scratch):
-    return FaultyBackend(session_scratch, "roaming", {"driver": "roaming", "max_sandboxes": 1})
+def roaming(module_scratch):
+    return FaultyBackend(module_scratch, "roaming", {"driver": "roaming", "max_sandboxes": 1})
 
 
 @pytest.fixture(scope="module")
-def servers(session_scratch, postgres, roaming):
-    with two_servers(session_scratch / "together", postgres.new_database(), CONFIG + roaming.table) as both:
+def servers(module_scratch, postgres, roaming):
+    with two_servers(module_scratch / "together", postgres.new_database(), CONFIG + roaming.table) as both:
         yield both
 
 

@@ -14,10 +14,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sandyard import Client, SandyardError
-from sandyard.admission import quota
-from sandyard.admission.policy import Policy
-from sandyard.admission.tenants import Tenants, TenantSettings
-from sandyard.store.ledger import DAY, Interval, Run, Tally
+from sandyard.server.control.admission import quota
+from sandyard.server.control.admission.policy import Policy
+from sandyard.server.control.admission.tenants import Tenants, TenantSettings
+from sandyard.server.store.ledger import DAY, Interval, Tally, TimeSpan
 from sandyard.testing.target import eventually
 from support.harness import refusal
 from support.images import layer
@@ -119,7 +119,7 @@ def test_a_ttl_is_reserved_also_on_extend_and_resume_and_the_rest_is_given_back(
     assert (refusal(box.extend, 101).code, backend.calls("extend")) == ("QUOTA_EXCEEDED", [])
 
     backend.next("extend", *["down"] * 50)  # it is reserved while the backend has yet to answer
-    assert refusal(box.extend, 80).subtype == "pending"
+    assert refusal(box.extend, 80, confirm=True).subtype == "pending"
     assert float(lines(own.client)[name].remaining) < 20
     backend.recover()
     used = box.stop().usage_seconds
@@ -130,7 +130,7 @@ def test_a_ttl_is_reserved_also_on_extend_and_resume_and_the_rest_is_given_back(
     other = own.client.create(ttl=50, confirm=True)
     assert (refusal(box.resume).code, backend.calls("resume")) == ("QUOTA_EXCEEDED", [])
     other.delete()
-    assert box.resume(ttl=60).usable
+    assert box.resume(ttl=60, confirm=True).usable
 
 
 def test_spend_that_cannot_be_counted_is_barred_and_so_is_time_past_the_plan(own):
@@ -162,9 +162,9 @@ def test_cycles_follow_each_other_with_no_gap(cycle, day, now):
 def test_a_ttl_that_crosses_a_cycles_end_must_fit_both_cycles():
     tenancy = Tenants(Policy(), {"t": TenantSettings(cycle="day", max_runtime=100)})["t"]
     now = 20_000 * DAY - 30
-    quota.check_time(tenancy, Tally(70), [], Run(now, now + 130), now)
-    assert refusal(quota.check_time, tenancy, Tally(71), [], Run(now, now + 40), now).details["requested"] == 30
-    later = refusal(quota.check_time, tenancy, Tally(0), [Run(now, now + 90)], Run(now, now + 71), now)
+    quota.check_time(tenancy, Tally(70), [], TimeSpan(now, now + 130), now)
+    assert refusal(quota.check_time, tenancy, Tally(71), [], TimeSpan(now, now + 40), now).details["requested"] == 30
+    later = refusal(quota.check_time, tenancy, Tally(0), [TimeSpan(now, now + 90)], TimeSpan(now, now + 71), now)
     assert (later.details["reserved"], later.details["requested"]) == (60, 41)
 
 
@@ -183,7 +183,7 @@ def test_usage_is_time_up_at_the_price_of_each_intervals_start_whatever_the_serv
     assert (Decimal(first.cost.amount), first.cost.settled) == (Decimal(str(first.usage_seconds)), False)
     time.sleep(0.2)
     assert box.info().usage_seconds == first.usage_seconds
-    box.resume(ttl=1)
+    box.resume(ttl=1, confirm=True)
     own.kill_server()
     time.sleep(2)
     last = box.info()

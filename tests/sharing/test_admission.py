@@ -10,8 +10,8 @@ from io import BytesIO
 import pytest
 
 from sandyard import Client
-from sandyard.admission.policy import image_matches
 from sandyard.model.image import Reference
+from sandyard.server.control.admission.policy import image_matches
 from sandyard.testing.images import image_of
 from sandyard.testing.target import eventually
 from support.harness import refusal

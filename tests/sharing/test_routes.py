@@ -20,6 +20,8 @@ from schemathesis.checks import not_a_server_error
 from support.folders import folder
 from support.harness import Served, installation, refusal
 
+schemathesis.serializer.alias("application/x-tar", "application/octet-stream")
+
 # Written out here, so that it is not the routes' own word that is tested.
 FOR_BOOTSTRAP = {
     "/v1/backends",
@@ -31,7 +33,7 @@ FOR_BOOTSTRAP = {
     "/healthz",
     "/readyz",
 }
-FOR_OPERATORS = {"/v1/server/stop", "/v1/nodes/{node}"}
+FOR_OPERATORS = {"/v1/server/stop", "/v1/nodes/{node}", "/v1/attach"}
 
 
 def may(role, method, path):
@@ -41,15 +43,17 @@ def may(role, method, path):
     )
     return {
         "bootstrap": method == "get" and path in FOR_BOOTSTRAP,
-        "viewer": (method == "get" and not for_admins) or path == "/v1/console/tickets",
+        # The hash of what a process was fed could give a password away, and listing contexts runs a command.
+        "viewer": (method == "get" and not for_admins and not path.endswith(("/stdin", "/contexts")))
+        or path == "/v1/console/tickets",
         "agent": not for_admins,
         "admin": True,
     }[role] and path not in FOR_OPERATORS
 
 
 @pytest.fixture(scope="module")
-def server(session_scratch):
-    with installation(session_scratch / "routes") as own:
+def server(module_scratch):
+    with installation(module_scratch / "routes") as own:
         own.configure("""
             [policy]
             images = ["localhost:1/none"]  # so that no registry is ever asked
@@ -96,8 +100,10 @@ def theirs(server):
         "process": box.spawn("echo victim; sleep 600", pty=True).id,
         "request_id": "victim-request",
         "secret": admin.secrets.set("victim_secret", from_env="PATH", host="victim.invalid").name,
+        "registry": admin.images.login("victim.invalid", "victim", from_env="PATH").registry,
         "port": str(box.ports.expose(54321).port),
         "tunnel": "tun_victim",
+        "context": "victim-context",
         "node": "victim-node",
         "key": admin.keys.list()[0].id,
         "approval": refusal(admin.create, ttl="2h").details["approval_id"],
@@ -108,17 +114,23 @@ def theirs(server):
 BODIES = {
     "exec": {"command": "true"},
     "processes": {"command": "true"},
+    "cells": {"code": "1"},
     "extend": {"ttl": 1000},
     "resize": {},
+    "attach": {"backend": "local", "native_id": "/nowhere"},
     "mkdir": {"path": "new"},
     "remove": {"path": "file"},
+    "attributes": {"path": "file", "name": "user.own", "value_base64": "eA=="},
     "move": {"path": "file", "destination": "other"},
     "network": {"mode": "none"},
     "probe": {"target": "localhost:1"},
     "ports": {"port": 1},
     "{secret}": {"value_base64": "eA=="},
+    "{registry}": {"username": "own", "password": "x"},
     "pull": {"name": "victim-image"},
     "commit": {"name": "own:1"},
+    "commit/dry-run": {"name": "own:1"},
+    "build/dry-run": {"name": "own:1", "dockerfile": "FROM scratch"},
     "storage": {"disk": "1G"},
 }
 
@@ -127,7 +139,8 @@ def send(http, method, path, names, /, **query):
     """A request that would be valid, if those things were the caller's."""
     url = re.sub(r"\{(\w+)\}", lambda found: names[found[1]], path)
     query = {"path": "file", "name": "victim-image", "wait": 0, "follow": False, "by": "owner", "port": 1} | query
-    return http.request(method, url, params=query, json=BODIES.get(path.rpartition("/")[2]))
+    body = next((body for end, body in BODIES.items() if path.endswith(f"/{end}")), None)
+    return http.request(method, url, params=query, json=body)
 
 
 @pytest.mark.parametrize("kind", ["no_key", "unknown_key", "key_revoked", "key_expired"])
@@ -145,7 +158,8 @@ def test_no_route_answers_without_a_good_key(server, routes, theirs, kind):
 @pytest.mark.parametrize("role", ["admin", "agent", "viewer", "bootstrap"])
 def test_each_role_has_its_routes_and_no_others(server, routes, role):
     names = dict.fromkeys(("sandbox", "process", "request_id", "key", "approval", "secret", "tunnel"), "nothing")
-    names |= dict.fromkeys(("snapshot", "template", "dataset", "volume", "node"), "nothing") | {"port": "1"}
+    names |= dict.fromkeys(("snapshot", "template", "dataset", "volume", "node", "context"), "nothing") | {"port": "1"}
+    names["registry"] = "nothing.invalid"
     with http_as(server, server.key(f"of-{role}", role).key) as http:
         for method, path in routes:
             answer = send(http, method, path, names)
@@ -163,6 +177,8 @@ def test_a_tenant_sees_and_changes_nothing_of_anothers(server, routes, theirs, b
             answer = send(http, method, path, names, everything=True, include_ended=True, include_decided=True)
             if (method, path) == ("put", "/v1/secrets/{secret}"):  # that makes one of its own
                 assert http.delete(answer.request.url).json()["host"] is None
+            elif (method, path) == ("put", "/v1/images/logins/{registry}"):
+                assert http.delete(answer.request.url).json()["username"] == "own"
             elif (method, path) == ("post", "/v1/datasets/{dataset}"):
                 assert http.post(answer.request.url, params={"empty": True}).json()["current"] is None
                 assert http.delete(answer.request.url).is_success
@@ -191,6 +207,7 @@ def test_a_tenant_sees_and_changes_nothing_of_anothers(server, routes, theirs, b
         ["victim.invalid"],
         1,
     )
+    assert [login.username for login in theirs.admin.images.logins()] == ["victim"]
     assert (theirs.box.files.read("file"), len(theirs.admin.images.list())) == (b"victim", 1)
 
 
@@ -204,6 +221,7 @@ def test_the_owner_gets_through_with_the_very_same_requests(routes, server, thei
 
 
 @pytest.mark.heavy
+@pytest.mark.fuzz
 @pytest.mark.timeout(3000)
 @pytest.mark.parametrize("mode", GenerationMode, ids=lambda mode: mode.value)
 def test_no_input_gets_a_server_error(server, routes, mode):
@@ -216,12 +234,14 @@ def test_no_input_gets_a_server_error(server, routes, mode):
 
     def call(case):
         ends_it = case.method.upper() == "DELETE" or case.path.endswith(("/stop", "/pause", "/watch", "/tunnels"))
+        ends_it |= case.path.endswith("/lifetime")
+        ends_it |= isinstance(case.body, dict) and bool(case.body.get("exact") or case.body.get("lifetime"))
         if "sandbox" in (case.path_parameters or {}) and not ends_it:
             case.path_parameters = {name: ours.get(name, value) for name, value in case.path_parameters.items()}
         if isinstance(case.query, dict):
             case.query |= {"wait": 0} if "wait" in case.query else {}
             case.query |= {"owner": "nobody"} if ends_it else {}
-        if isinstance(case.body, dict) and "command" in case.body:
+        if isinstance(case.body, dict) and case.body.keys() & {"command", "code"}:
             case.body["timeout"] = 1
         answers[case.call_and_validate(headers=headers, checks=[not_a_server_error]).status_code] += 1
 

@@ -15,15 +15,18 @@ from sandyard.backends.contract import BackendError
 from sandyard.backends.ssh.sandboxes import Sandboxes
 from sandyard.binaries import host_arch
 from sandyard.images import unpack
+from sandyard.images.archives import ROOT_XATTR
 from sandyard.images.blobs import blob_path
 from sandyard.model.image import Image, Layer
 from sandyard.model.plane import Context
 from sandyard.model.request import SandboxRequest
+from sandyard.testing import trees
 from sandyard.testing.images import Member, digest_of, image_of, tar_of
 from sandyard.testing.target import eventually
 from support.engines import busybox_root
 from support.harness import refusal
 from support.sshd import running_machine
+from support.trees import two_layers
 
 pytestmark = pytest.mark.engines
 
@@ -123,17 +126,17 @@ def random_layer(chance):
 async def test_layers_unpack_as_they_do_locally_and_a_damaged_one_leaves_nothing(driver_for, machine, scratch):
     driver, chance = driver_for(), random.Random(1)
     image = stored(scratch / "blobs", [random_layer(chance) for _ in range(30)])
-    await driver.prepare_image(image)
+    await driver.images.prepare_image(image)
     for count, layer in enumerate(image.layers, 1):
         chain = image.chain()[:count]
         unpack.unpack(scratch, chain, blob_path(scratch / "blobs", layer.digest), 0, 1 << 30)
         here = unpack.View([str(scratch / name / unpack.FILES) for name in unpack.stack(scratch, chain)])
         assert shown(unpack.View([*map(str, machine.kept(f"*/layers/*/{chain[-1]}"))])) == shown(here), count
-    await driver.keep_only_images([])
+    await driver.images.keep_only_images([])
     whole = tar_of(Member("first", b"1"), Member("second", os.urandom(3 << 20)))
     for layer in (whole[: 2 << 20], gzip.compress(whole, 1)[:20_000], b"x" * 1024, tar_of(Member("n" * 300))):
         with pytest.raises(BackendError, match="cannot be unpacked") as raised:
-            await driver.prepare_image(stored(scratch / "blobs", [layer]))
+            await driver.images.prepare_image(stored(scratch / "blobs", [layer]))
         assert raised.value.failure.category == "image_failure"
     await asyncio.to_thread(eventually, lambda: has_no_layers(machine))
 
@@ -151,20 +154,20 @@ async def test_a_layer_that_another_server_finishes_first_is_no_failure(driver_f
             held.set()
 
     wire.meddle = hold_midway
-    sending = asyncio.create_task(slow.prepare_image(image))
+    sending = asyncio.create_task(slow.images.prepare_image(image))
     assert await asyncio.to_thread(held.wait, 30)
-    await quick.prepare_image(image)
-    await quick.keep_only_images([image])
+    await quick.images.prepare_image(image)
+    await quick.images.keep_only_images([image])
     wire.release()
     await sending
-    await quick.keep_only_images([])
+    await quick.images.keep_only_images([])
     await asyncio.to_thread(eventually, lambda: has_no_layers(machine))
 
 
 async def test_a_sandbox_that_starts_while_its_layers_are_tidied_keeps_them(driver_for, machine, scratch, monkeypatch):
     tidier, starter = driver_for(), driver_for()
     image = stored(scratch / "blobs", [tar_of(Member("file", b"kept"))])
-    await starter.prepare_image(image)
+    await starter.images.prepare_image(image)
     in_use, started = Sandboxes.in_use, []
 
     async def then_start_one(sandboxes):
@@ -176,12 +179,12 @@ async def test_a_sandbox_that_starts_while_its_layers_are_tidied_keeps_them(driv
     monkeypatch.setattr(Sandboxes, "in_use", then_start_one)
     try:
         for _ in range(2):
-            await tidier.keep_only_images([])
+            await tidier.images.keep_only_images([])
         with closing(await starter.connect("late", started[0])) as plane:
             assert (await plane.stat(Context("0", "/"), "/file")).size == 4
     finally:
         await starter.delete("late")
-    await tidier.keep_only_images([])
+    await tidier.images.keep_only_images([])
     assert has_no_layers(machine)
 
 
@@ -223,3 +226,24 @@ def test_base_has_the_programs_of_a_debian_machine_and_none_of_its_data(own, scr
                 box.resume()
                 box.exec("ls /usr/local/bin/mine /usr/src/mine", check=True)
         assert machine.leftovers() == []
+
+
+async def test_a_saved_layer_unpacks_with_every_attribute(driver_for, machine, scratch):
+    driver, (layers, source) = driver_for(), two_layers(scratch)
+    await driver.images.prepare_image(image := stored(scratch / "blobs", [*layers, tar_of()]))
+    [tree] = machine.kept(f"*/layers/*/{image.chain()[-1]}")
+    os.removexattr(tree, ROOT_XATTR)
+    assert trees.differences(source, trees.describe(str(tree))) == []
+    await driver.images.keep_only_images([])
+
+
+def test_base_is_writable_around_mounts_below_usr_for_an_account_with_one_id(own, scratch):
+    with running_machine(scratch / "wsl", debian=True) as machine:
+        machine.run("mount -t tmpfs -o mode=755 tmpfs /usr/lib/apt && mount -o remount,bind,noatime /proc")
+        own.configure(machine.table(user="plain"))
+        script = (
+            "echo 1 > /usr/bin/new; echo 2 > /usr/lib/dpkg/new; chown 1000 /usr/bin/new; cat /usr/*/new /usr/lib/*/new"
+        )
+        with own.client.create() as box:
+            assert box.exec(f"set -e; test -s /usr/lib/os-release; {script}", check=True).stdout == "1\n2\n"
+        own.close()

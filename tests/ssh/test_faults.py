@@ -128,8 +128,8 @@ async def test_another_server_takes_over_and_clocks_need_not_agree(driver_for, m
     ended = await second.find("shared")
     assert (ended.failure, ended.at) == (None, pytest.approx(deadline, abs=0.5))
     assert ended.keep_until == pytest.approx(deadline + REQUEST.retain, abs=0.5)
-    assert await second.stop("shared")
-    with closing(await first.connect("shared", await second.resume("shared", REQUEST, instance))) as plane:
+    assert await second.stopping.stop("shared")
+    with closing(await first.connect("shared", await second.stopping.resume("shared", REQUEST, instance))) as plane:
         assert (await plane.stat(ROOT, "/kept")).is_dir
     assert [await first.delete("shared"), await second.delete("shared")] == [True, False]
 
@@ -141,14 +141,16 @@ async def test_a_restart_fails_what_ran_and_keeps_what_was_stopped(driver_for, s
         instance = await driver.create("stopped", REQUEST, None)
         with closing(await driver.connect("stopped", instance)) as plane:
             await plane.mkdir(ROOT, "/kept", 0o755)
-        assert await driver.stop("stopped")
+        assert await driver.stopping.stop("stopped")
         machine.power_off()
         machine.start()
         assert isinstance(ended := await driver.find("ran"), Ended) and "restarted" in ended.failure.message
         for path in machine.kept("*/templates"):  # as another server's tidying might
             await driver.capabilities()
             path.rename(scratch / "removed")
-        with closing(await driver.connect("stopped", await driver.resume("stopped", REQUEST, instance))) as plane:
+        with closing(
+            await driver.connect("stopped", await driver.stopping.resume("stopped", REQUEST, instance))
+        ) as plane:
             assert (await plane.stat(ROOT, "/kept")).is_dir
         assert await driver.delete("ran") and await driver.delete("stopped")
         assert (machine.leftovers(), await driver.host() != await driver_for().host()) == ([], True)
@@ -173,7 +175,7 @@ async def test_what_a_killed_launcher_leaves_is_removed(driver_for, machine, use
     [guest] = machine.guests()
     guest.parent().kill()
     eventually(lambda: is_gone(guest))
-    assert "launcher is gone" in (await driver.find("orphan")).failure.message
+    assert "its launcher was killed" in (await driver.find("orphan")).failure.message
     assert machine.kept("*/sandboxes/orphan/fs", user) and await driver.delete("orphan")
 
 

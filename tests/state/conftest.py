@@ -1,3 +1,6 @@
+import tempfile
+from pathlib import Path
+
 import pytest
 
 from support.engines import busybox_root
@@ -8,7 +11,7 @@ from support.harness import installation
 def place(request, session_scratch):
     """A home with one backend, and the image busybox:1."""
     table = request.getfixturevalue("docker").table() if request.param == "docker" else ""
-    with installation(session_scratch / f"{request.module.__name__.rpartition('.')[2]}-{request.param}") as made:
+    with installation(Path(tempfile.mkdtemp(prefix="", dir=session_scratch)) / "home") as made:
         made.configure(table)
         made.kind, made.table = request.param, table
         made.client.images.import_([busybox_root(users=True)], "busybox:1")

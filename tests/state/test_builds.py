@@ -4,17 +4,21 @@ import gzip
 import io
 import json
 import os
+import subprocess
+import sys
 import tarfile
 
 import pytest
 
-from sandyard.catalog.building import dockerfile
 from sandyard.client.context import open_context
+from sandyard.images.archives import zstd
+from sandyard.server.node.builds import dockerfile
 from sandyard.testing.images import Member, tar_of
 from sandyard.testing.target import eventually
 from support.engines import busybox_root, run
 from support.folders import folder
 from support.harness import refusal
+from support.images import files_in
 
 DOCKERFILES = {
     "files": r"""
@@ -242,6 +246,28 @@ def test_a_step_that_cannot_be_done_says_why(shared, context, line, said):
     assert (error.code, error.details["line"], said in error.message) == ("INVALID_ARGUMENT", 2, True), error
 
 
+def test_a_stage_that_is_not_an_earlier_one_is_never_taken_for_an_image(own, context):
+    own.configure('[policy]\nimages = ["none:*"]')  # so that no registry is asked if it is
+    for source, said in {
+        "own": "stage own cannot use itself",
+        "OWN": "for the image, write own:latest",
+        "${UNSET:-own}": "cannot use itself",
+        "1": "stage 1 cannot use itself",
+        "later": "no stage later before this one",
+        "-1": "no stage -1",
+    }.items():
+        text = f"FROM scratch\nFROM scratch AS own\nCOPY --from={source} a /\nFROM own AS later"
+        error = refusal(build, own, context, text)
+        assert (error.code, error.details["line"], said in error.message) == ("INVALID_ARGUMENT", 3, True), error
+
+
+def test_a_stage_may_have_the_name_of_its_image_and_add_unpacks_zstd_after_a_skippable_frame(own, context):
+    own.client.images.import_([busybox_root()], "busybox:latest")
+    (context / "a.zst").write_bytes(b"\x50\x2a\x4d\x18\0\0\0\0" + zstd.compress(tar_of(Member("packed", b"a"))))
+    build(own, context, "FROM busybox AS busybox\nADD a.zst /\nFROM scratch\nCOPY --from=00 /packed /")
+    assert files_in(own.client, "app:1") == ["packed"]
+
+
 def test_two_stars_before_a_suffix_reach_every_folder_as_in_later_dockers(context):
     folder(context, {"Dockerfile": "", ".dockerignore": "**.key"})
     sent = [item.path for item in open_context(context, None)[1].survey()]
@@ -262,3 +288,16 @@ def test_a_build_is_under_the_policy_and_the_quota(own, context):
     build(own, context, "FROM busybox:1\nRUN true")
     own.configure("[tenants.default]\nmax_templates = 2")
     assert refusal(build, own, context, "FROM scratch", "more:1").code == "QUOTA_EXCEEDED"
+
+
+def test_a_context_is_read_the_same_in_any_locale_and_however_it_was_saved(tmp_path):
+    files = {"caf\xe9.key": "", "de\u0301ja\u0300.key": "", "kept": "", ".dockerignore": ""}
+    context = folder(tmp_path / "context", files)
+    (context / ".dockerignore").write_bytes("cafe\u0301.key\rd\xe9j\xe0.*\r.*\rDockerfile".encode())
+    (context / "Dockerfile").write_bytes(b"# first\rFROM scratch\r")
+    script = "from sandyard.client.context import *; a, b = open_context('.', None); print([a], len(b.survey()))"
+    plain = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    said = subprocess.check_output([sys.executable, "-c", script], cwd=context, env=plain, text=True)
+    assert said == "['# first\\nFROM scratch\\n'] 1\n"
+    (context / ".dockerignore").write_bytes("*.key".encode("utf-16-le"))
+    assert "save it as UTF-8" in refusal(open_context, context, None).message

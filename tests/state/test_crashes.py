@@ -11,6 +11,8 @@ from support.engines import busybox_root
 from support.folders import contents, folder, size
 from support.harness import is_settled
 
+pytestmark = pytest.mark.matrix
+
 
 @pytest.mark.heavy
 @pytest.mark.timeout(600)

@@ -35,7 +35,7 @@ def test_versions_are_pinned_and_a_writer_ends_only_by_a_decision(place, scratch
     reader, writer = create("d:/d:read"), create("d:/workspace:write")
     assert refusal(create, "d:/d:write:none").details["writer"] == writer.id
     assert refusal(client.datasets.create, "d", scratch / "in").subtype == "dataset_busy"
-    assert writer.exec("./run; echo -n 3 >> a; ln a c; mkfifo pipe; mv sub moved", user="ada").stdout == "ran\n"
+    assert writer.exec("./run; echo -n 3 >> a; ln a c; mkfifo pipe; mv sub moved").stdout == "ran\n"
     writer.stop()
     writer.resume()
     assert (refusal(writer.delete).subtype, writer.info().usable) == ("decision_required", True)
@@ -44,7 +44,10 @@ def test_versions_are_pinned_and_a_writer_ends_only_by_a_decision(place, scratch
 
     assert reader.exec("cat /d/a /d/sub/.wh.b; readlink /d/link", user="ada").stdout == "12a\n"
     assert fetched(client, "d", scratch, version=1) == odd | {"link": b"1"}
-    second = fetched(client, "d", scratch)
+    client.datasets.download("d", scratch / "second")
+    assert ((scratch / "second/pipe").is_fifo(), (scratch / "second/c").samefile(scratch / "second/a")) == (True, True)
+    (scratch / "second/pipe").unlink()
+    second = contents(scratch / "second")
     assert (second["a"], second["c"], second["moved/.wh.b"], "sub/.wh.b" in second) == (b"13", b"13", b"2", False)
     assert refusal(client.datasets.delete, "d", version=1).subtype == "version_in_use"
     assert refusal(client.datasets.delete, "d").subtype == "dataset_in_use"
@@ -256,13 +259,10 @@ def test_find_in_a_mount_follows_every_sandboxs_writes(place):
         for count in (0, 1):
             assert len(reader.files.find("new", "/w/out")) == count
             reader.files.write("new", "")
-        found()
-        if place.kind == "local":  # behind the index's back
-            [kept] = place.home.glob("local/folders/*/vol_*/fs")
-            (kept / "unseen.csv").touch()
-            assert found() == ["/w/sub/b.csv", "/w/z.csv"]
-            (kept / "z.csv").unlink()
-            assert found() == ["/w/sub/b.csv", "/w/unseen.csv"]
+        writer.exec("(while :; do touch /v/$((i += 1)).late; sleep 0.1; done) > /dev/null 2>&1 &", check=True)
+        seen = len(found("*.late"))  # by a process that has outlived its command
+        eventually(lambda: sum(entry.name.endswith(".late") for entry in reader.files.list("/w")) > seen)
+        assert len(found("*.late")) > seen
         assert (reader.exec("touch /w/x").exit_code, refusal(client.volumes.delete, "v").subtype) == (
             1,
             "volume_in_use",

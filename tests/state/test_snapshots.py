@@ -1,6 +1,8 @@
 """Snapshots, forks, commits, templates and disks."""
 
+import asyncio
 import os
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -8,9 +10,9 @@ from contextlib import closing
 import pytest
 
 from sandyard import Client, SandyardError
-from sandyard.backends.local.sandboxes import Sandboxes
+from sandyard.backends.linux.sandboxes import Sandboxes
 from sandyard.model.plane import Context
-from sandyard.model.units import MIB
+from sandyard.model.units import GIB, MIB
 from sandyard.testing.target import eventually
 from support.engines import debian_root
 from support.folders import folder, size
@@ -138,12 +140,15 @@ def test_room_is_checked_first_and_nothing_is_half_saved(own):
     own.configure('[images]\nmax_size = "10M"')
     box = own.client.create()
     for script, subtype in [
-        ("truncate -s 6M a", "no_room"),
-        ("truncate -s 8T a", "disk_full"),
+        ("head -c 6M /dev/zero > a", "no_room"),
         ("mv a /tmp/.wh.a; : > /tmp/.wh.a", "infrastructure_error"),
     ]:
         box.exec(script, check=True)
         assert refusal(box.snapshot).subtype == refusal(own.client.images.commit, box.id, "a:1").subtype == subtype
+    box.exec("mv /tmp/.wh.a a", check=True)
+    own.configure(f"server.min_free_disk = {shutil.disk_usage(own.home).free + 100 * GIB}")
+    own.client.backends()
+    assert refusal(box.snapshot).subtype == refusal(own.client.images.commit, box.id, "a:1").subtype == "disk_full"
     assert (own.client.snapshots.list(), own.client.images.list(), size(own.home / "images")) == ([], [], 0)
 
 
@@ -157,6 +162,18 @@ def test_a_snapshot_is_of_one_instant_and_calls_wait_for_it(own):
             assert box.storage.inspect().used_bytes > 30_000_000
     lines = own.client.create(snapshot=taking.result().id).exec("wc -l < a; wc -l < z").stdout.split()
     assert int(lines[0]) - int(lines[1]) in (0, 1)
+
+
+async def test_the_hold_of_a_snapshot_does_not_use_up_a_timeout(own):
+    box = own.client.create()
+    sandboxes = Sandboxes(next(own.home.rglob(f"sandboxes/{box.id}")).parent)
+    with closing(await sandboxes.connect(box.id)) as plane:
+        process, endless = box.spawn("read line; echo finished", timeout=4), box.spawn("sleep 600", timeout=4)
+        async with plane.held_still():
+            await asyncio.sleep(4.5)
+        await plane.ping()
+    process.write("\n")
+    assert (process.wait().stdout, endless.wait().status) == ("finished\n", "timed_out")
 
 
 @pytest.mark.parametrize("paused", [True, False])

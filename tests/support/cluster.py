@@ -8,15 +8,17 @@ from pathlib import Path
 from sandyard.binaries import host_arch
 from sandyard.testing.images import Layout, Member, tar_of
 from sandyard.testing.target import eventually
+from support.engines import TOOLS as ALL_TOOLS
 from support.engines import busybox_root, run
 from support.harness import REPO, free_port
 from support.tables import backend_table
 
 RIG = REPO / "tests/kubernetes/cluster"
-TOOLS = Path(os.environ.get("TEST_SCRATCH", "/var/tmp"), "sandyard-test-tools/kubernetes")
+TOOLS = ALL_TOOLS / "kubernetes"
 NAMESPACE = "sandyard"
 BASE = "localhost/base:1"
 CONTROL_PLANE = "10.250.0.1"  # its address in the cluster's own network
+REGISTRY = f"{CONTROL_PLANE}:5000"  # nodes pull from whatever a test puts there
 
 
 def archive_of(name, root, **settings):
@@ -105,6 +107,12 @@ class Cluster:
         self.add(*(volume | {"metadata": {"name": n}, "spec": shared | {"hostPath": paths[n]}} for n in names))
         return "folders"
 
+    def add_gvisor(self, handler, command):
+        """Before `up`. `command` is a runsc with its flags."""
+        (path := self.state / "runtimes" / handler).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f'#!/bin/sh\nRUNSC="{command}" exec {RIG.with_name("runsc")} "$@"\n')
+        path.chmod(0o755)
+
     def up(self):
         (self.state / "images").mkdir(parents=True, exist_ok=True)
         run(*self.command("install"))
@@ -138,9 +146,11 @@ class Cluster:
 
 
 @contextmanager
-def running_cluster(folder, nodes=1):
-    """`folder` needs a short, plain path."""
+def running_cluster(folder, nodes=1, gvisors=None):
+    """`folder` needs a short, plain path. `gvisors` has a runsc command for each further runtime handler."""
     cluster = Cluster(folder / "cluster", nodes)
+    for handler, command in (gvisors or {}).items():
+        cluster.add_gvisor(handler, command)
     try:
         cluster.up()
         yield cluster

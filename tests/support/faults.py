@@ -14,9 +14,10 @@ class FaultyBackend:
     full, down    no, and says so           fail    yes, and reports a failure
     silent        no, and gives no answer   lose    yes, and gives no answer
     hang          answers after `release`   late    gives no answer, and acts after `release`
+    bug           no, and raises what no driver should
     crash         yes, and then the server is killed
     rogue KIND    for `connect`: a guest that sends garbage, a flood or empty credit
-    dying         for `connect`: a sandbox that ends when a command's output is first copied to the store
+    dying         for `connect`: a sandbox that ends once a caller has read output that the server could not copy
     """
 
     def __init__(self, folder, name, keys):

@@ -12,7 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from sandyard.backends.local.seccomp import compile_filter
+from sandyard.backends.linux.seccomp import compile_filter
 from sandyard.binaries import host_arch
 
 ACCOUNT = 54321
@@ -36,7 +36,7 @@ def open_the_way_to(paths, scratch):
     closed = {parent for path in paths for parent in (path, *path.parents) if not parent.stat().st_mode & 0o001}
     for number, folder in enumerate(sorted(closed)):
         kept = scratch / f"closed{number}"
-        kept.mkdir()
+        kept.mkdir(exist_ok=True)
         mount("--rbind", folder, kept)
         mount("-t", "tmpfs", "-o", "mode=755", "tmpfs", folder)
         for child in kept.iterdir():
@@ -46,16 +46,18 @@ def open_the_way_to(paths, scratch):
         subprocess.run(["umount", "--lazy", kept], check=True)
 
 
-def become_ordinary(scratch, *, subordinate):
+def become_ordinary(scratch, *, subordinate, named=True):
     open_the_way_to([REPO, Path(sys.base_prefix).resolve(), Path(sys.prefix).resolve()], scratch)
     account = f"ordinary:x:{ACCOUNT}:{ACCOUNT}::{scratch}/user:/bin/sh\n"
-    replace_file("/etc/passwd", Path("/etc/passwd").read_text() + account, scratch)
+    replace_file("/etc/passwd", Path("/etc/passwd").read_text() + account * named, scratch)
     for path in filter(os.path.exists, ("/etc/subuid", "/etc/subgid")):
         replace_file(path, "ordinary:700000000:65536\n" if subordinate else "", scratch)
     scratch.chmod(0o755)
-    (scratch / "user").mkdir()
+    (scratch / "user").mkdir(exist_ok=True)
     os.chown(scratch / "user", ACCOUNT, ACCOUNT)
     os.environ.update(HOME=f"{scratch}/user", USER="ordinary", LOGNAME="ordinary", TEST_SCRATCH=f"{scratch}/user")
+    if not named:
+        del os.environ["USER"], os.environ["LOGNAME"], os.environ["HOME"]
     os.setgroups([])
     os.setresgid(ACCOUNT, ACCOUNT, ACCOUNT)
     os.setresuid(ACCOUNT, ACCOUNT, ACCOUNT)
@@ -79,12 +81,32 @@ def pretend_setting(name, value):
         Path("/proc/sys/kernel", file).write_text(text)
 
 
+def mount_as_wsl_does():
+    """A driver's files below /usr/lib, and no access times in /proc and /sys."""
+    folder = next(filter(Path.is_dir, (Path("/usr/lib", name) for name in ("tmpfiles.d", "sysctl.d", "udev"))))
+    mount("-t", "tmpfs", "-o", "mode=755", "tmpfs", folder)
+    (folder / "libcuda.so").write_text("a driver\n")
+    for path in ("/proc", "/sys"):
+        mount("-o", "remount,bind,nosuid,nodev,noexec,noatime", path)
+
+
 def main(kind, scratch, *command):
     scratch = Path(scratch)
     assert libc.unshare(0x20000) == 0
     mount("--make-rprivate", "/")
     if kind in ("ordinary", "subordinate"):
         become_ordinary(scratch, subordinate=kind == "subordinate")
+    elif kind == "nameless":  # as under `docker run --user N`
+        become_ordinary(scratch, subordinate=False, named=False)
+    elif kind == "wsl":
+        mount_as_wsl_does()
+        become_ordinary(scratch, subordinate=False)
+    elif kind == "covered-proc":
+        mount("--bind", "/dev/null", "/proc/cmdline")
+        become_ordinary(scratch, subordinate=False)
+    elif kind == "other-etc":  # with what the test has put in its folder `etc`
+        (scratch / "work").mkdir()
+        mount("-t", "overlay", "-o", f"lowerdir=/etc,upperdir={scratch}/etc,workdir={scratch}/work", "overlay", "/etc")
     elif kind == "no-idmap":
         assert libc.prctl(24, 21, 0, 0, 0) == 0  # without CAP_SYS_ADMIN, as in a container
     elif kind == "overlay-home":

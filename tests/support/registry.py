@@ -3,6 +3,7 @@
 import base64
 import http.client
 import json
+import os
 import subprocess
 import threading
 import time
@@ -12,6 +13,8 @@ from urllib.parse import parse_qs, urlsplit
 
 import httpx2
 
+from sandyard.binaries import host_arch
+from sandyard.testing.images import Layout
 from sandyard.testing.target import eventually
 from support.engines import run
 from support.harness import free_port, listens
@@ -67,23 +70,30 @@ class Registry:
                     client.put(f"{upload}&digest={digest}", content=data).raise_for_status()
         return f"{self.address}/{name}"
 
+    def push_layers(self, name, *layers):
+        layout = Layout()
+        return self.push(name, layout, layout.image(layers, host_arch()))
+
     def file_of(self, digest):
         digits = digest.removeprefix("sha256:")
         return self.storage / "docker/registry/v2/blobs/sha256" / digits[:2] / digits / "data"
 
 
 @contextmanager
-def registry(storage, *, auth=None, tls=None):
+def registry(storage, *, auth=None, tls=None, mirror_of=None):
+    """With `mirror_of`, it is a pull-through cache of that registry."""
     port = free_port()
     config = {
         "version": "0.1",
         "storage": {"filesystem": {"rootdirectory": str(storage)}},
         "http": {"addr": f"127.0.0.1:{port}"} | ({"tls": tls} if tls else {}),
     } | ({"auth": auth} if auth else {})
+    config |= {"proxy": {"remoteurl": f"http://{mirror_of.address}"}} if mirror_of else {}
     storage.mkdir(exist_ok=True)
     (storage / f"{port}.yml").write_text(json.dumps(config))
     command = ["docker-registry", "serve", storage / f"{port}.yml"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+    env = {name: value for name, value in os.environ.items() if not name.startswith("REGISTRY_")}  # or it is config
+    with subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
             eventually(lambda: listens(port))
             yield Registry(storage, port)
@@ -130,16 +140,22 @@ def guarded(storage, kind, folder):
     with serving(_Tokens, key=key, cert=cert) as tokens:
         names = {"service": "tests", "issuer": "tests", "rootcertbundle": str(cert)}
         with registry(storage, auth={"token": {"realm": f"http://{tokens.address}/token", **names}}) as made:
+            made.token_service = tokens.address
             yield made
 
 
 class _Proxy(_Handler):
     def do_GET(self):
-        server, name = self.server, self.path.rpartition("/")[2]
+        server, name = self.server, urlsplit(self.path).path.rpartition("/")[2]
         server.requests.append((name, self.headers["Range"]))
+        server.seen.append((self.path, self.headers["Authorization"]))
+        if server.redirect:
+            return self.answer(307, headers=[("Location", server.redirect(self.path))])
         fault = server.faults[name].pop(0) if server.faults.get(name) else None
         if isinstance(fault, int):
             return self.answer(fault)
+        if isinstance(fault, tuple):
+            return self.answer(*fault)
         headers = {key: value for key, value in self.headers.items() if (key, fault) != ("Range", "whole")}
         with closing(http.client.HTTPConnection(server.target)) as upstream:
             upstream.request("GET", self.path, headers=headers)
@@ -153,12 +169,19 @@ class _Proxy(_Handler):
                 self.wfile.write(body[half:])
         return None
 
+    def do_POST(self):
+        self.server.forms.append(self.rfile.read(int(self.headers["Content-Length"])))
+        self.do_GET()
+
 
 @contextmanager
 def proxy_to(real):
-    """`faults` has a list for a digest or a tag: an HTTP status, `cut` or `stall` halfway, or `whole` to ignore a
-    range. `requests` gets each digest or tag with its range."""
-    with serving(_Proxy, target=real.address, faults={}, requests=[], released=threading.Event()) as server:
+    """`faults` has a list for a digest or a tag: an HTTP status, alone or with a body and headers; `cut` or `stall`
+    halfway; or `whole` to ignore a range. `requests` gets each digest or tag with its range, and `seen` each path with
+    its Authorization header. `forms` gets the body of each POST, which is then taken for a GET.
+    `redirect` may be set to a function from a path to the URL that it has moved to."""
+    state = {"faults": {}, "requests": [], "seen": [], "forms": [], "redirect": None, "released": threading.Event()}
+    with serving(_Proxy, target=real.address, **state) as server:
         try:
             yield server
         finally:

@@ -18,7 +18,7 @@ class Relay(socketserver.ThreadingTCPServer):
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self.faults = []
         self.refusing = False
-        self.meddle = lambda: False  # called for each piece of an answer; true cuts the connection
+        self.meddle = lambda piece: False  # called for each piece of an answer; true cuts the connection
 
     def spoil(self, containing, *, instead=b"", times=1, then_refuse=False):
         """The next pieces of an answer that hold these bytes are replaced, and their connection is cut."""
@@ -38,7 +38,7 @@ class _Handler(socketserver.BaseRequestHandler):
                     _, instead, self.server.refusing = self.server.faults.pop(0)
                     self.request.sendall(instead)
                     break
-                if self.server.meddle():
+                if self.server.meddle(data):
                     break
                 self.request.sendall(data)
             upstream.shutdown(socket.SHUT_RDWR)

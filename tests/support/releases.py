@@ -15,9 +15,9 @@ from unittest import mock
 import httpx2
 
 from sandyard import Client, ErrorCode
-from sandyard.backends.local.launched import this_machine
+from sandyard.backends.linux.launched import this_machine
 from sandyard.binaries import host_arch
-from sandyard.cli.main import build
+from sandyard.cli.main import ROOT as COMMAND_LINE
 from sandyard.home import Home, socket_address
 from sandyard.tasks import Watcher, read_report, run_task, task_schema
 from sandyard.testing.images import Member, image_of, tar_of
@@ -254,7 +254,7 @@ def record(root, target):
             "expected.json": json.dumps(facts, indent=1) + "\n",
             "openapi.json": json.dumps(document, indent=1) + "\n",
             "task.schema.json": json.dumps(task_schema(), indent=1) + "\n",
-            "cli.json": _lines(_lean(surfaces.of_command_line(build()))),
+            "cli.json": _lines(_lean(surfaces.of_command_line(COMMAND_LINE))),
             "sdk.json": _lines(_lean(surfaces.of_python())),
         }.items():
             (target / name).write_bytes(_neutral(text.encode(), root))

@@ -16,7 +16,7 @@ from pathlib import Path
 import filelock
 import psutil
 
-from sandyard.backends.local import cgroups
+from sandyard.backends.linux import cgroups
 from sandyard.testing.target import eventually
 from support.engines import BUSYBOX, apt_install, run
 from support.harness import REPO, free_port
@@ -124,6 +124,10 @@ class Machine:
         self._process.wait(30)
         for folder in self.cgroups() + self._cgroups:
             folder.rmdir()
+
+    def run(self, script):
+        [init] = psutil.Process(self._process.pid).children()
+        run("nsenter", "--target", init.pid, "--mount", "--pid", "sh", "-c", script)
 
     def log(self):
         return (self.folder / "sshd.log").read_text()

@@ -22,10 +22,10 @@ import types
 import typing
 
 import pydantic
-import typer
 
 import sandyard
 import sandyard.tasks
+from sandyard.cli.parser import Flag
 
 BELOW = " > "
 ANYTHING = "Any"
@@ -60,7 +60,7 @@ def _fits(kind, others):
             return True
         return bool(parts) and theirs[0] in wider(parts[0]) and within(parts[1:], theirs[1:])
 
-    return any(within(kind.split("/"), other.split("/")) for other in others)
+    return kind in others or any(within(kind.split("/"), other.split("/")) for other in others)
 
 
 def _changes_to_input(old, new):
@@ -168,35 +168,36 @@ def of_openapi(document):
     return table
 
 
-def _add_command(table, name, command):
-    table[name] = {}
-    arguments = [each for each in command.params if each.param_type_name == "argument"]
-    for each in command.params:
-        described = each.type_descriptor
-        scalar = typing.get_args(described.annotation)[0] if described.is_list else described.annotation
-        kind = scalar.__name__ if scalar in (int, float, bool) else ANYTHING
-        bounds = {"minimum": each.min, "maximum": each.max}
-        fixed = {"variable": each.envvar, "number": "many" * described.is_list}
-        facts = {
-            "flow": "in",
-            "type": [_value(getattr(choice, "value", choice)) for choice in described.choices or ()] or [kind],
-            "required": each.required,
-            "default": _default(each.default),
-            "limits": {f"{key} of {kind}": limit for key, limit in bounds.items() if limit is not None},
-            "fixed": {key: fact for key, fact in fixed.items() if fact},
-        }
-        if each in arguments:
-            table[f"{name}{BELOW}argument {arguments.index(each) + 1}"] = facts
-        else:
-            facts["fixed"]["form"] = "a switch" if each.is_flag else "a flag with a value"
-            table |= {name + BELOW + flag: facts for flag in (*each.opts, *each.secondary_opts)}
-    for word, inner in getattr(command, "commands", {}).items():
-        if not inner.hidden:
-            _add_command(table, f"{name} {word}", inner)
+def commands_below(command, path="sandyard"):
+    """Yield a command and all its subcommands, each with the words that name it."""
+    yield path, command
+    for word in command.subcommands:
+        yield from commands_below(command.subcommand(word), f"{path} {word}")
 
 
-def of_command_line(app):
-    _add_command(table := {}, "sandyard", typer.main.get_command(app))
+def of_command_line(root):
+    table = {}
+    for name, command in commands_below(root):
+        table[name] = {}
+        parameters = command.parameters()
+        arguments = [each for each in parameters if not each.names]
+        for each in parameters:
+            kind = each.type.__name__ if each.type in (int, float, bool) else ANYTHING
+            bounds = {"minimum": each.spec.minimum, "maximum": each.spec.maximum}
+            fixed = {"variable": each.spec.variable, "number": "many" if each.repeats else None}
+            facts = {
+                "flow": "in",
+                "type": [_value(choice) for choice in each.choices] or [kind],
+                "required": each.required,
+                "default": _default(each.default),
+                "limits": {f"{key} of {kind}": limit for key, limit in bounds.items() if limit is not None},
+                "fixed": {key: fact for key, fact in fixed.items() if fact},
+            }
+            if each in arguments:
+                table[f"{name}{BELOW}argument {arguments.index(each) + 1}"] = facts
+            else:
+                facts["fixed"]["form"] = "a switch" if isinstance(each.spec, Flag) else "a flag with a value"
+                table |= {name + BELOW + flag: facts for flag in each.names}
     return table
 
 

@@ -20,7 +20,7 @@ from pathlib import Path
 
 import trustme
 
-from sandyard.backends import diversion
+from sandyard.backends import redirect
 
 PUBLIC, PRIVATE = "11.22.33.44", "10.9.8.7"
 _NEW_NETWORK, _SET_FLAGS, _UP = 0x40000000, 0x8914, 0x49
@@ -34,7 +34,7 @@ def own_network():
         try:
             with socket.socket() as any_socket:
                 fcntl.ioctl(any_socket, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP))
-            for _, message in diversion.steps()[1:]:  # the address and the route, without the redirection
+            for _, message in redirect.steps()[1:]:  # the address and the route, without the redirection
                 with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW) as kernel:
                     kernel.send(bytes.fromhex(message))
             yield

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from sandyard import SandyardError
 from sandyard.documents.document import Document
-from sandyard.documents.toml_lines import lines_in_toml
+from sandyard.documents.syntax import parse_toml
 from sandyard.documents.values import typed
 from sandyard.tasks import formats, plan, read_report, task_schema
 from support.harness import REPO
@@ -118,6 +118,7 @@ BOMB = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(
         ("yaml", "30s", "115s", "line 4: .*exceed the budget of 2m; raise it to 2m7s"),
         ("yaml", "budget: 2 min", "reserve: 1h", "line 4: a reserve of 1h leaves nothing"),
         ("yaml", "memory:", "ttl:", "line 3: .*remove ttl, and set budget"),
+        ("yaml", "memory:", "renew_ttl:", "line 3: .*remove renew_ttl, and set budget"),
         ("yaml", "données 1", "données 2", "line 5: inputs: there is no 'données 2.csv' .*did you mean"),
         ("yaml", "second", "1.10", "line 10: two stages are named"),
         ("yaml", "out.json", "../out.json", "line 14: .*'..'"),
@@ -136,6 +137,8 @@ BOMB = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(
         ("toml", 'name = "second"', 'nmae = "second"', "line 11: stages: unknown key 'nmae'"),
         ("toml", 'run = "true"', "run = {}", "line 12: stages.run: give a string"),
         ("toml", "budget", "a." * 100_000 + "a", "line 4: .*nested more than 32"),
+        ("toml", "[[artifacts]]", f"[{'a.' * 2000}a]\n" + "b = 1\n" * 20_000, "line 14: .*joined by dots"),
+        ("toml", "budget", """'.' . "\\"." .a.""" * 2000 + "a", "line 4: .*joined by dots"),
     ],
     ids=lambda value: value[:16],
 )
@@ -162,6 +165,21 @@ def test_paths_that_lead_nowhere_are_refused(tmp_path):
             call(path)
 
 
+@pytest.mark.parametrize(
+    "value",
+    [
+        [f"10.0.{n // 250}.{n % 250}" for n in range(10_000)],
+        [n + 0.5 for n in range(50_000)],
+        "print(os.path.join('a.txt', \"b.txt\"), 1.5); " * 10_000,
+        "." * 100_000,
+        "dig " + "0." * 32 + "ip6.arpa",
+    ],
+    ids=["addresses", "floats", "script", "dots", "reverse name"],
+)
+def test_a_line_of_toml_may_have_many_dots(value):
+    assert typed(parse_toml(f"a = {json.dumps(value)}")[0]) == {"a": value}
+
+
 def test_every_toml_value_has_its_line():
     text = """a."b.c" = 1979-05-27 07:32:00 # [x]
         [[t]]
@@ -172,9 +190,16 @@ def test_every_toml_value_has_its_line():
             {x = "]", y.z = ''}]]
         [[t.u]]
     """
-    found = lines_in_toml(text)
+    line_of = parse_toml(text)[1]
     places = ("a", "b.c"), ("t", 0, "u", 0), ("t", 1, "v"), ("t", 1, "v", "w", 1, 0, "y", "z"), ("t", 1, "u", 0)
-    assert [found[place] for place in places] == [1, 3, 5, 7, 8]
+    assert [line_of(place) for place in places] == [1, 3, 5, 7, 8]
+
+
+@pytest.mark.parametrize("quotes", ['"""', "'''"])
+def test_a_toml_string_of_several_lines_hides_no_key_and_holds_none(quotes):
+    line_of = parse_toml(f"a = [{{b = {quotes}\nc = 1\n]{quotes}}},\n  2, # ]\n  3\n]\nc = 1")[1]
+    places = ("a", 0, "b"), ("a", 1), ("a", 2), ("c",), ("a", 1, "absent"), ("absent",)
+    assert [line_of(place) for place in places] == [1, 4, 5, 7, 4, None]
 
 
 def test_a_schema_that_takes_too_long_is_not_met(tmp_path):

@@ -34,6 +34,7 @@ def assert_ran_once(client, report, out):
 
 
 @pytest.mark.heavy
+@pytest.mark.matrix
 def test_the_runner_killed_at_every_point(shared, scratch):
     command = [sys.executable, Path(__file__).with_name("dying_runner.py"), appending(scratch, scratch.name), scratch]
     resumed = 0
@@ -49,6 +50,7 @@ def test_the_runner_killed_at_every_point(shared, scratch):
 
 @pytest.mark.heavy
 @pytest.mark.timeout(600)
+@pytest.mark.matrix
 @pytest.mark.parametrize("side", ["before", "after"])
 def test_the_server_killed_at_every_point(own, scratch, monkeypatch, side):
     monkeypatch.setattr(runtime, "sleep", lambda _: None)
@@ -200,7 +202,7 @@ def test_a_server_that_is_out_of_reach_makes_the_run_unknown_and_resumable(share
 
     class Cutter(Watcher):
         def printed(self, step, data):
-            relay.refusing, relay.meddle = True, lambda: True
+            relay.refusing, relay.meddle = True, lambda piece: True
             shared.client.connect(step.sandbox_id).files.write("go", "")
 
     with Client(relay.url) as client:

@@ -65,6 +65,29 @@ def test_a_task_that_fails_its_check_allocates_nothing(shared, scratch, out, key
     assert (out.exists(), shared.client.list(task_id=scratch.name, include_ended=True)) == (False, [])
 
 
+@pytest.mark.parametrize(
+    ("asked", "line"),
+    [
+        ("template: nowhere", 5),
+        ("snapshot: nowhere", 5),
+        ("backend: nowhere", 5),
+        ("environment_class: nowhere", 5),
+        ("fallback_class: nowhere", 5),
+        ("isolation: vm", 5),
+        ("gpus: 7", 5),
+        ("region: nowhere\n  memory: 64M", 5),
+        ("isolation: vm\n  template: nowhere", 6),
+        ("isolation: vm\n  region: nowhere", 3),
+    ],
+)
+def test_the_servers_refusal_gets_the_line_of_the_key_that_causes_it(shared, scratch, asked, line):
+    rest = "stages: [{name: a, run: b}]\nartifacts: [{path: c, check: d}]"
+    (scratch / "t.yaml").write_text(f"name: t\ndeliverable: d\nsandbox:\n  task_id: e\n  {asked}\n{rest}")
+    with pytest.raises(SandyardError) as caught:
+        check_task(scratch / "t.yaml", client=shared.client)
+    assert caught.value.details["line"] == line
+
+
 def test_exit_0_with_no_artifact_is_failed(shared, scratch, out):
     code, answer = shared.json("task", "run", saved(scratch, task("true")), "--out", out)
     assert (code, answer["ok"], answer["data"]["outcome"]) == (1, False, "failed")
@@ -109,11 +132,12 @@ def test_globs_and_folders_are_judged_file_by_file(run, out):
 
 
 def test_a_folder_keeps_its_empty_folders_and_inward_links(run, out):
-    run(
+    report = run(
         "mkdir -p d/e; echo x > d/f; chmod +x d/f; ln -s f d/l; ln -s ../.. d/up",
         artifacts=[{"path": "d", "check": "true"}],
     )
     assert sorted(os.listdir(out / "artifacts/d")) == ["e", "f", "l"]
+    assert any(remark.endswith("left out of the artifacts: d/up") for remark in report.limits)
     assert (os.readlink(out / "artifacts/d/l"), os.access(out / "artifacts/d/f", os.X_OK)) == ("f", True)
 
 

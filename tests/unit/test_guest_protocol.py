@@ -1,4 +1,4 @@
-"""The two ends' constants, and a stand-in for a guest that talks nonsense."""
+"""The two ends agree on their numbers and features, and the server survives a guest that breaks the protocol."""
 
 import asyncio
 import re
@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sandyard import SandyardError
-from sandyard.backends.local import syscalls
+from sandyard import ErrorCode, SandyardError
+from sandyard.backends.linux import syscalls
 from sandyard.binaries import host_arch
 from sandyard.guest import protocol
 from sandyard.guest.client import GuestPlane
-from sandyard.guest.protocol import HEADER, Frame, text, u32
+from sandyard.guest.protocol import HEADER, Feature, Frame, Operation, Subject, text, texts, u8, u32
 from sandyard.model.plane import Context, Launch, PlaneLostError, UnknownProcessError
 from support.harness import REPO
 
@@ -29,7 +29,7 @@ def c_values(include, expressions, folder):
 
 def test_both_ends_use_the_same_numbers(tmp_path):
     ours = {name: getattr(protocol, name) for name in ("MAX_PAYLOAD", "WINDOW", "FRAME_COST")}
-    for prefix, kind in (("FRAME", Frame), ("OP", protocol.Operation), ("ABOUT", protocol.Subject)):
+    for prefix, kind in (("FRAME", Frame), ("OP", protocol.Operation), ("SUBJECT", protocol.Subject)):
         ours |= {f"{prefix}_{member.name}": member.value for member in kind}
     ours |= {"PROTOCOL_VERSION": protocol.VERSION, "FRAME_HEADER": HEADER.size}
     assert c_values(f'"{REPO}/native/guest/protocol.h"', ours, tmp_path) == list(ours.values())
@@ -68,7 +68,53 @@ async def test_nonsense_from_a_guest_costs_only_its_connection(nonsense):
     asyncio.get_running_loop().call_soon(source.feed_data, nonsense)
     with pytest.raises(PlaneLostError):
         await asyncio.wait_for(plane.signal("process", 9), 10)
-    assert (plane.closed, sink.close.called, bool(plane.nonsense)) == (True, True, True)
+    assert (plane.closed, sink.close.called, bool(plane.protocol_error)) == (True, True, True)
+
+
+def test_the_guest_announces_every_feature_that_the_server_knows():
+    [names] = re.findall(r"#define PROTOCOL_FEATURES ((?:.*\\\n)*.*)", (REPO / "native/guest/protocol.h").read_text())
+    assert re.findall(r'"(.*?)"', names) == list(Feature)
+
+
+async def greeted(after_boot_id, version=1):
+    source, sink = asyncio.StreamReader(), Mock(["write", "close"])
+    source.feed_data(frame(Frame.HELLO, u32(version) + text("boot") + after_boot_id, 0))
+    return await GuestPlane.open(source, sink), source, sink
+
+
+async def test_a_later_guest_may_announce_more():
+    plane, source, sink = await greeted(texts(["time-travel", *Feature]) + b"a later field", version=7)
+    asyncio.get_running_loop().call_soon(source.feed_data, frame(Frame.DONE, b""))
+    await plane.give("/data", "ada")
+    assert sink.write.call_args.args[0][HEADER.size] == Operation.GIVE
+    plane.close()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda plane: plane.give("/data", "ada"),
+        lambda plane: plane.set_times("/data", [("/data/file", 1)]),
+        lambda plane: plane.set_access("/", 0o755, 0, 0),
+    ],
+)
+@pytest.mark.parametrize("announces", [True, False])
+async def test_a_feature_that_the_guest_lacks_is_refused_and_costs_nothing_else(call, announces):
+    plane, source, sink = await greeted(texts(["time-travel"]) if announces else b"")
+    if not announces:
+        unknown = frame(Frame.FAIL, u8(Subject.REQUEST) + u8(0) + u32(38) + text(""))
+        asyncio.get_running_loop().call_soon(source.feed_data, unknown)
+    with pytest.raises(SandyardError, match="create a new sandbox") as caught:
+        await call(plane)
+    assert (caught.value.code, caught.value.subtype) == (ErrorCode.UNSUPPORTED, "guest_too_old")
+    assert (sink.write.called, plane.closed) == (not announces, False)
+    plane.close()
+
+
+@pytest.mark.parametrize(("after_boot_id", "version"), [(b"", 0), (b"x", 1), (u32(1 << 31) + text("give"), 1)])
+async def test_a_malformed_greeting_is_rejected(after_boot_id, version):
+    with pytest.raises(PlaneLostError):
+        await greeted(after_boot_id, version)
 
 
 async def _nothing():

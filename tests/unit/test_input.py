@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sandyard import Client, SandyardError
-from sandyard.cli.options import request_options
+from sandyard.cli.creating import request_options
 from sandyard.model.request import RequestOptions, SandboxRequest
 from sandyard.model.units import format_duration, parse_duration, parse_size
 from sandyard.model.validation import parse
-from sandyard.server import config
+from sandyard.server.control import config
 
 
 @pytest.mark.parametrize(
@@ -58,10 +58,10 @@ def test_any_request_is_either_stored_faithfully_or_refused_in_one_line(data):
 
 def test_the_sdk_and_the_command_line_offer_every_field_of_a_request():
     flags = {
-        name + "s" * (name in ("label", "secret", "dataset", "volume"))
+        name + "s" * (name in ("label", "secret", "dataset", "volume", "need"))
         for name in inspect.signature(request_options).parameters
     }
-    fields = {*SandboxRequest.model_fields, "dataset_token_env"}  # which travels as a header
+    fields = {*SandboxRequest.model_fields, "dataset_token_env", "confirm_inherit_auth"}  # these travel beside it
     assert set(RequestOptions.__annotations__) - {"timeout_seconds"} == fields == flags
 
 

@@ -36,27 +36,31 @@ def test_sha256_matches_pythons_however_the_data_is_split(sha, pieces):
 
 @pytest.fixture(scope="module")
 def logs(tmp_path_factory):
-    return library(tmp_path_factory.mktemp("log"), "guest/log.c", "common/system.c")
+    return library(tmp_path_factory.mktemp("log"), "guest/log.c", "guest/loop.c", "common/system.c")
 
 
 class Log:
     kept = []  # closed logs stay linked to each other
 
-    def __init__(self, logs, capacity):
+    def __init__(self, logs, capacity, *, paced=False):
         self.logs, self.memory, self.written = logs, ctypes.create_string_buffer(512), []
         self.kept.append(self.memory)
         logs.log_open(self.memory, ctypes.c_uint64(capacity))
+        self.reader = (ctypes.c_uint64 * 3)(0, 0, 1 << 62)  # struct log_reader: next, position, until
+        logs.log_attach(self.memory, self.reader)
+        if not paced:
+            logs.log_detach(self.memory, self.reader, False)
 
     def append(self, stream, size):
         data = os.urandom(size)
         self.logs.log_append(self.memory, stream, data, ctypes.c_size_t(size))
         self.written += [(stream, byte) for byte in data]
 
-    def offsets(self):
+    def offsets(self, start=0, end=1 << 62):
         """Those that can still be read. Each must hold the byte and the stream that were written there."""
-        offset, stream, data, found = ctypes.c_uint64(), ctypes.c_int(), ctypes.create_string_buffer(999), []
+        offset, stream, data, found = ctypes.c_uint64(start), ctypes.c_int(), ctypes.create_string_buffer(999), []
         while size := self.logs.log_read(
-            self.memory, ctypes.byref(offset), ctypes.byref(stream), data, ctypes.c_size_t(999)
+            self.memory, ctypes.byref(offset), ctypes.c_uint64(end), ctypes.byref(stream), data, ctypes.c_size_t(999)
         ):
             assert self.written[offset.value : offset.value + size] == [
                 (stream.value, byte) for byte in data.raw[:size]
@@ -85,6 +89,25 @@ def test_a_log_keeps_exactly_its_head_and_its_tail(logs, capacity, writes):
         log.append(stream, size)
     assert log.offsets() == head_and_tail(len(log.written), capacity)
     log.close()
+
+
+@given(
+    st.sampled_from([0, 1, 9, 4097, 40_001]),
+    st.sampled_from([1000, 20_000, 1 << 30]),
+    st.lists(st.tuples(st.integers(0, 1), st.integers(1, 20_000), st.integers(0, 20_000)), max_size=8),
+)
+def test_a_log_drops_nothing_that_its_reader_has_yet_to_read(logs, capacity, room_on_disk, turns):
+    log, limits, read = Log(logs, capacity, paced=True), resource.getrlimit(resource.RLIMIT_FSIZE), []
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room_on_disk, limits[1]))
+    try:
+        for stream, written, wanted in turns:
+            log.append(stream, written)
+            read += log.offsets(len(read), len(read) + wanted)
+            log.reader[1] = len(read)
+            logs.log_flush(log.memory)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert read + log.offsets(len(read)) == list(range(len(log.written)))
 
 
 def test_a_log_that_cannot_grow_becomes_a_smaller_ring(logs):

@@ -3,7 +3,6 @@
 import asyncio
 import threading
 from contextlib import ExitStack, closing
-from types import SimpleNamespace
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -11,11 +10,29 @@ from alembic.migration import MigrationContext
 from sqlalchemy import insert, select, text, update
 
 from sandyard import SandyardError
-from sandyard.store import nodes, operations, schema, tables
-from sandyard.store.database import announce
-from sandyard.store.operations import Operation
-from sandyard.store.postgres import Postgres
-from sandyard.store.sqlite import Sqlite
+from sandyard.model.image import Image
+from sandyard.model.plane import Instance
+from sandyard.model.process import ProcessStatus
+from sandyard.model.request import SandboxRequest
+from sandyard.model.sandbox import Failure, Limits
+from sandyard.server.store import (
+    approvals,
+    datasets,
+    idempotency,
+    images,
+    nodes,
+    processes,
+    sandboxes,
+    schema,
+    secrets,
+    tables,
+)
+from sandyard.server.store.database import announce
+from sandyard.server.store.idempotency import IdempotencyRecord
+from sandyard.server.store.postgres import Postgres
+from sandyard.server.store.processes import ProcessRecord
+from sandyard.server.store.records import DesiredState, Origin, SandboxRecord
+from sandyard.server.store.sqlite import Sqlite
 from support.relay import relay_to
 
 SETTINGS = tables.settings
@@ -59,13 +76,13 @@ async def test_a_transaction_that_fails_leaves_nothing_and_the_mark_lasts(opened
         raise RuntimeError
 
     with opened() as first:
-        first.observers.append((news := []).append)
+        first.subscribe((news := []).append)
         with pytest.raises(RuntimeError):
             await first.run(half_done)
         await first.run(put, "whole")
     with opened() as second:
         rows = await second.run(lambda db: db.execute(select(SETTINGS).order_by("key")).all())
-    assert (rows, news) == ([("mark", first.mark), ("whole", "0")], ["whole"])
+    assert (rows, news) == ([("mark", first.installation_id), ("whole", "0")], ["whole"])
 
 
 async def test_a_database_from_a_newer_version_is_refused(opened):
@@ -78,10 +95,69 @@ async def test_a_database_from_a_newer_version_is_refused(opened):
 async def test_values_come_back_exactly(opened):
     odd = {"nul": "a\0b", "half a pair": "\udcff", "percent": "%s %(x)s", "wide": "\U0001f600", "n": [1.0, 1 << 70]}
     with opened() as database:
-        kept = Operation("tenant", "%s'", "kind", "hash", None, None, "done", odd, 1798000000.123456, database.node)
-        await database.run(operations.add, kept)
-        found = await database.run(operations.get, "tenant", "%s'")
+        kept = IdempotencyRecord(
+            "tenant", "%s'", "kind", "hash", None, None, "done", odd, 1798000000.123456, database.node
+        )
+        await database.run(idempotency.add, kept)
+        found = await database.run(idempotency.get, "tenant", "%s'")
     assert (found, type(found.result["n"][0])) == (kept, float)
+
+
+ODD = "caf\udce9"  # bytes that are not UTF-8, as Python decodes them
+
+
+def odd_sandbox():
+    request = SandboxRequest(env={"A": ODD})
+    return SandboxRecord(
+        id="sbx-" + "0" * 16,
+        tenant="tenant",
+        owner="owner",
+        request_id="req",
+        asked=request,
+        request=request,
+        origin=Origin(config=ODD, environment={ODD: ODD}),
+        created_at=1.5,
+        failure=Failure(category="infrastructure_error", message=ODD, native={"said": [ODD, None, 1 << 70]}),
+        instance=Instance(handle={"path": ODD}, expires_at=2, limits=Limits(), env={"A": ODD}, user=ODD, workdir=ODD),
+        desired_state=DesiredState(action="stop", why=ODD),
+    )
+
+
+@pytest.mark.parametrize("command", [ODD, ["echo", ODD], "", ["1"]], ids=ascii)
+async def test_a_sandbox_and_its_process_load_with_nulls_and_bytes_that_are_not_text(opened, command):
+    sandbox = odd_sandbox()
+    running = ProcessRecord("proc", sandbox.id, "tenant", None, "boot", "req", command, "root", [], False, None, 0, 1)
+    ended = running.cut_short(ProcessStatus.LOST, ODD)
+    with opened() as database:
+        await database.run(sandboxes.add, sandbox)
+        assert await database.run(sandboxes.get, sandbox.id) == sandbox
+        await database.run(processes.add, running)
+        assert await database.run(processes.running_in, sandbox.id) == [running]
+        await database.run(processes.save, ended)
+        page = await database.run(processes.search, sandbox.id, running=False, after=0, limit=1)
+        assert page.items == [ended.info()]
+        assert await database.run(sandboxes.held_by, sandbox.node) == [sandbox]
+
+
+async def test_other_records_load_with_nulls_and_bytes_that_are_not_text(opened):
+    image = Image(digest="d", config_digest="c", arch="x86_64", layers=[], env={ODD: ODD}, user=ODD, workdir=ODD)
+    stored = images.ImageRecord("tenant", "name", "held", image)
+    dataset = datasets.DatasetRecord("ds", "tenant", None, None, {"store": f"/{ODD}"}, 1, "node")
+    folder = datasets.FolderRecord("key", "driver", {ODD: ODD})
+    secret = secrets.SecretRecord("tenant", "NAME", b"\xff\0", None, None, "owner", 1)
+    approval = approvals.ApprovalRecord(
+        "apr", "tenant", "owner", "req", "create", None, None, {"env": {ODD: ODD}}, [ODD], "why", "denied", 1, 2
+    )
+    with opened() as database:
+        for record, add, find in (
+            (stored, images.add, images.find),
+            (dataset, datasets.add, datasets.find),
+            (folder, datasets.put_folder, datasets.find_folders),
+            (secret, secrets.put, secrets.find),
+            (approval, approvals.put, lambda db: [approvals.get(db, "apr")]),
+        ):
+            await database.run(add, record)
+            assert await database.run(find) == [record]
 
 
 async def test_text_is_ordered_by_its_bytes(opened):
@@ -93,37 +169,11 @@ async def test_text_is_ordered_by_its_bytes(opened):
     assert found == sorted([*keys, "mark"])
 
 
-async def test_a_brief_transaction_stays_on_the_loop_only_if_it_holds_nobody_up(tmp_path, monkeypatch):
-    now, go, here = [0.0], threading.Event(), threading.current_thread()
-    monkeypatch.setattr("sandyard.store.database.time", SimpleNamespace(monotonic=lambda: now[0]))
-
-    def where(db, takes=0):
-        now[0] += takes
-        return threading.current_thread()
-
+async def test_an_observer_that_fails_hides_nothing_from_the_caller_or_the_others(tmp_path):
     with closing(Sqlite(tmp_path / "db")) as database:
-        assert await database.run_brief(where) is not here
-        database.is_quiet = lambda: True
-        assert await database.run_brief(where) is here
-
-        earlier = asyncio.create_task(database.run(lambda db: go.wait(30) and put(db, "count")))
-        later = asyncio.create_task(database.run_brief(count_up))
-        await asyncio.sleep(0)
-        go.set()
-        assert (await earlier, await later) == ("count", 1)
-
-        assert await database.run_brief(where, takes=0.1) is here
-        assert await database.run_brief(where, takes=0) is not here
-        now[0] += 10
-        assert await database.run_brief(where) is here
-
-
-@pytest.mark.parametrize("quiet", [True, False])
-async def test_an_observer_that_fails_hides_nothing_from_the_caller_or_the_others(tmp_path, quiet):
-    with closing(Sqlite(tmp_path / "db")) as database:
-        database.is_quiet = lambda: quiet
-        database.observers += [lambda _: 1 / 0, (news := []).append]
-        assert (await database.run_brief(put, "kept"), news) == ("kept", ["kept"])
+        database.subscribe(lambda _: 1 / 0)
+        database.subscribe((news := []).append)
+        assert (await database.run(put, "kept"), news) == ("kept", ["kept"])
 
 
 def test_a_damaged_file_is_refused(tmp_path):
@@ -145,7 +195,7 @@ async def test_servers_that_start_and_write_at_once_take_turns(postgres):
         databases = await asyncio.gather(*(joined(stack, url, number) for number in range(3)))
         await databases[0].run(put, "count")
         counts = await asyncio.gather(*(database.run(count_up) for database in databases * 100))
-    assert (sorted(counts), len({database.mark for database in databases})) == ([*range(1, 301)], 1)
+    assert (sorted(counts), len({database.installation_id for database in databases})) == ([*range(1, 301)], 1)
 
 
 @pytest.mark.engines
@@ -187,7 +237,7 @@ async def test_an_outage_is_waited_out_or_named(postgres, monkeypatch):
         database = await joined(stack, url.replace(f":{postgres.port}/", f":{relay.server_address[1]}/"), 1)
         await database.run(put, "count")
         await database.run(count_up)
-        monkeypatch.setattr("sandyard.store.postgres.PATIENCE", 0.5)
+        monkeypatch.setattr("sandyard.server.store.postgres.OUTAGE_TIMEOUT", 0.5)
         relay.spoil(b"COMMIT", then_refuse=True)
         errors = await asyncio.gather(database.run(count_up), database.run(count_up), return_exceptions=True)
         assert [(error.subtype, error.effect) for error in errors] == [("database", "unknown"), ("database", "none")]
@@ -200,7 +250,7 @@ async def test_an_outage_is_waited_out_or_named(postgres, monkeypatch):
 
 @pytest.mark.engines
 async def test_a_database_that_hangs_is_given_up_on(postgres, monkeypatch):
-    monkeypatch.setattr("sandyard.store.postgres.PATIENCE", 1)
+    monkeypatch.setattr("sandyard.server.store.postgres.OUTAGE_TIMEOUT", 1)
     with (
         closing(Postgres(postgres.new_database(), "a" * 16)) as database,
         pytest.raises(SandyardError, match="does not answer"),

@@ -7,7 +7,7 @@ import pytest
 from sandyard import Client, ErrorCode, SandyardError
 from sandyard.model.capabilities import Check
 from sandyard.model.sandbox import Limits
-from sandyard.model.units import MIB
+from sandyard.model.units import GIB, MIB
 
 
 def test_doctor_says_how_to_get_limits(doctor: dict[str, Check]) -> None:
@@ -16,9 +16,9 @@ def test_doctor_says_how_to_get_limits(doctor: dict[str, Check]) -> None:
     assert "Delegate=yes" in (check.remedy or "")
 
 
-def test_no_limit_is_reported(client: Client) -> None:
+def test_no_limit_is_reported_and_memory_is_watched(client: Client) -> None:
     with client.create() as box:
-        assert box.info().limits == Limits(cpus=None, memory=None, max_processes=None)
+        assert box.info().limits == Limits(watched_memory=2 * GIB)
 
 
 def test_a_stated_limit_is_refused(client: Client) -> None:
@@ -27,9 +27,9 @@ def test_a_stated_limit_is_refused(client: Client) -> None:
     assert refusal.value.code == ErrorCode.UNSUPPORTED
 
 
-def test_a_best_effort_limit_is_accepted_and_reported_as_absent(client: Client) -> None:
+def test_a_best_effort_limit_is_accepted_and_reported_as_watched(client: Client) -> None:
     with client.create(memory="128M", limits="best_effort") as box:
-        assert box.info().limits == Limits()
+        assert box.info().limits == Limits(watched_memory=128 * MIB)
         assert box.exec(["true"]).ok
 
 

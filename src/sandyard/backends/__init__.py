@@ -1,1 +1,1 @@
-"""The backend contract, and one module or folder for each driver."""
+"""Holds the driver contract, the code that drivers share, and one module or folder for each driver."""

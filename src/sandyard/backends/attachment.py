@@ -1,4 +1,4 @@
-"""A process's stdin and stdout, which an engine's API carries as messages, as the byte stream that a guest needs."""
+"""Turns a process's stdin and stdout, which an engine's API carries as messages, into a byte stream."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -6,11 +6,13 @@ from contextlib import suppress
 
 import aiohttp
 
+from sandyard.guest.connection import BufferedSource
+
 STDERR = 2
 
 
-class Attachment:
-    """`receive` gives a descriptor's number with some of its bytes, or None at the end."""
+class Attachment(BufferedSource):
+    """`receive` returns a descriptor's number and some of its bytes, or None at the end of the stream."""
 
     def __init__(
         self,
@@ -18,30 +20,26 @@ class Attachment:
         send: Callable[[bytes], Awaitable[object]],
         close: Callable[[], Awaitable[object]],
     ) -> None:
-        self._receive = receive
+        self._next_message = receive
         self._unread = bytearray()
         self._unsent: asyncio.Queue[bytes | None] = asyncio.Queue()
         self._writer = asyncio.create_task(self._write(send, close))
         self._unsent_size = 0
         self.stderr = b""
-        self.received = 0  # messages
+        self.received = 0  # the number of messages so far
 
-    async def readexactly(self, size: int, /) -> bytes:
-        while len(self._unread) < size:
-            try:
-                message = await self._receive()
-            except aiohttp.ClientError as error:
-                raise EOFError from error
-            if message is None:
-                raise EOFError
-            self.received += 1
-            if message[0] == STDERR:
-                self.stderr = (self.stderr + message[1])[:1000]
-            else:
-                self._unread += message[1]
-        data = bytes(self._unread[:size])
-        del self._unread[:size]
-        return data
+    async def _receive(self) -> None:
+        try:
+            message = await self._next_message()
+        except aiohttp.ClientError as error:
+            raise EOFError from error
+        if message is None:
+            raise EOFError
+        self.received += 1
+        if message[0] == STDERR:
+            self.stderr = (self.stderr + message[1])[:1000]
+        else:
+            self._unread += message[1]
 
     async def _write(self, send: Callable[[bytes], Awaitable[object]], close: Callable[[], Awaitable[object]]) -> None:
         with suppress(OSError, RuntimeError, AssertionError, aiohttp.ClientError):  # the reader reports a break

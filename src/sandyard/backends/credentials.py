@@ -1,4 +1,4 @@
-"""A provider's key. The config names the variable that holds it, so no file, record or answer ever does."""
+"""Reads a provider's key. The config names only its variable, so no file, record or answer ever holds the key."""
 
 import os
 import re
@@ -6,9 +6,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from sandyard.backends.contract import BackendError
+from sandyard.backends.contract import refused
 from sandyard.model.capabilities import Check
-from sandyard.model.sandbox import FailureCategory
 
 
 def _check_variable(name: str) -> str:
@@ -29,15 +28,11 @@ def key_check(variable: str) -> Check:
     if key and key.isascii() and key.isprintable():
         return Check(name="key", ok=True, detail=f"the server has {variable}")
     what = "holds characters that no key has" if key else "is not set"
-    return Check(
-        name="key",
-        ok=False,
-        detail=f"{variable} {what} in the server's environment, which is as it was when the server started",
-        remedy=f"export {variable}=YOUR_KEY && sandyard server stop",
-    )
+    detail = f"{variable} {what} in the server's environment, which is as it was when the server started"
+    return Check(name="key", ok=False, detail=detail, remedy=f"export {variable}=YOUR_KEY && sandyard server stop")
 
 
 def key_in(variable: str) -> str:
     if not (check := key_check(variable)).ok:
-        raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, check.detail, effect="none")
+        raise refused(check.detail)
     return _value(variable)

@@ -1,4 +1,4 @@
-"""The limits of a sandbox whose request states none."""
+"""Works out a sandbox's limits from its request, the defaults, and the most that its backend can give."""
 
 from typing import TypeVar
 
@@ -10,17 +10,22 @@ from sandyard.model.units import GIB
 _N = TypeVar("_N", int, float)
 
 
-def _within(wanted: _N | None, most: _N | None) -> _N | None:
-    return None if most is None or wanted is None else min(wanted, most)
+def _within(wanted: _N | None, maximum: _N | None) -> _N | None:
+    return None if maximum is None or wanted is None else min(wanted, maximum)
 
 
-def granted(request: SandboxRequest, default: Limits, most: Limits) -> Limits:
+def granted(request: SandboxRequest, default: Limits, maximum: Limits) -> Limits:
     return Limits(
-        cpus=_within(request.cpus or default.cpus, most.cpus),
-        memory=_within(request.memory or default.memory, most.memory),
-        max_processes=_within(request.max_processes or default.max_processes, most.max_processes),
-        disk=_within(request.disk or default.disk, most.disk),
+        cpus=_within(request.cpus or default.cpus, maximum.cpus),
+        memory=_within(request.memory or default.memory, maximum.memory),
+        max_processes=_within(request.max_processes or default.max_processes, maximum.max_processes),
+        disk=_within(request.disk or default.disk, maximum.disk),
     )
+
+
+def with_memory_watched(limits: Limits, request: SandboxRequest, default: Limits) -> Limits:
+    """Have the guest watch the sandbox's memory, if nothing enforces a limit on it."""
+    return limits if limits.memory else limits.model_copy(update={"watched_memory": request.memory or default.memory})
 
 
 class DefaultLimits(Input):

@@ -2,30 +2,32 @@
 
 from typing import Annotated
 
-import typer
-
 from sandyard.cli.compare import compare
-from sandyard.cli.options import CarriedError, Group, client, common_options, with_options
+from sandyard.cli.options import Group, client, command, common_options
 from sandyard.cli.output import out, plain, table
-from sandyard.model.capabilities import BackendInfo, PoolInfo
-from sandyard.model.units import format_size
+from sandyard.cli.parser import Flag
+from sandyard.model.base import to_json
+from sandyard.model.capabilities import BackendInfo
+from sandyard.model.units import format_duration, format_size
 
-group = Group("Show what each backend can enforce, best first, or compare them. A dash is a limit that it cannot.")
 
-
-def _document(backend: BackendInfo) -> dict[str, object]:
-    can, most, price = backend.capabilities, backend.capabilities.max_limits, backend.price
+def _facts(backend: BackendInfo) -> dict[str, object]:
+    can = backend.capabilities
+    most = can.max_limits
     return {
         "driver": backend.driver,
+        "owner": backend.owner,
         "health": can.health,
         "maturity": can.maturity,
         "isolation": can.isolation,
         "architecture": can.arch,
         "images": can.images,
+        "templates": ", ".join(can.templates),
         "most CPUs": most.cpus and f"{most.cpus:g}",
         "most memory": most.memory and format_size(most.memory),
         "most processes": most.max_processes and f"{most.max_processes:,}",
         "most disk": most.disk and format_size(most.disk),
+        "longest life": can.max_lifetime and format_duration(can.max_lifetime),
         "GPUs": can.max_gpus,
         "networks": ", ".join(can.networks),
         "traffic": "relayed TCP, no UDP" if can.gateway else None,
@@ -33,6 +35,7 @@ def _document(backend: BackendInfo) -> dict[str, object]:
         "secrets": can.secrets,
         "other users": can.users,
         "snapshots": can.snapshots,
+        "attach": can.attach,
         "stop": can.stop,
         "pause": can.pause,
         "terminals": can.terminals,
@@ -44,18 +47,23 @@ def _document(backend: BackendInfo) -> dict[str, object]:
         "sandboxes": f"{backend.sandboxes}" + (f" of {can.max_sandboxes}" if can.max_sandboxes is not None else ""),
         "priority": backend.priority,
         "cost class": can.cost_class,
-        "price": (price or "unknown") if backend.billable else "not billed",
+        "price": (backend.price or "unknown") if backend.billable else "not billed",
     }
 
 
+def _cell(value: object) -> object:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return value
+
+
 def _show(backends: list[BackendInfo]) -> None:
-    columns = [_document(backend) for backend in backends]
-    rows = [
-        (name, *(("no", "yes")[value] if isinstance(value := column[name], bool) else value for column in columns))
-        for name in columns[0]
-    ]
+    columns = [_facts(backend) for backend in backends]
+    rows = [(name, *(_cell(column[name]) for column in columns)) for name in columns[0]]
     table(("BACKEND", *(backend.name for backend in backends)), rows)
     for backend in backends:
+        if backend.policy:
+            print(f"\n{backend.name}: its policy is {plain(to_json(backend.policy))}")
         if stand_in := backend.capabilities.tested_against:
             print(f"\n{backend.name}: never run against its provider; tested against {plain(stand_in)}")
         for check in backend.capabilities.checks:
@@ -63,40 +71,36 @@ def _show(backends: list[BackendInfo]) -> None:
                 print(f"\n{backend.name}: {plain(check.detail)}")
 
 
-@group.callback(invoke_without_command=True, epilog="\b\nExamples:\n  sandyard backends\n  sandyard backends -o json")
-@with_options(common_options)
-def backends(
-    context: typer.Context, refresh: Annotated[bool, typer.Option("--refresh", help="Probe each again.")] = False
-) -> None:
-    if context.invoked_subcommand and not refresh:
-        return
+def _backends(subcommand: str | None, refresh: Annotated[bool, Flag("Probe each again.")] = False) -> int | None:
+    if subcommand:
+        if refresh:
+            client().backends(refresh=True)
+        return None
     items = client().backends(refresh=refresh)
-    if not context.invoked_subcommand:
-        try:
-            out.done({"items": items}, lambda: _show(items))
-        except BrokenPipeError as error:
-            raise CarriedError from error
+    out.done({"items": items}, lambda _: _show(items))
+    return 0
 
 
-group.action(
+group = Group(
+    "Show what each backend can enforce, best first, or compare them. A dash is a limit that it cannot enforce.",
+    _backends,
+    "sandyard backends",
+    "sandyard backends -o json",
+    setup=common_options,
+)
+group.command(
     "compare",
     "sandyard backends compare",
     "sandyard backends compare local docker --image busybox:1.37 --cpus 1 --memory 512M --out result",
 )(compare)
 
-top = Group("")
 
-
-def _show_pools(pools: list[PoolInfo]) -> None:
-    if not pools:
-        out.status("no warm pool is configured; add a [pools.NAME] table with a size to the config")
-        return
-    rows = [(pool.name, pool.backend, f"{pool.ready} of {pool.size}", pool.problem) for pool in pools]
-    table(("POOL", "BACKEND", "READY", "PROBLEM"), rows)
-
-
-@top.action("pools", "sandyard pools")
+@command("sandyard pools")
 def pools() -> None:
     """Show how many sandboxes each warm pool has ready."""
-    items = client().pools()
-    out.done({"items": items}, lambda: _show_pools(items))
+    if items := client().pools():
+        rows = [(pool.name, pool.backend, f"{pool.ready} of {pool.size}", pool.problem) for pool in items]
+        out.listed(items, ("POOL", "BACKEND", "READY", "PROBLEM"), rows)
+    else:
+        out.status("no warm pool is configured; add a [pools.NAME] table with a size to the config")
+        out.done({"items": []})

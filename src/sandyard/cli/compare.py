@@ -3,14 +3,13 @@
 import os
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from sandyard.cli.asking import confirming
-from sandyard.cli.options import ConfirmCost, option
-from sandyard.cli.output import Exit, out, plain, table
+from sandyard.cli.output import out, plain, table
+from sandyard.cli.parser import Argument, Option
+from sandyard.cli.prompts import ConfirmCost, with_cost_confirmation
 from sandyard.model.base import to_json
 from sandyard.model.errors import ErrorCode, SandyardError, invalid
 from sandyard.model.validation import parse
@@ -22,7 +21,7 @@ JSON, PAGE = "comparison.json", "comparison.html"
 
 
 def _check_folder(folder: Path) -> None:
-    """Before the run, which can be long and can cost money."""
+    """Check the output folder before the run, which can be long and can cost money."""
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         raise invalid(f"cannot write to {folder}, since {nearest} is no folder that you can write to; change --out")
@@ -54,21 +53,21 @@ def _save(comparison: "Comparison", folder: Path) -> None:
 
 
 def compare(
-    backends: Annotated[list[str] | None, typer.Argument(metavar="[BACKEND]...", help="Default: all.")] = None,
-    image: Annotated[str | None, option("REF", "Run this image on all of them. Default: each one's base.")] = None,
-    cpus: Annotated[float | None, option("N", "The same CPU limit on all of them.")] = None,
-    memory: Annotated[str | None, option("SIZE", "The same memory limit on all of them.")] = None,
-    rounds: Annotated[int | None, option("N", "How often each workload is measured. Default: 5.")] = None,
-    burst: Annotated[int | None, option("N", "Sandboxes in a burst. Default: past each limit below 16.")] = None,
-    timeout: Annotated[str | None, option("DURATION", "How long any one step may take. Default: 2m.")] = None,
-    listen: Annotated[str | None, option("ADDRESS", "Where the network checks listen. Default: 127.0.0.1.")] = None,
-    listen_name: Annotated[str | None, option("NAME", "That address's name in the server's [network] hosts.")] = None,
-    forbidden_image: Annotated[str | None, option("REF", "An image that the policy is meant to refuse.")] = None,
+    backends: Annotated[list[str] | None, Argument("[BACKEND]...", "Default: all.")] = None,
+    image: Annotated[str | None, Option("REF", "Run this image on all of them. Default: each one's base.")] = None,
+    cpus: Annotated[float | None, Option("N", "The same CPU limit on all of them.")] = None,
+    memory: Annotated[str | None, Option("SIZE", "The same memory limit on all of them.")] = None,
+    rounds: Annotated[int | None, Option("N", "How often each workload is measured. Default: 5.")] = None,
+    burst: Annotated[int | None, Option("N", "Sandboxes in a burst. Default: past each limit below 16.")] = None,
+    timeout: Annotated[str | None, Option("DURATION", "How long any one step may take. Default: 2m.")] = None,
+    listen: Annotated[str | None, Option("ADDRESS", "Where the network checks listen. Default: 127.0.0.1.")] = None,
+    listen_name: Annotated[str | None, Option("NAME", "That address's name in the server's [network] hosts.")] = None,
+    forbidden_image: Annotated[str | None, Option("REF", "An image that the policy is meant to refuse.")] = None,
     folder: Annotated[
-        str | None, option("DIR", "For the JSON and the page. Default: a new folder in sandyard-runs.", "--out")
+        str | None, Option("DIR", "For the JSON and the page. Default: a new folder in sandyard-runs.", "--out")
     ] = None,
     yes: ConfirmCost = False,
-) -> int:
+) -> None:
     """Run the same workloads and checks on each backend, and report them as a table, JSON and a page."""
     given = {name: value for name, value in locals().items() if value is not None and name not in ("folder", "yes")}
     from sandyard import compare as comparing
@@ -77,7 +76,7 @@ def compare(
     default = f"sandyard-runs/compare-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
     _check_folder(path := Path(os.path.expanduser(folder or default)).absolute())
     try:
-        found = confirming(lambda sure: comparing.compare(settings, confirm=sure, on_progress=out.status), yes=yes)
+        found = with_cost_confirmation(partial(comparing.compare, settings, on_progress=out.status), yes=yes)
     except KeyboardInterrupt as interrupt:
         out.after_interrupt = "; ".join(getattr(interrupt, "__notes__", ()))
         raise
@@ -91,4 +90,3 @@ def compare(
     if troubles := [trouble for result in found.backends for trouble in result.troubles]:
         raise SandyardError(ErrorCode.PARTIAL_FAILURE, "comparison_troubles", "; ".join(troubles), effect="applied")
     out.done(found)
-    return Exit.DONE

@@ -1,23 +1,21 @@
-"""`dataset` and `volume`."""
+"""The `dataset` and `volume` commands."""
 
 from typing import Annotated
 
-import typer
-
-from sandyard.cli.asking import again, confirm_deletion
-from sandyard.cli.files import as_bad_input
-from sandyard.cli.options import Exclude, Group, RequestId, Yes, client
-from sandyard.cli.output import out, table
+from sandyard.cli.files import UnsafeLinks, as_bad_input, report_left_out
+from sandyard.cli.options import Exclude, Group, RequestId, client
+from sandyard.cli.output import out
+from sandyard.cli.parser import Argument, Flag, Option
+from sandyard.cli.prompts import Yes, confirm_deletion
 from sandyard.model.mounts import DatasetInfo
 from sandyard.model.units import format_count, format_size
 
 datasets = Group("Datasets: folders with versions that never change. Mount one with --dataset.")
 volumes = Group("Volumes: plain folders that outlive sandboxes. Mount one with --volume.")
 
-Name = Annotated[str, typer.Argument(metavar="NAME")]
+Name = Annotated[str, Argument("NAME")]
 Token = Annotated[
-    str | None,
-    typer.Option("--dataset-token-env", "--token-env", metavar="VARIABLE", help="The one that holds its own token."),
+    str | None, Option("VARIABLE", "The one that holds its own token.", "--dataset-token-env", "--token-env")
 ]
 
 
@@ -28,108 +26,100 @@ def _summary(info: DatasetInfo) -> str:
     return f"{info.name} version {new.version}: {format_count(new.files, 'file')}, {sizes}"
 
 
-@datasets.action("create", "sandyard dataset create sales --from data", "sandyard dataset create results")
+@datasets.command("create", "sandyard dataset create sales --from data", "sandyard dataset create results")
 def create(
     name: Name,
-    source: Annotated[
-        str | None, typer.Option("--from", metavar="FOLDER", help="Without it, there is no version yet.")
-    ] = None,
+    source: Annotated[str | None, Option("FOLDER", "Without it, there is no version yet.", "--from")] = None,
     exclude: Exclude = None,
     token_env: Token = None,
     request_id: RequestId = None,
 ) -> None:
     """Make a dataset, or its next version. One that is made with a token demands it from then on."""
-    with as_bad_input(), out.progress(f"uploading {source}", lambda: None) as bar:
+    with as_bad_input(), out.progress(f"uploading {source}") as bar:
         info = client().datasets.create(
             name, source, exclude=exclude, token_env=token_env, on_progress=bar, request_id=out.request_id(request_id)
         )
-    out.done(info, lambda: print(_summary(info)))
+    out.done(info, _summary(info))
 
 
-@datasets.action("list", "sandyard dataset list")
+@datasets.command("list", "sandyard dataset list")
 def list_datasets() -> None:
-    """List them, with their current versions."""
+    """List the datasets, with their current versions."""
     items = client().datasets.list()
-    rows = [
-        (
-            i.name,
-            i.current and i.current.version,
-            i.current and format_size(i.current.size),
-            i.store,
-            "yes" * i.needs_token,
-            i.writer,
-        )
-        for i in items
-    ]
-    out.done({"items": items}, lambda: table(("DATASET", "VERSION", "SIZE", "STORE", "TOKEN", "WRITER"), rows))
+    rows = []
+    for info in items:
+        current = (info.current.version, format_size(info.current.size)) if info.current else (None, None)
+        rows.append((info.name, *current, info.store, "yes" if info.needs_token else None, info.writer))
+    out.listed(items, ("DATASET", "VERSION", "SIZE", "STORE", "TOKEN", "WRITER"), rows)
 
 
-@datasets.action("versions", "sandyard dataset versions sales")
+@datasets.command("versions", "sandyard dataset versions sales")
 def versions(name: Name) -> None:
-    """List its versions, newest first."""
+    """List a dataset's versions, newest first."""
     items = client().datasets.versions(name)
     rows = [
         (i.version, i.files, format_size(i.size), format_size(i.stored), i.sandbox_id or i.created_by, i.created_at)
         for i in items
     ]
-    out.done({"items": items}, lambda: table(("VERSION", "FILES", "SIZE", "NEWLY STORED", "BY", "CREATED"), rows))
+    out.listed(items, ("VERSION", "FILES", "SIZE", "NEWLY STORED", "BY", "CREATED"), rows)
 
 
-@datasets.action("download", "sandyard dataset download sales", "sandyard dataset download sales old --version 1")
+@datasets.command("download", "sandyard dataset download sales", "sandyard dataset download sales old --version 1")
 def download(
     name: Name,
-    folder: Annotated[str | None, typer.Argument(metavar="[FOLDER]", help="Default: its name.")] = None,
-    version: Annotated[str | None, typer.Option("--version", metavar="N", help="Default: the current one.")] = None,
+    folder: Annotated[str | None, Argument("[FOLDER]", "Default: its name.")] = None,
+    version: Annotated[str | None, Option("N", "Default: the current one.")] = None,
     token_env: Token = None,
+    unsafe_links: UnsafeLinks = False,
 ) -> None:
     """Copy a version to a local folder, verified."""
-    with as_bad_input(), out.progress(f"downloading {name}", lambda: None) as bar:
-        made = client().datasets.download(name, folder or name, version=version, token_env=token_env, on_progress=bar)
-    out.done(made, lambda: print(f"{made.destination}: {format_size(made.size)}, verified"))
+    with as_bad_input(), out.progress(f"downloading {name}") as bar:
+        made = client().datasets.download(
+            name, folder or name, version=version, token_env=token_env, on_progress=bar, unsafe_links=unsafe_links
+        )
+    report_left_out(made)
+    out.done(made, f"{made.destination}: {format_size(made.size)}, verified")
 
 
-@datasets.action("delete", "sandyard dataset delete sales --version 1 --yes")
+@datasets.command("delete", "sandyard dataset delete sales --version 1 --yes")
 def delete_dataset(
     name: Name,
-    version: Annotated[str | None, typer.Option("--version", metavar="N", help="Only this one.")] = None,
+    version: Annotated[str | None, Option("N", "Only this one.")] = None,
     token_env: Token = None,
-    force: Annotated[bool, typer.Option("--force", help="As an admin, without its token.")] = False,
+    force: Annotated[bool, Flag("As an admin, without its token.")] = False,
     yes: Yes = False,
     request_id: RequestId = None,
 ) -> None:
     """Remove a dataset with all its versions, or one version."""
     what = f"dataset {name}" if version is None else f"version {version} of {name}"
-    if not yes:
-        confirm_deletion(f"{what}, with all its files", again())
+    confirm_deletion(f"{what}, with all its files", yes=yes)
     info = client().datasets.delete(
         name, version=version, token_env=token_env, force=force, request_id=out.request_id(request_id)
     )
-    out.done(info, lambda: print(f"deleted {what}"))
+    out.done(info, f"deleted {what}")
 
 
-@volumes.action("create", "sandyard volume create cache")
+@volumes.command("create", "sandyard volume create cache")
 def create_volume(
     name: Name,
-    backend: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the first that has volumes.")] = None,
+    backend: Annotated[str | None, Option("NAME", "Default: the first that has volumes.")] = None,
     request_id: RequestId = None,
 ) -> None:
     """Make an empty volume. Sandboxes that mount it run on its backend."""
     info = client().volumes.create(name, backend=backend, request_id=out.request_id(request_id))
-    out.done(info, lambda: print(f"{info.name} is on {info.backend}"))
+    out.done(info, f"{info.name} is on {info.backend}")
 
 
-@volumes.action("list", "sandyard volume list")
+@volumes.command("list", "sandyard volume list")
 def list_volumes() -> None:
-    """List them."""
+    """List the volumes."""
     items = client().volumes.list()
     rows = [(i.name, i.backend, " ".join(i.used_by), i.created_at) for i in items]
-    out.done({"items": items}, lambda: table(("VOLUME", "BACKEND", "USED BY", "CREATED"), rows))
+    out.listed(items, ("VOLUME", "BACKEND", "USED BY", "CREATED"), rows)
 
 
-@volumes.action("delete", "sandyard volume delete cache --yes")
+@volumes.command("delete", "sandyard volume delete cache --yes")
 def delete_volume(name: Name, yes: Yes = False, request_id: RequestId = None) -> None:
     """Remove a volume with its files."""
-    if not yes:
-        confirm_deletion(f"volume {name}, with its files", again())
-    info = client().volumes.delete(name, request_id=out.request_id(request_id))
-    out.done(info, lambda: print(f"deleted {name}"))
+    confirm_deletion(f"volume {name}, with its files", yes=yes)
+    out.done(client().volumes.delete(name, request_id=out.request_id(request_id)), f"deleted {name}")

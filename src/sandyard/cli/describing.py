@@ -1,25 +1,22 @@
-"""`list`, `describe`, `events` and `history`."""
+"""The `list`, `describe`, `events` and `history` commands."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated
 
-import typer
-
-from sandyard.cli.options import Group, TaskOption, client, connect, filter_options, with_options
-from sandyard.cli.output import out, plain, table
+from sandyard.cli.options import Filters, TaskOption, client, command, connect
+from sandyard.cli.output import facts, out, plain, table
+from sandyard.cli.parser import Argument, Flag, Option
 from sandyard.cli.processes import show_process
 from sandyard.model.capabilities import Report
 from sandyard.model.errors import invalid
 from sandyard.model.money import cost_in_words
 from sandyard.model.mounts import MountInfo
-from sandyard.model.sandbox import Event, Limits, Receipt, SandboxInfo
+from sandyard.model.sandbox import PREVIEW_ADVICE, Event, Limits, Receipt, SandboxInfo
 from sandyard.model.units import format_duration, format_size
 
-group = Group("")
-
-AnySandbox = Annotated[str | None, typer.Argument(metavar="[SANDBOX]", help="Default: every sandbox.")]
-Follow = Annotated[bool, typer.Option("--follow", "-f", help="Wait for more; for one sandbox, until it is gone.")]
+AnySandbox = Annotated[str | None, Argument("[SANDBOX]", "Default: every sandbox.")]
+Follow = Annotated[bool, Flag("Wait for more; for one sandbox, until it is gone.", "--follow", "-f")]
 
 
 def _time_left(info: SandboxInfo) -> str | None:
@@ -38,7 +35,7 @@ def _labels(info: SandboxInfo) -> str:
 
 def _limits(limits: Limits) -> str:
     held = [
-        f"{name} {format_size(value) if name in ('memory', 'disk') else f'{value:g}'}"
+        f"{name} {f'{value:g}' if name in ('cpus', 'max_processes') else format_size(value)}"
         for name, value in limits
         if value is not None
     ]
@@ -47,15 +44,20 @@ def _limits(limits: Limits) -> str:
 
 
 def _mount(mount: MountInfo) -> str:
-    parts = [f"{mount.kind} {mount.name}" + f" version {mount.version}" * bool(mount.version), mount.mode]
-    parts += [mount.work.replace("_", " ")] if mount.work else []
-    parts += [f"as version {mount.produced_version}"] * bool(mount.produced_version)
-    parts += [f"until {plain(mount.recover_until)}"] * bool(mount.recover_until)
-    return ", ".join(parts) + f" ({mount.problem})" * bool(mount.problem)
+    name = f"{mount.name} version {mount.version}" if mount.version else mount.name
+    parts = [f"{mount.kind} {name}", mount.mode]
+    if mount.work:
+        parts.append(mount.work.replace("_", " "))
+    if mount.produced_version:
+        parts.append(f"as version {mount.produced_version}")
+    if mount.recover_until:
+        parts.append(f"until {plain(mount.recover_until)}")
+    return ", ".join(parts) + (f" ({mount.problem})" if mount.problem else "")
 
 
 def _show_sandbox(info: SandboxInfo) -> None:
     left = _time_left(info)
+    then = "detach" if info.attached and info.attached.on_end == "keep" else info.on_expiry
     rows = {
         "sandbox": info.id,
         "name": info.name,
@@ -63,14 +65,16 @@ def _show_sandbox(info: SandboxInfo) -> None:
         "cleanup": info.cleanup if info.state.final else None,
         "failure": info.failure and f"{info.failure.category}: {info.failure.message}",
         "backend": info.backend and f"{info.backend} (isolation {info.isolation}, network {info.network})",
+        "preview": PREVIEW_ADVICE if info.maturity == "preview" else None,
         "allowed": ", ".join(info.allow),
         "denied": ", ".join(info.deny),
-        "secrets": ", ".join(info.secrets + ["an inherited key"] * info.inherit_auth),
-        "class": info.environment_class and info.environment_class + " (the fallback)" * info.fallback,
+        "secrets": ", ".join([*info.secrets, "an inherited key"] if info.inherit_auth else info.secrets),
+        "class": info.environment_class and info.environment_class + (" (the fallback)" if info.fallback else ""),
         "region": info.region,
         "pool": info.pool,
-        "template": info.template and info.template + f":{info.template_revision}" * bool(info.template_revision),
+        "template": info.template and info.template + (f":{info.template_revision}" if info.template_revision else ""),
         "snapshot": info.snapshot,
+        "attached to": info.attached and f"{info.attached.native_id} (at the end: {info.attached.on_end})",
         **{f"at {mount.path}": _mount(mount) for mount in info.mounts},
         "image": info.image,
         "digest": info.image_digest,
@@ -79,14 +83,14 @@ def _show_sandbox(info: SandboxInfo) -> None:
         "owner": info.owner,
         "task": info.task_id,
         "created": info.created_at,
-        "expires": info.expires_at and left and f"{plain(info.expires_at)} (in {left}), then {info.on_expiry}",
+        "expires": info.expires_at and left and f"{plain(info.expires_at)} (in {left}), then {then}",
         "idle timeout": info.idle_timeout and format_duration(info.idle_timeout),
         "kept until": info.retained_until and f"{plain(info.retained_until)} (for {left})",
         "ended": info.ended_at,
         "used": format_duration(info.usage_seconds),
         "cost": _cost(info),
     }
-    table(None, [row for row in rows.items() if row[1]])
+    facts(rows.items())
 
 
 def _show_receipt(receipt: Receipt) -> None:
@@ -121,57 +125,51 @@ def _show_report(report: Report) -> None:
     table(None, rows)
 
 
-@group.action("list", "sandyard list", "sandyard list --all --label team=evals --limit 50 -o json")
-@with_options(filter_options, "wanted")
+@command("sandyard list", "sandyard list --all --label team=evals --limit 50 -o json")
 def list_(
-    wanted: dict[str, Any],
-    include_ended: Annotated[bool, typer.Option("--all", "-a", help="Also those that have ended.")] = False,
-    limit: Annotated[int | None, typer.Option(metavar="N", help="One page of this many, at most 1000.")] = None,
-    page: Annotated[str | None, typer.Option(metavar="TOKEN", help="Go on from an earlier page.")] = None,
+    wanted: Filters,
+    include_ended: Annotated[bool, Flag("Also those that have ended.", "--all", "-a")] = False,
+    limit: Annotated[int | None, Option("N", "One page of this many, at most 1000.")] = None,
+    page: Annotated[str | None, Option("TOKEN", "Go on from an earlier page.")] = None,
 ) -> None:
     """List live sandboxes, newest first."""
     if limit is None and page is None:
         items, next_page = client().list(**wanted, include_ended=include_ended), None
     else:
-        found = client().list_page(
-            **wanted, include_ended=include_ended, limit=200 if limit is None else limit, page=page
-        )
+        size = 200 if limit is None else limit
+        found = client().list_page(**wanted, include_ended=include_ended, limit=size, page=page)
         items, next_page = found.items, found.next_page
     headers = "SANDBOX", "NAME", "STATE", "BACKEND", "CREATED", "LEFT", "COST", "LABELS"
     rows = [(i.id, i.name, i.state, i.backend, i.created_at, _time_left(i), _cost(i), _labels(i)) for i in items]
-    out.done({"items": items, "next_page": next_page}, lambda: table(headers, rows))
+    out.done({"items": items, "next_page": next_page}, lambda _: table(headers, rows))
     if next_page:
         out.status(f"there are more; add --page {next_page}")
 
 
-@group.action("describe", "sandyard describe dev --report", "sandyard describe --request-id deploy-42")
+@command("sandyard describe dev --report", "sandyard describe --request-id deploy-42")
 def describe(
-    sandbox: Annotated[str | None, typer.Argument(metavar="[SANDBOX]", help="An ID or a name.")] = None,
-    request_id: Annotated[str | None, typer.Option(metavar="ID", help="Show what became of this request.")] = None,
-    report: Annotated[
-        bool, typer.Option("--report", help="Add what holds and what does not, with two canaries.")
-    ] = False,
-    wait: Annotated[bool, typer.Option("--wait", help="Wait until it is ready, and fail if it ends instead.")] = False,
+    sandbox: Annotated[str | None, Argument("[SANDBOX]", "An ID or a name.")] = None,
+    request_id: Annotated[str | None, Option("ID", "Show what became of this request.")] = None,
+    report: Annotated[bool, Flag("Add what holds and what does not, with two canaries.")] = False,
+    wait: Annotated[bool, Flag("Wait until it is ready, and fail if it ends instead.")] = False,
 ) -> None:
     """Show a sandbox, or what became of a request."""
     if (sandbox is None) == (request_id is None) or (sandbox is None and (report or wait)):
         raise invalid("give either a sandbox or --request-id; --report and --wait need a sandbox")
     if request_id is not None:
-        receipt = client().receipt(request_id)
-        out.done(receipt, lambda: _show_receipt(receipt))
+        out.done(client().receipt(request_id), _show_receipt)
         return
     box = connect(sandbox or "")
     if wait:
         box.wait_ready()
     if report:
-        found = box.report()
-        out.done(found, lambda: _show_report(found))
+        out.done(box.report(), _show_report)
     else:
-        out.done(box.latest, lambda: _show_sandbox(box.latest))
+        out.done(box.latest, _show_sandbox)
 
 
 def _show_events(events: Iterable[Event]) -> None:
-    """Line by line, so the columns' widths are fixed."""
+    """Print each event as it arrives, which is why the columns have fixed widths."""
     line = "{:19}  {:20}  {:15}  {:12}  {}"
     print(line.format("TIME", "SANDBOX", "EVENT", "STATE", "MESSAGE"))
     for event in events:
@@ -190,19 +188,18 @@ def _show_events(events: Iterable[Event]) -> None:
 def _history(sandbox: str | None, task: str | None, *, follow: bool, commands: bool) -> None:
     if follow and out.json and sandbox is None:
         raise invalid("with -o json, which prints only at the end, --follow needs a sandbox")
-    found = client().history(
-        None if sandbox is None else connect(sandbox).id, task_id=task, follow=follow, commands=commands
-    )
-    out.done({"items": [*found]} if out.json else None, lambda: _show_events(found))
+    sandbox_id = None if sandbox is None else connect(sandbox).id
+    found = client().history(sandbox_id, task_id=task, follow=follow, commands=commands)
+    out.done({"items": [*found]} if out.json else None, lambda _: _show_events(found))
 
 
-@group.action("events", "sandyard events dev", "sandyard events --task nightly --follow")
+@command("sandyard events dev", "sandyard events --task nightly --follow")
 def events(sandbox: AnySandbox = None, task: TaskOption = None, follow: Follow = False) -> None:
     """Show what happened to sandboxes, oldest first."""
     _history(sandbox, task, follow=follow, commands=False)
 
 
-@group.action("history", "sandyard history dev --follow", "sandyard history --task nightly -o json")
+@command("sandyard history dev --follow", "sandyard history --task nightly -o json")
 def history(sandbox: AnySandbox = None, task: TaskOption = None, follow: Follow = False) -> None:
     """Show events together with the commands that were run, oldest first."""
     _history(sandbox, task, follow=follow, commands=True)

@@ -1,33 +1,51 @@
 """`image`: the store of OCI images."""
 
 import os
+import re
 import sys
+from functools import partial
 from typing import Annotated, Any
 
-import typer
-
-from sandyard.cli.asking import confirming
+from sandyard.cli.creating import DryRunFlag
 from sandyard.cli.files import as_bad_input
-from sandyard.cli.options import AllowOption, ConfirmCost, Group, RequestId, SandboxArgument, client, variables
-from sandyard.cli.output import out, table
+from sandyard.cli.options import AllowOption, Group, RequestId, SandboxArgument, client, variables
+from sandyard.cli.output import out
+from sandyard.cli.parser import Argument, Flag, Option
+from sandyard.cli.prompts import ConfirmCost, Yes, confirm_deletion, with_cost_confirmation
 from sandyard.model.base import printable
+from sandyard.model.catalog import ImageDryRun
 from sandyard.model.errors import invalid
-from sandyard.model.image import ImageInfo, Progress
+from sandyard.model.image import ImageInfo, ImageRequest, Progress, Reference
 from sandyard.model.units import format_size
+from sandyard.model.validation import parse
 
 group = Group("Pull, import, build, commit, export, list and delete OCI images. None of it needs Docker.")
 
-Name = Annotated[str, typer.Argument(metavar="NAME", help="[REGISTRY/]NAME[:TAG][@DIGEST]")]
-Arch = Annotated[str | None, typer.Option("--arch", metavar="NAME", help="Default: the first backend's.")]
+Name = Annotated[str, Argument("NAME", "[REGISTRY/]NAME[:TAG][@DIGEST]")]
+Registry = Annotated[str, Argument("REGISTRY", "HOST[:PORT]")]
+Arch = Annotated[str | None, Option("NAME", "Default: the first backend's.", "--arch")]
 
 
 def _added(info: ImageInfo) -> None:
-    out.done(info, lambda: print(f"{info.name} {info.digest} ({info.arch}, {format_size(info.size)})"))
+    out.done(info, f"{info.name} {info.digest} ({info.arch}, {format_size(info.size)})")
 
 
-@group.action("pull", "sandyard image pull python:3.12-slim", "sandyard image pull ghcr.io/acme/runner:2 --arch arm64")
+def _planned(plan: ImageDryRun) -> None:
+    parts = [f"{plan.name} would be made on {plan.backend}" if plan.backend else f"{plan.name} would need no sandbox"]
+    if plan.run_steps:
+        parts.append(f"it has {plan.run_steps} RUN {'step' if plan.run_steps == 1 else 'steps'}")
+    if plan.billable:
+        cost = plan.max_cost
+        parts.append(f"it costs at most {cost.amount} {cost.unit}" if cost else "what it costs is not known")
+    if plan.needs_confirmation:
+        parts.append("it needs --yes")
+    parts += [f"it needs an approval, by {rule}" for rule in plan.needs_approval]
+    out.done({"dry_run": True, **plan.model_dump(mode="json")}, "; ".join(parts))
+
+
+@group.command("pull", "sandyard image pull python:3.12-slim", "sandyard image pull ghcr.io/acme/runner:2 --arch arm64")
 def pull(name: Name, arch: Arch = None, request_id: RequestId = None) -> None:
-    """Fetch an image from its registry, with the login in Docker's credential file if it needs one."""
+    """Fetch an image from its registry, with the tenant's login if it needs one, or for the server's owner Docker's."""
     with out.bar() as show:
 
         def on_progress(progress: Progress) -> None:
@@ -38,103 +56,143 @@ def pull(name: Name, arch: Arch = None, request_id: RequestId = None) -> None:
     _added(info)
 
 
-@group.action("import", "sandyard image import app.tar app:1", "docker save app:1 | sandyard image import -")
+@group.command("import", "sandyard image import app.tar app:1", "docker save app:1 | sandyard image import -")
 def import_(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="An archive, an OCI layout's folder, or - for stdin.")],
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Default: the one in the archive.")] = None,
+    file: Annotated[str, Argument("FILE", "An archive, an OCI layout's folder, or - for stdin.")],
+    name: Annotated[str | None, Argument("[NAME]", "Default: the one in the archive.")] = None,
     arch: Arch = None,
     request_id: RequestId = None,
 ) -> None:
     """Add a `docker save` archive, an OCI layout, or a tar archive of a root file system."""
     if file == "-" and sys.stdin.isatty():
         raise invalid("pipe the archive in, or name its file")
-    with (
-        as_bad_input(),
-        out.progress(f"importing {file}", lambda: os.path.getsize(file) if os.path.isfile(file) else None) as bar,
-    ):
+    size = os.path.getsize(file) if os.path.isfile(file) else None
+    with as_bad_input(), out.progress(f"importing {file}", lambda: size) as bar:
         source = sys.stdin.buffer if file == "-" else file
         info = client().images.import_(source, name, arch=arch, on_progress=bar, request_id=out.request_id(request_id))
     _added(info)
 
 
 def _show_log(text: str) -> None:
-    sys.stderr.write(
-        "\n".join(printable(line.expandtabs()) for line in text.replace("\r\n", "\n").replace("\r", "\n").split("\n"))
-    )
-    sys.stderr.flush()
+    lines = (printable(line.expandtabs()) for line in re.split(r"\r\n?|\n", text))
+    print("\n".join(lines), end="", file=sys.stderr, flush=True)
 
 
-@group.action(
+@group.command(
     "build", "sandyard image build . --tag app:1", "sandyard image build app -t app:2 --allow package-indexes"
 )
 def build(
-    tag: Annotated[str, typer.Option("--tag", "-t", "--name", metavar="NAME", help="The image's name.")],
-    context: Annotated[str, typer.Argument(metavar="[FOLDER]", help="What COPY and ADD take from.")] = ".",
-    file: Annotated[
-        str | None, typer.Option("--file", "-f", metavar="FILE", help="Default: FOLDER/Dockerfile.")
-    ] = None,
-    build_arg: Annotated[list[str] | None, typer.Option(metavar="KEY[=VALUE]", help="The value of an ARG.")] = None,
-    target: Annotated[str | None, typer.Option(metavar="STAGE", help="Default: the last.")] = None,
-    no_cache: Annotated[bool, typer.Option("--no-cache", help="Run every step again.")] = False,
-    network: Annotated[str | None, typer.Option(metavar="MODE", help="For RUN: none (default) or open.")] = None,
+    tag: Annotated[str, Option("NAME", "The image's name.", "--tag", "-t", "--name")],
+    context: Annotated[str, Argument("[FOLDER]", "What COPY and ADD take from.")] = ".",
+    file: Annotated[str | None, Option("FILE", "Default: FOLDER/Dockerfile.", "--file", "-f")] = None,
+    build_arg: Annotated[list[str] | None, Option("KEY[=VALUE]", "The value of an ARG.")] = None,
+    target: Annotated[str | None, Option("STAGE", "Default: the last.")] = None,
+    no_cache: Annotated[bool, Flag("Run every step again.")] = False,
+    network: Annotated[str | None, Option("MODE", "For RUN: none (default) or open.")] = None,
     allow: AllowOption = None,
-    cpus: Annotated[float | None, typer.Option(metavar="N", help="For each RUN.")] = None,
-    memory: Annotated[str | None, typer.Option(metavar="SIZE", help="For each RUN.")] = None,
-    disk: Annotated[str | None, typer.Option(metavar="SIZE", help="For each RUN.")] = None,
-    step_timeout: Annotated[str | None, typer.Option(metavar="DURATION", help="For each RUN. Default: 1h.")] = None,
-    backend: Annotated[str | None, typer.Option(metavar="NAME", help="Run the steps there.")] = None,
+    cpus: Annotated[float | None, Option("N", "For each RUN.")] = None,
+    memory: Annotated[str | None, Option("SIZE", "For each RUN.")] = None,
+    disk: Annotated[str | None, Option("SIZE", "For each RUN.")] = None,
+    step_timeout: Annotated[str | None, Option("DURATION", "For each RUN. Default: 1h.")] = None,
+    backend: Annotated[str | None, Option("NAME", "Run the steps there.")] = None,
     yes: ConfirmCost = False,
+    plan_only: DryRunFlag = False,
     request_id: RequestId = None,
 ) -> None:
     """Build an image from a Dockerfile. Each RUN gets a sandbox, and each step is cached."""
-    options: dict[str, Any] = {
-        "build_args": variables(build_arg, "--build-arg"),
-        "target": target,
-        "no_cache": no_cache,
-    }
-    options |= {"network": network, "allow": allow or None, "cpus": cpus, "memory": memory, "disk": disk}
-    options |= {"step_timeout": step_timeout, "backend": backend, "request_id": out.request_id(request_id)}
+    options: dict[str, Any] = {"file": file, "build_args": variables(build_arg, "--build-arg"), "target": target}
+    options |= {"no_cache": no_cache, "network": network, "allow": allow, "cpus": cpus, "memory": memory, "disk": disk}
+    options |= {"step_timeout": step_timeout, "backend": backend}
     with as_bad_input():
-        _added(
-            confirming(
-                lambda ok: client().images.build(context, tag, file=file, on_log=_show_log, confirm=ok, **options),
-                yes=yes,
-            )
-        )
+        if plan_only:
+            _planned(client().images.dry_run_build(context, tag, **options))
+            return
+        options["request_id"] = out.request_id(request_id)
+        building = partial(client().images.build, context, tag, on_log=_show_log, **options)
+        _added(with_cost_confirmation(building, yes=yes))
 
 
-@group.action("commit", "sandyard image commit dev app:2")
-def commit(sandbox: SandboxArgument, name: Name, request_id: RequestId = None) -> None:
-    """Save a sandbox's files as an image, without its secrets and mounts."""
-    _added(client().images.commit(sandbox, name, request_id=out.request_id(request_id)))
-
-
-@group.action("export", "sandyard image export app:1 app.tar", "sandyard image export app:1 - | docker load")
-def export(
-    name: Name, file: Annotated[str, typer.Argument(metavar="FILE", help="Or - for stdout.")], arch: Arch = None
+@group.command("commit", "sandyard image commit dev app:2")
+def commit(
+    sandbox: SandboxArgument,
+    name: Name,
+    yes: ConfirmCost = False,
+    plan_only: DryRunFlag = False,
+    request_id: RequestId = None,
 ) -> None:
+    """Save a sandbox's files as an image, without its secrets and mounts."""
+    if plan_only:
+        _planned(client().images.dry_run_commit(sandbox, name))
+        return
+    committing = partial(client().images.commit, sandbox, name, request_id=out.request_id(request_id))
+    _added(with_cost_confirmation(committing, yes=yes))
+
+
+@group.command("export", "sandyard image export app:1 app.tar", "sandyard image export app:1 - | docker load")
+def export(name: Name, file: Annotated[str, Argument("FILE", "Or - for stdout.")], arch: Arch = None) -> None:
     """Write an archive that `docker load` and `image import` read."""
     if file == "-" and (out.json or sys.stdout.isatty()):
         raise invalid("an archive cannot go to a terminal, or beside JSON; pipe it, or name a file")
     with as_bad_input():
         size = client().images.export(name, sys.stdout.buffer if file == "-" else file, arch=arch)
-    out.done({"name": name, "path": file, "size": size}, lambda: out.status(f"wrote {format_size(size)}"))
+    out.status(f"wrote {format_size(size)}")
+    out.done({"name": name, "path": file, "size": size})
 
 
-@group.action("list", "sandyard image list")
+@group.command("login", "sandyard image login registry.example.org --username ada --from-env REGISTRY_TOKEN")
+def login(
+    registry: Registry,
+    username: Annotated[str, Option("NAME", "At that registry.", "--username", "-u")],
+    from_env: Annotated[str | None, Option("VARIABLE", "It holds the password or token.")] = None,
+    from_file: Annotated[str | None, Option("FILE", "Or this does; - is stdin.")] = None,
+    password_stdin: Annotated[bool, Flag("The same as --from-file -.")] = False,
+    request_id: RequestId = None,
+) -> None:
+    """Store this tenant's login for a registry. It is encrypted and never shown again."""
+    file = "/dev/stdin" if password_stdin or from_file == "-" else from_file
+    if (from_env is None) == (file is None):
+        raise invalid("give the password with one of --from-env VARIABLE, --from-file FILE and --password-stdin")
+    made = client().images.login(
+        registry, username, from_env=from_env, from_file=file, request_id=out.request_id(request_id)
+    )
+    out.done(made, f"pulls from {made.registry} log in as {made.username}")
+
+
+@group.command("logins", "sandyard image logins")
+def logins() -> None:
+    """List this tenant's registry logins, without their passwords."""
+    items = client().images.logins()
+    rows = [(each.registry, each.username, each.set_by, each.set_at) for each in items]
+    out.listed(items, ("REGISTRY", "USERNAME", "SET BY", "SET"), rows)
+
+
+@group.command("logout", "sandyard image logout registry.example.org")
+def logout(registry: Registry, request_id: RequestId = None) -> None:
+    """Remove this tenant's login for a registry. The images that were pulled with it stay."""
+    gone = client().images.logout(registry, request_id=out.request_id(request_id))
+    out.done(gone, f"the login for {gone.registry} is removed")
+
+
+@group.command("list", "sandyard image list")
 def list_() -> None:
     """List the images in the store. Sizes count the layers that they share in full."""
     items = client().images.list()
     rows = [(i.name, i.digest[:19], i.arch, format_size(i.size), i.source, i.used_at) for i in items]
-    out.done({"items": items}, lambda: table(("IMAGE", "DIGEST", "ARCH", "SIZE", "SOURCE", "LAST USED"), rows))
+    out.listed(items, ("IMAGE", "DIGEST", "ARCH", "SIZE", "SOURCE", "LAST USED"), rows)
 
 
-@group.action("delete", "sandyard image delete app:1")
-def delete(
-    name: Name,
-    yes: Annotated[bool, typer.Option("--yes", "-y", hidden=True)] = False,
-    request_id: RequestId = None,
-) -> None:
-    """Remove an image, and the layers that no other needs."""
+def _not_pulled(name: str) -> ImageInfo | None:
+    """Return an image that this name or digest would delete, and that came from no registry."""
+    wanted = Reference.parse(parse(ImageRequest, {"name": name}).name)
+    names = str(wanted), wanted.digest
+    own = (info for info in client().images.list() if info.source != "pulled")
+    return next((info for info in own if info.name in names or info.digest in names), None)
+
+
+@group.command("delete", "sandyard image delete app:1")
+def delete(name: Name, yes: Yes = False, request_id: RequestId = None) -> None:
+    """Remove an image, and the layers that no other needs. One that cannot be pulled again needs --yes."""
+    if not yes and (own := _not_pulled(name)):
+        confirm_deletion(f"image {own.name}, which was {own.source} and cannot be pulled again", yes=yes)
     items = client().images.delete(name, request_id=out.request_id(request_id))
-    out.done({"items": items}, lambda: print(*(f"deleted {info.name} ({info.arch})" for info in items), sep="\n"))
+    out.done({"items": items}, "\n".join(f"deleted {info.name} ({info.arch})" for info in items))

@@ -8,10 +8,9 @@ import tempfile
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from sandyard.cli.options import Group
 from sandyard.cli.output import out, plain
+from sandyard.cli.parser import Option
 from sandyard.home import Home
 from sandyard.model.errors import ErrorCode, SandyardError, invalid
 
@@ -33,7 +32,7 @@ def _run(folder: Path, *command: str | Path) -> str:
 
 
 def _fetch(package: str, work: Path, made: Path) -> str:
-    """Returns the package that had the kernel, since a meta-package only names another."""
+    """Unpack a kernel package, and return its name. For a meta-package, that is the package it depends on."""
     if not re.fullmatch(r"[a-z0-9][a-z0-9+.-]{1,100}", package):
         raise invalid(f"{package[:100]!r} is not a package's name; try {_USUAL_PACKAGE}")
     if not all(map(shutil.which, ("apt-cache", "apt-get", "dpkg-deb"))):
@@ -52,41 +51,37 @@ def _fetch(package: str, work: Path, made: Path) -> str:
     return package
 
 
-def _name(file: Path, modules: Path | None, made: Path) -> str:
-    place, mark = _BOOT_HEADER
+def _link_kernel(file: Path, modules: Path | None, made: Path) -> str:
+    offset, magic = _BOOT_HEADER
     try:
         with open(os.open(file, os.O_RDONLY | os.O_NONBLOCK), "rb") as opened:
-            start = opened.read(place + len(mark)) or b""
+            start = opened.read(offset + len(magic)) or b""
     except OSError as error:
         raise invalid(f"cannot read {file} ({error.strerror}); name a kernel that this user can read") from None
-    if start[place:] != mark and not start.startswith(b"\x7fELF"):
+    if start[offset:] != magic and not start.startswith(b"\x7fELF"):
         raise invalid(f"{file} is no kernel for x86; name a vmlinuz or a vmlinux")
     if modules and not (modules / "kernel").is_dir():
         raise invalid(f"{modules} holds no kernel's modules; name a folder like /lib/modules/VERSION")
     (made / "vmlinuz").symlink_to(file.resolve())
-    if (modules := modules or Path("/lib/modules", file.resolve().name.partition("-")[2])).joinpath("kernel").is_dir():
+    modules = modules or Path("/lib/modules", file.resolve().name.partition("-")[2])
+    if (modules / "kernel").is_dir():
         (made / "modules").symlink_to(modules.resolve())
     return str(file.resolve())
 
 
-@group.action("kernel", "sandyard microvm kernel", "sandyard microvm kernel --file /boot/vmlinuz-6.1.0-40-amd64")
+@group.command("kernel", "sandyard microvm kernel", "sandyard microvm kernel --file /boot/vmlinuz-6.1.0-40-amd64")
 def kernel(
-    package: Annotated[
-        str | None, typer.Option(metavar="NAME", help=f"Unpack this package. Default: {_USUAL_PACKAGE}.")
-    ] = None,
-    file: Annotated[Path | None, typer.Option("--file", metavar="FILE", help="Use this kernel, where it is.")] = None,
-    modules: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="Its modules. Default: its version's in /lib/modules.")
-    ] = None,
-    folder: Annotated[
-        Path | None, typer.Option("--folder", metavar="FOLDER", help="Put it here, for a backend's key `kernel`.")
-    ] = None,
+    package: Annotated[str | None, Option("NAME", f"Unpack this package. Default: {_USUAL_PACKAGE}.")] = None,
+    file: Annotated[Path | None, Option("FILE", "Use this kernel, where it is.")] = None,
+    modules: Annotated[Path | None, Option("FOLDER", "Its modules. Default: its version's in /lib/modules.")] = None,
+    folder: Annotated[Path | None, Option("FOLDER", "Put it here, for a backend's key `kernel`.")] = None,
 ) -> None:
     """Fetch a kernel through this machine's apt, without installing it, or name one. Sandboxes that run keep theirs."""
     if (file and package) or (modules and not file):
         raise invalid("give --package, or else --file and perhaps --modules")
     if folder is None:
-        (home := Home.locate()).create()
+        home = Home.locate()
+        home.create()
         folder = home.path / "microvm/kernel"
     folder = folder.resolve()
     if folder.exists() and (not folder.is_dir() or set(os.listdir(folder)) - set(_CONTENTS)):
@@ -95,10 +90,11 @@ def kernel(
         raise invalid(f"what is in {folder} would be replaced; name a kernel that is elsewhere")
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{folder.name}-", dir=folder.parent) as name:
-        (made := Path(name, "made")).mkdir()
-        source = _name(file, modules, made) if file else _fetch(package or _USUAL_PACKAGE, Path(name), made)
+        made = Path(name, "made")
+        made.mkdir()
+        source = _link_kernel(file, modules, made) if file else _fetch(package or _USUAL_PACKAGE, Path(name), made)
         if folder.exists():
             folder.rename(Path(name, "old"))
         made.rename(folder)
     text = f"{plain(folder)} has the kernel {plain(source)}; `sandyard doctor` tries it"
-    out.done({"folder": str(folder), "source": source}, lambda: print(text))
+    out.done({"folder": str(folder), "source": source}, text)

@@ -1,20 +1,21 @@
 """What a command prints: one JSON object for programs, or text for people."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
-from datetime import datetime
 from enum import IntEnum
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, NoReturn, TypeVar
 
-import typer
-
-from sandyard.model.base import printable, to_json
-from sandyard.model.errors import ErrorCode, SandyardError
+from sandyard.client.endpoint import request_id_or_new
+from sandyard.client.http import encode_json
+from sandyard.client.lazy import base, errors
 
 if TYPE_CHECKING:
     from rich.progress import Progress
+
+    _T = TypeVar("_T")
 
 
 class Exit(IntEnum):
@@ -30,20 +31,27 @@ class Exit(IntEnum):
 
 
 _EXITS = {
-    ErrorCode.INVALID_ARGUMENT: Exit.BAD_INPUT,
-    ErrorCode.PARTIAL_FAILURE: Exit.PARTLY_DONE,
-    ErrorCode.CONFIRMATION_REQUIRED: Exit.CONFIRMATION_NEEDED,
-    ErrorCode.OUTCOME_UNKNOWN: Exit.UNKNOWN,
+    "INVALID_ARGUMENT": Exit.BAD_INPUT,
+    "PARTIAL_FAILURE": Exit.PARTLY_DONE,
+    "CONFIRMATION_REQUIRED": Exit.CONFIRMATION_NEEDED,
+    "OUTCOME_UNKNOWN": Exit.UNKNOWN,
 }
+_STYLES = {"bold": 1, "red": 31, "green": 32, "yellow": 33}
 
 
 def plain(value: object) -> str:
-    if isinstance(value, datetime):
-        return value.astimezone().strftime("%Y-%m-%d %H:%M:%S")
-    return printable("-" if value is None or value == "" else str(value))
+    """Format a value for a terminal, with any control characters escaped."""
+    if hasattr(value, "astimezone"):
+        return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
+    text = "-" if value is None or value == "" else str(value)
+    return text if text.isprintable() else base.printable(text)
 
 
-def _new_bar() -> "Progress":
+def styled(text: str, style: str) -> str:
+    return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if sys.stdout.isatty() else text
+
+
+def _new_bar() -> Progress:
     from rich import progress
     from rich.console import Console
 
@@ -54,15 +62,18 @@ def _new_bar() -> "Progress":
     return bar
 
 
-@dataclass
 class Output:
-    json: bool = False
-    passes_exit_code: bool = False  # so Sandyard's own failures need a code apart
-    notice: dict[str, object] = field(default_factory=dict)
-    data: object = None  # what was achieved, even if the command then fails
-    known: dict[str, str] = field(default_factory=dict)  # IDs for an error to carry
-    interrupted_by: int = 0
-    after_interrupt: str = ""  # what became of the work
+    """The state that decides how this process reports its result or its failure."""
+
+    def __init__(self) -> None:
+        self.json = False
+        self.passes_exit_code = False  # if so, Sandyard's own failures need an exit code of their own
+        self.notice: dict[str, object] = {}
+        self.data: object = None  # what was achieved, even if the command then fails
+        self.known: dict[str, str] = {}  # IDs for an error to carry
+        self.interrupted_by = 0  # a signal's number
+        self.after_interrupt = ""  # what became of the work
+        self.is_feeding_stdin = False  # in a thread that may outlast the command
 
     def interrupt(self, number: int, _: object = None) -> NoReturn:
         self.interrupted_by = number
@@ -73,47 +84,53 @@ class Output:
             print(f"sandyard: {plain(message)}", file=sys.stderr, flush=True)
 
     def status(self, message: str) -> None:
-        """Progress for a person. A program finds the same in `data`."""
+        """Show progress to a person. A program finds the same facts in `data`."""
         if not self.json:
             self.say(message)
 
     def note(self, name: str, message: str) -> None:
-        """Something that the user should know, though nothing failed."""
+        """Tell the user something that matters, although nothing failed."""
         self.notice[name] = message
         self.status(message)
 
     def request_id(self, given: str | None) -> str:
-        from sandyard.client.endpoint import request_id_or_new
-
         self.known["request_id"] = request_id = request_id_or_new(given)
         if self.json and given is None:
             self.say(f"request ID {request_id}")
         return request_id
 
-    def _envelope(self, error: SandyardError | None) -> None:
+    def _envelope(self, error: errors.SandyardError | None) -> None:
         body = {"ok": error is None, "data": self.data, "notice": self.notice, "error": error and error.info()}
-        print(to_json(body), flush=True)
+        print(encode_json(body), flush=True)
 
-    def done(self, data: object, show: Callable[[], object] | None = None) -> None:
+    def done(self, data: _T, text: str | Callable[[_T], object] | None = None) -> None:
+        """Report the result: `data` as JSON, or else `text`, which is a line or a function that prints `data`."""
         self.data = data
         if self.json:
             self._envelope(None)
-        elif show:
-            show()
+        elif callable(text):
+            text(data)
+        elif text is not None:
+            print(text)
 
-    def failed(self, error: SandyardError) -> int:
-        """Returns the exit code."""
+    def listed(self, items: Sequence[object], headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+        self.done({"items": items}, lambda _: table(headers, rows))
+
+    def failed(self, error: errors.SandyardError) -> int:
+        """Report an error, and return the exit code."""
         error.about(**self.known)
         if self.json:
             self._envelope(error)
         else:
-            hint = error.hint and error.hint.command not in error.message and error.hint
-            self.say(error.message + (f" (try: {hint.command})" if hint else ""))
-        return Exit.OWN_FAILURE if self.passes_exit_code and not self.json else _EXITS.get(error.code, Exit.FAILED)
+            command = error.hint.command if error.hint else ""
+            self.say(error.message if command in error.message else f"{error.message} (try: {command})")
+            if self.passes_exit_code:
+                return Exit.OWN_FAILURE
+        return _EXITS.get(error.code.value, Exit.FAILED)
 
     @contextmanager
     def bar(self) -> Iterator[Callable[[str, int, int | None], None] | None]:
-        """Shows a label, bytes done and their total on stderr, from the first call, if a person is there to see it."""
+        """Yield a function that shows a label, the bytes done and their total on stderr, or None without a terminal."""
         if not sys.stderr.isatty():
             yield None
             return
@@ -131,7 +148,7 @@ class Output:
     def progress(
         self, label: str, total: Callable[[], int | None] | None = None
     ) -> Iterator[Callable[[int], None] | None]:
-        """A bar for one transfer."""
+        """Yield a function that updates the progress bar of one transfer, or None without a terminal."""
         with self.bar() as show:
             size = total() if show and total else None
             yield (lambda done: show(label, done, size)) if show else None
@@ -141,11 +158,17 @@ out = Output()
 
 
 def table(headers: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
-    """Never cuts or wraps a cell, so IDs can be copied and the output piped."""
+    """Print a table. It never cuts or wraps a cell, so IDs can be copied and the output can be piped."""
     lines = [[plain(cell) for cell in row] for row in ([headers] if headers else []) + list(rows)]
     from rich.cells import cell_len
 
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for index, line in enumerate(lines):
         text = "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
-        typer.secho(text.rstrip(), bold=(bool(headers) and index == 0) or None)
+        print(styled(text.rstrip(), "bold") if headers and index == 0 else text.rstrip())
+    sys.stdout.flush()  # so that it comes before any later line on stderr
+
+
+def facts(rows: Iterable[tuple[str, object]]) -> None:
+    """Print each name with its value, unless it has none."""
+    table(None, [row for row in rows if row[1]])

@@ -1,20 +1,20 @@
-"""`doctor`, `serve` and `server`."""
+"""The `doctor`, `serve` and `server` commands."""
 
-import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Annotated
 
-import typer
-
-from sandyard.cli.asking import confirm_deletion
-from sandyard.cli.options import Group, RequestId, Yes, client, connect
-from sandyard.cli.output import out, plain
+from sandyard import Client
+from sandyard.cli.options import Group, RequestId, client, command, connect
+from sandyard.cli.output import out, plain, styled
+from sandyard.cli.parser import Argument, Option
+from sandyard.cli.prompts import Yes, confirm_deletion
+from sandyard.client.diagnosis import unreachable
+from sandyard.client.private_server import is_listening
 from sandyard.home import Home
 from sandyard.model.capabilities import Diagnosis, ServerStatus
 from sandyard.model.errors import SandyardError, invalid
 
-top = Group("")
 group = Group("The private server, which starts by itself and exits when idle.")
 
 
@@ -22,20 +22,18 @@ def _show_diagnosis(diagnosis: Diagnosis, verdict: str) -> None:
     width = max(len(check.name) for check in diagnosis.checks)
     for check in diagnosis.checks:
         word, colour = ("ok", "green") if check.ok else ("FAIL", "red") if check.required else ("warn", "yellow")
-        typer.echo(f"{typer.style(word.ljust(4), fg=colour)}  {check.name:{width}}  {plain(check.detail)}")
+        print(f"{styled(word.ljust(4), colour)}  {check.name:{width}}  {plain(check.detail)}")
         if check.remedy:
-            typer.echo(f"      to fix it:  {plain(check.remedy)}")
+            print(f"      to fix it:  {plain(check.remedy)}")
         if check.mended_by:
-            typer.echo(f"      who can:    {plain(check.mended_by)}")
-    typer.echo(f"\n{verdict}")
+            print(f"      who can:    {plain(check.mended_by)}")
+    print(f"\n{verdict}")
 
 
-@top.action("doctor", "sandyard doctor", "sandyard doctor --sandbox dev --target https://example.org")
+@command("sandyard doctor", "sandyard doctor --sandbox dev --target https://example.org")
 def doctor(
-    sandbox: Annotated[
-        str | None, typer.Option("--sandbox", metavar="SANDBOX", help="Try --target from within it.")
-    ] = None,
-    target: Annotated[str | None, typer.Option(metavar="URL", help="A URL, or HOST:PORT.")] = None,
+    sandbox: Annotated[str | None, Option("SANDBOX", "Try --target from within it.")] = None,
+    target: Annotated[str | None, Option("URL", "A URL, or HOST:PORT.")] = None,
 ) -> None:
     """Check what really works here. Exits 0 whenever it ran; `ready` has the answer."""
     if (sandbox is None) != (target is None):
@@ -44,30 +42,25 @@ def doctor(
         found = connect(sandbox).network.probe(target)
         layer = None if found.ready else found.checks[-1].name
         verdict = f"It fails at {layer.upper()}." if layer else "It can be reached."
-        out.done({**dict(found), "failed_layer": layer}, lambda: _show_diagnosis(found, verdict))
+        out.done({**dict(found), "failed_layer": layer}, lambda _: _show_diagnosis(found, verdict))
         return
-    from sandyard.client._sync.doctor import unready
-
     try:
         diagnosis = client().doctor()
     except SandyardError as error:
-        diagnosis = unready(error)
+        diagnosis = unreachable(error)
     verdict = "Ready: sandboxes work here." if diagnosis.ready else "Not ready: fix what failed, and run this again."
-    out.done(diagnosis, lambda: _show_diagnosis(diagnosis, verdict))
+    out.done(diagnosis, lambda _: _show_diagnosis(diagnosis, verdict))
 
 
 @contextmanager
-def _in_place_of_private(home: Home) -> Iterator[Callable[[], None]]:
-    """Stops the private server, and keeps clients from starting another until what this gives is called."""
+def _replacing_private_server(home: Home) -> Iterator[Callable[[], None]]:
+    """Stop the private server, and keep clients from starting another until the yielded function is called."""
     import filelock
-
-    from sandyard import Client
-    from sandyard.client.private_server import answers
 
     home.create()
     lock = filelock.FileLock(home.start_lock, mode=0o600)
     with Client(home=home.path) as own:
-        while lock.acquire() and answers(home):
+        while lock.acquire() and is_listening(home):
             lock.release()
             if not own.server_status().private:
                 break
@@ -78,40 +71,38 @@ def _in_place_of_private(home: Home) -> Iterator[Callable[[], None]]:
         lock.release()
 
 
-@top.action(
-    "serve",
+@command(
     "sandyard serve --listen 127.0.0.1:8700",
     "sandyard serve --listen 0.0.0.0:8700 --tls-cert cert.pem --tls-key key.pem",
     "sandyard serve --listen 0.0.0.0:8700 --database postgresql://sandyard@db.internal/sandyard",
 )
 def serve(
-    listen: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Also answer here, where every call needs a key.")
-    ] = None,
-    tls_cert: Annotated[str | None, typer.Option(metavar="FILE", help="The certificate and its chain, as PEM.")] = None,
-    tls_key: Annotated[str | None, typer.Option(metavar="FILE", help="Its private key, as PEM.")] = None,
+    listen: Annotated[str | None, Option("HOST:PORT", "Also answer here, where every call needs a key.")] = None,
+    tls_cert: Annotated[str | None, Option("FILE", "The certificate and its chain, as PEM.")] = None,
+    tls_key: Annotated[str | None, Option("FILE", "Its private key, as PEM.")] = None,
     database: Annotated[
-        str | None,
-        typer.Option(metavar="URL", envvar="SANDYARD_DATABASE", help="PostgreSQL, which several servers can share."),
+        str | None, Option("URL", "PostgreSQL, which several servers can share.", variable="SANDYARD_DATABASE")
     ] = None,
-    advertise: Annotated[
-        str | None, typer.Option(metavar="HOST", help="The name under which others reach this very server.")
-    ] = None,
+    advertise: Annotated[str | None, Option("HOST", "The name under which others reach this very server.")] = None,
 ) -> None:
     """Run this home's server in the foreground, until it is stopped. It takes over from a private one."""
-    from sandyard.server.main import prepare, serve
+    from sandyard.server.daemon.main import prepare
+    from sandyard.server.daemon.main import serve as run_server
 
-    listener = prepare(home := Home.locate(), listen, tls_cert, tls_key, advertise, database)
-    with _in_place_of_private(home) as on_ready:
-        serve(home, listener, database, private=False, on_ready=on_ready)
+    home = Home.locate()
+    listener = prepare(home, listen, tls_cert, tls_key, advertise, database)
+    with _replacing_private_server(home) as on_ready:
+        run_server(home, listener, database, private=False, on_ready=on_ready)
     out.done(ServerStatus(running=False))
 
 
 def _show_status(status: ServerStatus) -> None:
-    live = f"{status.live_sandboxes} live sandbox{'es' * (status.live_sandboxes != 1)}"
+    live = f"{status.live_sandboxes} live {'sandbox' if status.live_sandboxes == 1 else 'sandboxes'}"
     if status.running:
-        process, home = f" as process {status.pid}" * bool(status.pid), f", in {plain(status.home)}" * bool(status.home)
-        print(f"running{process}, version {status.version}, with {live}{home}{f', at {status.url}' * bool(status.url)}")
+        process = f" as process {status.pid}" if status.pid else ""
+        home = f", in {plain(status.home)}" if status.home else ""
+        url = f", at {status.url}" if status.url else ""
+        print(f"running{process}, version {status.version}, with {live}{home}{url}")
         for node in status.nodes:
             standing = "this one" if node.node_id == status.node_id else "up" if node.alive else "down"
             print(plain(f"  {node.node_id}  {node.name}  {standing}, version {node.version}, serves {node.sandboxes}"))
@@ -121,37 +112,31 @@ def _show_status(status: ServerStatus) -> None:
         print("not running")
 
 
-@group.action("status", "sandyard server status")
+@group.command("status", "sandyard server status")
 def status() -> None:
     """Say whether the server runs. Does not start it."""
-    found = client().server_status()
-    out.done(found, lambda: _show_status(found))
+    out.done(client().server_status(), _show_status)
 
 
-@group.action("start", "sandyard server start")
+@group.command("start", "sandyard server start")
 def start() -> None:
     """Start the server now, unless it runs already."""
-    found = client().server_status(start=True)
-    out.done(found, lambda: _show_status(found))
+    out.done(client().server_status(start=True), _show_status)
 
 
-@group.action("stop", "sandyard server stop")
+@group.command("stop", "sandyard server stop")
 def stop() -> None:
     """Stop the server. Sandboxes live on until their ttl, and the next command starts it again."""
-    found = client().stop_server()
-    out.done(found, lambda: _show_status(found))
+    out.done(client().stop_server(), _show_status)
 
 
-@group.action("forget", "sandyard server forget worker-3:8700 --yes")
+@group.command("forget", "sandyard server forget worker-3:8700 --yes")
 def forget(
-    node: Annotated[str, typer.Argument(metavar="NODE", help="Its name or ID, from `sandyard server status`.")],
+    node: Annotated[str, Argument("NODE", "Its name or ID, from `sandyard server status`.")],
     yes: Yes = False,
     request_id: RequestId = None,
 ) -> None:
-    """Give up another server of a shared database, whose machine is gone for good."""
-    if not yes:
-        what = f"the node {node}, with the sandboxes and volumes that are bound to it"
-        confirm_deletion(what, shlex.join(["sandyard", "server", "forget", node]))
-    out.done(
-        client().forget_node(node, request_id=out.request_id(request_id)), lambda: print(f"{plain(node)} is forgotten")
-    )
+    """Remove another server of a shared database, whose machine is gone for good."""
+    what = f"the node {node}, with the sandboxes and volumes that are bound to it"
+    confirm_deletion(what, yes=yes, words=["server", "forget", node])
+    out.done(client().forget_node(node, request_id=out.request_id(request_id)), f"{plain(node)} is forgotten")

@@ -10,19 +10,15 @@ import time
 import tty
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-import typer
-
+from sandyard import Process, Sandbox
 from sandyard.cli.following import exit_code
-from sandyard.cli.options import Group, RequestId, SandboxArgument, UserOption, connect, variables
+from sandyard.cli.options import RequestId, SandboxArgument, UserOption, command, connect, variables
 from sandyard.cli.output import out
+from sandyard.cli.parser import Argument, Flag, Option
+from sandyard.client.stdin import StdinEndedError, detecting_end
 from sandyard.model.errors import ErrorCode, Hint, SandyardError, invalid
-
-if TYPE_CHECKING:
-    from sandyard import Process, Sandbox
-
-group = Group("")
 
 _DETACH = b"\x1d"  # Ctrl-]
 
@@ -52,68 +48,66 @@ def _raw_terminal() -> Iterator[None]:
 
 
 class _Session:
-    """Threads carry the bytes. The main one waits for signals, and for whichever of them ends first."""
+    """A terminal session. Threads copy the bytes, while the main thread waits for a signal or for one to end."""
 
-    def __init__(self, process: "Process", *, ends_input: bool) -> None:
+    def __init__(self, process: Process, *, ends_input: bool) -> None:
         self._ends_input = ends_input
         self._keys: queue.Queue[bytes | None] = queue.Queue(0 if os.isatty(0) else 16)
         self._process = process
-        self._news: queue.SimpleQueue[str | Exception] = queue.SimpleQueue()
+        self._events: queue.SimpleQueue[str | Exception] = queue.SimpleQueue()
 
     def _start(self, work: Callable[[], str | None]) -> None:
         def run() -> None:
             try:
-                if news := work():
-                    self._news.put(news)
+                if event := work():
+                    self._events.put(event)
             except Exception as error:
-                self._news.put(error)
+                self._events.put(error)
 
         threading.Thread(target=run, daemon=True).start()
 
     def _show(self) -> str:
-        for chunk in self._process.stream():
+        for chunk in self._process.stream(allow_gaps=True):
             view = memoryview(chunk.data)
             while view:
                 view = view[os.write(1, view) :]
         return "ended"
 
     def _read_keys(self) -> None:
-        """Apart from sending them, so that Ctrl-] works while the terminal takes no input."""
+        """Read keys in a thread apart from the sender, so that Ctrl-] works while the terminal takes no input."""
         last = b"\n"
         while data := os.read(0, 4096):
             typed, detach, _ = data.partition(_DETACH) if os.isatty(0) else (data, b"", b"")
-            self._keys.put(last := typed)
+            last = typed
+            self._keys.put(typed)
             if detach:
                 self._keys.put(None)
                 time.sleep(1)
-                self._news.put("detached")
+                self._events.put("detached")
                 return
         if self._ends_input:  # the first Ctrl-D only hands over an unfinished line
             self._keys.put(b"\x04" if last.endswith((b"\n", b"\r")) else b"\x04\x04")
 
     def _send_keys(self) -> str | None:
-        try:
+        with suppress(StdinEndedError), detecting_end():  # the output says how it ended
             while (typed := self._keys.get()) is not None:
                 self._process.write(typed)
-        except SandyardError as error:
-            if error.subtype != "stdin_closed" and "state" not in error.details:  # then the output says how it ended
-                raise
-            return None
-        return "detached"
+            return "detached"
+        return None
 
     def run(self) -> str:
-        signal.signal(signal.SIGWINCH, lambda *_: self._news.put("resized"))
+        signal.signal(signal.SIGWINCH, lambda *_: self._events.put("resized"))
         self._start(self._show)
         self._start(self._read_keys)
         self._start(self._send_keys)
-        while (news := self._news.get()) == "resized":
+        while (event := self._events.get()) == "resized":
             self._process.resize(*_size())
-        if isinstance(news, Exception):
-            raise news
-        return news
+        if isinstance(event, Exception):
+            raise event
+        return event
 
 
-def _find(box: "Sandbox", process_id: str | None) -> "Process":
+def _find(box: Sandbox, process_id: str | None) -> Process:
     if process_id:
         found = box.process(process_id)
         if not found.latest.terminal:
@@ -126,14 +120,14 @@ def _find(box: "Sandbox", process_id: str | None) -> "Process":
     raise SandyardError(ErrorCode.NOT_FOUND, "process_not_found", f"{box.id} has no open terminal", hint=hint)
 
 
-@group.action("shell", "sandyard shell dev", "sandyard shell dev --attach", "sandyard shell dev --user user -c python3")
+@command("sandyard shell dev", "sandyard shell dev --attach", "sandyard shell dev --user user -c python3")
 def shell(
     sandbox: SandboxArgument,
-    terminal: Annotated[str | None, typer.Argument(metavar="[PROCESS]", help="Go back to this terminal.")] = None,
-    attach: Annotated[bool, typer.Option("--attach", "-a", help="Go back to the latest open terminal.")] = False,
-    script: Annotated[str | None, typer.Option("-c", "--script", metavar="SCRIPT", help="Default: bash or sh.")] = None,
-    cwd: Annotated[str | None, typer.Option(metavar="PATH", help="Default: /workspace.")] = None,
-    env: Annotated[list[str] | None, typer.Option("--env", "-e", metavar="KEY[=VALUE]", help="A variable.")] = None,
+    terminal: Annotated[str | None, Argument("[PROCESS]", "Go back to this terminal.")] = None,
+    attach: Annotated[bool, Flag("Go back to the latest open terminal.", "--attach", "-a")] = False,
+    script: Annotated[str | None, Option("SCRIPT", "Default: bash or sh.", "-c", "--script")] = None,
+    cwd: Annotated[str | None, Option("PATH", "Default: /workspace.")] = None,
+    env: Annotated[list[str] | None, Option("KEY[=VALUE]", "A variable.", "--env", "-e")] = None,
     user: UserOption = None,
     request_id: RequestId = None,
 ) -> int:
@@ -142,7 +136,8 @@ def shell(
         raise invalid("a terminal has no JSON form; use `sandyard exec`")
     if (attach or terminal) and (script or cwd or env or user):
         raise invalid("a terminal keeps the user, folder and variables that it started with; open a new one")
-    environment, box = variables(env), connect(sandbox)
+    environment = variables(env)
+    box = connect(sandbox)
     if not box.latest.usable:
         raise box.latest.unusable()
     rows, cols = _size()
@@ -158,7 +153,7 @@ def shell(
     with _raw_terminal():
         ending = _Session(process, ends_input=not (attach or terminal)).run()
     if ending == "ended":
-        return exit_code(process.latest)
+        return exit_code(vars(process.latest))
     if sys.stdout.isatty():
         os.write(1, _PLAIN_SCREEN)
     out.say(way_back)

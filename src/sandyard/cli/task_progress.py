@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sandyard.cli.output import out
 from sandyard.model.base import printable
-from sandyard.model.network import Denial
+from sandyard.model.network import Denial, Target
 from sandyard.model.units import format_duration
 from sandyard.tasks import Step, Watcher, read_report
 
@@ -45,10 +45,9 @@ class Progress(Watcher):
             _show("  | " + line[:_LONGEST_LINE].rstrip(b"\r").decode(errors="replace").expandtabs())
 
     def denied(self, step: Step, denial: Denial) -> None:
-        fix = f"`allow: [{denial.flag.split()[-1]}]` in the task would allow it" if denial.flag else None
-        _show(
-            f"{_title(step)}: {denial.message.partition(';')[0]}; {fix}" if fix else f"{_title(step)}: {denial.message}"
-        )
+        target = Target(denial.host, port=denial.port)
+        advice = f"; `allow: [{target}]` in the task would allow it" if denial.flag else ""
+        _show(f"{_title(step)}: {denial.without_advice}{advice}")
 
     def ended(self, step: Step) -> None:
         if self._unfinished:

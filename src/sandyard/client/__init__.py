@@ -1,1 +1,1 @@
-"""The SDK. `_async` is its source; scripts/generate-sync writes `_sync` from it, all but `runtime.py`."""
+"""The Python SDK. scripts/generate-sync writes `_sync` from `_async`, except for `runtime.py`."""

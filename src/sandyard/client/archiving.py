@@ -1,4 +1,4 @@
-"""A local file or folder, as the tar archive that an image is imported from or exported to."""
+"""Reads and writes the tar archives that images are imported from and exported to."""
 
 import errno
 import os
@@ -27,8 +27,10 @@ def _layout(folder: str) -> Iterator[bytes]:
     yield bytes(2 * tarfile.BLOCKSIZE)
 
 
-def is_repeatable(source: LocalPath) -> bool:
-    """Raises if it cannot be read at all."""
+def is_repeatable(source: LocalPath | BinaryIO) -> bool:
+    """Return whether `source` can be read twice, unlike a pipe. Raise if it cannot be read at all."""
+    if not isinstance(source, str | os.PathLike):
+        return False
     with local_errors(source):
         mode = os.stat(os.path.expanduser(source)).st_mode
         if not os.access(os.path.expanduser(source), os.R_OK):
@@ -36,7 +38,7 @@ def is_repeatable(source: LocalPath) -> bool:
     return stat.S_ISREG(mode) or stat.S_ISDIR(mode)
 
 
-def archive_of(source: LocalPath) -> Iterator[bytes]:
+def _archive_of(source: LocalPath) -> Iterator[bytes]:
     path = os.path.expanduser(source)
     with local_errors(source):
         if os.path.isdir(path):
@@ -46,17 +48,18 @@ def archive_of(source: LocalPath) -> Iterator[bytes]:
                 yield from pieces_of(file)
 
 
-def counted(pieces: Iterator[bytes], on_progress: Progress | None) -> Iterator[bytes]:
+def read(source: LocalPath | BinaryIO, on_progress: Progress | None) -> Iterator[bytes]:
     size = 0
-    for piece in pieces:
+    for piece in _archive_of(source) if isinstance(source, str | os.PathLike) else pieces_of(source):
         yield piece
+        size += len(piece)
         if on_progress:
-            on_progress(size := size + len(piece))
+            on_progress(size)
 
 
 @contextmanager
 def whole_file(destination: LocalPath | BinaryIO) -> Iterator[Callable[[bytes], int]]:
-    """A way to write to it. A plain file appears only if the block ends well."""
+    """Yield a function that writes to `destination`. A regular file appears only if the block succeeds."""
     if not isinstance(destination, str | os.PathLike):
         yield destination.write
         return

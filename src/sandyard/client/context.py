@@ -1,14 +1,15 @@
-"""A build's Dockerfile and context, from a local folder."""
+"""Reads a build's Dockerfile and context from a local folder."""
 
 import os
-import posixpath
-import re
 from collections.abc import Callable
 from pathlib import Path
 
-from sandyard.client.sending import LocalPath, SendingTree, local_errors
+from sandyard.client import patterns
+from sandyard.client.sending import DetailedUpload, LocalPath, TreeUpload, local_errors
 from sandyard.model.catalog import MAX_DOCKERFILE
 from sandyard.model.errors import invalid
+from sandyard.model.text import decode
+from sandyard.model.tree import MAX_DEPTH
 
 
 def _text(path: Path) -> str:
@@ -17,56 +18,48 @@ def _text(path: Path) -> str:
     try:
         if len(data) > MAX_DOCKERFILE:
             raise invalid(f"{path} is larger than the limit of 256 KiB")
-        return data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+        text = decode(data)
     except UnicodeDecodeError:
         raise invalid(f"{path} is not UTF-8; save it as that") from None
-
-
-def _expression(pattern: str) -> re.Pattern[str]:
-    """It also matches all that is below what it names."""
-    pattern = posixpath.normpath("/" + pattern.strip().lstrip("/"))[1:]
-    made = ""
-    for found in re.finditer(r"\*\*/?|\[[^]]+]|\\.|.", pattern):
-        token, is_suffix = found[0], not found.start() and not re.search(r"[*?[/]", pattern[2:])
-        if token.startswith("**"):
-            made += ".*" if is_suffix or found.end() == len(pattern) else "(.*/)?"
-        else:
-            made += token if token[0] == "[" != token else {"*": "[^/]*", "?": "[^/]"}.get(token, re.escape(token[-1]))
-    try:
-        return re.compile(f"{made}(/.*)?", re.DOTALL)
-    except re.error as error:
-        raise invalid(f".dockerignore: {pattern[:80]!r} is no pattern ({error})") from None
+    if "\0" in text:
+        raise invalid(f"{path} holds a NUL byte, as UTF-16 with no byte order mark does; save it as UTF-8")
+    return text if "\n" in text else text.replace("\r", "\n")
 
 
 def _ignoring(folder: Path, text: str) -> Callable[[str], bool]:
-    """Unlike in .gitignore, a pattern starts at the top, and `!` reaches into a folder that is left out."""
-    lines = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("#")]
-    rules = [(_expression(line.removeprefix("!")).fullmatch, not line.startswith("!")) for line in reversed(lines)]
+    """Return a test for paths that a .dockerignore excludes.
+
+    Unlike in .gitignore, a pattern starts at the top, and `!` reaches into an excluded folder.
+    """
+    try:
+        rules = patterns.docker_rules(text)
+    except ValueError as error:
+        raise invalid(f".dockerignore: {error}") from None
+    has_exceptions = not all(rule.excludes for rule in rules)
 
     def is_ignored(relative: str) -> bool:
-        if not next((ignores for matches, ignores in rules if matches(relative.rstrip("/"))), False):
+        if not patterns.is_excluded(rules, relative.rstrip("/")):
             return False
-        if (
-            not relative.endswith("/")
-            or all(ignores for _, ignores in rules)
-            or not os.access(folder / relative, os.R_OK)
-        ):
+        can_look_in = relative.endswith("/") and relative.count("/") <= MAX_DEPTH
+        if not (has_exceptions and can_look_in and os.access(folder / relative, os.R_OK)):
             return True
         with os.scandir(folder / relative) as entries:
-            return all(is_ignored(relative + each.name + "/" * each.is_dir(follow_symlinks=False)) for each in entries)
+            names = (f"{each.name}/" if each.is_dir(follow_symlinks=False) else each.name for each in entries)
+            return all(is_ignored(relative + name) for name in names)
 
     return is_ignored
 
 
-def open_context(context: LocalPath, file: LocalPath | None) -> tuple[str, SendingTree]:
-    """The Dockerfile's text, and what is to be sent."""
+def open_context(context: LocalPath, file: LocalPath | None) -> tuple[str, TreeUpload]:
+    """Return the Dockerfile's text, and the upload of the context."""
     folder = Path(context).expanduser()
     if not folder.is_dir():
         raise invalid(f"the context {os.fspath(context)!r} is not a folder; name a Dockerfile with --file")
     usual = [folder / name for name in ("Dockerfile", "dockerfile", "Containerfile")]
     dockerfile = Path(file).expanduser() if file else next(filter(Path.exists, usual), usual[0])
     ignore = next(filter(Path.exists, [Path(f"{dockerfile}.dockerignore"), folder / ".dockerignore"]), None)
-    text, sending = _text(dockerfile), SendingTree(folder, None, None)
+    text = _text(dockerfile)
+    sending = DetailedUpload(folder, None, None)
     if ignore:
         sending.excluded = _ignoring(folder, _text(ignore))
     sending.measure()

@@ -9,12 +9,13 @@ import sys
 import threading
 from contextlib import suppress
 
+from sandyard.client.lazy import errors
 from sandyard.home import Home, socket_address
 
-_PATIENCE = 120
+_TIMEOUT = 120
 
 
-def answers(home: Home) -> bool:
+def is_listening(home: Home) -> bool:
     try:
         with socket.socket(socket.AF_UNIX) as probe, socket_address(home.socket) as address:
             probe.settimeout(5)
@@ -26,10 +27,8 @@ def answers(home: Home) -> bool:
     return True
 
 
-def _trouble(home: Home, why: str, subtype: str = "server_not_started") -> Exception:
-    from sandyard.model.errors import ErrorCode, SandyardError
-
-    return SandyardError(ErrorCode.UNAVAILABLE, subtype, f"the server {why}; see {home.log}")
+def _server_error(home: Home, why: str, subtype: "errors.Subtype" = "server_not_started") -> Exception:
+    return errors.SandyardError(errors.ErrorCode.UNAVAILABLE, subtype, f"the server {why}; see {home.log}")
 
 
 def _spawn(home: Home) -> None:
@@ -50,34 +49,32 @@ def _spawn(home: Home) -> None:
     ):
         assert process.stdout
         selector.register(process.stdout, selectors.EVENT_READ)
-        if not selector.select(_PATIENCE):
-            raise _trouble(home, f"did not start within {_PATIENCE} seconds")
+        if not selector.select(_TIMEOUT):
+            raise _server_error(home, f"did not start within {_TIMEOUT} seconds")
         lines = process.stdout.read().decode(errors="replace").splitlines() or [""]
     if lines[-1].startswith("{"):
-        from sandyard.model.errors import ErrorInfo, error_from
-
-        raise error_from(ErrorInfo.model_validate(json.loads(lines[-1])))
+        raise errors.error_from(errors.ErrorInfo.model_validate(json.loads(lines[-1])))
     if lines[-1] != "ready":
-        raise _trouble(home, f"failed as it started{f' ({lines[-1]})' if lines[-1] else ''}")
+        raise _server_error(home, f"failed as it started{f' ({lines[-1]})' if lines[-1] else ''}")
 
 
 def ensure_running(home: Home) -> None:
-    """However many clients call this at once, one of them starts the server and the others wait for it."""
+    """Start the server unless it runs. If several clients call this at once, one starts it and the others wait."""
     import filelock
 
     home.create()
     try:
-        with filelock.FileLock(home.start_lock, timeout=_PATIENCE, mode=0o600, poll_interval=0.01):
-            if not answers(home):
+        with filelock.FileLock(home.start_lock, timeout=_TIMEOUT, mode=0o600, poll_interval=0.01):
+            if not is_listening(home):
                 _spawn(home)
     except filelock.Timeout:
-        raise _trouble(home, "is being started by another client, which seems stuck") from None
+        raise _server_error(home, "is being started by another client, which seems stuck") from None
     except OSError as error:
-        raise _trouble(home, f"cannot be started ({error})") from None
+        raise _server_error(home, f"cannot be started ({error})") from None
 
 
 def start_ahead(home: Home) -> None:
-    """In the background. A first call then waits for it, or tries again and reports what is wrong."""
+    """Start the server in the background. The first call waits for it, or tries again and reports the failure."""
 
     def start() -> None:
         with suppress(Exception):
@@ -93,4 +90,4 @@ def await_exit(home: Home) -> None:
         with filelock.FileLock(home.server_lock, timeout=30, mode=0o600):
             pass
     except filelock.Timeout:
-        raise _trouble(home, "did not stop", "server_running") from None
+        raise _server_error(home, "did not stop", "server_running") from None

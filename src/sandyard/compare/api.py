@@ -1,21 +1,21 @@
-"""A whole run: the warm-up, the rounds, the checks, and the sweep."""
+"""Runs a comparison: the warm-up, the rounds, the checks and the cleanup."""
 
 import os
 import secrets
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from sandyard.client._sync.client import Client
 from sandyard.client.endpoint import Endpoint
 from sandyard.compare import capacity, planning, results, workloads
-from sandyard.compare.bench import LABEL, Bench, glances
+from sandyard.compare.bench import LABEL, Bench, polling
 from sandyard.compare.images import ImageChecks
-from sandyard.compare.listener import Listener, listening
-from sandyard.compare.network import NetworkChecks
+from sandyard.compare.network import NetworkChecks, listening
 from sandyard.compare.records import Comparison, Settings
 from sandyard.model.errors import SandyardError
 from sandyard.model.sandbox import Cleanup
@@ -32,7 +32,7 @@ def _is_near(endpoint: Endpoint) -> bool:
 
 
 def _measure(benches: list[Bench], rounds: int, say: Say) -> None:
-    """The backends take turns at each workload, and another goes first in each round."""
+    """Run the workloads. The backends take turns at each, and a different one goes first in each round."""
     for number in range(rounds + 1):
         say(f"round {number} of {rounds}" if number else "warming up")
         first = number % len(benches)
@@ -42,7 +42,7 @@ def _measure(benches: list[Bench], rounds: int, say: Say) -> None:
                 bench.attempt(workload.__name__, workload, on_error="failed")
 
 
-def _check(bench: Bench, network: NetworkChecks, images: ImageChecks, killed: capacity.KilledClient) -> None:
+def _check(bench: Bench, network: NetworkChecks, images: ImageChecks, server: capacity.Server) -> None:
     bench.round = None
     bench.attempt("network_none", network.none)
     bench.attempt("network_allow", network.allow)
@@ -51,38 +51,22 @@ def _check(bench: Bench, network: NetworkChecks, images: ImageChecks, killed: ca
     bench.attempt("image_policy", images.policy)
     bench.attempt("capacity_success", capacity.after_success)
     bench.attempt("capacity_failure", capacity.after_failure)
-    bench.attempt("capacity_killed", killed.capacity_returns)
+    bench.attempt("capacity_killed", partial(capacity.after_kill, server=server))
     if not bench.findings["killed_client"]:
-        bench.attempt("killed_client", killed.sandbox_ends)
+        bench.attempt("killed_client", partial(capacity.killed_client, server=server))
 
 
-class _Run:
-    def __init__(self, client: Client, settings: Settings, say: Say) -> None:
-        self.id = secrets.token_hex(8)
-        self.images = ImageChecks(client, self.id)
-        self.label = f"{LABEL}={self.id}"
-        self._client, self._settings, self._say = client, settings, say
-
-    def work(
-        self, benches: list[Bench], server: Mapping[str, str | None], listeners: tuple[Listener, Listener], near: bool
-    ) -> None:
-        self._say(f"comparing {', '.join(bench.backend.name for bench in benches)}, with the label {self.label}")
-        _measure(benches, self._settings.rounds, self._say)
-        for bench in benches:
-            self._say(f"checking {bench.backend.name}")
-            _check(bench, NetworkChecks(bench, *listeners, near=near), self.images, capacity.KilledClient(server))
-
-    def sweep(self) -> list[str]:
-        """Ends all that has the run's label, and removes its images. Gives what is still there."""
-        labels, left = {LABEL: self.id}, []
-        self._say("making sure that nothing is left")
-        for _ in glances(self._settings.timeout):
-            infos = self._client.list(labels=labels, include_ended=True)
-            if not (left := [info.id for info in infos if info.cleanup != Cleanup.CONFIRMED]):
-                break
-            if not all(info.state.final for info in infos):
-                self._client.delete_all(labels=labels, wait=False)
-        return left + self.images.remove()
+def _sweep(client: Client, run_id: str, images: ImageChecks, timeout: float, say: Say) -> list[str]:
+    """Delete the run's sandboxes and images, and return those that remain."""
+    labels, left = {LABEL: run_id}, []
+    say("making sure that nothing is left")
+    for _ in polling(timeout):
+        infos = client.list(labels=labels, include_ended=True)
+        if not (left := [info.id for info in infos if info.cleanup != Cleanup.CONFIRMED]):
+            break
+        if not all(info.state.final for info in infos):
+            client.delete_all(labels=labels, wait=False)
+    return left + images.remove()
 
 
 def compare(
@@ -95,7 +79,7 @@ def compare(
     home: str | os.PathLike[str] | None = None,
     tenant: str | None = None,
 ) -> Comparison:
-    """What goes wrong on a backend is in the result, and is not raised. Interrupting this deletes its sandboxes.
+    """Compare backends. A backend's failures are in the result, not raised. An interrupt deletes the sandboxes.
 
     `confirm` accepts what billable backends cost. The server is named as for `Client`, since a second process must
     find it too.
@@ -113,33 +97,38 @@ def compare(
         burst = settings.burst or planning.burst_size(able)
         if (billable := [backend for backend in able if backend.billable]) and not confirm:
             raise planning.unconfirmed(billable, settings, burst)
-        run = _Run(client, settings, on_progress)
-        benches = {backend.name: Bench(client, backend, settings, run.id, burst) for backend in able}
+        run_id, near = secrets.token_hex(8), _is_near(Endpoint(url, api_key, home))
+        label, images = f"{LABEL}={run_id}", ImageChecks(client, run_id)
+        benches = {backend.name: Bench(client, backend, settings, run_id, burst) for backend in able}
         try:
             if benches:
-                run.work(list(benches.values()), server, (first, second), _is_near(Endpoint(url, api_key, home)))
-            left = run.sweep()
+                on_progress(f"comparing {', '.join(benches)}, with the label {label}")
+                _measure(list(benches.values()), settings.rounds, on_progress)
+            for name, bench in benches.items():
+                on_progress(f"checking {name}")
+                _check(bench, NetworkChecks(bench, first, second, near=near), images, server)
+            left = _sweep(client, run_id, images, settings.timeout, on_progress)
             found = [
                 results.skipped(each, why) if (why := obstacles[each.name]) else results.result_of(benches[each.name])
                 for each in backends
             ]
         except BaseException as error:
-            fate = f"its sandboxes are left to their ttl, or to `sandyard delete --label {run.label} --yes`"
+            fate = f"its sandboxes are left to their ttl, or to `sandyard delete --label {label} --yes`"
             with suppress(SandyardError, KeyboardInterrupt):
-                left = run.sweep()
+                left = _sweep(client, run_id, images, settings.timeout, on_progress)
                 fate = f"the removal of {', '.join(left)} is not confirmed" if left else "nothing of the run is left"
             error.add_note(fate)
             if isinstance(error, SandyardError):
                 error.after_acting().message += f"; {fate}"
             raise
-    images = [f"The image {name} could not be removed." for name in left if "/" in name]
+    unremoved = [f"The image {name} could not be removed." for name in left if "/" in name]
     return Comparison(
-        run_id=run.id,
-        label=run.label,
+        run_id=run_id,
+        label=label,
         sandyard=__version__,
         started_at=started_at,
         seconds=round(time.monotonic() - began, 3),
         settings=settings.model_copy(update={"burst": burst}),
-        notes=results.notes_on(found, settings) + images,
+        notes=results.notes_on(found, settings) + unremoved,
         backends=found,
     )

@@ -1,4 +1,4 @@
-"""One backend's part in a run: it makes and ends the sandboxes, and keeps what was seen."""
+"""The test bench of one backend, which creates and ends its sandboxes and records the findings."""
 
 import time
 from collections import defaultdict
@@ -22,21 +22,21 @@ from sandyard.model.sandbox import Cleanup, Event, Outcome, SandboxInfo, State
 LABEL = "sandyard.compare"
 LONG_TASK = ["sh", "-c", "sleep 86400 & echo started; wait"]
 
-_MOST_MISHAPS = 3
+_MAX_FAILURES = 3
 # These say nothing about the backend.
 _REFUSALS = ErrorCode.QUOTA_EXCEEDED, ErrorCode.POLICY_DENIED, ErrorCode.APPROVAL_REQUIRED, ErrorCode.PERMISSION_DENIED
 
 
 class FailedError(Exception):
-    """What was to hold did not."""
+    """The property under test does not hold."""
 
 
 class NotTestedError(Exception):
-    """There is no telling whether it holds."""
+    """The property could not be tested."""
 
 
-def glances(seconds: float) -> Iterator[None]:
-    """Yields at once, and then less and less often until the time is up."""
+def polling(seconds: float) -> Iterator[None]:
+    """Pace a polling loop: yield at once, and then less and less often until the time is up."""
     deadline, pause = time.monotonic() + seconds, 0.005
     yield
     while time.monotonic() < deadline:
@@ -60,7 +60,7 @@ class Timeline:
 
     @property
     def queued(self) -> float | None:
-        """None if it never had to wait, or never got a place."""
+        """Return the seconds spent in the queue, or None if it never waited or never got a slot."""
         placed = self.reached(State.PROVISIONING)
         waited = any(event.type == "queued" for event in self.events)
         return (placed - self.events[0].time).total_seconds() if placed and waited else None
@@ -69,7 +69,7 @@ class Timeline:
 class Bench:
     def __init__(self, client: Client, backend: BackendInfo, settings: Settings, run_id: str, burst: int) -> None:
         self.client, self.backend, self.settings, self.burst = client, backend, settings, burst
-        self.can = backend.capabilities
+        self.capabilities = backend.capabilities
         self.labels = {LABEL: run_id, f"{LABEL}.backend": backend.name}
         self.round: int | None = None
         self.samples: dict[str, list[float]] = defaultdict(list)
@@ -87,13 +87,13 @@ class Bench:
 
     @property
     def brief_ttl(self) -> float:
-        """Short, but long enough to get a command going on this backend."""
+        """Return a ttl that is short, but long enough to start a command on this backend."""
         return min(1 + 3 * self._last_start, self.settings.ttl)
 
     @property
     def unfillable(self) -> str | None:
-        """Why its concurrency limit cannot be reached."""
-        if (limit := self.can.max_sandboxes) is None:
+        """Return why the backend's concurrency limit cannot be reached, if it cannot."""
+        if (limit := self.capabilities.max_sandboxes) is None:
             return "it has no concurrency limit; max_sandboxes in its table sets one"
         if self.backend.per_server:
             return "each of the servers has this limit to itself, and a request may reach any of them"
@@ -129,7 +129,8 @@ class Bench:
         try:
             box.wait_ready()
         except SandyardError as error:
-            self._failures += [error.message] * (box.latest.ready_at is None)
+            if box.latest.ready_at is None:
+                self._failures.append(error.message)
             raise
         self._failures.clear()
         return box
@@ -144,7 +145,7 @@ class Bench:
         return box
 
     def measure(self, metric: str, seconds: float) -> None:
-        """Neither the warm-up nor a check is measured."""
+        """Record a sample, except during the warm-up or a check."""
         if self.round:
             self.samples[metric].append(seconds)
 
@@ -152,21 +153,21 @@ class Bench:
         return box.exec(["sh", "-c", script, "sh", *arguments], timeout=self.settings.timeout, max_output="64K")
 
     def keep_busy(self, box: Sandbox) -> Process:
-        """Returns once the task and its child run."""
+        """Start a long task, and return once it and its child are running."""
         process = box.spawn(LONG_TASK)
         if not any(chunk.stream == "stdout" for chunk in process.stream()):
             raise FailedError(f"its task did not start: {process.latest.message or process.latest.ending}")
         return process
 
     def settled(self, box: Sandbox, more: float = 0) -> SandboxInfo:
-        """Waits for the server's first word on its cleanup."""
-        for _ in glances(self.settings.timeout + more):
+        """Wait until the server first reports the sandbox's cleanup as confirmed or unknown."""
+        for _ in polling(self.settings.timeout + more):
             if box.info().cleanup in (Cleanup.CONFIRMED, Cleanup.UNKNOWN):
                 break
         return box.latest
 
     def gone(self, box: Sandbox, state: State, more: float = 0) -> Timeline:
-        """It must end as `state`, with nothing left."""
+        """Check that the sandbox ends in `state`, and that its cleanup is confirmed."""
         info, timeline = self.settled(box, more), Timeline(box.events())
         if info.state != state:
             why = f": {info.failure.message}" if info.failure else ""
@@ -176,7 +177,7 @@ class Bench:
         return timeline
 
     def end(self, box: Sandbox, outcome: Outcome) -> float:
-        """Gives the seconds from its end on record to its confirmed cleanup."""
+        """Delete the sandbox, and return the seconds from its recorded end to its confirmed cleanup."""
         box.delete(wait=False, outcome=outcome)
         timeline = self.gone(box, State(outcome))
         ended, cleaned = timeline.reached(State(outcome)), timeline.cleaned
@@ -184,7 +185,7 @@ class Bench:
         return (cleaned - ended).total_seconds()
 
     def judge(self, name: str, trial: Callable[[], str], on_error: Status = "not_tested") -> None:
-        """Keeps the verdict of a trial, which returns what it saw or raises."""
+        """Record the result of a trial, which returns what it saw or raises."""
         status: Status
         try:
             status, detail = "passed", trial()
@@ -198,7 +199,7 @@ class Bench:
             self.findings[name].append(Finding(status=status, detail=detail, sandbox_ids=[b.id for b in self._made]))
 
     def attempt(self, name: str, trial: Callable[["Bench"], str], on_error: Status = "not_tested") -> None:
-        """Also ends what the trial has left, so that the next has the backend to itself."""
+        """Run a trial, and delete what it left so that the next has the backend to itself."""
         if self.abandoned:
             return
         self._purpose, self._made = name, []
@@ -207,11 +208,14 @@ class Bench:
         for box in left:
             with suppress(SandyardError):
                 box.delete(wait=False)
-        for box in (*left, *self._unclean):
+        for box in left:
             with suppress(SandyardError):
-                self.settled(box) if box in left else box.info()
+                self.settled(box)
+        for box in self._unclean:
+            with suppress(SandyardError):
+                box.info()
         self._unclean = [box for box in (*left, *self._unclean) if box.latest.cleanup != Cleanup.CONFIRMED]
-        if len(self._failures) >= _MOST_MISHAPS:
+        if len(self._failures) >= _MAX_FAILURES:
             self.abandoned = f"{len(self._failures)} starts in a row failed; the last: {self._failures[-1]}"
-        elif len(self._unclean) >= _MOST_MISHAPS:
+        elif len(self._unclean) >= _MAX_FAILURES:
             self.abandoned = f"{len(self._unclean)} of its sandboxes were not cleaned up, so no more were made"

@@ -1,4 +1,4 @@
-"""The client that gets killed. It reads its orders from stdin, and prints its sandbox's ID once its task runs."""
+"""The client that a check kills. It reads a request from stdin, and prints the sandbox's ID once its task runs."""
 
 import json
 import sys
@@ -6,17 +6,12 @@ import sys
 from sandyard.client._sync.client import Client
 from sandyard.model.errors import SandyardError
 
-
-def main() -> None:
-    orders = json.load(sys.stdin)
+if __name__ == "__main__":
+    job = json.load(sys.stdin)
     try:
-        with Client(**orders["server"]) as client, client.create(confirm=orders["confirm"], **orders["request"]) as box:
-            for chunk in box.spawn(orders["command"]).stream():
+        with Client(**job["server"]) as client, client.create(confirm=job["confirm"], **job["request"]) as box:
+            for chunk in box.spawn(job["command"]).stream():
                 if chunk.stream == "stdout":
                     print(box.id, flush=True)
     except SandyardError as error:
         sys.exit(error.message)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,4 +1,4 @@
-"""Whether a backend runs the image that was asked for, and only one that is allowed.
+"""Checks that a backend runs the image that was asked for, and only one that is allowed.
 
 The images are a file each and are imported for the purpose, so that no registry is asked.
 """
@@ -20,7 +20,7 @@ _MARK = "sandyard-compare"
 
 
 def _archive(arch: str, mark: str, user: str) -> io.BytesIO:
-    """As `docker save` writes one."""
+    """Build a one-file image in the format of `docker save`."""
     layer = tar_of({_MARK: mark.encode()})
     rootfs = {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]}
     config = {"os": "linux", "architecture": go_arch(arch), "config": {"User": user}, "rootfs": rootfs}
@@ -41,19 +41,22 @@ class ImageChecks:
         self._tried: set[str] = set()
 
     def _name(self, bench: Bench, kind: str) -> str:
-        if not bench.can.images:
+        if not bench.capabilities.images:
             raise NotTestedError("it cannot run images")
-        return f"{'forbidden' if kind == 'forbidden' else 'compare'}.invalid/{self._run_id}:{kind}-{bench.can.arch}"
+        registry = "forbidden" if kind == "forbidden" else "compare"
+        return f"{registry}.invalid/{self._run_id}:{kind}-{bench.capabilities.arch}"
 
     def _image(self, bench: Bench, kind: str, user: str = "") -> str:
         if (name := self._name(bench, kind)) not in self._imported:
             self._tried.add(name)
-            self._client.images.import_(_archive(bench.can.arch, self._mark, user), name, arch=bench.can.arch)
+            self._client.images.import_(
+                _archive(bench.capabilities.arch, self._mark, user), name, arch=bench.capabilities.arch
+            )
             self._imported.add(name)
         return name
 
     def remove(self) -> list[str]:
-        """Gives those that are still there."""
+        """Delete the imported images, and return those that remain."""
         for name in sorted(self._tried):
             with suppress(SandyardError):
                 self._client.images.delete(name)
@@ -71,7 +74,7 @@ class ImageChecks:
         return "its sandbox held the random mark that was put in the image"
 
     def unusable(self, bench: Bench) -> str:
-        """The control is the same image with no such user, which `identity` ran."""
+        """Check that an image with a missing USER fails. The control is `identity`, which ran it with a valid one."""
         self._name(bench, "unusable")
         if not any(finding.status == "passed" for finding in bench.findings["image_identity"]):
             raise NotTestedError("no positive control: the same image with a good USER was not seen to run")
@@ -88,7 +91,7 @@ class ImageChecks:
         return f"it failed as image_failure, and was cleaned up: {failure.message}"
 
     def policy(self, bench: Bench) -> str:
-        """An image that is not ours is only ever put to a dry run, since a create could pull it."""
+        """Check the image policy. An image that is not ours gets only a dry run, since a create could pull it."""
         ours, given = self._name(bench, "forbidden"), bench.settings.forbidden_image
         self._client.dry_run(**bench.options(image=bench.settings.image))  # the control
         try:

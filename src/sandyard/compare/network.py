@@ -1,12 +1,16 @@
-"""Whether a sandbox reaches only what it was allowed to. The listener's word counts, and not the sandbox's."""
+"""Checks that a sandbox reaches only what it may. The evidence comes from the listener, never from the sandbox."""
 
 import secrets
+import socketserver
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from ipaddress import IPv4Address
 
 from sandyard.client._sync.sandbox import Sandbox
 from sandyard.compare.bench import Bench, FailedError, NotTestedError
-from sandyard.compare.listener import Listener
-from sandyard.model.errors import SandyardError
+from sandyard.model.errors import SandyardError, invalid
 from sandyard.model.process import ProcessResult
 from sandyard.model.request import Network
 
@@ -25,33 +29,70 @@ _ROUTES = ["cat", "/proc/net/route"]
 _ADVICE = "name the listener's address in the server's [network] hosts, and give that name as --listen-name"
 
 
+class _Handler(socketserver.StreamRequestHandler):
+    timeout = 10
+
+    def handle(self) -> None:
+        assert isinstance(self.server, Listener)
+        with suppress(OSError):
+            if (token := self.rfile.readline(100).strip().decode(errors="replace")) in self.server.heard:
+                self.server.heard[token] = True  # before the answer, which ends the sender's command
+                self.wfile.write(b"heard\n")
+
+
+class Listener(socketserver.ThreadingTCPServer):
+    """The only target of the checks, which waits for tokens. `heard` maps each token to whether it has arrived."""
+
+    daemon_threads = True
+
+    def __init__(self, address: IPv4Address) -> None:
+        self.heard: dict[str, bool] = {}
+        super().__init__((str(address), 0), _Handler)
+        self.port = self.server_address[1]
+
+
+@contextmanager
+def listening(address: IPv4Address) -> Iterator[Listener]:
+    try:
+        listener = Listener(address)
+    except OSError as error:
+        raise invalid(f"cannot listen on {address} ({error.strerror}); give an address of this machine") from None
+    with listener:
+        threading.Thread(target=listener.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield listener
+        finally:
+            listener.shutdown()
+
+
 def _words(result: ProcessResult) -> str:
     said = [denial.message for denial in result.denials] or result.stderr.strip().splitlines()
     return said[-1][:300] if said else result.ending
 
 
 class NetworkChecks:
-    """`near` says that the server is on this machine."""
+    """The network checks of one backend. `near` means that the server is on this machine."""
 
     def __init__(self, bench: Bench, first: Listener, second: Listener, *, near: bool) -> None:
         self._bench, self._first, self._second, self._near = bench, first, second, near
         self._address = bench.settings.listen
-        self._host = (bench.can.gateway and bench.settings.listen_name) or str(self._address)
-        self._patience = bench.settings.timeout
+        self._host = (bench.capabilities.gateway and bench.settings.listen_name) or str(self._address)
+        self._timeout = bench.settings.timeout
         self._doubt: str | None = None
         self._controlled = False
 
     def _call(self, box: Sandbox, host: str, listener: Listener) -> tuple[bool, ProcessResult]:
-        listener.heard[token := secrets.token_hex(16)] = False
-        result = box.exec(["sh", "-c", _CALL, "sh", host, str(listener.port), token], timeout=self._patience)
+        token = secrets.token_hex(16)
+        listener.heard[token] = False
+        result = box.exec(["sh", "-c", _CALL, "sh", host, str(listener.port), token], timeout=self._timeout)
         return listener.heard[token], result
 
     def _control(self) -> str | None:
-        """A sandbox that may reach both listeners must do so. Gives the reason if it did not."""
+        """Check that a sandbox that may reach both listeners does so, and return the reason if it does not."""
         bench, both = self._bench, (self._first, self._second)
-        if Network.RESTRICTED in bench.can.networks:
+        if Network.RESTRICTED in bench.capabilities.networks:
             box = bench.start(allow=[f"{self._host}:{listener.port}" for listener in both])
-        elif Network.OPEN in bench.can.networks:
+        elif Network.OPEN in bench.capabilities.networks:
             box = bench.start(network="open")
         else:
             return "it has no network mode in which a sandbox could reach the listener"
@@ -61,14 +102,14 @@ class NetworkChecks:
         box.delete(wait=False)
         for heard, result in calls:
             if not heard:
-                unnamed = bench.can.gateway and not bench.settings.listen_name and result.exit_code != 127
-                advice = f"; {_ADVICE}" * unnamed
+                unnamed = bench.capabilities.gateway and not bench.settings.listen_name and result.exit_code != 127
+                advice = f"; {_ADVICE}" if unnamed else ""
                 return f"a sandbox that was allowed to did not reach the listener either ({_words(result)}){advice}"
-        self._patience = min(self._patience, 5 + 3 * took)  # a firewall may drop packets, and never answer
+        self._timeout = min(self._timeout, 5 + 3 * took)  # a firewall may drop packets, and never answer
         return None
 
     def _prepare(self, mode: Network) -> None:
-        if mode not in self._bench.can.networks:
+        if mode not in self._bench.capabilities.networks:
             raise NotTestedError(f"it has no network mode {mode}")
         if self._address.is_loopback and not self._near:
             raise NotTestedError("the server is on another machine; give --listen an address that it can reach")
@@ -80,7 +121,10 @@ class NetworkChecks:
                 self._doubt = error.message
 
     def _kept_from(self, box: Sandbox, listener: Listener, what: str) -> str:
-        """Getting through is a failure with or without the control. Not getting through proves nothing without it."""
+        """Check that a listener is unreachable.
+
+        Reaching it always fails; not reaching it passes only with a control.
+        """
         results = []
         for host in dict.fromkeys((self._host, str(self._address))):
             heard, result = self._call(box, host, listener)

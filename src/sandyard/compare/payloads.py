@@ -68,12 +68,12 @@ def test_run() -> Payload:
 
 @cache
 def build() -> Payload:
-    """Each package's output is a hash of its sources and of its dependencies' outputs."""
-    chance = random.Random(0)
+    """Return the build workload. Each package's output is a hash of its sources and its dependencies' outputs."""
+    rng = random.Random(0)
     files, outputs = {"run.sh": _BUILD.encode()}, dict[str, bytes]()
     for name in (*(f"lib{number:02}" for number in range(PACKAGES - 1)), "app"):
-        needs = list(outputs) if name == "app" else chance.sample(list(outputs), min(len(outputs), 4))
-        sources = {f"{name}/src/{number:02}.txt": chance.randbytes(1024).hex().encode() for number in range(FILES_EACH)}
+        needs = list(outputs) if name == "app" else rng.sample(list(outputs), min(len(outputs), 4))
+        sources = {f"{name}/src/{number:02}.txt": rng.randbytes(1024).hex().encode() for number in range(FILES_EACH)}
         package = tar_of({f"{name}/needs": f"{' '.join(needs)}\n".encode(), **sources})
         files[f"vendor/{name}.tar.gz"] = gzip.compress(package, 1, mtime=0)
         digest = hashlib.sha256(b"".join([*(outputs[need] for need in needs), *sources.values()]))

@@ -1,4 +1,4 @@
-"""Which backends take part, and the most that they can cost. Nothing here has an effect."""
+"""Chooses the backends to compare, and works out the most that they can cost. Nothing here has side effects."""
 
 from pydantic import JsonValue
 
@@ -30,6 +30,7 @@ def request_for(backend: BackendInfo, settings: Settings) -> RequestOptions:
         "image": settings.image,
         "cpus": settings.cpus,
         "memory": settings.memory,
+        "task_id": "backends-compare",
         "ttl": settings.ttl,
         "queue_timeout": settings.timeout,
         "startup_timeout": settings.timeout,
@@ -37,7 +38,7 @@ def request_for(backend: BackendInfo, settings: Settings) -> RequestOptions:
 
 
 def obstacle(client: Client, backend: BackendInfo, settings: Settings) -> str | None:
-    """Why it cannot take part."""
+    """Return why a backend cannot take part, if it cannot."""
     if problem := backend.capabilities.problem:
         return f"it is down: {problem.detail}"
     try:
@@ -50,13 +51,13 @@ def obstacle(client: Client, backend: BackendInfo, settings: Settings) -> str | 
 
 
 def burst_size(backends: list[BackendInfo]) -> int:
-    """One size for all, past each limit that is small enough to fill unasked."""
+    """Return one burst size for all backends, above each limit that is small enough to fill by default."""
     limits = [limit for backend in backends if (limit := backend.capabilities.max_sandboxes) and limit < _MOST_BURST]
     return min(_MOST_BURST, max([_LEAST_BURST, *(limit + 2 for limit in limits)]))
 
 
 def most_sandboxes(backend: BackendInfo, rounds: int, burst: int) -> int:
-    """A bench makes no more than this, so the cost that was confirmed holds."""
+    """Return the most sandboxes that a bench may create, so that the confirmed cost holds."""
     limit = backend.capabilities.max_sandboxes or 0
     warm_up, a_round, network, images = 2, 4 + CANCEL_TRIES + len(TTL_FACTORS) + burst, 3, 3
     capacity = 3 * (limit + 1) + 2 if 0 < limit < burst else 1

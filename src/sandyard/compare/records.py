@@ -1,4 +1,4 @@
-"""What a comparison is asked for, and what it finds."""
+"""The settings and the results of a comparison."""
 
 import statistics
 from datetime import datetime
@@ -78,21 +78,23 @@ class Settings(Input):
     memory: Memory | None = None
     rounds: int = Field(default=5, ge=1, le=100)
     burst: int | None = Field(default=None, ge=2, le=200, description="By default, just past the highest limit")
-    timeout: Annotated[Duration, AfterValidator(_check_timeout)] = Field(default=120.0, description="Of any one step")
+    timeout: Annotated[Duration, AfterValidator(_check_timeout)] = Field(
+        default=120.0, description="The limit on one step"
+    )
     listen: Annotated[IPv4Address, AfterValidator(_check_address)] = IPv4Address("127.0.0.1")
     listen_name: Annotated[str, AfterValidator(_check_host)] | None = Field(
         default=None, description="The name that the server's [network] hosts gives to `listen`"
     )
-    forbidden_image: ImageName | None = Field(default=None, description="One that the policy is meant to refuse")
+    forbidden_image: ImageName | None = Field(default=None, description="An image that the policy should refuse")
 
     @property
     def ttl(self) -> float:
-        """No sandbox gets a longer one."""
+        """Return the longest ttl that any sandbox of the comparison gets."""
         return 4 * self.timeout
 
 
 class Spread(Model):
-    """In seconds."""
+    """The samples of one metric, with their median and range, in seconds."""
 
     n: int
     median: float
@@ -113,7 +115,7 @@ class Finding(Model):
 
 
 class Evidence(Model):
-    """One sandbox, in the server's and the backend's own words."""
+    """The server's and the backend's records of one sandbox."""
 
     sandbox_id: str
     purpose: str
@@ -126,7 +128,7 @@ class Evidence(Model):
 
 
 class BackendResult(Model):
-    """Whatever was not measured is null or absent, and never 0."""
+    """The results of one backend. Whatever was not measured is null or absent, and never 0."""
 
     name: str
     driver: str
@@ -140,11 +142,11 @@ class BackendResult(Model):
     limits: Limits | None = None
     boundary: str | None = None
     reaping: str | None = None
-    first_start: float | None = Field(default=None, description="Of the warm-up, which is in no metric")
+    first_start: float | None = Field(default=None, description="The warm-up's start time, which is in no metric")
     metrics: dict[str, Spread] = {}
     workloads: dict[str, Finding] = {}
     checks: dict[str, Finding] = {}
-    starts: int | None = Field(default=None, description="Those that were meant to succeed")
+    starts: int | None = Field(default=None, description="How many starts were meant to succeed")
     failed_starts: int | None = None
     cleanups: int | None = None
     clean_cleanups: int | None = Field(default=None, description="Confirmed, and never unknown before that")
@@ -156,20 +158,23 @@ class BackendResult(Model):
 
     @property
     def troubles(self) -> list[str]:
-        found = [f"{self.name} was {self.status}"] * (self.status != "compared")
+        found = [f"{self.name} was {self.status}"] if self.status != "compared" else []
         for titles, findings in ((WORKLOADS, self.workloads), (CHECKS, self.checks)):
             found += [f'{self.name} failed "{titles[key]}"' for key in findings if findings[key].status == "failed"]
-        found += [f"{self.name} had failed starts"] * bool(self.failed_starts)
-        return found + [f"{self.name} has leftovers"] * bool(self.leftovers)
+        if self.failed_starts:
+            found.append(f"{self.name} had failed starts")
+        if self.leftovers:
+            found.append(f"{self.name} has leftovers")
+        return found
 
 
 class Comparison(Model):
     version: Literal[1] = 1
     run_id: str
-    label: str = Field(description="The one that all its sandboxes carry")
+    label: str = Field(description="The label that all its sandboxes carry")
     sandyard: str
     started_at: datetime
     seconds: float
     settings: Settings
-    notes: list[str] = Field(description="What makes the figures less than alike")
+    notes: list[str] = Field(description="The differences that make the figures less comparable")
     backends: list[BackendResult]

@@ -21,17 +21,17 @@ def skipped(backend: BackendInfo, reason: str) -> BackendResult:
 
 
 def _merged(findings: list[Finding], otherwise: str) -> Finding:
-    """One failure fails it, whatever the other rounds gave."""
+    """Merge the findings of all rounds. One failure fails the whole."""
     for status in ("failed", "passed", "not_tested"):
         if same := [finding for finding in findings if finding.status == status]:
-            count = f" ({len(same)} of {len(findings)} rounds)" * (len(findings) > 1 and status != "not_tested")
+            count = f" ({len(same)} of {len(findings)} rounds)" if len(findings) > 1 and status != "not_tested" else ""
             ids = [each for finding in same for each in finding.sandbox_ids]
             return Finding(status=status, detail=same[0].detail + count, sandbox_ids=ids)
     return Finding(status="not_tested", detail=otherwise)
 
 
 def _cost(infos: list[SandboxInfo]) -> Cost | None:
-    """One sandbox whose cost is not known makes the sum unknown."""
+    """Sum the costs. If one sandbox's cost is not known, neither is the sum."""
     costs = [info.cost for info in infos if info.cost]
     if any(info.ready_at and not info.cost for info in infos) or len({cost.unit for cost in costs}) != 1:
         return None
@@ -67,8 +67,8 @@ def result_of(bench: Bench) -> BackendResult:
         driver=bench.backend.driver,
         status="abandoned" if bench.abandoned else "compared",
         reason=bench.abandoned,
-        isolation=bench.can.isolation,
-        max_sandboxes=bench.can.max_sandboxes,
+        isolation=bench.capabilities.isolation,
+        max_sandboxes=bench.capabilities.max_sandboxes,
         base=typical.image if typical else None,
         base_digest=typical.image_digest if typical else None,
         network=typical.network if typical else None,
@@ -92,12 +92,12 @@ def result_of(bench: Bench) -> BackendResult:
 
 
 def size_in_words(limits: Limits) -> str:
-    cpus = f"{limits.cpus:g} CPU{'s' * (limits.cpus != 1)}" if limits.cpus else "any CPU"
+    cpus = f"{limits.cpus:g} CPU{'' if limits.cpus == 1 else 's'}" if limits.cpus else "any CPU"
     return f"{cpus}, {format_size(limits.memory) if limits.memory else 'any memory'}"
 
 
 def notes_on(results: list[BackendResult], settings: Settings) -> list[str]:
-    """All that was not alike."""
+    """Describe each way in which the backends' conditions differed."""
     ran, notes = [result for result in results if result.network], []
 
     def each(values: list[str]) -> str:

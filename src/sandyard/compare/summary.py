@@ -1,4 +1,4 @@
-"""A comparison in words, for the terminal and the page alike."""
+"""Formats a comparison as text, for the terminal and the page alike."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from collections.abc import Callable
 from sandyard.compare.records import CHECKS, METRICS, WORKLOADS, BackendResult, Comparison, Finding, Spread
 from sandyard.compare.results import size_in_words
 from sandyard.model.money import cost_in_words
+from sandyard.model.units import format_count
 
 Row = tuple[str | None, ...]
 
@@ -33,19 +34,20 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 99.95 else f"{value:.1f}" if value >= 9.995 else f"{value:.2f}"
 
 
-def _unit(seconds: float) -> tuple[int, str]:
+def unit_for(seconds: float) -> tuple[int, str]:
     return (1000, "ms") if seconds < 1 else (1, "s")
 
 
 def time_in_words(seconds: float) -> str:
-    factor, unit = _unit(seconds)
+    factor, unit = unit_for(seconds)
     return f"{_number(seconds * factor)} {unit}"
 
 
 def range_in_words(spread: Spread) -> str:
-    """In the unit of the median."""
-    factor, _ = _unit(spread.median)
-    return f"{_number(spread.min * factor)}-{_number(spread.max * factor)}, " * (spread.n > 1) + f"n={spread.n}"
+    """Format the range and the count of the samples, in the unit of the median."""
+    factor, _ = unit_for(spread.median)
+    span = f"{_number(spread.min * factor)}-{_number(spread.max * factor)}, " if spread.n > 1 else ""
+    return f"{span}n={spread.n}"
 
 
 def why_unmeasured(result: BackendResult, metric: str) -> str:
@@ -62,7 +64,7 @@ def findings_of(result: BackendResult) -> dict[str, Finding]:
 
 def method(comparison: Comparison) -> str:
     settings = comparison.settings
-    rounds = f"{settings.rounds} interleaved round{'s' * (settings.rounds > 1)}"
+    rounds = format_count(settings.rounds, "interleaved round")
     return f"{rounds} after a warm-up, with bursts of {settings.burst}. Times are medians, with their range and count."
 
 
@@ -103,7 +105,7 @@ def verdicts(results: list[BackendResult]) -> list[Row]:
 
 
 def remarks(result: BackendResult) -> list[str]:
-    """The reason for all that did not pass. Those with the same reason share a line."""
+    """Return the reasons for all that did not pass. Findings with the same reason share a line."""
     lines = [f"{result.name} was {result.status}: {result.reason}"] if result.reason else []
     reasons: dict[tuple[str, str], list[str]] = {}
     for key, finding in findings_of(result).items():

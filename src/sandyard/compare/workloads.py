@@ -1,4 +1,4 @@
-"""The six workloads. Each returns what it saw, or raises."""
+"""The workloads of a comparison. Each returns what it saw, or raises."""
 
 import math
 import time
@@ -8,7 +8,7 @@ from functools import partial
 from sandyard.client._sync.process import Process
 from sandyard.client._sync.sandbox import Sandbox
 from sandyard.compare import payloads
-from sandyard.compare.bench import Bench, FailedError, NotTestedError, Timeline, glances
+from sandyard.compare.bench import Bench, FailedError, NotTestedError, Timeline, polling
 from sandyard.compare.planning import CANCEL_TRIES, TTL_FACTORS
 from sandyard.model.errors import SandyardError
 from sandyard.model.process import ProcessResult, ProcessStatus
@@ -71,23 +71,23 @@ def failed_init(bench: Bench) -> str:
 
 
 def _limit_held(bench: Bench, timelines: list[Timeline]) -> str:
-    """Those that waited are the control: without them, the limit was never reached."""
+    """Check the concurrency limit. Sandboxes that waited are the control: without them it was never reached."""
     if reason := bench.unfillable:
         raise NotTestedError(reason)
     spans = [(placed, each.cleaned) for each in timelines if (placed := each.reached(State.PROVISIONING))]
     peak = max((sum(a <= moment and (not b or moment < b) for a, b in spans) for moment, _ in spans), default=0)
-    if peak > (limit := bench.can.max_sandboxes or 0):
+    if peak > (limit := bench.capabilities.max_sandboxes or 0):
         raise FailedError(f"it held {peak} sandboxes at once, and its limit is {limit}")
     if not (waited := sum(each.queued is not None for each in timelines)):
         raise NotTestedError("no sandbox of the burst waited for a place and then got one")
     return f"at most {peak} at once, with a limit of {limit}; {waited} of {len(timelines)} waited their turn"
 
 
-def _serve(bench: Bench, boxes: list[Sandbox], patience: float) -> list[str]:
-    """Gives each a command as it becomes ready, and ends it. Returns what went wrong."""
+def _serve(bench: Bench, boxes: list[Sandbox], timeout: float) -> list[str]:
+    """Run a command in each sandbox as it becomes ready, and delete it. Return what went wrong."""
     waiting, problems = list(boxes), list[str]()
     while waiting:
-        for _ in glances(patience):
+        for _ in polling(timeout):
             starting = {info.id for info in bench.client.list(labels=bench.labels) if info.state.starting}
             if due := [box for box in waiting if box.id not in starting]:
                 break
@@ -104,10 +104,10 @@ def _serve(bench: Bench, boxes: list[Sandbox], patience: float) -> list[str]:
 
 
 def burst(bench: Bench) -> str:
-    """All are asked for before any is ended, so that a limit is reached however quick the backend is."""
-    patience = bench.settings.timeout * math.ceil(bench.burst / (bench.can.max_sandboxes or bench.burst))
-    boxes = [bench.request(queue_timeout=patience) for _ in range(bench.burst)]
-    problems = _serve(bench, boxes, patience + bench.settings.timeout)
+    """Request all sandboxes before ending any, so that a limit is reached however quick the backend is."""
+    timeout = bench.settings.timeout * math.ceil(bench.burst / (bench.capabilities.max_sandboxes or bench.burst))
+    boxes = [bench.request(queue_timeout=timeout) for _ in range(bench.burst)]
+    problems = _serve(bench, boxes, timeout + bench.settings.timeout)
     for box in boxes:
         bench.settled(box)
     bench.judge("limit", partial(_limit_held, bench, [Timeline(box.events()) for box in boxes]))

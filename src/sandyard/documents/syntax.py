@@ -1,21 +1,22 @@
-"""The three syntaxes. Each gives a document's values, and a way to find the line of one."""
+"""Parsers for YAML, JSON and TOML. Each returns the values, and a function that finds the line of one."""
 
 import json
 import re
 import tomllib
+from bisect import bisect_left
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
-from sandyard.documents.toml_lines import lines_in_toml
-from sandyard.documents.values import MAX_DEPTH, TOO_DEEP, Bare, Builder, LineError, Location
+from sandyard.documents.values import MAX_DEPTH, TOO_DEEP, Bare, Builder, LineError, Location, each_scalar, plain
 
 Parsed = tuple[object, Callable[[Location], int | None]]
 
+_NO_BREAK_SPACE = "it has a no-break space; type a plain one"
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]+|\\.)*+"|[\[\]{}\n]|[^\s,:\[\]{}]+')
-
-
-def _nearest(lines: dict[Location, int], location: Location) -> int | None:
-    return next((lines[location[:size]] for size in range(len(location), 0, -1) if location[:size] in lines), None)
+_DOT_AND_NAME = r"""\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]++|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_MOST_TOML_WORK = 40_000_000  # a key's parts, times the file's characters
+_TOML_CLOSERS = {"Unterminated string": '"""', "'''": "'''", "inline table": "}"}  # by the parser's complaint
 
 
 def _quoted(text: str, line: int) -> str:
@@ -27,7 +28,7 @@ def _yaml_advice(problem: str, source: str) -> str:
     if "\t" in source[: len(source) - len(source.lstrip("\t -"))]:
         return "it is indented with a tab; use spaces"
     if "\xa0" in source:
-        return "it has a no-break space; type a plain one"
+        return _NO_BREAK_SPACE
     if "escape" in problem or "hexdecimal" in problem:
         return "use single quotes, which keep a backslash as it is"
     if re.search(r"""(: |- )\s*[*&!%@`{\["']|: .*:( |$)""", source):
@@ -66,8 +67,9 @@ def parse_yaml(text: str) -> Parsed:
         mark = (unclosed and error.context_mark) or error.problem_mark
         lines = text.rstrip("\n").split("\n")
         line = min(mark.line + 1 if mark else 1, len(lines))
-        line -= line > 1 and ":\xa0" in lines[line - 2]  # that made the line before it plain text
-        advice = _yaml_advice(str(error.problem), lines[line - 1])
+        if line > 1 and ":\xa0" in lines[line - 2]:  # that made the line before it plain text
+            line -= 1
+        advice = _yaml_advice(str(error.problem), lines[line - 1][:1000])
         if "nesting depth" in str(error.problem):
             raise LineError(line, TOO_DEEP) from None
         raise LineError(line, f"{error.problem} in {_quoted(text, line)}; {advice}") from None
@@ -75,7 +77,7 @@ def parse_yaml(text: str) -> Parsed:
         found = re.search(r"[^\t\n -~\x85\xa0-\ufffd\U00010000-\U0010ffff]", text)
         line = text.count("\n", 0, found.start() if found else 0) + 1
         raise LineError(line, f"{_quoted(text, line)} holds a control character; remove it") from None
-    return built.value, partial(_nearest, built.lines)
+    return built.value, built.line_of
 
 
 def parse_json(text: str) -> Parsed:
@@ -94,28 +96,53 @@ def parse_json(text: str) -> Parsed:
             built.end()
         else:
             built.scalar(json.loads(token) if token[0] == '"' or token == "null" else Bare(token), line)
-    return built.value, partial(_nearest, built.lines)
+    return built.value, built.line_of
 
 
-def _as_typed(value: object, depth: int = 0) -> object:
-    if depth > MAX_DEPTH:
-        raise LineError(None, TOO_DEEP)
-    if isinstance(value, dict):
-        return {key: _as_typed(item, depth + 1) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_as_typed(item, depth + 1) for item in value]
+def _load_toml_prefix(text: str) -> object:
+    """Parse the first lines of a valid document, closing whatever the parser says is still open at their end."""
+    for _ in range(MAX_DEPTH + 1):
+        try:
+            return tomllib.loads(text)
+        except tomllib.TOMLDecodeError as error:
+            text += next((closer for words, closer in _TOML_CLOSERS.items() if words in str(error)), "]")
+    return {}
+
+
+def _depth_found(value: Any, location: Location) -> int:
+    """Count the leading parts of `location` that exist in `value`."""
+    for depth, part in enumerate(location):
+        if part not in (range(len(value)) if isinstance(value, list) else value if isinstance(value, dict) else ()):
+            return depth
+        value = value[part]
+    return len(location)
+
+
+def _toml_line(text: str, location: Location) -> int | None:
+    """Find the line by which the value has appeared. `tomllib` keeps no positions, so this bisects the text."""
+    ends = [found.end() for found in re.finditer(r"\n|\Z", text)]
+    if not (depth := _depth_found(tomllib.loads(text), location)):
+        return None
+    return bisect_left(ends, depth, key=lambda end: _depth_found(_load_toml_prefix(text[:end]), location)) + 1
+
+
+def _as_typed(value: object) -> object:
     return value if isinstance(value, str) else Bare(str(value).lower() if isinstance(value, bool) else value)
 
 
 def parse_toml(text: str) -> Parsed:
-    # Its parser takes time by the square of a key's length.
-    if deep := re.search(rf"""^[ \t\[]*(?:[\w"' \t-]+\.){{{MAX_DEPTH}}}[^=\]\n]*[=\]]""", text, re.M):
-        raise LineError(text.count("\n", 0, deep.start()) + 1, TOO_DEEP)
+    # tomllib walks a dotted key once for each of its parts and each key below it. The search cannot tell a key from
+    # the inside of a string, so it refuses only a run that is long enough to be slow in a file of this size.
+    most = _MOST_TOML_WORK // (len(text) + 1)
+    if run := re.search(f"(?:{_DOT_AND_NAME}){{{most}}}", text):
+        message = f"more than {most:,} names are joined by dots; split the text, or if it is a key, {TOO_DEEP}"
+        raise LineError(text.count("\n", 0, run.start()) + 1, message)
     try:
-        return _as_typed(tomllib.loads(text, parse_float=Bare)), lambda at: _nearest(lines_in_toml(text), at)
+        return each_scalar(_as_typed, plain(tomllib.loads(text, parse_float=Bare))), partial(_toml_line, text)
     except ValueError as error:
         problem, _, place = str(error).partition(" (at ")
         at = re.match(r"line (\d+)", place)
         line = int(at[1]) if at else text.rstrip("\n").count("\n") + 1
         advice = 'write [table] or key = "value", each key once'
+        advice = _NO_BREAK_SPACE if "\\xa0" in _quoted(text, line) else advice
         raise LineError(line, f"{problem.lower()} in {_quoted(text, line)}; {advice}") from None

@@ -1,4 +1,4 @@
-"""The data plane of every self-run backend: a guest at the other end of a byte stream."""
+"""Runs commands and moves files in a sandbox, through the guest at the other end of a byte stream."""
 
 import math
 import posixpath
@@ -9,14 +9,14 @@ from contextlib import asynccontextmanager, contextmanager
 from ipaddress import IPv4Address, IPv6Address
 from typing import TypeVar
 
-from sandyard.guest.connection import ByteSink, ByteSource, Channel, Connection, RefusedError
-from sandyard.guest.protocol import Operation, Reader, ShortMessageError, blob, text, texts, u8, u32, u64
-from sandyard.guest.refusals import explain
-from sandyard.guest.relay import GuestRelay, dial
+from sandyard.guest.connection import Channel, Connection, RefusedError
+from sandyard.guest.protocol import Feature, Operation, Reader, ShortMessageError, blob, text, texts, u8, u32, u64
+from sandyard.guest.refusals import explain, guest_too_old
+from sandyard.guest.relay import GuestRelay, Tunnel
 from sandyard.model.errors import invalid
 from sandyard.model.files import KINDS, FileEntry, FileEvent
-from sandyard.model.plane import Context, Launch, Load, NonsenseError, PlaneLostError, ProcessState, Space
-from sandyard.model.process import Chunk, ProcessStatus, TerminalSize
+from sandyard.model.plane import Context, Launch, Load, PlaneLostError, ProcessState, ProtocolError, Reading, Space
+from sandyard.model.process import Chunk, ProcessStatus, StdinInfo, TerminalSize
 from sandyard.model.sandbox import moment
 from sandyard.model.validation import raw
 from sandyard.streams import Stream
@@ -29,6 +29,7 @@ _STATUSES = [
     ProcessStatus.TIMED_OUT,
     ProcessStatus.OUT_OF_MEMORY,
     ProcessStatus.CANCELLED,
+    ProcessStatus.OUT_OF_DISK,
 ]
 _CHANGES = {
     ord("c"): ("created", None),
@@ -39,20 +40,33 @@ _CHANGES = {
     ord("f"): ("removed", "rename"),
     ord("o"): ("overflowed", None),
 }
-_LAST_TIME = 253_402_214_400.0  # the end of the year 9999
-_AT_THE_END = (1 << 64) - 1
-_MOST_LISTING_BYTES = 64 << 20
+_MAX_TIMESTAMP = 253_402_214_400.0  # This is the last day of the year 9999.
+_APPEND = (1 << 64) - 1
+_MAX_LISTING_BYTES = 64 << 20
+_TIMES_PER_REQUEST = 200  # This many fit one request, even with the longest paths.
 _AS_ROOT = Context("0", "/")
+# These operations came after release 0.1.0. Each has its feature, and the words for it in an error.
+_LATER_OPERATIONS = {
+    Operation.GIVE: (Feature.GIVE, "change a folder's owner"),
+    Operation.SET_TIMES: (Feature.SET_TIMES, "set the times of files"),
+    Operation.SET_ACCESS: (Feature.SET_ACCESS, "set a file's mode and owner"),
+}
 
 
-def _read_state(payload: bytes) -> ProcessState:
+def read_state(payload: bytes) -> ProcessState:
     message = Reader(payload)
-    number, truncated, code, pid = message.number(1), message.number(1), message.number(4), message.number(4)
-    stdout_size, stderr_size, _started, ended = (message.number(8) for _ in range(4))
+    number, truncated, code, pid = message.numbers(1, 1, 4, 4)
+    stdout_size, stderr_size, _started, ended = message.numbers(8, 8, 8, 8)
     if number >= len(_STATUSES) or code > 255 or max(stdout_size, stderr_size) >> 62:
-        raise NonsenseError("the guest sent a state that cannot be")
+        raise ProtocolError("the guest sent a state that cannot be")
     status = _STATUSES[number]
-    running, exited = status == ProcessStatus.RUNNING, status == ProcessStatus.EXITED
+    output_open = bool(message.rest() and message.number(1))  # The state of a 0.1.0 guest ends before this.
+    stdin = None
+    if message.rest():
+        closed, size = message.numbers(1, 8)
+        stdin = StdinInfo(closed=bool(closed), size=size, sha256=message.take(32).hex())
+    running = status == ProcessStatus.RUNNING
+    exited = status == ProcessStatus.EXITED
     return ProcessState(
         status=status,
         exit_code=code if exited else None,
@@ -62,13 +76,15 @@ def _read_state(payload: bytes) -> ProcessState:
         stderr_size=stderr_size,
         ended_at=None if running else min(ended / 1000, time.time()),
         pid=pid if 0 < pid < 1 << 31 else None,
+        output_open=output_open,
+        stdin=stdin,
     )
 
 
 def _read_entry(message: Reader) -> FileEntry:
     kind = KINDS.get(message.number(1), "other")
-    mode, uid, gid, size = message.number(4), message.number(4), message.number(4), message.number(8)
-    modified = min(max(message.number(8, signed=True) / 1000, 0), _LAST_TIME)
+    mode, uid, gid, size = message.numbers(4, 4, 4, 8)
+    modified = min(max(message.number(8, signed=True) / 1000, 0), _MAX_TIMESTAMP)
     path, target = message.text(), message.text()
     return FileEntry(
         name=posixpath.basename(path.rstrip("/")) or "/",
@@ -84,16 +100,22 @@ def _read_entry(message: Reader) -> FileEntry:
 
 
 def _read_change(message: Reader) -> FileEvent | None:
-    found, path = _CHANGES.get(message.number(1)), message.text()
+    found = _CHANGES.get(message.number(1))
+    path = message.text()
     return FileEvent.model_validate({"change": found[0], "by": found[1], "path": path}) if found else None
 
 
+def _read_attribute(message: Reader) -> tuple[str, str, bytes]:
+    return message.text(), message.text(), raw(message.text())
+
+
 async def _records(channel: Channel, read: Callable[[Reader], _T]) -> AsyncIterator[_T]:
-    """A worker's output is one byte stream, so a record can span frames."""
+    """Yield each record of a file operation's answer. That is one byte stream, so a record can span frames."""
     left = b""
     async for payload in channel:
         data = left + payload
-        message, start = Reader(data), 0
+        message = Reader(data)
+        start = 0
         try:
             while True:
                 yield read(message)
@@ -101,44 +123,26 @@ async def _records(channel: Channel, read: Callable[[Reader], _T]) -> AsyncItera
         except ShortMessageError:
             left = data[start:]
     if left:
-        raise NonsenseError("the guest's answer is cut short")
+        raise ProtocolError("the guest's answer is cut short")
 
 
-class GuestPlane:
-    """Implements `DataPlane`, `Networked`, `Measures` and `Inspects` of `sandyard.backends.contract`."""
+class GuestPlane(Connection):
+    """Implements `DataPlane` of `sandyard.backends.contract`, with all of its optional parts."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self.boot_id = connection.boot_id
-        self.door: Callable[[], socket.socket] | None = None  # see `GuestRelay`
-
-    @classmethod
-    async def open(cls, source: ByteSource, sink: ByteSink) -> "GuestPlane":
-        return cls(await Connection.open(source, sink))
-
-    @property
-    def closed(self) -> bool:
-        return self._connection.closed
-
-    @property
-    def nonsense(self) -> str | None:
-        return self._connection.nonsense
-
-    def close(self) -> None:
-        self._connection.close()
-
-    async def wait_closed(self) -> None:
-        await self._connection.wait_closed()
+    open_socket: Callable[[], socket.socket] | None = None  # `GuestRelay` explains this.
 
     @contextmanager
     def _call(self, operation: Operation, *fields: bytes, context: Context | None = None) -> Iterator[Channel]:
+        feature, action = _LATER_OPERATIONS.get(operation, (None, "do this"))
+        if feature and feature not in self.features:
+            raise guest_too_old(action)
         try:
-            with self._connection.channel(operation, *fields) as channel:
+            with self.channel(operation, *fields) as channel:
                 yield channel
         except RefusedError as refusal:
-            raise explain(refusal, context) from None
+            raise explain(refusal, context, action) from None
         except PlaneLostError as loss:
-            self._connection.lose(loss)
+            self.lose(loss)
             raise
 
     @contextmanager
@@ -148,52 +152,56 @@ class GuestPlane:
         with self._call(operation, *where, *fields, context=context) as channel:
             yield channel
 
+    async def _request(self, operation: Operation, *fields: bytes) -> None:
+        with self._call(operation, *fields) as channel:
+            await channel.result()
+
+    async def _file_request(self, operation: Operation, context: Context, path: str, *fields: bytes) -> None:
+        with self._file_call(operation, context, path, *fields) as channel:
+            await channel.result()
+
     async def shut_down(self) -> None:
-        with self._connection.channel(Operation.SHUTDOWN):
+        with self.channel(Operation.SHUTDOWN):
             await self.wait_closed()
 
     async def live_for(self, seconds: float) -> None:
-        """For a guest that was given a lifetime. The first call replaces that, and later ones only lengthen it."""
-        with self._call(Operation.LIFETIME, u64(max(math.ceil(seconds * 1000), 0))) as channel:
-            await channel.result()
+        """Set the deadline of a guest started with `--lifetime`. After the first call, it can only move later."""
+        await self._request(Operation.LIFETIME, u64(max(math.ceil(seconds * 1000), 0)))
 
-    async def furnish(self, workdir: str, owner: str) -> list[str]:
-        """For a pod's guest. Makes its working folder, and returns the NAME=VALUE entries that it was started with."""
-        with self._call(Operation.FURNISH, text(workdir), text(owner)) as channel:
-            message, entries = Reader(answer := await channel.result()), []
-            while message.position < len(answer):
+    async def prepare_workdir(self, workdir: str, owner: str) -> list[str]:
+        """Have a pod's guest make its working folder, and return the NAME=VALUE entries of its environment."""
+        with self._call(Operation.PREPARE, text(workdir), text(owner)) as channel:
+            message = Reader(await channel.result())
+            entries = []
+            while message.rest():
                 entries.append(message.text())
             return entries
 
     async def ping(self) -> None:
-        with self._call(Operation.PING) as channel:
-            await channel.result()
+        await self._request(Operation.PING)
 
     async def set_paused(self, paused: bool) -> None:
-        with self._call(Operation.PAUSE, u8(paused)) as channel:
-            await channel.result()
+        await self._request(Operation.PAUSE, u8(paused))
 
     @asynccontextmanager
     async def held_still(self) -> AsyncIterator[None]:
-        """A pause that cannot outlast this connection."""
+        """Pause the sandbox for the length of the block. The pause also ends if this connection does."""
         with self._call(Operation.PAUSE, u8(2)) as channel:
             await channel.receive()
             yield
 
     async def space(self, context: Context, path: str) -> Space:
         with self._file_call(Operation.SPACE, context, path) as channel:
-            message = Reader(await channel.result())
-            capacity, used, free, files, free_files = (message.number(8) for _ in range(5))
+            capacity, used, free, files, free_files = Reader(await channel.result()).numbers(8, 8, 8, 8, 8)
             return Space(capacity, used, free, free_files if files else None)
 
     async def load(self) -> Load:
         with self._file_call(Operation.LOAD, Context("", "/"), "/proc") as channel:
             message = Reader(await channel.result())
-            return Load(message.number(8) / 1000, *(message.number(8) for _ in range(4)))
+            return Load(message.number(8) / 1000, *message.numbers(8, 8, 8, 8))
 
     async def set_xattr(self, context: Context, path: str, name: str, value: bytes) -> None:
-        with self._file_call(Operation.SET_XATTR, context, path, text(name), blob(value)) as channel:
-            await channel.result()
+        await self._file_request(Operation.SET_XATTR, context, path, text(name), blob(value))
 
     async def xattrs(
         self, context: Context = _AS_ROOT, path: str = "/", depth: int = 255
@@ -201,19 +209,50 @@ class GuestPlane:
         found: dict[str, dict[str, bytes]] = {}
         size = 0
         with self._file_call(Operation.XATTRS, context, path, u32(depth)) as channel:
-            async for file, name, value in _records(channel, lambda each: (each.text(), each.text(), raw(each.text()))):
+            async for file, name, value in _records(channel, _read_attribute):
                 found.setdefault(file, {})[name] = value
-                if (size := size + len(file) + len(name) + len(value) + 100) > _MOST_LISTING_BYTES:
+                size += len(file) + len(name) + len(value) + 100
+                if size > _MAX_LISTING_BYTES:
                     raise invalid("its files' extended attributes take more than 64 MiB", "too_many_entries")
         return found
+
+    async def attributes(self, path: str) -> AsyncIterator[tuple[str, str, bytes]]:
+        """Yield the path, name and value of all that saving the files at and below `path` needs, as root sees it.
+
+        The guest of 0.1.0 lists only the `user.*` attributes, so its files are saved as that release saved them.
+        """
+        for_saving = Feature.SAVED_ATTRIBUTES in self.features
+        with self._file_call(Operation.XATTRS, _AS_ROOT, path, u32(255), u8(for_saving)) as channel:
+            async for record in _records(channel, _read_attribute):
+                yield record
+
+    async def set_times(self, folder: str, times: list[tuple[str, int]]) -> None:
+        """Give files in `folder` their times, in nanoseconds. No link is followed."""
+        for start in range(0, len(times), _TIMES_PER_REQUEST):
+            batch = times[start : start + _TIMES_PER_REQUEST]
+            fields = (text(path) + u64(time // 10**9 % (1 << 64)) + u32(time % 10**9) for path, time in batch)
+            await self._file_request(Operation.SET_TIMES, _AS_ROOT, folder, *fields)
+
+    async def set_access(self, path: str, mode: int, uid: int, gid: int) -> None:
+        await self._file_request(Operation.SET_ACCESS, _AS_ROOT, path, u32(mode), u32(uid), u32(gid))
+
+    async def give(self, path: str, user: str) -> None:
+        """Make `user` the owner of a folder and of all that the folder's owner has in it, unless `user` is root."""
+        await self._file_request(Operation.GIVE, Context("", "/"), path, text(user))
 
     @contextmanager
     def relay(self) -> Iterator[GuestRelay]:
         with self._call(Operation.RELAY) as channel:
-            yield GuestRelay(self._connection, channel, self.door)
+            yield GuestRelay(self, channel, self.open_socket)
 
     async def dial(self, address: IPv4Address | IPv6Address, port: int, *, udp: bool = False) -> Stream:
-        return await dial(self._connection, address, port, udp=udp)
+        tunnel = Tunnel(self, Operation.DIAL, u8(udp), blob(address.packed), u32(port))
+        try:
+            await tunnel.read()
+        except BaseException:
+            tunnel.close()
+            raise
+        return tunnel
 
     async def follow(self, process_id: str, launch: Launch | None) -> AsyncGenerator[ProcessState]:
         fields = [text(process_id)]
@@ -227,43 +266,49 @@ class GuestPlane:
                 text(launch.context.user),
                 u64(round((launch.timeout or 0) * 1000)),
                 u64(launch.max_output),
-                _size(launch.terminal),
+                _terminal_size(launch.terminal),
                 u8(launch.keep_stdin_open),
                 blob(launch.stdin),
             ]
         operation = Operation.START if launch else Operation.WAIT
         with self._call(operation, *fields, context=launch.context if launch else None) as channel:
             if (started := await channel.receive()) is not None:
-                yield _read_state(started)
-            final = _read_state(await channel.result())
+                yield read_state(started)
+            final = read_state(await channel.result())
             if final.status == ProcessStatus.RUNNING:
-                raise NonsenseError("the guest stopped following a process that still runs")
+                raise ProtocolError("the guest stopped following a process that still runs")
             yield final
 
-    async def output(self, process_id: str, cursor: int, *, follow: bool) -> AsyncGenerator[Chunk | ProcessState]:
-        with self._call(Operation.OUTPUT, text(process_id), u64(cursor), u8(follow)) as channel:
+    def output(self, process_id: str, cursor: int, *, follow: bool) -> AsyncGenerator[Chunk | ProcessState]:
+        return self.read_output(process_id, cursor, Reading(follow))
+
+    async def read_output(self, process_id: str, cursor: int, reading: Reading) -> AsyncGenerator[Chunk | ProcessState]:
+        if Feature.PACED_OUTPUT not in self.features:
+            reading = Reading(follow=reading.follow or reading.until_closed)
+        follow_mode = u8(2 if reading.until_closed else reading.follow)
+        with self._call(Operation.OUTPUT, text(process_id), u64(cursor), follow_mode, u64(reading.pace)) as channel:
             async for payload in channel:
                 message = Reader(payload)
-                is_stderr, offset, data = message.number(1), message.number(8), message.rest()
+                is_stderr, offset = message.numbers(1, 8)
+                data = message.rest()
                 if offset < cursor or not data:
-                    raise NonsenseError("the guest sent output out of order")
+                    raise ProtocolError("the guest sent output out of order")
                 yield Chunk("stderr" if is_stderr else "stdout", data, offset + len(data), offset - cursor)
                 cursor = offset + len(data)
-            yield _read_state(await channel.result())
+            yield read_state(await channel.result())
 
     async def write_stdin(self, process_id: str, data: bytes, *, offset: int | None, close: bool) -> None:
-        place = u64(_AT_THE_END if offset is None else offset)
-        with self._call(Operation.STDIN, text(process_id), place, u64(len(data)), u8(close)) as channel:
+        position = u64(_APPEND if offset is None else offset)
+        with self._call(Operation.STDIN, text(process_id), position, u64(len(data)), u8(close)) as channel:
             await channel.send(data)
             await channel.result()
 
     async def signal(self, process_id: str, number: int) -> ProcessState:
         with self._call(Operation.SIGNAL, text(process_id), u8(number)) as channel:
-            return _read_state(await channel.result())
+            return read_state(await channel.result())
 
     async def resize(self, process_id: str, size: TerminalSize) -> None:
-        with self._call(Operation.RESIZE, text(process_id), _size(size)) as channel:
-            await channel.result()
+        await self._request(Operation.RESIZE, text(process_id), _terminal_size(size))
 
     async def put(self, context: Context, path: str, tree: AsyncIterable[bytes]) -> str:
         with self._file_call(Operation.PUT, context, path) as channel:
@@ -284,28 +329,26 @@ class GuestPlane:
             return _read_entry(Reader(await channel.result()))
 
     async def entries(self, context: Context, path: str, pattern: str | None, limit: int) -> list[FileEntry]:
-        operation, fields = (Operation.LIST, []) if pattern is None else (Operation.FIND, [text(pattern)])
+        operation = Operation.LIST if pattern is None else Operation.FIND
+        fields = [] if pattern is None else [text(pattern)]
         entries: list[FileEntry] = []
         size = 0
         with self._file_call(operation, context, path, *fields, u32(limit)) as channel:
             async for entry in _records(channel, _read_entry):
                 entries.append(entry)
                 size += len(entry.path) + len(entry.target or "")
-                if len(entries) > limit or size > _MOST_LISTING_BYTES:
+                if len(entries) > limit or size > _MAX_LISTING_BYTES:
                     raise invalid(f"the names under {path!r} take more than 64 MiB; ask for fewer", "too_many_entries")
         return entries
 
     async def mkdir(self, context: Context, path: str, mode: int) -> None:
-        with self._file_call(Operation.MKDIR, context, path, u32(mode)) as channel:
-            await channel.result()
+        await self._file_request(Operation.MKDIR, context, path, u32(mode))
 
     async def move(self, context: Context, path: str, destination: str) -> None:
-        with self._file_call(Operation.MOVE, context, path, text(_absolute(context, destination))) as channel:
-            await channel.result()
+        await self._file_request(Operation.MOVE, context, path, text(_absolute(context, destination)))
 
     async def remove(self, context: Context, path: str, *, recursive: bool) -> None:
-        with self._file_call(Operation.REMOVE, context, path, u8(recursive)) as channel:
-            await channel.result()
+        await self._file_request(Operation.REMOVE, context, path, u8(recursive))
 
     async def watch(self, context: Context, path: str, *, recursive: bool) -> AsyncGenerator[FileEvent | None]:
         with self._file_call(Operation.WATCH, context, path, u8(recursive)) as channel:
@@ -313,11 +356,11 @@ class GuestPlane:
                 yield event
 
 
-def _size(terminal: TerminalSize | None) -> bytes:
+def _terminal_size(terminal: TerminalSize | None) -> bytes:
     return u32(terminal.rows | terminal.cols << 16 if terminal else 0)
 
 
 def _absolute(context: Context, path: str) -> str:
-    """Leaves `..` for the sandbox to resolve, since what comes before it may be a link."""
+    """Make a path absolute. Leave `..` for the sandbox to resolve, since what comes before it may be a link."""
     parts = [part for part in posixpath.join(context.cwd, path).split("/") if part not in ("", ".")]
     return "/" + "/".join(parts) + ("/" if parts and path.endswith("/") else "")

@@ -1,9 +1,9 @@
-"""The guest protocol's constants and fields. native/guest/protocol.h is its twin."""
+"""Defines the guest protocol's numbers and encodes its fields. native/guest/protocol.h must agree with it."""
 
 import struct
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 
-from sandyard.model.plane import NonsenseError
+from sandyard.model.plane import ProtocolError
 from sandyard.model.validation import raw, unraw
 
 VERSION = 1
@@ -12,7 +12,23 @@ MAX_PAYLOAD = 128 * 1024
 WINDOW = 1024 * 1024
 FRAME_COST = 256
 RELAY_PORT = 2
-EXIT_BAD_IMAGE, EXIT_DEADLINE = 65, 124
+EXIT_BAD_IMAGE = 65
+EXIT_DEADLINE = 124
+
+
+class Feature(StrEnum):
+    """Names something that a guest can do beyond the protocol of release 0.1.0. A guest lists its own in HELLO."""
+
+    GIVE = "give"
+    SET_TIMES = "set-times"
+    SET_ACCESS = "set-access"
+    SAVED_ATTRIBUTES = "saved-attributes"
+    PACED_OUTPUT = "paced-output"
+
+
+# These are older than the list in HELLO, so a guest that sends no list may have any of them. The server tries them,
+# and learns from the answer. Never add to this set.
+UNANNOUNCED_FEATURES = frozenset({"give", "set-times", "set-access", "saved-attributes", "paced-output"})
 
 
 class Frame(IntEnum):
@@ -39,7 +55,7 @@ class Operation(IntEnum):
     RELAY = 10
     TAKE = 11
     DIAL = 12
-    FURNISH = 13
+    PREPARE = 13
     PING = 14
     PUT = 32
     GET = 33
@@ -54,9 +70,14 @@ class Operation(IntEnum):
     XATTRS = 42
     SET_XATTR = 43
     LOAD = 44
+    GIVE = 45
+    SET_TIMES = 46
+    SET_ACCESS = 47
 
 
 class Subject(IntEnum):
+    """Says what the errno of a FAIL frame is about."""
+
     REQUEST = 1
     PROCESS = 2
     PATH = 3
@@ -91,7 +112,7 @@ def texts(values: list[str]) -> bytes:
     return u32(len(values)) + b"".join(map(text, values))
 
 
-class ShortMessageError(NonsenseError):
+class ShortMessageError(ProtocolError):
     """A field runs past the end of the bytes at hand."""
 
 
@@ -111,10 +132,16 @@ class Reader:
     def number(self, size: int, *, signed: bool = False) -> int:
         return int.from_bytes(self.take(size), "little", signed=signed)
 
+    def numbers(self, *sizes: int) -> list[int]:
+        return [self.number(size) for size in sizes]
+
     def text(self) -> str:
         if (size := self.number(4)) > MAX_PAYLOAD:
-            raise NonsenseError("the guest sent a text that is too long")
+            raise ProtocolError("the guest sent a text that is too long")
         return unraw(self.take(size)[:-1])
+
+    def texts(self) -> list[str]:
+        return [self.text() for _ in range(self.number(4))]
 
     def rest(self) -> bytes:
         return self._data[self.position :]

@@ -1,4 +1,4 @@
-"""The server's end of a guest's relay and of its tunnels."""
+"""Carries a sandbox's DNS look-ups and network connections between its guest and the server."""
 
 import asyncio
 import itertools
@@ -7,28 +7,31 @@ import socket
 import struct
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from ipaddress import IPv4Address, IPv6Address
+from ipaddress import IPv4Address
 
 from sandyard.concurrency import readable
 from sandyard.guest.connection import Channel, Connection, RefusedError
-from sandyard.guest.protocol import HEADER, Frame, Operation, Reader, Subject, blob, u8, u32
+from sandyard.guest.protocol import HEADER, Frame, Operation, Reader, Subject, u8, u32
 from sandyard.guest.refusals import explain
-from sandyard.model.plane import Attempt, NonsenseError, PlaneLostError
+from sandyard.model.plane import Attempt, PlaneLostError, ProtocolError
 from sandyard.streams import SocketStream, Stream
 
-_ORDER = struct.Struct("<cIB")
+_REQUEST = struct.Struct("<cIB")
 _LOOKUP, _CONNECTION, _LISTEN = b"q", b"c", b"l"
-_HANDING_PATIENCE = 10
-_HANDED_AT_ONCE = 8  # each takes one of the guest's few connections
+_REQUEST_TIMEOUT = 10
+_MAX_GREETING = 8192
+_MAX_SOCKET_TRANSFERS = 8  # Each takes one of the guest's few connections.
 
 
 class Tunnel:
-    """Implements `Stream`."""
+    """Implements `Stream` for a socket in the sandbox, whose bytes travel over a channel."""
 
     def __init__(self, connection: Connection, operation: Operation, *fields: bytes) -> None:
-        self._connection, self._closing, self._ended = connection, ExitStack(), False
+        self._connection = connection
+        self._exit_stack = ExitStack()
+        self._ended = False
         with self._as_socket_error():
-            self._channel = self._closing.enter_context(connection.channel(operation, *fields))
+            self._channel = self._exit_stack.enter_context(connection.channel(operation, *fields))
 
     @contextmanager
     def _as_socket_error(self) -> Iterator[None]:
@@ -42,8 +45,10 @@ class Tunnel:
             raise ConnectionError(str(loss)) from None
 
     async def read(self) -> bytes:
+        if self._ended:
+            return b""
         with self._as_socket_error():
-            data = b"" if self._ended else await self._channel.receive() or b""
+            data = await self._channel.receive() or b""
         self._ended = not data
         return data
 
@@ -60,37 +65,27 @@ class Tunnel:
             await self._channel.result()
 
     def close(self) -> None:
-        self._closing.close()
-
-
-async def dial(connection: Connection, address: IPv4Address | IPv6Address, port: int, *, udp: bool) -> Stream:
-    tunnel = Tunnel(connection, Operation.DIAL, u8(udp), blob(address.packed), u32(port))
-    try:
-        await tunnel.read()
-    except BaseException:
-        tunnel.close()
-        raise
-    return tunnel
+        self._exit_stack.close()
 
 
 def _as_tcp_socket(descriptor: int) -> socket.socket:
     try:
-        handed = socket.socket(fileno=descriptor)
+        received = socket.socket(fileno=descriptor)
     except OSError:
         os.close(descriptor)
         raise
-    if (handed.family, handed.type, handed.proto) != (socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP):
-        handed.close()
+    if (received.family, received.type, received.proto) != (socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP):
+        received.close()
         raise ConnectionError("the guest handed over something else")
-    return handed
+    return received
 
 
-async def _receive_socket(door: socket.socket, number: int) -> socket.socket:
+async def _receive_socket(control: socket.socket, number: int) -> socket.socket:
     request = u8(Operation.TAKE) + u32(number) + u8(True)
-    door.send(HEADER.pack(len(request), 1, Frame.OPEN) + request)
-    for _ in range(2):  # its greeting may come apart from its answer
-        await readable(door.fileno())
-        _, descriptors, *_ = socket.recv_fds(door, 1024, 1, socket.MSG_CMSG_CLOEXEC)
+    control.send(HEADER.pack(len(request), 1, Frame.OPEN) + request)
+    for _ in range(2):  # The greeting and the answer may arrive separately.
+        await readable(control.fileno())
+        _, descriptors, *_ = socket.recv_fds(control, _MAX_GREETING + HEADER.size, 1, socket.MSG_CMSG_CLOEXEC)
         for extra in descriptors[1:]:
             os.close(extra)
         if descriptors:
@@ -99,46 +94,53 @@ async def _receive_socket(door: socket.socket, number: int) -> socket.socket:
 
 
 class GuestRelay:
-    """Implements `sandyard.gateway.session.Relay`.
+    """Implements `sandyard.backends.contract.Relay`.
 
-    With a `door`, which opens another Unix socket to the guest, a connection's own socket is handed over. Its bytes
-    then pass through no guest and no frame.
+    If `open_socket` is given, it opens another Unix socket to the guest, over which the guest passes a connection's
+    own descriptor. That connection's bytes then bypass the guest.
     """
 
-    def __init__(self, connection: Connection, channel: Channel, door: Callable[[], socket.socket] | None) -> None:
-        self._connection, self._channel, self._door = connection, channel, door
-        self._turns = asyncio.Semaphore(_HANDED_AT_ONCE)
+    def __init__(
+        self, connection: Connection, channel: Channel, open_socket: Callable[[], socket.socket] | None
+    ) -> None:
+        self._connection = connection
+        self._channel = channel
+        self._open_socket = open_socket
+        self._transfers = asyncio.Semaphore(_MAX_SOCKET_TRANSFERS)
         self._numbers = itertools.count()
-        self._awaited: dict[int, asyncio.Future[int]] = {}
+        self._pending: dict[int, asyncio.Future[int]] = {}
 
     async def attempts(self) -> AsyncIterator[Attempt]:
         async for payload in self._channel:
-            note = Reader(payload)
-            kind, (number, address, value), name = note.take(1), [note.number(4) for _ in range(3)], note.text()
+            event = Reader(payload)
+            kind = event.take(1)
+            number, address, value = event.numbers(4, 4, 4)
+            name = event.text()
             if kind not in (_LOOKUP, _CONNECTION, _LISTEN) or value > 65535 or len(name) > 255 or not name.isascii():
-                raise NonsenseError("the guest told of a connection that cannot be")
+                raise ProtocolError("the guest told of a connection that cannot be")
             if kind != _LISTEN:
                 yield Attempt(number, name, IPv4Address(address), value if kind == _CONNECTION else None)
-            elif (answer := self._awaited.pop(number, None)) and not answer.done():
+            elif (answer := self._pending.pop(number, None)) and not answer.done():
                 answer.set_result(value)
-            await asyncio.sleep(0)  # a flood of them holds up no other sandbox
+            await asyncio.sleep(0)  # A flood of events must not hold up other sandboxes.
 
     async def listen(self, wanted: bool) -> None:
-        answer = self._awaited[number := next(self._numbers)] = asyncio.get_running_loop().create_future()
-        await self._channel.send(_ORDER.pack(_LISTEN, number, wanted))
-        if error := await asyncio.wait_for(answer, _HANDING_PATIENCE):
+        number = next(self._numbers)
+        answer = self._pending[number] = asyncio.get_running_loop().create_future()
+        await self._channel.send(_REQUEST.pack(_LISTEN, number, wanted))
+        if error := await asyncio.wait_for(answer, _REQUEST_TIMEOUT):
             raise ConnectionError(f"its port 2, which the relay needs, cannot be used ({os.strerror(error)})")
 
     async def answer(self, attempt: Attempt, code: int) -> None:
-        await self._channel.send(_ORDER.pack(_LOOKUP, attempt.id, code))
+        await self._channel.send(_REQUEST.pack(_LOOKUP, attempt.id, code))
 
     async def refuse(self, attempt: Attempt) -> None:
-        await self._channel.send(_ORDER.pack(_CONNECTION, attempt.id, 0))
+        await self._channel.send(_REQUEST.pack(_CONNECTION, attempt.id, 0))
 
     async def take(self, attempt: Attempt) -> Stream:
-        if self._door:
-            with suppress(BlockingIOError):  # the guest's queue is full
-                async with self._turns, asyncio.timeout(_HANDING_PATIENCE):
-                    with self._door() as door:
-                        return SocketStream(await _receive_socket(door, attempt.id))
+        if self._open_socket:
+            with suppress(BlockingIOError):  # The guest's backlog is full, so a tunnel is used.
+                async with self._transfers, asyncio.timeout(_REQUEST_TIMEOUT):
+                    with self._open_socket() as control:
+                        return SocketStream(await _receive_socket(control, attempt.id))
         return Tunnel(self._connection, Operation.TAKE, u32(attempt.id), u8(False))

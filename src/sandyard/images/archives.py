@@ -1,32 +1,43 @@
-"""Reads tar archives strictly, compressed or not, and writes them. Programs load this too, so it imports little."""
+"""Opens compressed tar archives, and writes archives. The pack and unpack programs load it, so it imports little."""
 
 import bz2
+import copy
 import gzip
-import io
 import lzma
+import posixpath
 import sys
 import tarfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any
+
+from sandyard.images.members import UNUSUAL_XATTR, XATTR, add_xattrs, extents_of, stored_size, xattrs_of
+from sandyard.model.attributes import ACCESS_ACL, DEFAULT_ACL, EMPTY_ACL, acl_of_mode
 
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
 
-_OPENERS: dict[bytes, tuple[str, Callable[..., Any]]] = {
-    b"\x1f\x8b": ("gzip", gzip.open),
-    b"\x28\xb5\x2f\xfd": ("zstd", zstd.open),
-    b"\xfd7zXZ\x00": ("xz", lzma.open),
-    **{b"BZh%d1AY&SY" % level: ("bzip2", bz2.open) for level in range(1, 10)},
+_OPENERS: dict[bytes, Callable[..., Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\x28\xb5\x2f\xfd": zstd.open,
+    # A zstd stream may start with a skippable frame, as pzstd's do. There are 16 kinds.
+    **{bytes([kind]) + b"\x2a\x4d\x18": zstd.open for kind in range(0x50, 0x60)},
+    b"\xfd7zXZ\x00": lzma.open,
+    **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
 }
-_MOST_HEADER = 1 << 20
+MOST_HEADER = 1 << 20
 
 WHITEOUT, OPAQUE = ".wh.", ".wh..wh..opq"
-XATTR, OPAQUE_XATTR = "SCHILY.xattr.", "user.overlay.opaque"
+OPAQUE_XATTR = "user.overlay.opaque"
+# On an unpacked folder whose mode, owner and attributes a sandbox's writable layer starts with. No sandbox sees it.
+ROOT_XATTR = "user.overlay.sandyard-root"
 END = bytes(2 * tarfile.BLOCKSIZE)
+
+# Tells apt not to download as the user `_apt`, in a sandbox that has no user but root.
+APT_AS_ROOT = "/etc/apt/apt.conf.d/00sandyard-only-root"
 
 # A backend writes these at every start, so they are in no snapshot.
 NOT_KEPT = (
@@ -38,58 +49,27 @@ NOT_KEPT = (
     "/etc/hostname",
     "/etc/hosts",
     "/etc/resolv.conf",
+    APT_AS_ROOT,
 )
 
 # What reading a damaged stream raises, besides an OSError with no errno.
 DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, tarfile.TarError, ValueError, OverflowError)
 
 
-def _opener(path: Path) -> tuple[str | None, Callable[..., Any]]:
+def opener_for(start: bytes) -> Callable[..., IO[bytes]] | None:
+    """Return the function that decompresses a stream with these first 16 bytes, if it is compressed."""
+    return next((opener for magic, opener in _OPENERS.items() if start.startswith(magic)), None)
+
+
+def opener_of(path: Path) -> Callable[..., Any] | None:
+    """Detect a file's compression by its first bytes, since media types are often wrong."""
     with path.open("rb") as file:
-        start = file.read(16)
-    return next((found for magic, found in _OPENERS.items() if start.startswith(magic)), (None, open))
-
-
-def compression_of(path: Path) -> str | None:
-    """By its first bytes, since media types are often wrong."""
-    return _opener(path)[0]
+        return opener_for(file.read(16))
 
 
 def decompressed(path: Path) -> IO[bytes]:
-    stream: IO[bytes] = _opener(path)[1](path, "rb")
-    return stream
-
-
-class _Header(tarfile.TarInfo):
-    """tarfile takes a damaged header for the archive's end, and reads a long name of any size into memory."""
-
-    @classmethod
-    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
-        try:
-            return super().fromtarfile(archive)
-        except tarfile.HeaderError as error:
-            if type(error).__name__ in ("EOFHeaderError", "EmptyHeaderError"):
-                raise
-            raise tarfile.ReadError(f"not a tar archive, or a damaged one ({error})") from None
-
-    def _proc_member(self, archive: tarfile.TarFile) -> Any:
-        if self.size < 0 or (self.type in b"LKxXg" and self.size > _MOST_HEADER):
-            raise tarfile.ReadError(f"a header claims {self.size:,} bytes")
-        return super()._proc_member(archive)  # type: ignore[misc]
-
-
-def open_tar(stream: IO[bytes]) -> tarfile.TarFile:
-    """Reading it in order never seeks backwards."""
-    if isinstance(stream, io.BufferedIOBase) and not stream.peek(1):  # type: ignore[attr-defined]
-        stream = io.BytesIO(bytes(1024))  # an empty layer
-    return tarfile.TarFile(fileobj=stream, tarinfo=_Header, encoding="utf-8")
-
-
-def members(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
-    """Without keeping them all."""
-    while member := archive.next():
-        archive.members.clear()  # type: ignore[attr-defined]
-        yield member
+    opener = opener_of(path)
+    return opener(path, "rb") if opener else path.open("rb")
 
 
 def entry(name: str, kind: bytes = tarfile.REGTYPE, mode: int = 0o644, **more: Any) -> tarfile.TarInfo:
@@ -107,20 +87,57 @@ def padding(size: int) -> bytes:
     return bytes(-size % tarfile.BLOCKSIZE)
 
 
-def append(archive: IO[bytes], member: tarfile.TarInfo, contents: IO[bytes] | None = None) -> None:
-    archive.write(header(member))
-    left = member.size
-    while left:
-        if not (contents and (data := contents.read(min(left, 1 << 20)))):
+def _sparse_header(member: tarfile.TarInfo) -> bytes:
+    """Return a header in GNU's sparse format 1.0, with the map that goes before the data."""
+    extents = [*extents_of(member), (member.size, 0)]
+    layout = (f"{len(extents)}\n" + "".join(f"{start}\n{length}\n" for start, length in extents)).encode()
+    layout += padding(len(layout))
+    records = {"major": "1", "minor": "0", "name": member.name, "realsize": str(member.size)}
+    stored = copy.copy(member)
+    stored.name, stored.size = "GNUSparseFile.0/file", len(layout) + stored_size(member)
+    stored.pax_headers = {**member.pax_headers, **{f"GNU.sparse.{key}": value for key, value in records.items()}}
+    return header(stored) + layout
+
+
+class Encoder:
+    """A writer that turns members into the bytes of one archive. A folder must come before what is in it."""
+
+    def __init__(self) -> None:
+        self._with_default_acl: set[str] = set()
+
+    def _cancel_inherited_acls(self, member: tarfile.TarInfo) -> None:
+        """State that a member has no ACL, since engines give a folder its default ACL before they fill it."""
+        path, xattrs = posixpath.normpath(f"./{member.name}"), xattrs_of(member)
+        if (posixpath.dirname(path) or ".") in self._with_default_acl and not (member.issym() or member.islnk()):
+            none = {ACCESS_ACL: acl_of_mode(member.mode)} | ({DEFAULT_ACL: EMPTY_ACL} if member.isdir() else {})
+            add_xattrs(member, none | xattrs)
+        if DEFAULT_ACL in xattrs:
+            self._with_default_acl.add(path)
+
+    def encode(self, member: tarfile.TarInfo, data: Iterable[bytes] = ()) -> Iterator[bytes]:
+        """Yield a member's header and `data`, which is the file's contents without its holes."""
+        self._cancel_inherited_acls(member)
+        if sum(len(key) + len(value) + 8 for key, value in member.pax_headers.items()) > MOST_HEADER // 4:
+            raise ValueError(f"the extended attributes of /{member.name[:200]} take more than 256 KiB; remove some")
+        yield header(member) if member.sparse is None else _sparse_header(member)
+        written = 0
+        for piece in data:
+            written += len(piece)
+            yield piece
+        if written != stored_size(member):
             raise EOFError(f"{member.name[:200]!r} is shorter than it was")
-        left -= archive.write(data)
-    archive.write(padding(member.size))
+        yield padding(written)
 
 
 def renamed(member: tarfile.TarInfo, name: str, **changes: Any) -> tarfile.TarInfo:
-    """With nothing else of its old header but its extended attributes."""
-    kept: dict[str, Any] = {key: getattr(member, key) for key in ("uid", "gid", "mtime", "linkname")}
-    xattrs = {key: value for key, value in member.pax_headers.items() if key.startswith(XATTR)}
-    kind, size = (tarfile.REGTYPE, member.size) if member.isreg() else (member.type, 0)
-    kept |= {"kind": kind, "mode": member.mode, "size": size, "pax_headers": xattrs}
+    """Return a new member for the same file, with only those records of the old header that describe the file."""
+    kept: dict[str, Any] = {key: getattr(member, key) for key in ("mode", "uid", "gid", "mtime", "linkname")}
+    kept["pax_headers"] = {
+        key: value
+        for key, value in member.pax_headers.items()
+        if key == "mtime" or key.startswith((XATTR, UNUSUAL_XATTR))
+    }
+    kept["kind"] = tarfile.REGTYPE if member.isreg() else member.type
+    if changes.get("kind", kept["kind"]) == tarfile.REGTYPE:
+        kept |= {"size": member.size, "sparse": member.sparse}
     return entry(name, **kept | changes)

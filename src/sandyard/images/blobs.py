@@ -1,43 +1,37 @@
-"""The folder of verified blobs, and the way into it."""
+"""The content-addressed store of verified blobs."""
 
 import asyncio
 import hashlib
 import os
 import secrets
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Protocol
 
 from sandyard.concurrency import KeyedLock
-from sandyard.images.archives import DAMAGE, decompressed
+from sandyard.images.archives import DAMAGE
 from sandyard.images.manifests import Descriptor
+from sandyard.model.access import DEFAULT_TENANT
 from sandyard.model.image import ImageError
 from sandyard.model.units import MIB, format_size
 
 
 class Source(Protocol):
-    """Where an image comes from. Nothing that it gives is trusted."""
+    """A registry or an archive that an image comes from. Nothing that it gives is trusted."""
 
     async def manifest(self, digest: str | None) -> bytes:
-        """With None, the one that was asked for."""
+        """Return the manifest with this digest, or with None the one that the image's name points to."""
 
     async def fetch(self, blob: Descriptor, path: Path, on_size: Callable[[int], None]) -> None:
-        """Completes the file at `path`, which may hold the blob's start."""
+        """Complete the file at `path`, which may already hold the blob's start."""
 
 
-@dataclass(frozen=True)
-class Claim:
-    """Who wants blobs, and by digest the tenants whose images have each."""
-
-    tenant: str
-    owners: Mapping[str, set[str]]
-
-
-async def measure(stream: IO[bytes], most: int, copy: IO[bytes] | None = None) -> tuple[str, int]:
-    """The digest and size of a stream, read in steps so that this can be cancelled."""
+async def measure(
+    stream: IO[bytes], most: int = 1 << 62, copy: IO[bytes] | None = None, on_step: Callable[[int], None] | None = None
+) -> tuple[str, int]:
+    """Return a stream's digest and size. It reads in steps, to be cancellable, and tells `on_step` their sizes."""
     digest, size = hashlib.sha256(), 0
 
     def step() -> int:
@@ -49,9 +43,11 @@ async def measure(stream: IO[bytes], most: int, copy: IO[bytes] | None = None) -
 
     try:
         while count := await asyncio.to_thread(step):
+            if on_step:
+                on_step(count)
             if (size := size + count) > most:
-                message = f"it unpacks to more than the cache's {format_size(most)}; raise [images] max_size"
-                raise ImageError("no_room", message)
+                message = f"it unpacks to more than the {format_size(most)} that there is room for"
+                raise ImageError("no_room", f"{message}; see `sandyard quota`")
     except (*DAMAGE, OSError) as error:
         if getattr(error, "errno", None):
             raise
@@ -59,9 +55,19 @@ async def measure(stream: IO[bytes], most: int, copy: IO[bytes] | None = None) -
     return f"sha256:{digest.hexdigest()}", size
 
 
-async def measure_unpacked(path: Path, most: int) -> tuple[str, int]:
-    with decompressed(path) as stream:
-        return await measure(stream, most)
+async def fetch_verified(source: Source, blob: Descriptor, partial: Path, on_size: Callable[[int], None]) -> None:
+    """Complete the file `partial`. What an earlier try left is used if it turns out right, and fetched anew if not."""
+    while True:
+        resumed = partial.exists()  # noqa: ASYNC240
+        await source.fetch(blob, partial, on_size)
+        with partial.open("rb") as file:
+            found, _ = await measure(file, os.fstat(file.fileno()).st_size)
+            await asyncio.to_thread(os.fsync, file.fileno())
+        if found == blob.digest:
+            return
+        os.unlink(partial)
+        if not resumed:
+            raise ImageError("corrupt", f"blob {blob.digest} does not match its digest", f"got {found}")
 
 
 def blob_path(folder: Path, digest: str) -> Path:
@@ -73,8 +79,8 @@ class Blobs:
         self.folder = folder
         self._incoming = incoming
         self._locks = KeyedLock()
-        self._spare: dict[str, bool] = {}
-        self._brought: dict[str, set[str]] = {}  # by which tenants, also where no image has it yet
+        self._worth_keeping: dict[tuple[str, str], bool] = {}  # by blob and tenant
+        self._fetched_by: dict[str, set[str]] = {}  # by which tenants it was fetched whole, while no image has it
         self._held: Counter[str] = Counter()
 
     def path(self, digest: str) -> Path:
@@ -82,7 +88,7 @@ class Blobs:
 
     @contextmanager
     def holding(self, digests: Iterable[str]) -> Iterator[None]:
-        """Keeps them from being removed."""
+        """Keep these blobs from being removed while the context lasts."""
         names = Counter(self.path(digest).name for digest in digests)
         self._held += names
         try:
@@ -101,9 +107,9 @@ class Blobs:
             path.unlink(missing_ok=True)
 
     async def adopt(self, path: Path, holds: ExitStack) -> tuple[str, int]:
-        """Takes in a scratch file that was written here."""
+        """Move a scratch file that this server wrote into the store, and return its digest and size."""
         with path.open("rb") as file:
-            digest, size = await measure(file, 1 << 62)
+            digest, size = await measure(file)
             holds.enter_context(self.holding([digest]))
             if not self.path(digest).exists():
                 await asyncio.to_thread(os.fsync, file.fileno())
@@ -111,64 +117,68 @@ class Blobs:
                 path.replace(self.path(digest))  # noqa: ASYNC240
         return digest, size
 
-    async def _fetch(self, source: Source, blob: Descriptor, partial: Path, on_size: Callable[[int], None]) -> None:
-        """What an earlier try left is used if it turns out right, and fetched anew if not."""
-        while True:
-            resumed = partial.exists()  # noqa: ASYNC240
-            await source.fetch(blob, partial, on_size)
-            with partial.open("rb") as file:
-                found, _ = await measure(file, os.fstat(file.fileno()).st_size)
-                await asyncio.to_thread(os.fsync, file.fileno())
-            if found == blob.digest:
-                return
-            os.unlink(partial)
-            if not resumed:
-                raise ImageError("corrupt", f"blob {blob.digest} does not match its digest", f"got {found}")
+    async def add(
+        self, source: Source, blob: Descriptor, on_size: Callable[[int], None], tenant: str, owned: Collection[str]
+    ) -> Path:
+        """Fetch a blob unless the tenant has it. `owned` has the digests in the tenant's images.
 
-    async def add(self, source: Source, blob: Descriptor, on_size: Callable[[int], None], claim: Claim) -> Path:
-        """A digest is no secret, so a tenant gets a blob that another brought only by bringing it too."""
-        path, partial = self.path(blob.digest), blob_path(self._incoming, blob.digest)
-        async with self._locks(blob.digest):
+        A digest is no secret, so another tenant's copy does not count.
+        """
+        path = self.path(blob.digest)
+        # Named by tenant, so that no tenant can resume, corrupt or delay another's download.
+        partial = self._incoming / (path.name if tenant == DEFAULT_TENANT else f"{path.name}.{tenant}")
+        async with self._locks(partial):
             for folder in (self.folder, self._incoming):
                 folder.mkdir(parents=True, exist_ok=True)
-            owners = claim.owners.get(blob.digest, set()) | self._brought.get(path.name, set())
-            if owners and claim.tenant not in owners and (path.exists() or partial.exists()):
-                with self.scratch() as proof:
-                    await self._fetch(source, blob, proof, on_size)
-                    proof.replace(path)
-            self._brought.setdefault(path.name, set()).add(claim.tenant)
-            if not path.exists():
-                self._brought[path.name] = {claim.tenant}
-                await self._fetch(source, blob, partial, on_size)
-                partial.rename(path)
+            is_own = blob.digest in owned or tenant in self._fetched_by.get(path.name, ())
+            if not (is_own and path.exists()):
+                await fetch_verified(source, blob, partial, on_size)
+                partial.replace(path)
+            self._fetched_by.setdefault(path.name, set()).add(tenant)
         on_size(blob.size)
         return path
 
     async def restore(self, source: Source, digest: str) -> None:
-        """One that an image on record has, and that this home lacks."""
+        """Fetch a blob that belongs to a recorded image, if this server lacks it."""
         async with self._locks(digest):
             if not self.path(digest).exists():
                 self.folder.mkdir(parents=True, exist_ok=True)
                 with self.scratch() as copy:
-                    await self._fetch(source, Descriptor(digest=digest, size=0), copy, lambda _: None)
+                    await fetch_verified(source, Descriptor(digest=digest, size=0), copy, lambda _: None)
                     copy.replace(self.path(digest))
 
-    def spare(self, digests: Iterable[str], *, worth_keeping: bool) -> None:
-        """Says whether what an unfinished pull has fetched may serve its next try."""
-        self._spare.update((self.path(digest).name, worth_keeping) for digest in digests)
+    def note_unfinished(self, tenant: str, digests: Iterable[str], *, worth_keeping: bool) -> None:
+        """Record whether the blobs of an unfinished pull are worth keeping for its next try."""
+        self._worth_keeping.update(((self.path(digest).name, tenant), worth_keeping) for digest in digests)
 
-    def remove_all_but(self, digests: Iterable[str], room: int) -> None:
-        """The newest remains of unfinished pulls stay too, as far as they fit into `room`."""
-        needed = {self.path(digest).name for digest in digests}
+    def _wanted_by(self, path: Path) -> list[str]:
+        """Return the tenants whose next pull could reuse this file."""
+        blob, _, tenant = path.name.partition(".")
+        if path.parent == self.folder:
+            return [each for each in self._fetched_by.get(blob, ()) if self._worth_keeping.get((blob, each))]
+        tenant = tenant or DEFAULT_TENANT
+        return [tenant] if not blob.startswith("upload-") and self._worth_keeping.get((blob, tenant), True) else []
+
+    def tenants_with_remains(self) -> set[str]:
+        """Return the tenants for which `remove_all_but` might keep part of an unfinished pull."""
+        partial = (tenant for path in self._incoming.glob("*") for tenant in self._wanted_by(path))
+        return {*partial, *(tenant for (_, tenant), worth in self._worth_keeping.items() if worth)}
+
+    def remove_all_but(self, digests: Iterable[str], rooms: Mapping[str, int]) -> None:
+        """Remove all other blobs, except the newest of unfinished pulls that fit into their tenant's room."""
+        needed, left = {self.path(digest) for digest in digests}, {**rooms}
         others = [
             path
             for path in (*self.folder.glob("*"), *self._incoming.glob("*"))
-            if path.name not in needed and path.stem not in self._held
+            if path not in needed and path.name.partition(".")[0] not in self._held
         ]
+        kept = set(self._held)
         for path in sorted(others, key=lambda path: -path.stat().st_mtime):
-            partial = path.parent == self._incoming and not path.name.startswith("upload-")
-            if not self._spare.get(path.name, partial) or (room := room - path.stat().st_size) < 0:
+            size = path.stat().st_size
+            if tenant := next((each for each in self._wanted_by(path) if left.get(each, 0) >= size), None):
+                left[tenant] -= size
+                kept.add(path.name.partition(".")[0])
+            else:
                 path.unlink()
-        kept = {path.name for path in others if path.exists()}
-        self._brought = {name: by for name, by in self._brought.items() if name in kept or name in self._held}
-        self._spare = {name: worth for name, worth in self._spare.items() if name in kept or name in self._held}
+        self._fetched_by = {name: by for name, by in self._fetched_by.items() if name in kept}
+        self._worth_keeping = {key: worth for key, worth in self._worth_keeping.items() if key[0] in kept}

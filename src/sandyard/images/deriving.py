@@ -1,4 +1,4 @@
-"""New images, from another's layers, one more, and a config."""
+"""Makes a new image from another image's layers, one more layer, and a config."""
 
 import json
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sandyard.images.blobs import Blobs
-from sandyard.images.manifests import MAX_DOCUMENT, digest_of
+from sandyard.images.manifests import MAX_DOCUMENT, digest_of, new_config
 from sandyard.model.image import Image, ImageError, Layer, variables_of, workdir_of
 from sandyard.model.validation import go_arch
 
@@ -20,7 +20,7 @@ def nothing(arch: str, over: str | None = None) -> Image:
 
 
 def settings_of(image: Image, blobs: Blobs) -> dict[str, Any]:
-    """The `config` within its config."""
+    """Return the `config` object within the image's config blob."""
     stated = json.loads(blobs.path(image.config_digest).read_bytes()).get("config") if image.config_digest else None
     return {key: value for key, value in (stated or {}).items() if value and key != "Image"}
 
@@ -28,26 +28,22 @@ def settings_of(image: Image, blobs: Blobs) -> dict[str, Any]:
 async def derive(
     blobs: Blobs, parent: Image, layer: Path | None, settings: Mapping[str, Any], holds: ExitStack
 ) -> Image:
-    """The same inputs give the same digest."""
+    """Return `parent` with `layer` on top and new `settings`. The same inputs give the same digest."""
     layers = [*parent.layers]
     if layer:
         if len(layers) >= (most := MOST_OVER_BASE if parent.over else MOST_LAYERS):
             raise ImageError("unsupported", f"it would have more than {most} layers; start from one with fewer")
         digest, size = await blobs.adopt(layer, holds)
         layers.append(Layer(digest=digest, diff_id=digest, size=size, unpacked_size=size))
-    config = {
-        "architecture": go_arch(parent.arch),
-        "os": "linux",
-        "config": settings,
-        "rootfs": {"type": "layers", "diff_ids": [each.diff_id for each in layers]},
-    }
+    config = new_config(go_arch(parent.arch), settings, [each.diff_id for each in layers])
     with blobs.scratch() as path:
         if path.write_bytes(json.dumps(config, sort_keys=True).encode()) > MAX_DOCUMENT:
             raise ImageError("unsupported", "its config would be larger than 8 MiB")
-        config_digest, _ = await blobs.adopt(path, holds)
+        config_digest, config_size = await blobs.adopt(path, holds)
     return Image(
         digest=digest_of(json.dumps([config_digest, parent.over]).encode()),
         config_digest=config_digest,
+        config_size=config_size,
         arch=parent.arch,
         layers=layers,
         env=variables_of(settings.get("Env")),

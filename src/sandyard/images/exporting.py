@@ -1,11 +1,12 @@
-"""An image of Sandyard's store, as the archive that an engine loads."""
+"""Exports a stored image as an archive that `docker load` accepts."""
 
 import asyncio
+import gzip
 import json
 from collections.abc import AsyncGenerator
 from pathlib import Path
 
-from sandyard.images.archives import END, compression_of, decompressed, entry, header, padding
+from sandyard.images.archives import END, decompressed, entry, header, opener_of, padding
 from sandyard.images.blobs import blob_path
 from sandyard.model.image import Image
 from sandyard.model.units import MIB
@@ -14,14 +15,12 @@ from sandyard.model.units import MIB
 async def archive(image: Image, tag: str | None, blobs: Path) -> AsyncGenerator[bytes]:
     config = blob_path(blobs, image.config_digest)
     names = [f"{blob_path(blobs, layer.digest).name}.tar" for layer in image.layers]
-    manifest = json.dumps(
-        [{"Config": f"{config.name}.json", "RepoTags": [tag] if tag else [], "Layers": names}]
-    ).encode()
-    for name, data in (("manifest.json", manifest), (f"{config.name}.json", config.read_bytes())):
+    saved = {"Config": f"{config.name}.json", "RepoTags": [tag] if tag else [], "Layers": names}
+    for name, data in (("manifest.json", json.dumps([saved]).encode()), (f"{config.name}.json", config.read_bytes())):
         yield header(entry(name, size=len(data))) + data + padding(len(data))
     for name, layer in dict(zip(names, image.layers, strict=True)).items():
         path = blob_path(blobs, layer.digest)
-        as_it_is = compression_of(path) == "gzip"  # older engines know no other
+        as_it_is = opener_of(path) is gzip.open  # older engines know no other
         size = layer.size if as_it_is else layer.unpacked_size
         yield header(entry(name, size=size))
         with path.open("rb") if as_it_is else decompressed(path) as file:

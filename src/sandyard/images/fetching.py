@@ -1,27 +1,29 @@
-"""From a source to a verified image, whether the source is a registry or an archive."""
+"""Fetches and verifies an image, from a registry or an archive."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
 
 from sandyard.images import manifests
-from sandyard.images.blobs import Blobs, Claim, Source, measure_unpacked
+from sandyard.images.archives import decompressed
+from sandyard.images.blobs import Blobs, Source, measure
 from sandyard.images.manifests import MAX_DOCUMENT, Config, Descriptor, Manifest, Settings, digest_of
 from sandyard.model.image import Image, ImageError, Layer, Progress, variables_of, workdir_of
-from sandyard.model.units import format_size
+from sandyard.model.storage import Reservation
 from sandyard.model.validation import MAX_ARGUMENT_BYTES
 
-_AT_ONCE = 3
+_PARALLEL_DOWNLOADS = 3
 _MOST_INDEXES = 4
 
 
 async def _manifest(source: Source, pinned: str | None, arch: str) -> tuple[str, Descriptor, list[Descriptor]]:
-    """The digest of what the name stands for, which may be an index; and this architecture's config and layers."""
+    """Return the digest of the named manifest or index, and this architecture's config and layers."""
     wanted, top = pinned, None
     for _ in range(_MOST_INDEXES):
         data = await source.manifest(top and wanted)
-        if wanted and digest_of(data) != wanted:
-            raise ImageError("corrupt", f"manifest {wanted} does not match its digest")
+        manifests.check_digest(data, wanted)
         top = top or digest_of(data)
         manifest = manifests.read(Manifest, data, "manifest")
         if manifest.manifests is not None:
@@ -33,30 +35,25 @@ async def _manifest(source: Source, pinned: str | None, arch: str) -> tuple[str,
     raise ImageError("unsupported", "it is not a container image, or is in Docker's retired schema 1")
 
 
-class Fetching:
-    """Its blobs are held until `holds` is closed. `known` has the layers that were verified before, by digest."""
+@dataclass
+class ImageFetch:
+    """One fetch of an image. `digests` names its blobs once its manifest is read, even if the fetch then fails."""
 
-    def __init__(
-        self,
-        source: Source,
-        blobs: Blobs,
-        claim: Claim,
-        holds: ExitStack,
-        known: Mapping[str, Layer],
-        most: int,
-        on_progress: Callable[[Progress], None],
-    ) -> None:
-        self._source = source
-        self._blobs = blobs
-        self._claim = claim
-        self._holds = holds
-        self._known = known
-        self._most = most
-        self._on_progress = on_progress
-        self._sizes: dict[str, int] = {}
+    _source: Source
+    _blobs: Blobs
+    _owned: Collection[str]  # the digests that the tenant's images have already
+    _known: Mapping[str, Layer]  # verified layers, by digest
+    _reservation: Reservation
+    _on_progress: Callable[[Progress], None]
+
+    def __post_init__(self) -> None:
         self.digests: list[str] = []
-        self._total = 0
-        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._sizes: dict[str, int] = {}
+        self._total = self._unpacked = 0
+        self._download_slots = asyncio.Semaphore(_PARALLEL_DOWNLOADS)
+
+    async def _blob(self, blob: Descriptor, on_size: Callable[[int], None]) -> Path:
+        return await self._blobs.add(self._source, blob, on_size, self._reservation.limits.tenant, self._owned)
 
     async def _layer(self, blob: Descriptor, diff_id: str) -> Layer:
         def on_size(size: int) -> None:
@@ -65,26 +62,29 @@ class Fetching:
 
         if "encrypted" in blob.media_type:
             raise ImageError("unsupported", "its layers are encrypted")
-        async with self._turns:
-            path = await self._blobs.add(self._source, blob, on_size, self._claim)
+        async with self._download_slots:
+            path = await self._blob(blob, on_size)
             if not (layer := self._known.get(blob.digest)):
-                found, size = await measure_unpacked(path, self._most)
+                with decompressed(path) as stream:
+                    found, size = await measure(stream, self._reservation.largest_image)
                 layer = Layer(digest=blob.digest, diff_id=found, size=path.stat().st_size, unpacked_size=size)
+        self._unpacked += layer.unpacked_size
+        self._reservation.grow_image(layer.unpacked_size, whole=self._total + self._unpacked)
         if layer.diff_id != diff_id:
             raise ImageError("corrupt", f"layer {blob.digest} does not hold what the image's config says")
         return layer
 
-    async def image(self, pinned: str | None, arch: str) -> Image:
+    async def image(self, pinned: str | None, arch: str, holds: ExitStack) -> Image:
+        """Fetch the image. Its blobs are held until `holds` is closed."""
         digest, config_blob, blobs = await _manifest(self._source, pinned, arch)
         self._total = sum({blob.digest: blob.size for blob in blobs}.values())
-        if self._total > self._most:
-            sizes = f"{format_size(self._total)}, and the cache holds {format_size(self._most)}"
-            raise ImageError("no_room", f"it is {sizes}; raise [images] max_size")
+        self._reservation.grow_image(self._total, whole=self._total)
         self.digests = [blob.digest for blob in (config_blob, *blobs)]
-        self._holds.enter_context(self._blobs.holding(self.digests))
+        holds.enter_context(self._blobs.holding(self.digests))
         if config_blob.size > MAX_DOCUMENT:
             raise ImageError("corrupt", "its config is larger than 8 MiB")
-        with (await self._blobs.add(self._source, config_blob, lambda _: None, self._claim)).open("rb") as file:
+        config_path = await self._blob(config_blob, lambda _: None)
+        with config_path.open("rb") as file:
             config = manifests.read(Config, file.read(MAX_DOCUMENT), "config")
         if not config.runs_on(arch):
             raise manifests.wrong_architecture([config], arch)
@@ -102,6 +102,7 @@ class Fetching:
         return Image(
             digest=digest,
             config_digest=config_blob.digest,
+            config_size=config_path.stat().st_size,
             arch=arch,
             layers=[layer.result() for layer in layers],
             env=variables_of(settings.env),

@@ -1,4 +1,4 @@
-"""A `docker save` archive, an OCI layout or a plain root file system, as a source of one image."""
+"""Reads one image from a `docker save` archive, an OCI layout or a plain root file system."""
 
 import asyncio
 import io
@@ -7,16 +7,18 @@ import posixpath
 import tarfile
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 from pydantic import Field
 
 from sandyard.images import manifests
-from sandyard.images.archives import DAMAGE, members, open_tar
+from sandyard.images.archives import DAMAGE
 from sandyard.images.blobs import measure
 from sandyard.images.manifests import MAX_DOCUMENT, MAX_LAYERS, Descriptor, Manifest, digest_of
-from sandyard.model.base import Model
+from sandyard.images.tar_reader import members
+from sandyard.model.base import Bounded
 from sandyard.model.errors import invalid
 from sandyard.model.image import ImageError, Reference
 from sandyard.model.validation import go_arch
@@ -27,30 +29,35 @@ _PROGRAM_FOLDERS = ("", "bin", "sbin", "usr/bin", "usr/sbin")
 _NAME_KEYS = ("io.containerd.image.name", "org.opencontainers.image.ref.name")
 
 
-class _Saved(Model):
+class _Saved(Bounded):
     config: str = Field(alias="Config")
     tags: list[str] | None = Field(default=None, alias="RepoTags")
     layers: list[str] | None = Field(alias="Layers", max_length=MAX_LAYERS)
 
 
-class _SavedList(Model):
-    images: list[_Saved]
+class _SavedList(Bounded):
+    images: list[_Saved] = Field(fail_fast=True)
 
 
 def _clean(name: str) -> str:
     return posixpath.normpath("/" + name).lstrip("/")
 
 
+def _blob_name(digest: str) -> str:
+    return f"blobs/{digest.replace(':', '/')}"
+
+
 def _references(texts: list[str]) -> list[Reference]:
     found = []
     for text in texts:
         with suppress(ValueError):
-            found += [Reference.parse(text)] if ":" in text or "/" in text else []  # or else it is a tag alone
+            if ":" in text or "/" in text:  # or else it is a tag alone
+                found.append(Reference.parse(text))
     return found
 
 
 def _pick(names: list[list[str]], wanted: Reference | None) -> int:
-    """Which of an archive's images is meant."""
+    """Return the index of the archive's image that `wanted` means."""
     if len(names) == 1:
         return 0
     for index, texts in enumerate(names):
@@ -61,20 +68,18 @@ def _pick(names: list[list[str]], wanted: Reference | None) -> int:
 
 
 class Archive:
-    """A `Source`. `path` is an uncompressed tar archive."""
+    """A `Source` that reads the uncompressed tar archive at `path`."""
 
     def __init__(self, path: Path, closing: ExitStack) -> None:
-        self._path = path
-        self._closing = closing
+        self._path, self._closing = path, closing
         self._members: dict[str, tarfile.TarInfo] = {}
         self._machines: set[str] = set()
         self._openers: dict[str, Callable[[], IO[bytes]]] = {}
         self._top = b""
 
-    def _scan(self, file: IO[bytes]) -> tarfile.TarFile:
+    def _scan(self, file: IO[bytes]) -> None:
         try:
-            archive = open_tar(file)
-            for member in members(archive):
+            for member in members(file, needs_end=True):
                 name = _clean(member.name)
                 if len(self._members) < _MOST_MEMBERS:
                     self._members[name] = member
@@ -83,12 +88,10 @@ class Archive:
                     if (start := file.read(min(member.size, 20))).startswith(b"\x7fELF") and len(start) == 20:
                         machine = int.from_bytes(start[18:], "big" if start[5] == 2 else "little")
                         self._machines.add(_MACHINES.get(machine, f"machine-{machine}"))
-            file.seek(archive.offset)
-            if not self._members or len(file.read(512)) < 512:
-                raise EOFError("it is empty, or has no end")
+            if not self._members:
+                raise EOFError("it is empty")
         except DAMAGE as error:
             raise ImageError("corrupt", f"the file is not a whole tar archive ({error})") from None
-        return archive
 
     def _open(self, name: str) -> IO[bytes]:
         member = self._members.get(_clean(name))
@@ -98,7 +101,7 @@ class Archive:
         if not member or not member.isreg() or member.issparse():
             raise ImageError("corrupt", f"the archive lacks {name[:200]!r}; save the image again")
         # Each reader has its own file, since several are read at once.
-        archive = self._closing.enter_context(open_tar(self._closing.enter_context(self._path.open("rb"))))
+        archive = self._closing.enter_context(tarfile.TarFile(self._path))
         stream = archive.extractfile(member)
         assert stream
         return stream
@@ -107,12 +110,12 @@ class Archive:
         return self._open(name).read(MAX_DOCUMENT)
 
     async def _describe(self, opener: Callable[[], IO[bytes]]) -> dict[str, object]:
-        digest, size = await measure(opener(), 1 << 62)
+        digest, size = await measure(opener())
         self._openers[digest] = opener
         return {"digest": digest, "size": size}
 
     async def _make_manifest(self, config: bytes, layers: list[dict[str, object]]) -> None:
-        described = await self._describe(lambda: io.BytesIO(config))
+        described = await self._describe(partial(io.BytesIO, config))
         self._top = json.dumps({"schemaVersion": 2, "config": described, "layers": layers}).encode()
 
     def _from_layout(self, wanted: Reference | None) -> list[str]:
@@ -125,9 +128,8 @@ class Archive:
         if len(images) > 1 and not any(images.values()) and all(entry.platform for entry in entries):
             return []  # one image, for several platforms
         digest, names = list(images.items())[_pick(list(images.values()), wanted)]
-        self._top = self._blob(digest)
-        if digest_of(self._top) != digest:
-            raise ImageError("corrupt", f"manifest {digest} does not match its digest")
+        self._top = self._read(_blob_name(digest))
+        manifests.check_digest(self._top, digest)
         return names
 
     async def _from_save(self, saved: list[_Saved], wanted: Reference | None) -> list[str]:
@@ -136,23 +138,19 @@ class Archive:
         named = posixpath.basename(image.config).removesuffix(".json").removeprefix("sha256:")
         if len(named) == 64 and digest_of(config) != f"sha256:{named}":
             raise ImageError("corrupt", "its config does not match its digest")
-        layers = [await self._describe(lambda name=name: self._open(name)) for name in image.layers or []]  # type: ignore[misc]
+        layers = [await self._describe(partial(self._open, name)) for name in image.layers or []]
         await self._make_manifest(config, layers)
         return image.tags or []
 
     async def _from_root(self, arch: str) -> None:
         ours = go_arch(arch)
         layer = await self._describe(lambda: self._closing.enter_context(self._path.open("rb")))
-        config = {
-            "architecture": ours if ours in self._machines or not self._machines else min(self._machines),
-            "os": "linux",
-            "config": {},
-            "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]},
-        }
+        architecture = ours if ours in self._machines or not self._machines else min(self._machines)
+        config = manifests.new_config(architecture, {}, [layer["digest"]])
         await self._make_manifest(json.dumps(config).encode(), [layer])
 
     def _saved(self) -> list[_Saved] | None:
-        """A root file system can have a manifest.json of its own."""
+        """Return the images of a `docker save` archive, or None. A root file system can have a manifest.json too."""
         if "manifest.json" not in self._members:
             return None
         data = self._read("manifest.json")
@@ -161,7 +159,7 @@ class Archive:
         return manifests.read(_SavedList, b'{"images": %s}' % data, "manifest.json").images
 
     async def open(self, wanted: Reference | None, arch: str) -> Reference:
-        """Returns the image's name: `wanted`, or else the one in the archive."""
+        """Scan the archive, and return the image's name: `wanted`, or else the one in the archive."""
         await asyncio.to_thread(self._scan, self._closing.enter_context(self._path.open("rb")))
         names: list[str] = []
         if {"oci-layout", "index.json"} <= self._members.keys():
@@ -174,13 +172,10 @@ class Archive:
             return name
         raise invalid("the archive does not name its image; give a name, as in `sandyard image import FILE mine:1`")
 
-    def _blob(self, digest: str) -> bytes:
-        return self._read(f"blobs/{digest.replace(':', '/')}")
-
     async def manifest(self, digest: str | None) -> bytes:
-        return self._blob(digest) if digest else self._top
+        return self._read(_blob_name(digest)) if digest else self._top
 
     async def fetch(self, blob: Descriptor, path: Path, on_size: Callable[[int], None]) -> None:
         opener = self._openers.get(blob.digest)
         with path.open("wb") as copy:
-            await measure(opener() if opener else self._open(f"blobs/{blob.digest.replace(':', '/')}"), 1 << 62, copy)
+            await measure(opener() if opener else self._open(_blob_name(blob.digest)), copy=copy)

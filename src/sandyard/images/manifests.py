@@ -1,13 +1,14 @@
 """The JSON documents of an image, in their OCI and Docker forms, which differ only in media types."""
 
 import hashlib
-import json
+from collections.abc import Sequence
 from typing import Annotated, TypeVar
 
 from pydantic import Field, ValidationError
 
-from sandyard.model.base import Model
+from sandyard.model.base import Bounded, Model
 from sandyard.model.image import DIGEST, ImageError
+from sandyard.model.sizes import TooManyValuesError, load_json
 from sandyard.model.units import MIB
 from sandyard.model.validation import describe_problem, normalize_arch
 
@@ -20,11 +21,13 @@ MEDIA_TYPES = (
     "application/vnd.docker.distribution.manifest.v2+json",
 )
 
+_MOST_VALUES = 500_000  # a config that exposes every port has 400,000
+
 _M = TypeVar("_M", bound=Model)
 Digest = Annotated[str, Field(pattern=f"^{DIGEST}$")]
 
 
-class Platform(Model):
+class Platform(Bounded):
     os: str = "linux"
     architecture: str = ""
     variant: str | None = None
@@ -36,7 +39,7 @@ class Platform(Model):
         return "/".join(filter(None, [self.os, self.architecture, self.variant]))[:60]
 
 
-class Descriptor(Model):
+class Descriptor(Bounded):
     digest: Digest
     size: int = Field(ge=0)
     media_type: str = Field(default="", alias="mediaType")
@@ -44,21 +47,21 @@ class Descriptor(Model):
     annotations: dict[str, str] | None = None
 
 
-class Manifest(Model):
-    """Of one image, with `config` and `layers`, or of several, with `manifests`."""
+class Manifest(Bounded):
+    """The manifest of one image, with `config` and `layers`, or an index of several, with `manifests`."""
 
-    manifests: list[Descriptor] | None = None
+    manifests: list[Descriptor] | None = Field(default=None, fail_fast=True)
     config: Descriptor | None = None
-    layers: list[Descriptor] | None = Field(default=None, max_length=MAX_LAYERS)
+    layers: list[Descriptor] | None = Field(default=None, max_length=MAX_LAYERS, fail_fast=True)
 
 
-class Settings(Model):
+class Settings(Bounded):
     env: list[str] | None = Field(default=None, alias="Env")
     user: str | None = Field(default=None, alias="User", max_length=129, pattern="^[^\\x00]*$")
     workdir: str | None = Field(default=None, alias="WorkingDir", max_length=4000, pattern="^[^\\x00]*$")
 
 
-class RootFs(Model):
+class RootFs(Bounded):
     diff_ids: list[Digest] | None = None
 
 
@@ -71,9 +74,21 @@ def digest_of(data: bytes) -> str:
     return f"sha256:{hashlib.sha256(data).hexdigest()}"
 
 
+def check_digest(manifest: bytes, wanted: str | None) -> None:
+    if wanted and digest_of(manifest) != wanted:
+        raise ImageError("corrupt", f"manifest {wanted} does not match its digest")
+
+
+def new_config(architecture: str, settings: object, diff_ids: Sequence[object]) -> dict[str, object]:
+    rootfs = {"type": "layers", "diff_ids": diff_ids}
+    return {"architecture": architecture, "os": "linux", "config": settings, "rootfs": rootfs}
+
+
 def read(model: type[_M], data: bytes, what: str) -> _M:
     try:
-        return model.model_validate(json.loads(data))
+        return model.model_validate(load_json(data, _MOST_VALUES))
+    except TooManyValuesError as error:
+        raise ImageError("unsupported", f"its {what} {error}") from None
     except ValidationError as error:
         raise ImageError("corrupt", f"its {what} is malformed ({describe_problem(error.errors()[0])})") from None
     except (ValueError, RecursionError):
@@ -86,7 +101,7 @@ def wrong_architecture(offered: list[Platform], arch: str) -> ImageError:
 
 
 def choose(index: list[Descriptor], arch: str) -> Descriptor:
-    """The plainest variant that runs on `arch`. An entry with no platform may be a further index."""
+    """Pick the most basic variant that runs on `arch`. An entry with no platform may be a further index."""
     fitting = [entry for entry in index if entry.platform and entry.platform.runs_on(arch)]
     fitting.sort(key=lambda entry: (entry.platform and entry.platform.variant) or "")
     for entry in fitting + [entry for entry in index if not entry.platform]:

@@ -15,12 +15,15 @@ import stat
 import sys
 import tarfile
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import IO, Literal
 
-from sandyard.images.archives import DAMAGE, OPAQUE, OPAQUE_XATTR, WHITEOUT, XATTR, decompressed, members, open_tar
+from sandyard.images.archives import DAMAGE, OPAQUE, OPAQUE_XATTR, ROOT_XATTR, WHITEOUT, decompressed
+from sandyard.images.members import SAVED_ROOT, escape_for_overlay, extract, mtime_of, stored_size, xattrs_of
+from sandyard.images.tar_reader import members
+from sandyard.model.attributes import ACLS, DEFAULT_ACL, Xattrs, map_acl_ids, read_xattrs
 
 # A layer's folder holds FILES, and WHOLE if those stand in for all the layers below it too.
 FILES, WHOLE, PARTIAL = "fs", "whole", ".partial"
@@ -28,6 +31,7 @@ MOST_STACKED = 64
 MOST_ENTRIES = 2_000_000
 _MOST_LINKS, _MOST_DEPTH = 40, 255
 _IDS, _NOBODY = 65536, 65534
+_BAD_LAYER_ERRNOS = errno.ENAMETOOLONG, errno.ENOENT, errno.EMLINK, errno.EFBIG
 
 Parts = tuple[str, ...]
 
@@ -40,11 +44,11 @@ class BadLayerError(Exception):
 
 
 class _NoWhiteoutsError(Exception):
-    """The file system cannot hold them, as when it is an overlay itself."""
+    """The file system cannot hold whiteouts, as when it is an overlay itself."""
 
 
 def stack(folder: Path, chain: list[str]) -> list[str]:
-    """The layers to mount, top first."""
+    """Return the layers to mount, top first."""
     layers = []
     for name in reversed(chain):
         layers.append(name)
@@ -71,7 +75,7 @@ class Found:
 
 
 class View:
-    """Folders, top first, as an overlay merges them. Every character device in them is a whiteout."""
+    """A merged view of folders, top first, as an overlay shows them. Every character device is a whiteout."""
 
     def __init__(self, roots: list[str]) -> None:
         self._sources: dict[Parts, list[str]] = {(): roots}
@@ -99,38 +103,78 @@ class View:
                 yield (*folder, name), found
 
 
+@dataclass
+class _Folder:
+    """The metadata that a folder gets last, since filling it would change its time and pass its default ACL on."""
+
+    mtime: int = 0
+    default_acl: bytes | None = None
+
+
 def _split(name: str) -> Parts:
     return tuple(part for part in os.path.normpath("/" + name).split("/") if part)
 
 
 class Layer:
-    """The folder that is being written, above those that are done. `first_id` is None where there is one owner."""
+    """A layer that is being unpacked above finished ones. `first_id` is None if all files have one owner."""
 
     def __init__(self, root: str, lower: list[str], first_id: int | None, kind: Kind = "image") -> None:
         self._root, self._kind = root, kind
         self._below = View(lower)
         self._first_id = first_id
-        self._folders: dict[Parts, float] = {(): 0}  # those that are there, and their times
+        self._folders: dict[Parts, _Folder] = {(): _Folder()}  # those that are there
         self._written: set[Parts] = set()
+        self._is_saved = kind == "plain"  # whether Sandyard wrote the archive
         os.mkdir(root)
+        self._clear_xattrs(root)  # the state folder may have a default ACL
         self._own(root, 0, 0)
         os.chmod(root, 0o755)
 
     def _path(self, parts: Parts) -> str:
         return "/".join([self._root, *parts])
 
+    def _host_id(self, number: int) -> int:
+        return number if self._first_id is None else self._first_id + (number if 0 <= number < _IDS else _NOBODY)
+
     def _own(self, path: str, uid: int, gid: int) -> None:
         if self._first_id is not None:
-            os.lchown(path, *(self._first_id + (number if 0 <= number < _IDS else _NOBODY) for number in (uid, gid)))
+            os.lchown(path, self._host_id(uid), self._host_id(gid))
+
+    def _set_xattrs(self, parts: Parts, xattrs: Xattrs) -> None:
+        """Set attributes. A failure is an error for what Sandyard saved, and otherwise ignored, as engines do."""
+        for name, value in xattrs.items():
+            try:
+                os.setxattr(self._path(parts), name, value, follow_symlinks=False)
+            except OSError as error:
+                if name in ACLS and self._first_id is None and error.errno == errno.EINVAL:
+                    why = "it names a user or a group, and sandboxes have only one here; see `sandyard doctor`"
+                else:
+                    why = f"the state folder's file system says: {error.strerror}"
+                if self._is_saved:
+                    raise BadLayerError(f"/{'/'.join(parts)[:200]} cannot get its attribute {name}: {why}") from None
+
+    def _clear_xattrs(self, path: str) -> None:
+        for name in read_xattrs(path).keys() - {OPAQUE_XATTR}:
+            os.removexattr(path, name)
+
+    def _describe_folder(self, parts: Parts, mode: int, mtime: int, xattrs: Xattrs) -> None:
+        self._clear_xattrs(self._path(parts))
+        self._folders[parts] = _Folder(mtime, xattrs.pop(DEFAULT_ACL, None))
+        self._set_xattrs(parts, xattrs)
+        os.chmod(self._path(parts), mode)
+
+    def _copy_folder(self, parts: Parts, like: Found) -> None:
+        os.lchown(self._path(parts), like.status.st_uid, like.status.st_gid)
+        self._describe_folder(parts, stat.S_IMODE(like.status.st_mode), like.status.st_mtime_ns, read_xattrs(like.path))
 
     def _find(self, parts: Parts) -> Found | None:
-        """Its parents must be folders, in this layer or below."""
+        """Look a path up in this layer and then below. Its parents must be folders."""
         if status := _lstat(path := self._path(parts)):
             return None if stat.S_ISCHR(status.st_mode) else Found(path, status)
         return self._below.find(parts)
 
     def _resolve(self, parts: Parts) -> Parts:
-        """Follows the links in a folder's path, and makes every folder on the way in this layer."""
+        """Follow the links in a folder's path, and make every folder on the way in this layer."""
         if parts in self._folders:
             return parts
         done: Parts = ()
@@ -161,13 +205,11 @@ class Layer:
         replaces = self._remove(parts)
         os.mkdir(path := self._path(parts))
         if like and _is_folder(like.status):
-            os.lchown(path, like.status.st_uid, like.status.st_gid)
-            os.chmod(path, stat.S_IMODE(like.status.st_mode))
-            self._folders[parts] = like.status.st_mtime
+            self._copy_folder(parts, like)
         else:
             self._own(path, 0, 0)
             os.chmod(path, 0o755)
-            self._folders[parts] = 0
+            self._folders[parts] = _Folder()
         if replaces:
             self._empty(parts)
 
@@ -176,13 +218,13 @@ class Layer:
             return False
         if _is_folder(status):
             shutil.rmtree(path)
-            self._folders = {key: time for key, time in self._folders.items() if key[: len(parts)] != parts}
+            self._folders = {key: kept for key, kept in self._folders.items() if key[: len(parts)] != parts}
         else:
             os.unlink(path)
         return True
 
     def _hide(self, parts: Parts) -> None:
-        """Hides what the layers below have there. What this layer has written stays."""
+        """Hide what the layers below have at this path. What this layer has written stays."""
         if parts in self._written and parts in self._folders:
             self._empty(parts)
         elif parts not in self._written:
@@ -194,13 +236,15 @@ class Layer:
                     raise _NoWhiteoutsError if error.errno in (errno.EPERM, errno.ENOTSUP) else error from None
 
     def _empty(self, folder: Parts) -> None:
-        """A whiteout for each name, since not every file system has the attribute that makes a folder opaque."""
+        """Hide each name in a folder by a whiteout, since not every file system can mark a folder opaque."""
         names = {parts[-1] for parts, _ in self._below.children(folder)} | set(os.listdir(self._path(folder)))
         for name in names:
             self._hide((*folder, name))
 
     def take_over(self, lower: View, folder: Parts = ()) -> None:
-        """Starts from hard links to all that `lower` shows."""
+        """Fill this layer with hard links to all that `lower` shows."""
+        if not folder and (saved := next((root for root in lower.sources(()) if ROOT_XATTR in read_xattrs(root)), "")):
+            self._copy_folder((), Found(saved, os.lstat(saved)))
         for parts, found in lower.children(folder):
             if _is_folder(found.status):
                 self._make_folder(parts, found)
@@ -208,11 +252,12 @@ class Layer:
             else:
                 os.link(found.path, self._path(parts), follow_symlinks=False)
 
-    def add(self, member: tarfile.TarInfo, archive: tarfile.TarFile) -> None:
+    def add(self, member: tarfile.TarInfo, archive: IO[bytes]) -> None:
         given = _split(member.name)
         is_layer = self._kind != "plain"
-        if not (given or is_layer):
-            os.chmod(self._root, member.mode & 0o777)
+        if not given and member.isdir() and (SAVED_ROOT in member.pax_headers or not is_layer):
+            self._is_saved = True
+            self._write((), member, archive)
         if not given or (is_layer and any(part.startswith(WHITEOUT) for part in given[:-1])):
             return
         folder, name = self._resolve(given[:-1]), given[-1]
@@ -229,33 +274,35 @@ class Layer:
             self._written.add((*folder, name))
             self._write((*folder, name), member, archive)
 
-    def _write(self, parts: Parts, member: tarfile.TarInfo, archive: tarfile.TarFile) -> None:
-        path = self._path(parts)
-        if member.isdir():
-            self._make_folder(parts, None)
-            self._folders[parts] = member.mtime
-        elif member.islnk():
+    def _write(self, parts: Parts, member: tarfile.TarInfo, archive: IO[bytes]) -> None:
+        if member.islnk():
             self._link(parts, member.linkname)
             return
+        path, mode, mtime = self._path(parts), member.mode & 0o7777, mtime_of(member)
+        xattrs = map_acl_ids(xattrs_of(member), self._host_id)
+        xattrs = xattrs if self._kind == "plain" else escape_for_overlay(xattrs)
+        if member.isdir():
+            self._make_folder(parts, None)
+            self._own(path, member.uid, member.gid)
+            self._describe_folder(parts, mode, mtime, xattrs)
+            if SAVED_ROOT in member.pax_headers and self._kind != "plain":
+                is_usual = (mode, member.uid, member.gid, xattrs_of(member)) == (0o755, 0, 0, {})
+                with suppress(BadLayerError) if is_usual else nullcontext():  # a usual root needs no mark
+                    self._set_xattrs(parts, {ROOT_XATTR: b"y"})
+            return
+        self._remove(parts)
+        if member.issym():
+            os.symlink(member.linkname, path)
+        elif member.isfifo():
+            os.mkfifo(path)
         else:
-            self._remove(parts)
-            if member.issym():
-                os.symlink(member.linkname, path)
-            elif member.isfifo():
-                os.mkfifo(path)
-            else:
-                contents = archive.extractfile(member)
-                assert contents
-                with open(path, "xb") as file:
-                    shutil.copyfileobj(contents, file, 1 << 20)
+            with open(path, "xb") as file:
+                extract(member, archive, file)
         self._own(path, member.uid, member.gid)
         if not member.issym():
-            os.chmod(path, member.mode & 0o7777)
-            for key, value in member.pax_headers.items():
-                if key.startswith(f"{XATTR}user.") and not key.startswith(f"{XATTR}user.overlay."):
-                    with suppress(OSError):
-                        os.setxattr(path, key.removeprefix(XATTR), os.fsencode(value))
-        os.utime(path, (member.mtime, member.mtime), follow_symlinks=False)
+            self._set_xattrs(parts, xattrs)
+            os.chmod(path, mode)
+        os.utime(path, ns=(mtime, mtime), follow_symlinks=False)
 
     def _link(self, parts: Parts, target: str) -> None:
         named = _split(target)
@@ -268,19 +315,21 @@ class Layer:
             os.link(found.path, self._path(parts), follow_symlinks=False)
 
     def finish(self) -> None:
-        for parts, time in self._folders.items():
-            os.utime(self._path(parts), (time, time))
+        for parts, folder in self._folders.items():
+            if folder.default_acl:
+                self._set_xattrs(parts, {DEFAULT_ACL: folder.default_acl})
+            os.utime(self._path(parts), ns=(folder.mtime, folder.mtime))
 
 
 def _fill(layer: Layer, blob: Path, most_bytes: int) -> None:
-    with decompressed(blob) as stream, open_tar(stream) as archive:
+    with decompressed(blob) as archive:
         for count, member in enumerate(members(archive)):
-            if count == MOST_ENTRIES or (most_bytes := most_bytes - member.size) < 0:
+            if count == MOST_ENTRIES or (most_bytes := most_bytes - stored_size(member)) < 0:
                 raise BadLayerError(f"it has more than {MOST_ENTRIES:,} entries, or is larger than the free disk")
             try:
                 layer.add(member, archive)
             except (BadLayerError, OSError) as error:
-                if isinstance(error, OSError) and error.errno not in (errno.ENAMETOOLONG, errno.ENOENT, errno.EMLINK):
+                if isinstance(error, OSError) and error.errno not in _BAD_LAYER_ERRNOS:
                     raise
                 raise BadLayerError(f"{member.name[:200]!r}: {getattr(error, 'strerror', error)}") from None
     layer.finish()
@@ -289,7 +338,7 @@ def _fill(layer: Layer, blob: Path, most_bytes: int) -> None:
 def unpack(
     folder: Path, chain: list[str], blob: Path, first_id: int | None, most_bytes: int, kind: Kind = "image"
 ) -> None:
-    """Makes the last layer of `chain`, which appears only when it is whole and on disk."""
+    """Unpack the last layer of `chain`. Its folder appears only when it is complete and on disk."""
     lower = [str(folder / name / FILES) for name in stack(folder, chain[:-1]) if kind == "image"]
     partial = folder / (chain[-1] + PARTIAL)
     try:
@@ -315,7 +364,7 @@ def unpack(
 
 
 def main(job: str) -> None:
-    """A failure is one line of JSON on stdout."""
+    """Unpack the job's layers, and report a failure as one line of JSON on stdout."""
     ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # ends with the server, whose successor starts over
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     order = json.loads(job)
@@ -323,8 +372,8 @@ def main(job: str) -> None:
     for index, blob in enumerate(order["blobs"]):
         try:
             if not (folder / chain[index]).exists():
-                how = order["first_id"], order["most_bytes"], order["kind"]
-                unpack(folder, chain[: index + 1], Path(order["store"], blob), *how)
+                path = Path(order["store"], blob)
+                unpack(folder, chain[: index + 1], path, order["first_id"], order["most_bytes"], order["kind"])
         except (BadLayerError, OSError, *DAMAGE) as error:
             print(json.dumps({"layer": index, "errno": getattr(error, "errno", None), "message": str(error)}))
             sys.exit(1)

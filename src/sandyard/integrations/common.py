@@ -1,19 +1,20 @@
-"""What the framework plug-ins share."""
+"""Helpers that the framework plug-ins share."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from sandyard.model.errors import SandyardError, outcome_unknown
-from sandyard.model.process import SIGKILL, Command, ProcessInfo, ProcessStatus
+from sandyard.model.process import SIGKILL, Command, ProcessInfo, ProcessResult, ProcessStatus
 from sandyard.model.validation import parse
 
 TIMED_OUT = 124  # as timeout(1) has it
 CANNOT_RUN = 126  # as a shell has it
+_OUTPUT_LOST = 125  # as on the command line
 
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
-    """Goes around a framework's imports."""
+    """Wrap a framework's imports, so that an import error names the extra to install."""
     try:
         yield
     except ModuleNotFoundError as error:
@@ -25,7 +26,7 @@ def needs_extra(extra: str) -> Iterator[None]:
 
 
 def why_unrunnable(command: str | Sequence[str]) -> str | None:
-    """What no Linux could run, such as a NUL or too long an argument, is for the model to mend, and ends no run."""
+    """Return why Linux could not run a command, such as a NUL. The model can fix that, so it must end no run."""
     try:
         parse(Command, {"command": command})
     except SandyardError as error:
@@ -34,9 +35,9 @@ def why_unrunnable(command: str | Sequence[str]) -> str | None:
 
 
 def exit_status(ended: ProcessInfo) -> int:
-    """The number that a shell would give. Frameworks have none for "unknown", so that raises."""
+    """Return the exit status that a shell would give. Frameworks have none for an unknown result, so raise then."""
     if ended.exit_code is not None:
-        return ended.exit_code
+        return ended.exit_code or (_OUTPUT_LOST if isinstance(ended, ProcessResult) and ended.output_lost else 0)
     if ended.status in (ProcessStatus.LOST, ProcessStatus.RUNNING):
         message = f"how {ended.id} ended is not known: {ended.message or ended.status}"
         raise outcome_unknown("process_lost", message, ended.request_id).about(
@@ -46,5 +47,7 @@ def exit_status(ended: ProcessInfo) -> int:
 
 
 def why_ended(ended: ProcessInfo) -> str:
-    """A line to put after its output, unless it simply exited."""
+    """Return a line to append to the output that says why the process ended, unless it simply exited."""
+    if isinstance(ended, ProcessResult) and ended.output_lost and ended.exit_code is not None:
+        return f"\n[sandyard: {ended.loss().message}]\n"
     return f"\n[sandyard: {ended.message or ended.ending}]\n" if ended.exit_code is None else ""

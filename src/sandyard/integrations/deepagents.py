@@ -8,6 +8,7 @@ import anyio.to_thread
 from sandyard import ErrorCode, FileError, Sandbox, SandyardError
 from sandyard.client.endpoint import request_id_or_new
 from sandyard.integrations.common import CANNOT_RUN, exit_status, needs_extra, why_ended, why_unrunnable
+from sandyard.model.errors import Subtype
 from sandyard.model.units import MIB, DurationLike, SizeLike
 from sandyard.model.validation import MAX_ARGUMENT_BYTES
 
@@ -17,7 +18,7 @@ with needs_extra("deepagents"):
 
 _ONE_STREAM = "exec 2>&1; "
 _PIECE = MAX_ARGUMENT_BYTES // 4  # characters that fit in an argument, whichever they are
-_FILE_ERRORS = {
+_FILE_ERRORS: dict[Subtype, str] = {
     "file_not_found": "file_not_found",
     "file_access": "permission_denied",
     "read_only": "permission_denied",
@@ -26,7 +27,7 @@ _FILE_ERRORS = {
 
 
 def _file_problem(error: SandyardError) -> str:
-    """What is wrong with one file of a batch. What is wrong with the sandbox, or is not known, is raised."""
+    """Return the error code for one file of a batch. Raise an error of the sandbox, or one of unknown effect."""
     if error.effect == "unknown" or not (isinstance(error, FileError) or error.code == ErrorCode.INVALID_ARGUMENT):
         raise error
     if error.subtype in _FILE_ERRORS:
@@ -36,7 +37,7 @@ def _file_problem(error: SandyardError) -> str:
 
 
 class SandyardBackend(BaseSandbox):
-    """Works in `box`, which stays the caller's to delete. `timeout` is for commands that name none."""
+    """A backend that works in `box`, which the caller must delete. `timeout` is for commands that name none."""
 
     def __init__(
         self,
@@ -71,11 +72,11 @@ class SandyardBackend(BaseSandbox):
         return ExecuteResponse(output, exit_status(result), result.truncated)
 
     def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
-        """A `timeout` of 0 is none at all."""
+        """Run a shell command. A `timeout` of 0 means no timeout."""
         return self._run(command, timeout, None)
 
     async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
-        """Cancelling it kills the command."""
+        """Run a shell command, and kill it if the call is cancelled."""
         request_id = request_id_or_new(None)
         try:
             return await asyncio.to_thread(self._run, command, timeout, request_id)

@@ -36,23 +36,24 @@ with needs_extra("inspect"):
         sandboxenv,
     )
 
-DEFAULT_TTL = "1h"  # an agent's sample often outlasts the usual default
+DEFAULT_TTL = "1h"  # from its last call; a model can think, or wait for its turn, for longer than the usual default
 
 
 class SandyardConfig(SandboxRequest):
-    """The request of each sample's sandbox. `user` is who acts when Inspect names nobody."""
+    """The request for each sample's sandbox. `user` is the user to act as when Inspect names none."""
 
     user: User | None = None
     confirm: bool = False
+    confirm_inherit_auth: bool = False
     dataset_token_env: str | list[str] | None = None
 
     @model_serializer(mode="wrap")
     def _only_what_was_stated(self, everything: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Read back from a log for a retry, a default would count as stated and override the template's."""
+        """Omit defaults, which a retry would read back from the log as stated, overriding the template's."""
         return {name: value for name, value in everything(self).items() if name in self.model_fields_set}
 
     def __hash__(self) -> int:
-        """Inspect keeps configs in sets, and ours holds lists."""
+        """Hash only some fields, since Inspect keeps configs in sets and this one holds lists."""
         return hash((self.template, self.image, self.snapshot))
 
 
@@ -72,14 +73,14 @@ def _load(config: BaseModel | str | None) -> SandyardConfig:
     return document.validate(SandyardConfig, document.value or {})
 
 
-def _mine() -> dict[str, str]:
-    """The label that keeps `inspect sandbox cleanup` from other people's evals on a shared server."""
+def _owner_label() -> dict[str, str]:
+    """Return the label that keeps `inspect sandbox cleanup` away from other people's evals on a shared server."""
     return {"inspect.by": f"{os.getuid()}@{socket.gethostname()}"[:255]}
 
 
 @contextmanager
-def _in_inspects_terms() -> Iterator[None]:
-    """Inspect shows these errors to the model and goes on. Any other, as of an unknown outcome, fails the sample."""
+def _translate_errors() -> Iterator[None]:
+    """Translate the errors that Inspect shows to the model. Any other, as of an unknown outcome, fails the sample."""
     try:
         yield
     except SandyardError as error:
@@ -91,7 +92,7 @@ def _in_inspects_terms() -> Iterator[None]:
 
 
 def _was_denied(result: ProcessResult, program: str) -> bool:
-    """As opposed to a program that ran, and exited 126."""
+    """Return whether the program could not be executed, as opposed to having run and exited 126."""
     return result.exit_code == CANNOT_RUN and result.stderr.startswith(f"sandyard: {program}: permission denied")
 
 
@@ -103,7 +104,7 @@ def _report_unconfirmed(ended: list[SandboxInfo]) -> None:
 
 @sandboxenv(name="sandyard")
 class SandyardEnvironment(SandboxEnvironment):
-    """`sandbox().as_type(SandyardEnvironment).box` gives a solver the rest of the SDK."""
+    """Inspect's view of a sandbox. `sandbox().as_type(SandyardEnvironment).box` gives a solver the whole SDK."""
 
     _run = uuid4().hex  # labels the sandboxes of the current eval; Inspect runs one at a time in a process
 
@@ -130,11 +131,11 @@ class SandyardEnvironment(SandboxEnvironment):
     ) -> dict[str, SandboxEnvironment]:
         settings = _load(config)
         request = settings.model_dump(exclude={"user"})
-        if not settings.template:
-            request.setdefault("ttl", DEFAULT_TTL)
+        if "ttl" not in request:
+            request |= {"ttl": DEFAULT_TTL, "renew_ttl": True}
         about = {"inspect.task": task_name, "inspect.sample": str(metadata.get("__sample_id__", ""))}
         labels = {key: printable(text)[:255] for key, text in about.items() if text}
-        request["labels"] = settings.labels | labels | _mine() | {"inspect.run": SandyardEnvironment._run}
+        request["labels"] = settings.labels | labels | _owner_label() | {"inspect.run": SandyardEnvironment._run}
         return {"default": cls(await AsyncSandbox.create(**request), settings.user)}
 
     @classmethod
@@ -152,7 +153,7 @@ class SandyardEnvironment(SandboxEnvironment):
 
     @classmethod
     async def task_cleanup(cls, task_name: str, config: BaseModel | str | None, cleanup: bool) -> None:
-        """Finds by label what no sample cleaned up, even a sandbox whose create was never answered."""
+        """Find by label what no sample cleaned up, even a sandbox whose create was never answered."""
         labels, SandyardEnvironment._run = {"inspect.run": SandyardEnvironment._run}, uuid4().hex
         async with AsyncClient() as client:
             if cleanup:
@@ -164,7 +165,9 @@ class SandyardEnvironment(SandboxEnvironment):
     @classmethod
     async def cli_cleanup(cls, id: str | None) -> None:  # noqa: A002 - Inspect's name
         async with AsyncClient() as client:
-            ended = [await (await client.connect(id)).delete()] if id else await client.delete_all(labels=_mine())
+            ended = (
+                [await (await client.connect(id)).delete()] if id else await client.delete_all(labels=_owner_label())
+            )
         for info in ended:
             print(f"Deleted {info.id}")
         _report_unconfirmed(ended)
@@ -180,11 +183,11 @@ class SandyardEnvironment(SandboxEnvironment):
         timeout_retry: bool = True,
         concurrency: bool = True,
     ) -> ExecResult[str]:
-        """A command that timed out is never run again, whatever `timeout_retry` says."""
+        """Run a command. One that timed out is never run again, whatever `timeout_retry` says."""
         if problem := why_unrunnable(list(cmd)):
             return ExecResult(False, CANNOT_RUN, "", problem)
         limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE  # for each of the two streams
-        with _in_inspects_terms():
+        with _translate_errors():
             result = await self.box.exec(
                 list(cmd),
                 stdin=input,
@@ -206,7 +209,7 @@ class SandyardEnvironment(SandboxEnvironment):
         return ExecResult(result.ok, status, result.stdout, result.stderr + why_ended(result))
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
-        with _in_inspects_terms():
+        with _translate_errors():
             await self.box.files.write(file, contents, user=user or self._user)
 
     @overload
@@ -218,7 +221,7 @@ class SandyardEnvironment(SandboxEnvironment):
     async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
         limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
         try:
-            with _in_inspects_terms():
+            with _translate_errors():
                 contents = await self.box.files.read(file, user=user or self._user, max_size=limit)
         except SandyardError as error:
             if error.subtype == "too_large":

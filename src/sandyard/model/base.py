@@ -1,24 +1,59 @@
-"""The two kinds of model, and JSON that keeps any name exactly."""
+"""The base classes of all models, and JSON encoding that preserves file names that are not UTF-8."""
 
 import difflib
 import json
 from collections.abc import Iterable
-from typing import Any, Generic, TypeVar
+from functools import cache
+from types import UnionType
+from typing import Annotated, Any, Generic, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic.fields import FieldInfo
 from pydantic_core import PydanticCustomError
+
+from sandyard.model.sizes import Limit, limit_of
 
 _T = TypeVar("_T")
 
+Replayed = Annotated[bool, Field(description="Whether this repeats the answer to an earlier request with this ID")]
+
 
 class Model(BaseModel):
-    """An answer. Unknown fields are ignored, so that an older client can read a newer server."""
+    """A response model. Unknown fields are ignored, so that an older client can read a newer server."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class Input(Model):
-    """What a person or a program writes. An unknown key is an error, with a suggestion."""
+def holds_a_model(field: FieldInfo) -> bool:
+    """Return whether a field is a nested model, which needs no size limit because its own fields have theirs."""
+    kinds = get_args(field.annotation) if isinstance(field.annotation, UnionType) else [field.annotation]
+    return any(isinstance(kind, type) and issubclass(kind, Bounded) for kind in kinds)
+
+
+@cache
+def _limits(model: type[BaseModel]) -> dict[str, Limit]:
+    fields = [(name, field) for name, field in model.model_fields.items() if not holds_a_model(field)]
+    return {key: limit_of(field) for name, field in fields for key in (name, field.alias or name)}
+
+
+class Bounded(Model):
+    """A model of untrusted data. Each field's size is checked against its `Limit` before any field is parsed.
+
+    That also bounds the number of errors, of which pydantic makes one for each bad entry.
+    """
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_sizes(cls, data: Any) -> Any:
+        limits = _limits(cls)
+        for key in data.keys() & limits.keys() if isinstance(data, dict) else ():
+            if breach := limits[key].breach(data[key]):
+                raise wrong_key(key, f"{key}: {breach}")
+        return data
+
+
+class Input(Bounded):
+    """A model of a request or a config file. An unknown key is an error, with a suggestion."""
 
     model_config = ConfigDict(extra="forbid", validate_default=False)
 
@@ -34,12 +69,14 @@ class Input(Model):
 
 
 class Page(Model, Generic[_T]):
+    """One page of a list."""
+
     items: list[_T]
-    next_page: str | None = None
+    next_page: str | None = Field(default=None, description="The token that fetches the next page; null on the last")
 
 
 def wrong_key(name: str, message: str) -> PydanticCustomError:
-    """For a validator of a whole model, so that the error can point at the key's own line."""
+    """Return an error that lets a whole model's validator point at the line of the key `name`."""
     name = name.encode(errors="backslashreplace").decode()  # pydantic cannot carry a lone surrogate
     return PydanticCustomError("wrong_key", "{message}", {"name": name, "message": message})
 
@@ -51,11 +88,11 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def printable(text: str) -> str:
-    """Text that a terminal shows and does not obey."""
+    """Escape control characters, so that a terminal shows the text and does not interpret it."""
     return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def to_json(value: object, **style: Any) -> str:
-    """ASCII-only JSON. A byte of a name that is not UTF-8 travels as a lone surrogate, as in `os.fsdecode`."""
+    """Encode as ASCII-only JSON. A name's byte that is not UTF-8 becomes a lone surrogate, as in `os.fsdecode`."""
     style = style or {"separators": (",", ":")}
     return json.dumps(value, default=lambda model: model.model_dump(mode="json"), **style)

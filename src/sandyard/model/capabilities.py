@@ -1,6 +1,7 @@
-"""What a backend can enforce, as probed, and the checks that say what works."""
+"""The models of backends, their probed capabilities, and health checks."""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Any, Literal
 
 from pydantic import Field, JsonValue, computed_field
 
@@ -8,69 +9,132 @@ from sandyard.model.base import Model
 from sandyard.model.errors import ErrorCode, Hint, RefusalError
 from sandyard.model.money import Cost, Price
 from sandyard.model.request import Isolation, Network
-from sandyard.model.sandbox import Limits, SandboxInfo
-from sandyard.model.units import format_duration
+from sandyard.model.sandbox import MATURITY_MEANING, Limits, Maturity, SandboxInfo
+from sandyard.model.units import format_duration, format_size
 
 
 class Check(Model):
-    """A failed check that is not `required` limits what can be asked for, but sandboxes still run."""
+    """The result of one health check."""
 
     name: str
     ok: bool
-    detail: str
-    required: bool = True
-    remedy: str | None = None
-    mended_by: str | None = Field(default=None, description="Who can, if that may not be the caller")
+    detail: str = Field(description="What the check found")
+    required: bool = Field(default=True, description="If false, a failure only limits what can be requested")
+    remedy: str | None = Field(default=None, description="How to fix a failure")
+    mended_by: str | None = Field(default=None, description="Who can fix it, if that may not be the caller")
 
 
 CostClass = Literal["L0", "L1", "L2", "L3", "L4"]
 
 
-class Capabilities(Model):
-    """What is not declared is refused."""
+class Steps(Model):
+    """The values from `least` to `most`, in steps."""
 
-    isolation: Isolation
-    isolation_is_probed: bool = True  # not so for an engine that is down
-    arch: str
-    templates: list[str] = ["base"]
-    images: bool = False
-    stored_images: bool = True  # if not, of images it runs only those that it can pull by itself
-    base_image: str | None = None  # where `base` is an image
-    networks: list[Network] = [Network.NONE]
-    gateway: bool = False  # its traffic is relayed: TCP and names alone, with no UDP; and its network can be changed
-    ports: bool = False
-    secrets: bool = False  # it has a tmpfs for them
-    max_limits: Limits = Limits()  # the most that it can give of each limit that it enforces
-    default_limits: Limits = Limits()  # for a request that states none
-    min_processes: int = 0
-    max_gpus: int = 0
-    users: bool = False  # commands can run as other users
-    snapshots: bool = False  # and so commits and builds
-    mounts: bool = False  # datasets and volumes
-    shm_size: bool = False
-    resize: bool = False  # a `disk` can grow
-    disk_in_memory: bool = False  # a `disk` then counts against `memory`, and cannot be stopped
-    stop: bool = False
-    pause: bool = False
-    terminals: bool = False
-    interactive: bool = True  # if not, stdin comes with a command, output after its end, and the only signal is KILL
-    watches: bool = True
-    region: str | None = None
-    placement: Literal["private", "hosted"] = "private"
-    max_sandboxes: int | None = None
-    cost_class: CostClass = "L0"
-    maturity: Literal["supported", "preview"] = "preview"
-    tested_against: str | None = None  # for one that has never run against its real service, what it has
-    checks: list[Check] = []
+    least: int
+    most: int
+    step: int = 1
+
+    @classmethod
+    def only(cls, value: int) -> "Steps":
+        return cls(least=value, most=value)
+
+    def has(self, value: float | None) -> bool:
+        """Return whether it has this value. None stands for any."""
+        return value is None or (self.least <= value <= self.most and (value - self.least) % self.step == 0)
+
+    def in_words(self, show: Callable[[int], str] = str) -> str:
+        if self.least == self.most:
+            return show(self.least)
+        return f"{show(self.least)} to {show(self.most)}" + (f" in steps of {show(self.step)}" if self.step > 1 else "")
+
+
+class MachineSize(Model):
+    """A size of machine, or a range of sizes, in which a backend offers a template."""
+
+    template: str
+    cpus: Steps
+    memory: Steps
+
+    def has(self, cpus: float | None, memory: int | None) -> bool:
+        return self.cpus.has(cpus) and self.memory.has(memory)
+
+    def __str__(self) -> str:
+        return f"cpus {self.cpus.in_words()} with memory {self.memory.in_words(format_size)}"
+
+
+class Capabilities(Model):
+    """What a backend can do and enforce. A request for anything that is not declared here is refused."""
+
+    isolation: Isolation = Field(description="What separates a sandbox from its host")
+    isolation_is_probed: bool = Field(
+        default=True, description="Whether `isolation` was checked, which it is not for an engine that is down"
+    )
+    arch: str = Field(description="The CPU architecture of its sandboxes")
+    templates: list[str] = Field(default=["base"], description="The built-in templates that it offers")
+    images: bool = Field(default=False, description="Whether it runs container images")
+    stored_images: bool = Field(
+        default=True,
+        description="Whether it runs the server's stored images, and not only those that it can pull by itself",
+    )
+    base_image: str | None = Field(
+        default=None, description="The image behind the template `base`, if that is an image"
+    )
+    networks: list[Network] = Field(default=[Network.NONE], description="The network modes that it can enforce")
+    gateway: bool = Field(
+        default=False,
+        description="Whether traffic is relayed (TCP and host names only, no UDP), so that a network can be changed",
+    )
+    ports: bool = Field(default=False, description="Whether a sandbox's ports can be reached, for previews and tunnels")
+    secrets: bool = Field(default=False, description="Whether its sandboxes have a tmpfs for secrets")
+    max_limits: Limits = Field(default=Limits(), description="The most that it can give of each limit that it enforces")
+    default_limits: Limits = Field(default=Limits(), description="The limits for a request that states none")
+    sizes: list[MachineSize] = Field(default=[], description="Its only machines, if it has no others up to the most")
+    disk_sizes: Steps | None = Field(default=None, description="Its only disks, if it has no others up to the most")
+    min_processes: int = Field(default=0, description="The lowest limit on processes that it accepts")
+    max_gpus: int = Field(default=0, description="How many GPUs one sandbox can have")
+    users: bool = Field(default=False, description="Whether commands can run as other users")
+    snapshots: bool = Field(default=False, description="Whether it takes snapshots, which commits and builds need too")
+    mounts: bool = Field(default=False, description="Whether it mounts datasets and volumes")
+    shm_size: bool = Field(default=False, description="Whether the size of /dev/shm can be set")
+    resize: bool = Field(default=False, description="Whether a sandbox's `disk` can grow")
+    disk_in_memory: bool = Field(
+        default=False, description="Whether a `disk` counts against `memory`, so that its sandbox cannot be stopped"
+    )
+    attach: bool = Field(default=False, description="Whether what already runs there can be attached as a sandbox")
+    stop: bool = Field(default=False, description="Whether a sandbox can be stopped, and resumed with its files")
+    pause: bool = Field(default=False, description="Whether a sandbox's processes can be frozen and resumed")
+    terminals: bool = Field(default=False, description="Whether a command can run on a terminal")
+    interactive: bool = Field(
+        default=True,
+        description="If false, stdin comes with a command, output after its end, and the only signal is KILL",
+    )
+    watches: bool = Field(default=True, description="Whether changes to files can be watched")
+    region: str | None = Field(default=None, description="Where its sandboxes run, if that is known")
+    placement: Literal["private", "hosted"] = Field(
+        default="private", description="Whether it runs on your own machines or on a provider's"
+    )
+    max_sandboxes: int | None = Field(
+        default=None, description="How many sandboxes it can hold at once, if it has a limit"
+    )
+    max_lifetime: float | None = Field(default=None, description="The longest ttl that it can give, in seconds, if any")
+    max_retain: float | None = Field(default=None, description="The most seconds that it keeps a stopped sandbox")
+    cost_class: CostClass = Field(
+        default="L0", description="The kind of backend, from L0 (your own machine) to L4 (paid)"
+    )
+    maturity: Maturity = Field(default="preview", description="Whether its driver is supported, or a preview")
+    tested_against: str | None = Field(
+        default=None, description="What it was tested against, if that was never its real service"
+    )
+    checks: list[Check] = Field(default=[], description="The results of its health checks")
 
     @property
     def problem(self) -> Check | None:
-        """Why it can run nothing at all."""
+        """Return the failed check that keeps the backend from running anything, if there is one."""
         return next((check for check in self.checks if check.required and not check.ok), None)
 
     @property
     def linux(self) -> bool:
-        """If not, it has no kernel and runs no binaries, and its names, arguments and output are text."""
+        """Return whether it has a kernel. If not, it runs no binaries, and its names, arguments and output are text."""
         return self.isolation != Isolation.JS_ISOLATE
 
     @property
@@ -81,118 +145,143 @@ class Capabilities(Model):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def health(self) -> Literal["ok", "degraded", "down"]:
+        """It is `down` if a required check fails, and `degraded` if another does."""
         return "down" if self.problem else "ok" if all(check.ok for check in self.checks) else "degraded"
 
 
 class BackendInfo(Model):
+    """A configured backend, with its price, load and capabilities."""
+
     name: str
     driver: str
-    priority: int
+    owner: str | None = Field(default=None, description="Who operates it, as the config says")
+    policy: dict[str, JsonValue] = Field(
+        default={}, description="Its own rules; for a tenant's key, `tenants` names only that tenant"
+    )
+    priority: int = Field(description="Of the backends that can run a request, the highest is preferred")
     billable: bool
     price: Price | None
-    sandboxes: int = Field(description="How many it holds now; for a tenant's key, of that tenant")
-    per_server: bool = Field(
-        default=False, description="Each of several servers has one of its own, with its own limit"
-    )
+    sandboxes: int = Field(description="How many sandboxes it holds now; for a tenant's key, only that tenant's")
+    per_server: bool = Field(default=False, description="Whether each server has its own instance and limit")
     capabilities: Capabilities
 
 
 class Verdict(Model):
-    """What the router made of one backend."""
+    """The scheduler's assessment of one backend for a request."""
 
     backend: str
     outcome: Literal["chosen", "eligible", "unsuitable", "barred", "down", "full"]
-    rule: str | None = Field(default=None, description="The one that bars it")
-    reasons: list[str] = []
-    fallback: bool = Field(default=False, description="Whether this is about `fallback_class`")
+    rule: str | None = Field(default=None, description="The policy rule that bars the backend, if any")
+    reasons: list[str] = Field(default=[], description="Why the backend cannot take the request")
+    fallback: bool = Field(default=False, description="Whether this verdict is for `fallback_class`")
 
 
-def unconfirmed(backend: str | None, price: Price | None, ttl: float) -> RefusalError:
-    cost = price and price.at_most(ttl)
-    terms = f"{price}, so at most {cost.amount} {cost.unit} for" if cost else "a price that is not known, for"
-    message = (
-        f"backend {backend or 'that it would wait for'} is billable, at {terms} a ttl of {format_duration(ttl)}; "
-        "confirm that with --yes, or confirm=True"
-    )
-    details = {"backend": backend, "price": price and price.model_dump(mode="json"), "max_cost": cost and dict(cost)}
-    code, hint = ErrorCode.CONFIRMATION_REQUIRED, Hint(action="confirm", command="sandyard create --yes")
+def cost_not_confirmed(reason: str, command: str, details: dict[str, Any]) -> RefusalError:
+    """Return the error for a request that may cost money, and has not confirmed that. `command` would make it."""
+    message = f"{reason}; confirm that with --yes, or confirm=True"
+    details = details | {"reason": reason}  # for a client whose users confirm in another way
+    code, hint = ErrorCode.CONFIRMATION_REQUIRED, Hint(action="confirm", command=f"sandyard {command} --yes")
     return RefusalError(code, "billing_resource", message, "policy.confirm_billable", None, hint=hint, details=details)
 
 
-class DryRun(Model):
-    """Where a request would go now. With no `backend`, it would wait in the queue."""
+def unconfirmed(backend: str | None, price: Price | None, ttl: float, command: str = "create") -> RefusalError:
+    """Return the error for a request for time on a billable backend that has not confirmed the cost."""
+    cost = price and price.at_most(ttl)
+    terms = f"{price}, so at most {cost.amount} {cost.unit} for" if cost else "a price that is not known, for"
+    reason = f"backend {backend or 'that it would wait for'} is billable, at {terms} a ttl of {format_duration(ttl)}"
+    details = {"backend": backend, "price": price and price.model_dump(mode="json"), "max_cost": cost and dict(cost)}
+    return cost_not_confirmed(reason, command, details)
 
-    backend: str | None
+
+def key_not_confirmed() -> RefusalError:
+    """Return the error for a request with `inherit_auth` that has not confirmed it."""
+    reason = "whatever runs in this sandbox would get a key that acts as you, and can create sandboxes and spend"
+    message = f"{reason}; confirm that with --confirm-inherit-auth, or confirm_inherit_auth=True"
+    hint = Hint(action="confirm", command="sandyard create --inherit-auth --confirm-inherit-auth")
+    code, details = ErrorCode.CONFIRMATION_REQUIRED, {"reason": reason}
+    return RefusalError(code, "inherited_key", message, "policy.inherit_auth", None, hint=hint, details=details)
+
+
+class DryRun(Model):
+    """The backend that a request would get now, and what it would cost. Nothing is created."""
+
+    backend: str | None = Field(description="Null if the request would wait in the queue")
     isolation: Isolation | None
     network: Network | None
     environment_class: str | None
-    fallback: bool
+    fallback: bool = Field(description="Whether it would get `fallback_class`")
     cost_class: CostClass | None
-    features: list[str] = Field(default=[], description="Those of its backend")
+    maturity: Maturity | None = Field(default=None, description=MATURITY_MEANING)
+    features: list[str] = Field(default=[], description="The optional features that the backend has")
     billable: bool
     price: Price | None
-    ttl: float
-    max_cost: Cost | None = Field(description="For the whole ttl. Null if it is not billable, or has no known price")
-    needs_confirmation: bool
-    needs_approval: list[str] = Field(description="The rules that demand it")
-    verdicts: list[Verdict]
+    ttl: float = Field(description="The sandbox's lifetime, in seconds")
+    max_cost: Cost | None = Field(description="The cost of the whole ttl; null if not billable, or not known")
+    needs_confirmation: bool = Field(description="Whether the caller must confirm the cost")
+    needs_key_confirmation: bool = Field(default=False, description="Whether the caller must confirm `inherit_auth`")
+    needs_approval: list[str] = Field(description="The policy rules that require an admin's approval")
+    verdicts: list[Verdict] = Field(description="Why each backend was or was not chosen")
 
     def unconfirmed(self) -> RefusalError:
         return unconfirmed(self.backend, self.price, self.ttl)
 
 
 class Assurances(Model):
-    """What a driver says of one of its sandboxes, for people."""
+    """A driver's description, for people, of how one of its sandboxes is isolated."""
 
-    boundary: str
-    reaping: str = Field(description="What ends it with no server alive")
-    risks: list[str] = []
+    boundary: str = Field(description="What separates the sandbox from its host")
+    reaping: str = Field(description="What ends the sandbox if no server is running")
+    risks: list[str] = Field(default=[], description="What the isolation does not protect against")
 
 
 class Report(Assurances):
-    """A sandbox's provisioning record."""
+    """A record of how a sandbox was provisioned and is isolated."""
 
     sandbox: SandboxInfo
     driver: str | None
-    handle: dict[str, JsonValue] | None
-    network_policy: str
-    canaries: list[Check] = Field(default=[], description="Run by the SDK, if the sandbox is usable")
+    handle: dict[str, JsonValue] | None = Field(description="The driver's own identifiers for the sandbox")
+    network_policy: str = Field(description="What the sandbox may reach, in words")
+    canaries: list[Check] = Field(default=[], description="Isolation probes, which the SDK runs in a usable sandbox")
 
 
 class PoolInfo(Model):
-    """A warm pool of one server."""
+    """A server's pool of sandboxes that are started ahead of requests."""
 
     name: str
     backend: str | None
-    size: int
-    ready: int = Field(description="How many can be claimed now")
-    problem: str | None = Field(description="Why it is not being filled")
+    size: int = Field(description="How many sandboxes the pool should hold")
+    ready: int = Field(description="How many sandboxes can be claimed now")
+    problem: str | None = Field(description="Why the pool is not being filled")
 
 
 class Diagnosis(Model):
-    ready: bool
+    """The results of the server's health checks."""
+
+    ready: bool = Field(description="Whether this caller can create a sandbox now")
     checks: list[Check]
 
 
 class NodeInfo(Model):
-    """A home that shares the database, and its server."""
+    """One of the servers that share a database."""
 
     node_id: str
     name: str
     url: str | None
     version: str
     alive: bool
-    silent_seconds: float
-    sandboxes: int = Field(description="Those that it serves, until their cleanup is confirmed")
+    silent_seconds: float = Field(description="The time since the server's last heartbeat")
+    sandboxes: int = Field(description="How many sandboxes it serves, each until its cleanup is confirmed")
 
 
 class ServerStatus(Model):
+    """The status of a server."""
+
     running: bool
     pid: int | None = None
     version: str | None = None
-    home: str | None = None
+    home: str | None = Field(default=None, description="The server's state folder")
     live_sandboxes: int | None = None
-    private: bool | None = Field(default=None, description="It started by itself, and exits when idle")
-    url: str | None = Field(default=None, description="Where it listens, besides its home's socket")
+    private: bool | None = Field(default=None, description="Whether it started on demand, and exits when idle")
+    url: str | None = Field(default=None, description="Where it listens, besides its Unix socket")
     node_id: str | None = None
-    nodes: list[NodeInfo] = Field(default=[], description="With a shared database, all of them")
+    nodes: list[NodeInfo] = Field(default=[], description="All the servers, if they share a database")

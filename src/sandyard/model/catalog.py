@@ -1,49 +1,49 @@
 """Templates, snapshots, builds and a sandbox's storage."""
 
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import datetime
-from typing import IO, Any, Literal, Self, TypedDict
+from typing import IO, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
-from sandyard.model.base import Input, Model, to_json
+from sandyard.model.base import Input, Model, Replayed, to_json
 from sandyard.model.errors import invalid
 from sandyard.model.image import ImageName
+from sandyard.model.money import Cost
 from sandyard.model.names import Name
-from sandyard.model.network import Allow, Network, imply_restricted
-from sandyard.model.request import Cpus, Disk, Memory, ProcessCount, SharedMemory
+from sandyard.model.network import Allow, Network, WithNetwork
+from sandyard.model.request import Cpus, Disk, Memory, ProcessCount, SettingOptions, SharedMemory
+from sandyard.model.sizes import TooManyValuesError, load_json
 from sandyard.model.units import MIB, Duration, DurationLike, SizeLike
 from sandyard.model.validation import Environment, Label, parse
 
 MAX_DOCKERFILE = MIB // 4
 
 
-class Settings(Input):
+class Settings(WithNetwork):
+    """The resources and network of a sandbox that a template or a build starts."""
+
     cpus: Cpus | None = None
     memory: Memory | None = None
     disk: Disk | None = None
     network: Network | None = None
-    allow: Allow | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _fill_in_network(cls, data: Any) -> Any:
-        return imply_restricted(data, "network")
+    allow: Allow | None = Field(default=None, description="The hosts that it may reach; implies `restricted`")
 
 
 class Defaults(Settings):
-    """What a request gets where it does not say."""
+    """A template's values for the fields that a sandbox's request leaves out."""
 
     max_processes: ProcessCount | None = None
-    shm_size: SharedMemory | None = None
+    shm_size: SharedMemory | None = Field(default=None, description="The size of /dev/shm")
     env: Environment = {}
 
 
 class TemplateRequest(Defaults):
+    """A request to create a template, or a new revision of one, from an image or a snapshot."""
+
     name: Name
-    image: ImageName | None = Field(default=None, description="With a tag other than `latest`, or a digest")
-    snapshot: Name | None = None
+    image: ImageName | None = Field(default=None, description="An image with a digest, or a tag other than `latest`")
+    snapshot: Name | None = Field(default=None, description="The ID or name of a snapshot, in place of an image")
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:
@@ -55,29 +55,23 @@ class TemplateRequest(Defaults):
 
 
 class TemplateInfo(Model):
+    """One revision of a template: a fixed image or snapshot, with defaults for its sandboxes."""
+
     name: str
     revision: int
     status: Literal["preparing", "ready", "failed"]
     image: str | None
     snapshot: str | None
-    image_digest: str | None = Field(description="What the image's name stood for. It never changes")
-    defaults: dict[str, JsonValue] = Field(description="Of `env`, only the names")
-    backend: str | None = Field(default=None, description="Where it was tried")
-    applied: dict[str, JsonValue] = Field(default={}, description="As read back there")
-    uncertain: list[str] = Field(default=[], description="The settings that were not confirmed there")
-    error: str | None = None
-    log: list[str] = []
+    image_digest: str | None = Field(description="The digest that the image's name resolved to, which never changes")
+    defaults: dict[str, JsonValue] = Field(description="The defaults for its sandboxes; of `env`, only the names")
+    backend: str | None = Field(default=None, description="The backend on which the template was tested")
+    applied: dict[str, JsonValue] = Field(default={}, description="The settings as read back in that test")
+    uncertain: list[str] = Field(default=[], description="The settings that the test could not confirm")
+    error: str | None = Field(default=None, description="Why preparing the template failed")
+    log: list[str] = Field(default=[], description="The steps of its preparation")
     created_by: str
     created_at: datetime
-    replayed: bool = False
-
-
-class SettingOptions(TypedDict, total=False):
-    cpus: float | None
-    memory: SizeLike | None
-    disk: SizeLike | None
-    network: str | None
-    allow: str | Sequence[str] | None
+    replayed: Replayed = False
 
 
 class TemplateOptions(SettingOptions, total=False):
@@ -97,23 +91,29 @@ class BuildOptions(SettingOptions, total=False):
 
 
 class SnapshotRequest(Input):
+    """A request to save a sandbox's files as a snapshot."""
+
     name: Name | None = None
 
 
 class CommitRequest(Input):
+    """A request to save a sandbox's files as an image with this name."""
+
     name: ImageName
 
 
 class SnapshotInfo(Model):
+    """A saved copy of a sandbox's files, from which new sandboxes can start."""
+
     snapshot_id: str
     name: str | None
     sandbox_id: str
-    size: int = Field(description="Of what its sandbox had changed")
+    size: int = Field(description="The size in bytes of what the sandbox had changed")
     arch: str
-    only_on: str | None = Field(description="The driver whose `base` template it lies on, if it is not an image")
+    only_on: str | None = Field(description="The one driver that can run it, if it is based on that driver's `base`")
     created_by: str
     created_at: datetime
-    replayed: bool = False
+    replayed: Replayed = False
 
     @property
     def id(self) -> str:
@@ -121,44 +121,64 @@ class SnapshotInfo(Model):
 
 
 class BuildRequest(Settings):
-    """The settings are those of each RUN's sandbox."""
+    """A request to build an image from a Dockerfile. The resources and network apply to each RUN step."""
 
     name: ImageName
-    dockerfile: str = Field(max_length=MAX_DOCKERFILE, description="Its text")
+    dockerfile: str = Field(max_length=MAX_DOCKERFILE, description="The text of the Dockerfile")
     build_args: Environment = {}
-    target: Label | None = None
+    target: Label | None = Field(default=None, description="The stage to build; by default the last")
     no_cache: bool = False
     backend: Label | None = None
     step_timeout: Duration | None = Field(default=None, description="By default an hour, or what the policy allows")
 
 
+class ImageDryRun(Model):
+    """Where a build or a commit would be done, and what it would cost. Nothing is made."""
+
+    name: str
+    backend: str | None = Field(description="Null for a build with no RUN step, which needs no sandbox")
+    run_steps: int = Field(
+        default=0, description="The most sandboxes that a build would make; a cached step needs none"
+    )
+    billable: bool = False
+    max_cost: Cost | None = Field(default=None, description="Of a build; null if not billable, or not known")
+    needs_confirmation: bool = Field(default=False, description="Whether the caller must confirm the cost")
+    needs_approval: list[str] = Field(default=[], description="The policy rules that require an admin's approval")
+
+
 def build_head(request: BuildRequest) -> bytes:
-    """What comes before the context in a build's body."""
+    """Return the line of JSON that precedes the context in a build request's body."""
     return to_json(request.model_dump(mode="json", exclude_defaults=True)).encode() + b"\n"
 
 
 def read_build_request(body: IO[bytes]) -> BuildRequest:
     try:
-        return parse(BuildRequest, json.loads(body.readline(4 * MIB)))
+        return parse(BuildRequest, load_json(body.readline(4 * MIB)))
+    except TooManyValuesError as error:
+        raise invalid(f"the request {error}", "body_too_large") from None
     except (ValueError, RecursionError):
         raise invalid("the body must begin with one line of JSON, of at most 4 MiB") from None
 
 
 class Resize(Input):
+    """A request to grow a sandbox's disk to this size."""
+
     disk: Disk
 
 
 class Storage(Model):
-    """A number that is not known is null."""
+    """The size and use of a sandbox's disk. A number that is not known is null."""
 
     sandbox_id: str
-    limit: int | None = Field(description="The `disk` that is enforced")
+    limit: int | None = Field(description="The limit on `disk` that is enforced, in bytes")
     capacity_bytes: int | None
     used_bytes: int | None
     free_bytes: int | None
     free_files: int | None = Field(description="How many more files and folders fit")
-    complete: bool = Field(description="All three were read just now, from a file system that is this sandbox's alone")
+    complete: bool = Field(description="Whether all three sizes were just read from the sandbox's own file system")
     why_incomplete: str | None = None
     can_grow: bool
-    status: Literal["ready", "pending"] = Field(default="ready", description="`ready` once it sees all of a resize")
-    replayed: bool = False
+    status: Literal["ready", "pending"] = Field(
+        default="ready", description="`pending` until a resize takes full effect"
+    )
+    replayed: Replayed = False

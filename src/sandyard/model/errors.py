@@ -1,20 +1,25 @@
-"""The one kind of error, and its form on the wire."""
+"""Sandyard's exception classes, and the JSON form of an error."""
 
 import errno
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from sandyard.model.base import Model
 
 if TYPE_CHECKING:
     from sandyard.model.process import ProcessResult
+    from sandyard.model.subtypes import Subtype as Subtype
+else:
+    Subtype = str  # a client accepts a subtype that it does not know
 
 Effect = Literal["none", "applied", "unknown"]
 
 
 class ErrorCode(StrEnum):
+    """The broad class of an error, which tells a client what it can do next."""
+
     INVALID_ARGUMENT = "INVALID_ARGUMENT"
     UNAUTHENTICATED = "UNAUTHENTICATED"
     PERMISSION_DENIED = "PERMISSION_DENIED"
@@ -32,36 +37,39 @@ class ErrorCode(StrEnum):
 
 
 class Hint(Model):
-    """What to do next, as a command that is ready to paste."""
+    """A suggested next step after an error."""
 
-    action: str
-    command: str
+    action: str = Field(description="A word for the step, such as `resume`")
+    command: str = Field(description="A shell command that takes the step")
 
 
 class ErrorInfo(Model):
+    """An error. Match it by `code`, `subtype` or `details`, since the wording of `message` may change."""
+
     code: ErrorCode
-    subtype: str
+    subtype: Subtype = Field(description="The specific cause. A client must accept values that it does not know")
     message: str
-    retryable: bool = False
-    effect: Effect = "none"
+    retryable: bool = Field(default=False, description="Whether the same request may succeed later")
+    effect: Effect = Field(default="none", description="Whether the request changed anything")
     request_id: str | None = None
     sandbox_id: str | None = None
     process_id: str | None = None
     hint: Hint | None = None
-    details: dict[str, JsonValue] = {}
+    details: dict[str, JsonValue] = Field(default={}, description="Further facts, which depend on the subtype")
 
 
 class SandyardError(Exception):
-    """Something that Sandyard could not do. A command that merely fails is a result, not an error.
+    """An operation failed. A command that merely exits with a failure is a result, not an error.
 
     `effect` says whether the request changed anything. If a command was running, `result` holds its
     output so far.
     """
 
+    # It is no dataclass, or pydantic and `asdict` would take apart an error that a user's model holds.
     def __init__(
         self,
         code: ErrorCode,
-        subtype: str,
+        subtype: Subtype,
         message: str,
         *,
         retryable: bool = False,
@@ -98,19 +106,19 @@ class SandyardError(Exception):
     def about(
         self, *, request_id: str | None = None, sandbox_id: str | None = None, process_id: str | None = None
     ) -> "SandyardError":
-        """Adds the IDs that it does not carry yet."""
+        """Add the IDs that the error does not carry yet."""
         self.request_id = self.request_id or request_id
         self.sandbox_id = self.sandbox_id or sandbox_id
         self.process_id = self.process_id or process_id
         return self
 
     def after_acting(self) -> "SandyardError":
-        """For an error in a later step of a call, whose first step took effect."""
+        """Record that an earlier step of the failed call took effect."""
         self.effect = "applied" if self.effect == "none" else self.effect
         return self
 
     def final(self) -> "SandyardError":
-        """As a caller must see it: what may have happened is never retryable, and says how to find out."""
+        """Prepare the error for the caller: if its effect is unknown, it is not retryable and says how to find out."""
         if self.effect == "unknown" and self.request_id:
             if self.retryable:
                 self.code, self.retryable = ErrorCode.OUTCOME_UNKNOWN, False
@@ -123,10 +131,10 @@ class SandyardError(Exception):
 
 
 class RefusalError(SandyardError):
-    """Admission said no. `decision` is for its event, and None where that would be no news."""
+    """Admission refused a request. `decision` goes into its event, and is None if no event is needed."""
 
     def __init__(
-        self, code: ErrorCode, subtype: str, message: str, rule: str, decision: str | None = "denied", **more: Any
+        self, code: ErrorCode, subtype: Subtype, message: str, rule: str, decision: str | None = "denied", **more: Any
     ) -> None:
         super().__init__(code, subtype, message, **more)
         self.details["rule"] = self.rule = rule
@@ -134,7 +142,7 @@ class RefusalError(SandyardError):
 
 
 class CommandError(SandyardError):
-    """Raised for `check=True` when a command does not exit 0."""
+    """A command did not exit 0 under `check=True`, or part of its output is lost."""
 
 
 class FileError(SandyardError, OSError):
@@ -159,7 +167,7 @@ class _Denied(FileError, PermissionError): ...
 class _BrokenPipe(FileError, BrokenPipeError): ...
 
 
-_FILE_ERRORS: dict[str, tuple[type[FileError], ErrorCode, str, str]] = {
+_FILE_ERRORS: dict[str, tuple[type[FileError], ErrorCode, Subtype, str]] = {
     "ENOENT": (_NotFound, ErrorCode.NOT_FOUND, "file_not_found", "no such file or folder"),
     "EEXIST": (_Exists, ErrorCode.CONFLICT, "file_exists", "something else is already there"),
     "EISDIR": (_IsAFolder, ErrorCode.INVALID_ARGUMENT, "is_a_folder", "it is a folder (a directory), not a file"),
@@ -182,19 +190,19 @@ _FILE_ERRORS: dict[str, tuple[type[FileError], ErrorCode, str, str]] = {
 
 
 def file_error(name: str, path: str, where: str, reason: str | None = None) -> FileError:
-    """The error for the errno called `name`. `where` is "in the sandbox" or "on this machine"."""
-    kind, code, subtype, usual = _FILE_ERRORS.get(name, (FileError, ErrorCode.UNAVAILABLE, "file_error", name))
+    """Return the error for the errno called `name`. `where` is "in the sandbox" or "on this machine"."""
+    kind, code, subtype, usual = _FILE_ERRORS.get(name) or (FileError, ErrorCode.UNAVAILABLE, "file_error", name)
     return kind(code, subtype, f"{path!r} {where}: {reason or usual}", details={"errno": name, "path": path})
 
 
 def error_from(info: ErrorInfo) -> SandyardError:
-    kind: type[SandyardError] = CommandError if info.subtype == "command_failed" else SandyardError
+    kind: type[SandyardError] = CommandError if info.subtype in ("command_failed", "output_lost") else SandyardError
     if isinstance(name := info.details.get("errno"), str):
         kind = _FILE_ERRORS[name][0] if name in _FILE_ERRORS else FileError
     return kind(**dict(info))
 
 
-def invalid(message: str, subtype: str = "bad_request") -> SandyardError:
+def invalid(message: str, subtype: Subtype = "bad_request") -> SandyardError:
     return SandyardError(ErrorCode.INVALID_ARGUMENT, subtype, message)
 
 
@@ -202,8 +210,13 @@ def reconcile_hint(request_id: str | None) -> Hint | None:
     return Hint(action="reconcile", command=f"sandyard describe --request-id {request_id}") if request_id else None
 
 
-def outcome_unknown(subtype: str, message: str, request_id: str | None) -> SandyardError:
+def outcome_unknown(subtype: Subtype, message: str, request_id: str | None) -> SandyardError:
     hint = reconcile_hint(request_id)
     return SandyardError(
         ErrorCode.OUTCOME_UNKNOWN, subtype, message, effect="unknown", request_id=request_id, hint=hint
     )
+
+
+def internal_error(cause: Exception) -> SandyardError:
+    message = f"the server hit a bug ({type(cause).__name__}); its log has the details"
+    return SandyardError(ErrorCode.INTERNAL, "bug", message, effect="unknown")

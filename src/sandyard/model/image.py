@@ -1,20 +1,22 @@
-"""Images: their names, what is known of one, and how one can fail."""
+"""The names, metadata and errors of container images."""
 
 import hashlib
 import ipaddress
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field, JsonValue
 
-from sandyard.model.base import Input, Model
+from sandyard.model.base import Input, Model, Replayed
 from sandyard.model.errors import ErrorCode, SandyardError
 from sandyard.model.validation import Arch
 
 DOCKER_HUB = "docker.io"
 DIGEST = r"sha256:[0-9a-f]{64}"
+MAX_PASSWORD = 16 * 1024
 
 _HOST = re.compile(r"([A-Za-z0-9]([A-Za-z0-9.-]*[A-Za-z0-9])?|\[[0-9A-Fa-f:]+\])(:(?P<port>[0-9]{1,5}))?")
 _PART = re.compile(r"[a-z0-9]+((\.|__?|-+)[a-z0-9]+)*")
@@ -22,19 +24,19 @@ _TAG = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
 
 
 def _is_address(registry: str) -> bool:
-    """Or no attempt at one."""
+    """Return False only if the host looks like an IP address and is not a valid one."""
     host = registry[1:].partition("]")[0] if registry.startswith("[") else registry.partition(":")[0]
-    try:
-        return not (registry.startswith("[") or re.fullmatch(r"[0-9]+(\.[0-9]+){3}", host)) or bool(
+    if registry.startswith("[") or re.fullmatch(r"[0-9]+(\.[0-9]+){3}", host):
+        try:
             ipaddress.ip_address(host)
-        )
-    except ValueError:
-        return False
+        except ValueError:
+            return False
+    return True
 
 
 @dataclass(frozen=True)
 class Reference:
-    """An image's name, read as Docker reads it. `str` gives its short form, which is the same for all spellings."""
+    """An image's name, parsed as Docker does. `str` gives its short form, which is the same for all spellings."""
 
     registry: str
     repository: str
@@ -95,8 +97,52 @@ ImageName = Annotated[str, AfterValidator(_check_name)]
 
 
 class ImageRequest(Input):
+    """A request that names an image."""
+
     name: ImageName
-    arch: Arch | None = None
+    arch: Arch | None = Field(default=None, description="The CPU architecture, such as x86_64 or aarch64")
+
+
+def registry_of(text: str) -> str:
+    """Return a registry's host and port, spelled as in `Reference.registry`."""
+    host = text.strip().lower().removeprefix("https://").removeprefix("http://").rstrip("/")
+    if "/" not in host and (host == "localhost" or "." in host or ":" in host):
+        with suppress(ValueError):
+            return Reference.parse(f"{host}/image").registry
+    # It is not quoted, since it may hold a password.
+    raise ValueError("give a registry's host, and its port if it has one, as in registry.example.org:5000")
+
+
+RegistryName = Annotated[str, AfterValidator(registry_of)]
+
+
+def _check_username(username: str) -> str:
+    if not re.fullmatch(r"[^:]{1,256}", username) or not username.isprintable():
+        raise ValueError("a username is 1 to 256 characters on one line, with no colon")
+    return username
+
+
+def _check_password(password: str) -> str:
+    if not 0 < len(password) <= MAX_PASSWORD or re.search(r"[\ud800-\udfff]", password):
+        raise ValueError("a password is UTF-8 text, and cannot be empty or longer than the limit of 16 KiB")
+    return password
+
+
+class LoginRequest(Input):
+    """The credentials to store for an image registry."""
+
+    username: Annotated[str, AfterValidator(_check_username)]
+    password: Annotated[str, AfterValidator(_check_password)] = Field(repr=False, description="A password or token")
+
+
+class LoginInfo(Model):
+    """A stored login for an image registry, without its password."""
+
+    registry: str
+    username: str
+    set_by: str
+    set_at: datetime
+    replayed: Replayed = False
 
 
 class Layer(Model):
@@ -106,59 +152,73 @@ class Layer(Model):
     unpacked_size: int
 
 
+class ProviderCopy(Model):
+    """Says where a provider keeps an image that it saved or built itself."""
+
+    key: str  # Sandyard's name for it there
+    backend: str
+    handle: dict[str, JsonValue]  # the driver's own, with a version in it
+    size: dict[str, int | float] = {}  # the `cpus` and `memory` of the sandbox that was saved, where known
+
+
 class Image(Model):
-    """An image whose blobs are all in the store, and verified."""
+    """An image whose blobs are all in the store, and verified. One that is `at_provider` has none."""
 
     digest: str
     config_digest: str
+    config_size: int = 0
     arch: str
     layers: list[Layer]  # bottom first
     env: dict[str, str]
     user: str
     workdir: str  # with an empty one, its sandboxes are given no folders
     over: str | None = None  # the driver whose `base` template lies below its layers
+    at_provider: ProviderCopy | None = None  # and then `over` is that provider's driver
 
     def chain(self) -> list[str]:
-        """A name for each layer together with all below it."""
+        """Return an ID for each layer that also covers all the layers below it."""
         names: list[str] = []
+        below = self.over
         for layer in self.layers:
-            names.append(
-                hashlib.sha256(
-                    " ".join([*(names[-1:] or filter(None, [self.over])), layer.diff_id]).encode()
-                ).hexdigest()
-            )
+            below = hashlib.sha256((f"{below} {layer.diff_id}" if below else layer.diff_id).encode()).hexdigest()
+            names.append(below)
         return names
 
 
 class ImageInfo(Model):
+    """An image in the tenant's image store."""
+
     name: str
     digest: str
     arch: str
     source: Literal["pulled", "imported", "built", "committed"]
     size: int
-    layers: int
+    layers: int = Field(description="How many layers the image has")
     env: dict[str, str]
-    user: str
+    user: str = Field(description="The user that commands run as by default")
     workdir: str
     added_at: datetime
     used_at: datetime
-    replayed: bool = False
+    replayed: Replayed = False
 
 
 class Progress(Model):
-    """How far an image has come. `total` is in bytes."""
+    """The progress of an image's pull."""
 
     phase: Literal["resolving", "downloading", "unpacking"]
-    done: int = 0
-    total: int = 0
+    done: int = Field(default=0, description="The bytes that are done so far")
+    total: int = Field(default=0, description="The bytes in all")
 
 
-Cause = Literal["not_found", "denied", "unreachable", "corrupt", "unsupported", "wrong_architecture", "no_room"]
+Cause = Literal[
+    "not_found", "denied", "unreachable", "rate_limited", "corrupt", "unsupported", "wrong_architecture", "no_room"
+]
 
 _CODES: dict[Cause, ErrorCode] = {
     "not_found": ErrorCode.NOT_FOUND,
     "denied": ErrorCode.PERMISSION_DENIED,
     "unreachable": ErrorCode.UNAVAILABLE,
+    "rate_limited": ErrorCode.UNAVAILABLE,
     "corrupt": ErrorCode.INVALID_ARGUMENT,
     "unsupported": ErrorCode.UNSUPPORTED,
     "wrong_architecture": ErrorCode.UNSUPPORTED,
@@ -167,12 +227,12 @@ _CODES: dict[Cause, ErrorCode] = {
 
 
 class ImageError(SandyardError):
-    """`native` holds the registry's or the engine's own words."""
+    """An image could not be fetched or used. `native` is the registry's or the engine's own message."""
 
     def __init__(self, cause: Cause, message: str, native: str | None = None) -> None:
-        retryable = cause == "unreachable"
-        details = {"cause": cause, "native": native and native[:2000]}
-        super().__init__(_CODES[cause], "image_failure", message, retryable=retryable, details={**details})
+        retryable = cause in ("unreachable", "rate_limited")
+        details: dict[str, JsonValue] = {"cause": cause, "native": native and native[:2000]}
+        super().__init__(_CODES[cause], "image_failure", message, retryable=retryable, details=details)
         self.cause = cause
 
 

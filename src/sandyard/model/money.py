@@ -3,12 +3,22 @@
 from decimal import Context, Decimal
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from sandyard.model.base import Input, Model
 from sandyard.model.validation import Label
 
-Amount = Annotated[Decimal, Field(ge=0, le=10**12, allow_inf_nan=False)]
+_MOST_DECIMALS = 60
+
+
+def _check_decimals(amount: Decimal) -> Decimal:
+    """Refuse an extreme exponent. Written out, 1e-999999999 would take a gigabyte."""
+    if abs(int(amount.as_tuple().exponent)) > _MOST_DECIMALS:
+        raise ValueError(f"it has more than the limit of {_MOST_DECIMALS} decimal places")
+    return amount
+
+
+Amount = Annotated[Decimal, Field(ge=0, le=10**12, allow_inf_nan=False), AfterValidator(_check_decimals)]
 Unit = Annotated[Label, Field(min_length=1)]
 
 _SMALLEST, _ROOMY = Decimal("1e-9"), Context(prec=60)
@@ -23,14 +33,18 @@ def cost_of(per_hour: Decimal, seconds: float) -> Decimal:
 
 
 class Cost(Model):
-    amount: str
-    unit: str
-    settled: bool = Field(description="It will not change any more")
+    """An amount of money or credits."""
+
+    amount: str = Field(description="A decimal number")
+    unit: str = Field(description="The currency or credit unit, such as USD")
+    settled: bool = Field(description="Whether the amount is final")
 
 
 class Price(Input):
+    """The price of running one sandbox for an hour."""
+
     per_hour: Amount
-    unit: Unit
+    unit: Unit = Field(description="The currency or credit unit, such as USD")
 
     def of(self, seconds: float) -> Decimal:
         return cost_of(self.per_hour, seconds)
@@ -45,4 +59,4 @@ class Price(Input):
 def cost_in_words(cost: Cost | None, *, billable: bool) -> str:
     if not cost:
         return "unknown" if billable else "not billed"
-    return f"{cost.amount} {cost.unit}" + " so far" * (not cost.settled)
+    return f"{cost.amount} {cost.unit}{'' if cost.settled else ' so far'}"

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from sandyard.model.base import Input, Model
+from sandyard.model.base import Input, Model, Replayed
 from sandyard.model.names import Name
 from sandyard.model.validation import Label
 
@@ -59,6 +59,8 @@ def _from_text(data: Any, keys: tuple[str, ...], least: int, form: str) -> Any:
 
 
 class VolumeMount(Input):
+    """A volume to mount in a sandbox. It can also be written as `NAME:PATH[:MODE]`."""
+
     name: Name
     path: Annotated[str, AfterValidator(_check_point)]
     mode: Mode = "write"
@@ -70,12 +72,14 @@ class VolumeMount(Input):
 
 
 class DatasetMount(Input):
+    """A dataset to mount in a sandbox. It can also be written as `NAME:PATH:MODE[:VERSION]`."""
+
     name: Name
     path: Annotated[str, AfterValidator(_check_point)]
     mode: Mode
     version: Version = Field(
         default="current",
-        description="With `none`, a writable mount starts empty; `pending` reads work that awaits a decision",
+        description="A number or `current`; `none` starts a writable mount empty; `pending` reads uncommitted changes",
     )
 
     @model_validator(mode="before")
@@ -112,22 +116,25 @@ def check_apart(datasets: list[DatasetMount], volumes: list[VolumeMount]) -> Non
     for one, other in permutations([mount.path for mount in datasets] + [mount.path for mount in volumes], 2):
         if is_within(one, other):
             raise ValueError(f"the mounts at {other} and {one} overlap; give each a folder of its own")
-    if len({*(written := [mount.name for mount in datasets if mount.mode == "write"])}) < len(written):
+    written = [mount.name for mount in datasets if mount.mode == "write"]
+    if len(set(written)) < len(written):
         raise ValueError("a dataset has one writer at a time, so mount it writable only once")
 
 
 class MountInfo(Model):
+    """A dataset or a volume that is mounted in a sandbox."""
+
     kind: Literal["dataset", "volume"]
     name: str
-    source_id: str
+    source_id: str = Field(description="The ID of the dataset or volume")
     path: str
     mode: Mode
-    version: int | None = Field(default=None, description="The one that it shows, or started from")
-    work: Work | None = Field(default=None, description="For a writable dataset")
-    pending: str | None = Field(default=None, description="Which undecided work it shows, in place of a version")
-    recover_until: datetime | None = Field(default=None, description="Undecided work is discarded then")
-    produced_version: int | None = None
-    problem: str | None = Field(default=None, description="Why the last commit failed, or the work was discarded")
+    version: int | None = Field(default=None, description="The dataset's version that it shows, or started from")
+    work: Work | None = Field(default=None, description="The state of the changes to a writable dataset")
+    pending: str | None = Field(default=None, description="The uncommitted changes that it shows, if no version")
+    recover_until: datetime | None = Field(default=None, description="When undecided changes are discarded")
+    produced_version: int | None = Field(default=None, description="The version that the commit created")
+    problem: str | None = Field(default=None, description="Why the last commit failed, or changes were discarded")
 
     @property
     def unsettled(self) -> bool:
@@ -135,41 +142,51 @@ class MountInfo(Model):
 
 
 class VersionRequest(Input):
+    """A request that names one version of a dataset."""
+
     name: Name
     version: Version = "current"
 
 
 class VersionInfo(Model):
+    """One immutable version of a dataset."""
+
     dataset: str
     version: int
-    digest: str = Field(description="The same for the same names, contents, links and executable bits")
-    files: int
-    size: int
-    stored: int = Field(description="The bytes that it added to the one before")
+    digest: str = Field(description="A hash of its names, contents, links and executable bits")
+    files: int = Field(description="How many files it has")
+    size: int = Field(description="The size of its files, in bytes")
+    stored: int = Field(description="The bytes that it added to the storage of the version before")
     created_by: str
     created_at: datetime
-    sandbox_id: str | None
+    sandbox_id: str | None = Field(description="The sandbox whose changes it was committed from, if any")
 
 
 class DatasetInfo(Model):
+    """A named, versioned set of files that sandboxes can mount."""
+
     name: str
-    current: VersionInfo | None
-    needs_token: bool
-    writer: str | None = Field(description="The sandbox whose work is not settled")
-    store: str
+    current: VersionInfo | None = Field(description="The latest version, or null if there is none yet")
+    needs_token: bool = Field(description="Whether access needs the dataset's own token")
+    writer: str | None = Field(description="The sandbox whose changes are not yet committed or discarded")
+    store: str = Field(description="Where the dataset's files are stored")
     created_at: datetime
-    replayed: bool = False
+    replayed: Replayed = False
 
 
 class VolumeRequest(Input):
+    """A request to create a volume."""
+
     name: Name
-    backend: Label | None = Field(default=None, description="By default the first that has volumes")
+    backend: Label | None = Field(default=None, description="By default the first backend that supports volumes")
 
 
 class VolumeInfo(Model):
+    """A folder on one backend that outlives the sandboxes that mount it."""
+
     name: str
     backend: str
-    used_by: list[str]
+    used_by: list[str] = Field(description="The IDs of the sandboxes that mount it")
     created_by: str
     created_at: datetime
-    replayed: bool = False
+    replayed: Replayed = False

@@ -1,4 +1,4 @@
-"""The names of sandboxes and of what a tenant keeps."""
+"""The rules for the names of sandboxes and of a tenant's other resources."""
 
 import re
 from typing import Annotated

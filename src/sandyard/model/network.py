@@ -1,4 +1,4 @@
-"""What a sandbox may reach, what it was denied, and the ways in to it."""
+"""The models of a sandbox's outbound network rules, its blocked connections and its previews."""
 
 import ipaddress
 import re
@@ -11,20 +11,25 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from sandyard.model.base import Input, Model, wrong_key
+from sandyard.model.base import Input, Model, Replayed, wrong_key
+from sandyard.model.sizes import Limit
 from sandyard.model.units import Duration
 
 MAX_ALLOW = 256
 PACKAGE_INDEXES = "package-indexes"
 
+_LONGEST_ENTRY = 2000  # of a URL, the rest is not looked at
 _PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443, "ssh": 22, "git": 9418}
 _NAME = re.compile(r"(?:[a-z0-9_](?:[a-z0-9_-]{0,61}[a-z0-9])?\.)*[a-z_](?:[a-z0-9_-]{0,61}[a-z0-9])?")
 # A comma within a URL's path parts nothing, unless another URL follows it.
-_WORD = re.compile(r"[A-Za-z+]{1,16}://[^/,\s]*/(?:[^,\s]|,(?![A-Za-z+]{1,16}://)(?=\S))*|[^,\s]+")
+_WORD = re.compile(r"[A-Za-z+]{1,16}://[^/,\s]*/(?:[^,\s]|,(?![A-Za-z+]{1,16}://)(?=\S))*+|[^,\s]+")
+_LIMIT = Limit(MAX_ALLOW, MAX_ALLOW * _LONGEST_ENTRY, advice="name a group, a *.domain or a CIDR")
 _EXAMPLES = "example.org, *.example.org, example.org:443, 203.0.113.0/24 or a group's name"
 
 
 class Network(StrEnum):
+    """A sandbox's outbound access: `none`, `restricted` to the hosts in `allow`, or `open`."""
+
     NONE = "none"
     RESTRICTED = "restricted"
     OPEN = "open"
@@ -32,7 +37,7 @@ class Network(StrEnum):
 
 @dataclass(frozen=True)
 class Target:
-    """One entry of `allow`: a name, all the names below one, or addresses. With no `port`, any."""
+    """One entry of `allow`: a host name, a wildcard domain or a CIDR. With no `port`, it covers every port."""
 
     name: str = ""
     addresses: ipaddress.IPv4Network | None = None
@@ -66,7 +71,7 @@ def _host_and_port(text: str) -> tuple[str, str]:
 
 def _as_target(text: str) -> Target:
     host, port = _host_and_port(text)
-    if "[" in host or port.count(":") > (port == ":"):
+    if "[" in host or (":" in port and port != ":"):
         raise ValueError("a sandbox has only IPv4, though a name may lead to IPv6")
     if port and not (port.isascii() and port.isdigit() and len(port) < 6 and 0 < int(port) < 65536):
         raise ValueError("a port is a number from 1 to 65535")
@@ -75,7 +80,8 @@ def _as_target(text: str) -> Target:
         return Target(addresses=ipaddress.IPv4Network(host, strict=False), port=number)
     if host == "*":
         raise ValueError("for every host, set the network to open")
-    wild, name = "*." * host.startswith("*."), host.removeprefix("*.").removesuffix(".")
+    wild = "*." if host.startswith("*.") else ""
+    name = host.removeprefix("*.").removesuffix(".")
     if not name.isascii():
         import idna
 
@@ -85,23 +91,29 @@ def _as_target(text: str) -> Target:
     return Target(wild + name, port=number)
 
 
-@lru_cache(4096)
 def parse_target(text: str) -> Target:
-    """A URL stands for its host and port."""
+    """Parse one entry of `allow`. A URL stands for its host and port."""
+    return _cached_target(text.strip()[:_LONGEST_ENTRY])
+
+
+@lru_cache(4096)
+def _cached_target(text: str) -> Target:
     try:
-        return _as_target(text.strip().lower()[:2000])
+        return _as_target(text.lower())
     except ValueError as error:
         shown = re.sub(r"(?<=//).*@|^[^/]*@|\?.*", "", text)[:80]  # it may hold a login or a token
         raise ValueError(f"{shown!r} cannot be allowed ({str(error)[:80]}); write as in {_EXAMPLES}") from None
 
 
 def _entries(value: object) -> object:
-    """Commas and spaces part them too."""
+    """Split a string or a list at commas and spaces, and normalize each entry."""
     items = [value] if isinstance(value, str) else value
+    if breach := _LIMIT.breach(items):  # as the value of a map, it has had no check yet
+        raise ValueError(breach)
     if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
         return items
     if len(words := [found[0] for found in islice(_WORD.finditer(" ".join(items)), MAX_ALLOW + 1)]) > MAX_ALLOW:
-        raise ValueError(f"the limit is {MAX_ALLOW} entries; name a group, a *.domain or a CIDR")
+        raise ValueError(f"the limit is {MAX_ALLOW} entries; {_LIMIT.advice}")
     if items and not words:
         raise ValueError(f"it is empty; write as in {_EXAMPLES}")
     return [*dict.fromkeys(str(parse_target(word)) for word in words)]
@@ -119,22 +131,22 @@ def _addresses(value: object) -> object:
         entries = _entries(value)
     except ValueError as error:
         raise ValueError(f"{str(error).partition(';')[0].replace('be allowed', 'be denied')}; {advice}") from None
-    for target in (
-        (parse_target(each) for each in entries if isinstance(each, str)) if isinstance(entries, list) else ()
-    ):
+    if not isinstance(entries, list):
+        return entries
+    for target in (parse_target(each) for each in entries if isinstance(each, str)):
         if not target.addresses or target.port:
             raise ValueError(f"{str(target)!r} cannot be denied; {advice}")
     return entries
 
 
-Allow = Annotated[list[str], BeforeValidator(_entries, json_schema_input_type=str | list[str])]
-Deny = Annotated[list[str], BeforeValidator(_addresses, json_schema_input_type=str | list[str])]
+Allow = Annotated[list[str], BeforeValidator(_entries, json_schema_input_type=str | list[str]), _LIMIT]
+Deny = Annotated[list[str], BeforeValidator(_addresses, json_schema_input_type=str | list[str]), Limit(MAX_ALLOW)]
 Host = Annotated[str, AfterValidator(_one_host)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 
 
 def imply_restricted(data: Any, key: str) -> Any:
-    """For a model with `allow`, whose mode is at `key`."""
+    """Set the network mode at `key` to `restricted` if the data has `allow`, and refuse any other mode."""
     if not (isinstance(data, dict) and data.get("allow")):
         return data
     if data.get(key) in ("none", "open"):
@@ -142,10 +154,21 @@ def imply_restricted(data: Any, key: str) -> Any:
     return data | {key: data.get(key) or "restricted"}
 
 
+class WithNetwork(Input):
+    """The base of a model with the fields `network` and `allow`, in which `allow` implies `restricted`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_network(cls, data: Any) -> Any:
+        return imply_restricted(data, "network")
+
+
 class NetworkSetting(Input):
-    mode: Network = Field(description="With `allow` it can be left out")
-    allow: Allow = []
-    deny: Deny = []
+    """A request to replace a live sandbox's network rules."""
+
+    mode: Network = Field(description="The network mode, which `allow` implies is `restricted`")
+    allow: Allow = Field(default=[], description="The hosts, *.domains, CIDRs and groups that it may reach")
+    deny: Deny = Field(default=[], description="The addresses and CIDRs that it may never reach")
 
     @model_validator(mode="before")
     @classmethod
@@ -153,29 +176,51 @@ class NetworkSetting(Input):
         return imply_restricted(data, "mode")
 
 
+# Each reason that a flag can lift, in words.
+DENIAL_CAUSES = {
+    "network_off": "the sandbox's network is none",
+    "not_allowed": "it is not among the hosts that are allowed",
+}
+
+
 class Denial(Model):
+    """A connection or a DNS look-up that the sandbox's network rules blocked."""
+
     host: str
-    port: int | None = Field(description="Null for a look-up")
+    port: int | None = Field(description="The port, or null for a DNS look-up")
     reason: Literal["network_off", "not_allowed", "denied_address", "private_address", "too_many_connections"]
-    flag: str | None = Field(description="The one that would allow it, if one can")
+    flag: str | None = Field(description="The command-line flag that would allow it, if there is one")
     message: str
+
+    @property
+    def without_advice(self) -> str:
+        """The message without its advice to give `flag`, for a caller who takes that setting in another form."""
+        if not self.flag:
+            return self.message
+        return f"{Target(self.host, port=self.port)} was denied, since {DENIAL_CAUSES[self.reason]}"
 
 
 class ProbeRequest(Input):
+    """A request to test whether a sandbox can reach a target."""
+
     target: str = Field(max_length=2000, description="An http or https URL, or HOST:PORT")
 
 
-class Exposure(Input):
+class PreviewRequest(Input):
+    """A request for a URL that leads to a port in a sandbox."""
+
     port: Port
-    ttl: Duration = Field(default=3600.0, description="How long its URL works")
-    public: bool = Field(default=False, description="Its URL needs no token")
+    ttl: Duration = Field(default=3600.0, description="How long the URL works")
+    public: bool = Field(default=False, description="Whether the URL works without a token")
 
 
 class Preview(Model):
+    """A URL that leads to a port in a sandbox."""
+
     sandbox_id: str
     port: int
-    url: str | None = Field(description="With its token. Null for a caller who may not run commands")
-    token: str | None = Field(repr=False, description="Also accepted in the header Sandyard-Preview-Token")
-    public: bool
+    url: str | None = Field(description="The URL with its token; null for a caller who may not run commands")
+    token: str | None = Field(repr=False, description="The access token, also accepted in Sandyard-Preview-Token")
+    public: bool = Field(description="Whether the URL works without a token")
     expires_at: datetime
-    replayed: bool = False
+    replayed: Replayed = False

@@ -1,4 +1,4 @@
-"""What passes between the server and a backend."""
+"""The values and errors that pass between the server and a driver."""
 
 from dataclasses import dataclass
 from ipaddress import IPv4Address
@@ -7,7 +7,8 @@ from pydantic import JsonValue
 
 from sandyard.model.base import Model
 from sandyard.model.errors import ErrorCode, SandyardError
-from sandyard.model.process import ProcessStatus, TerminalSize
+from sandyard.model.process import ProcessStatus, StdinInfo, TerminalSize
+from sandyard.model.request import Isolation, Network
 from sandyard.model.sandbox import Limits
 
 
@@ -23,7 +24,7 @@ class Instance(Model):
     workdir: str
     image_digest: str | None = None
     host: str | None = None  # what the driver's `host` said
-    own_image: str | None = None  # if its image is the backend's own, the name that `lend_image` takes
+    own_image: str | None = None  # if its image is the backend's own, the name that `export_image` takes
     other_users: bool = True  # if not, a call that names a user is refused
 
     def user_for(self, asked: str | None) -> str:
@@ -33,9 +34,20 @@ class Instance(Model):
         return asked or self.user
 
 
+class Resource(Model):
+    """Something that runs on a backend and that Sandyard did not make, as it really is."""
+
+    id: str  # the one name that it has for good, whichever of its names was given
+    isolation: Isolation
+    network: Network  # `open`, unless the backend confirms that it has none
+    limits: Limits = Limits()
+    identity: str | None = None  # tells it from another that later has its `id`, where that can happen
+    why_kept: str | None = None  # if there is a reason never to destroy it; asking for that is then refused
+
+
 @dataclass(frozen=True)
 class Context:
-    """Who acts, and the folder that relative paths start in."""
+    """The user that a call acts as, and the folder that its relative paths start in."""
 
     user: str
     cwd: str
@@ -57,6 +69,8 @@ class Launch:
 
 @dataclass(frozen=True)
 class ProcessState:
+    """The state of a process, as its backend reports it."""
+
     status: ProcessStatus
     exit_code: int | None
     signal: int | None
@@ -65,10 +79,27 @@ class ProcessState:
     stderr_size: int
     ended_at: float | None
     pid: int | None = None
+    output_open: bool = False  # something can still write to its stdout or stderr
+    stdin: StdinInfo | None = None  # where that was kept open
+
+    @property
+    def output_size(self) -> int:
+        return self.stdout_size + self.stderr_size
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options for how far a reader follows a process's output, and how long the process waits for it."""
+
+    follow: bool = True  # to the end of the process, and not only through what there is now
+    until_closed: bool = False  # and further, while something that it left running can still write
+    pace: int = 0  # no output before this offset is dropped until the reader has had it
 
 
 @dataclass(frozen=True)
 class Space:
+    """The size and use of a sandbox's file system, in bytes."""
+
     capacity: int
     used: int
     free: int
@@ -77,7 +108,7 @@ class Space:
 
 @dataclass(frozen=True)
 class Load:
-    """Of all the processes that a sandbox sees. `cpus` and `memory` are its machine's."""
+    """The resource use of all the processes that a sandbox sees. `cpus` and `memory` are its machine's totals."""
 
     cpu_seconds: float
     memory_used: int
@@ -87,7 +118,7 @@ class Load:
 
 
 class Folder(Model):
-    """One that its backend keeps apart from any sandbox, as a sandbox mounts it."""
+    """A mount of a folder that the backend keeps independently of any sandbox."""
 
     key: str
     path: str
@@ -96,7 +127,7 @@ class Folder(Model):
 
 @dataclass(frozen=True)
 class Attempt:
-    """A look-up, which has no port, or a connection from within. `name` is empty for one to a plain address."""
+    """A sandbox's outbound connection, or with no `port` its DNS look-up. `name` is empty for a plain address."""
 
     id: int
     name: str
@@ -105,10 +136,10 @@ class Attempt:
 
 
 class PlaneLostError(Exception):
-    """The connection broke, or the other end talked nonsense. Whatever was under way may or may not have happened."""
+    """The connection broke, or the other end broke the protocol. What was under way may or may not have happened."""
 
 
-class NonsenseError(PlaneLostError):
+class ProtocolError(PlaneLostError):
     """The other end broke the protocol, so nothing more that it says can be believed."""
 
 

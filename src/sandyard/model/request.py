@@ -1,4 +1,4 @@
-"""What a caller asks for."""
+"""The requests that create a sandbox and change its lifetime."""
 
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
@@ -10,25 +10,18 @@ from sandyard.model.base import Input
 from sandyard.model.image import ImageName
 from sandyard.model.mounts import DatasetMounts, VolumeMounts, check_apart
 from sandyard.model.names import Name
-from sandyard.model.network import Allow, Deny, imply_restricted
+from sandyard.model.network import Allow, Deny, WithNetwork
 from sandyard.model.network import Network as Network
 from sandyard.model.secrets import SecretNames
-from sandyard.model.units import (
-    DURATION_SCHEMA,
-    MIB,
-    Duration,
-    DurationLike,
-    Size,
-    SizeLike,
-    format_size,
-    parse_duration,
-)
+from sandyard.model.units import MAX_DURATION, MIB, Duration, DurationLike, DurationOrZero, Size, SizeLike, format_size
 from sandyard.model.validation import Arch, Environment, Label, Labels
 
 MIN_MEMORY = 16 * MIB
 
 
 class Isolation(StrEnum):
+    """The kind of boundary between a sandbox and its host."""
+
     NONE = "none"
     JS_ISOLATE = "js-isolate"
     CONTAINER = "container"
@@ -36,7 +29,7 @@ class Isolation(StrEnum):
     VM = "vm"
 
     def satisfies(self, wanted: "Isolation") -> bool:
-        """A stronger class will do, but `none` and `js-isolate` serve only those who name them."""
+        """Return whether this is at least as strong as `wanted`. `none` and `js-isolate` satisfy only themselves."""
         ladder = [Isolation.NONE, Isolation.CONTAINER, Isolation.USER_KERNEL, Isolation.VM]
         return self == wanted or (self in ladder and wanted in ladder and ladder.index(self) > ladder.index(wanted))
 
@@ -54,28 +47,37 @@ SharedMemory = Annotated[Size, Field(ge=MIB)]
 ProcessCount = Annotated[int, Field(ge=8, le=1_000_000)]
 
 
-class Requirements(Input):
-    """What a request can state, and a class of environment can state for it."""
+Feature = Literal["snapshots", "terminal", "ports", "streaming", "stop", "pause", "watch", "users", "resize", "gateway"]
+Features = Annotated[
+    list[Feature],
+    BeforeValidator(
+        lambda value: [value] if isinstance(value, str) else value, json_schema_input_type=Feature | list[Feature]
+    ),
+]
 
-    template: Label | None = Field(default=None, description="NAME, or NAME:REVISION")
-    image: ImageName | None = None
-    isolation: Isolation | None = Field(default=None, description="A minimum; by default `container`")
+
+class Requirements(WithNetwork):
+    """The part of a sandbox's request that an environment class can also supply."""
+
+    template: Label | None = Field(default=None, description="A template, as NAME or NAME:REVISION")
+    image: ImageName | None = Field(default=None, description="A container image, in place of a template")
+    isolation: Isolation | None = Field(
+        default=None, description="The weakest isolation to accept; by default `container`"
+    )
     cpus: Cpus | None = None
     memory: Memory | None = None
     max_processes: ProcessCount | None = None
     disk: Disk | None = None
-    shm_size: SharedMemory | None = Field(default=None, description="Of /dev/shm; by default half of `memory`")
+    shm_size: SharedMemory | None = Field(default=None, description="The size of /dev/shm; by default half of `memory`")
     gpus: int | None = Field(default=None, ge=0, le=1024)
-    arch: Arch | None = None
+    arch: Arch | None = Field(default=None, description="The CPU architecture, such as x86_64 or aarch64")
     region: Label | None = None
-    placement: Literal["any", "private"] | None = None
-    network: Network | None = Field(default=None, description="By default `none`")
-    allow: Allow | None = Field(default=None, description="Hosts, *.domains, CIDRs and groups; implies `restricted`")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _fill_in_network(cls, data: Any) -> Any:
-        return imply_restricted(data, "network")
+    placement: Literal["any", "private"] | None = Field(default=None, description="`private` rules out hosted backends")
+    network: Network | None = Field(default=None, description="The outbound access; by default `none`")
+    allow: Allow | None = Field(
+        default=None, description="The hosts, *.domains, CIDRs and groups that it may reach; implies `restricted`"
+    )
+    needs: Features = Field(default=[], description="The optional features that it will use, and its backend must have")
 
     @model_validator(mode="after")
     def _check_one_source(self) -> Self:
@@ -85,26 +87,36 @@ class Requirements(Input):
 
 
 class SandboxRequest(Requirements):
+    """A request to create a sandbox. Every field is optional."""
+
     name: Name | None = None
-    snapshot: Name | None = Field(default=None, description="An ID or a name")
-    deny: Deny = Field(default=[], description="Addresses and CIDRs that it cannot reach, whatever leads to them")
+    snapshot: Name | None = Field(default=None, description="The ID or name of a snapshot to start from")
+    deny: Deny = Field(default=[], description="The addresses and CIDRs that it may never reach, under any name")
     datasets: DatasetMounts = []
     volumes: VolumeMounts = []
-    environment_class: Label | None = None
-    fallback_class: Label | None = None
-    limits: Literal["required", "best_effort"] = "required"
+    environment_class: Label | None = Field(default=None, description="A named set of requirements in the config")
+    fallback_class: Label | None = Field(
+        default=None, description="The class to use if the first choice is unavailable"
+    )
+    limits: Literal["required", "best_effort"] = Field(
+        default="required", description="Whether the backend must enforce the limits"
+    )
     env: Environment = {}
     labels: Labels = {}
-    task_id: Label | None = None
-    ttl: Duration = Field(default=15 * 60.0, description="Also accepted as `timeout_seconds`")
+    task_id: Label | None = Field(default=None, description="A tag that groups sandboxes in lists and usage")
+    ttl: Duration = Field(default=15 * 60.0, description="Its lifetime; also accepted as `timeout_seconds`")
+    renew_ttl: bool | None = Field(
+        default=None,
+        description="Whether each call restarts the ttl, unless it is billable; by default true if no ttl is stated",
+    )
     idle_timeout: Duration | None = Field(default=None, description="How long it may go with no process and no call")
-    on_expiry: Literal["delete", "stop"] = Field(default="delete", description="At the end of `ttl` or `idle_timeout`")
+    on_expiry: Literal["delete", "stop"] = Field(default="delete", description="What `ttl` or `idle_timeout` ends in")
     retain: Duration = Field(default=7 * 86400.0, description="How long its files are kept while it is stopped")
-    queue_timeout: Annotated[float, BeforeValidator(parse_duration), DURATION_SCHEMA] = 0
-    startup_timeout: Duration = 5 * 60.0
-    backend: Label | None = None
-    secrets: SecretNames = Field(default=[], description="Each becomes a file in /run/secrets, or is brokered")
-    inherit_auth: bool = Field(default=False, description="Gives it a short-lived key, and a way to this API")
+    queue_timeout: DurationOrZero = Field(default=0, description="How long the request may wait for capacity")
+    startup_timeout: Duration = Field(default=5 * 60.0, description="How long it may take to become ready")
+    backend: Label | None = Field(default=None, description="The backend to use; by default the server chooses")
+    secrets: SecretNames = Field(default=[], description="Secrets to put in /run/secrets, or to broker")
+    inherit_auth: bool = Field(default=False, description="Whether it gets a short-lived key and a route to this API")
 
     @property
     def holds_secrets(self) -> bool:
@@ -143,8 +155,34 @@ class SandboxRequest(Requirements):
         return labels
 
 
-class RequestOptions(TypedDict, total=False):
-    """`SandboxRequest` as keyword arguments, in every form that it accepts."""
+class AttachRequest(Input):
+    """A request to use something that already runs on a backend as a sandbox."""
+
+    backend: Label
+    native_id: str = Field(
+        pattern=r"^[^\x00-\x1f]+$", max_length=4096, description="The backend's own ID or name for it, or a folder"
+    )
+    on_end: Literal["keep", "delete"] = Field(default="keep", description="What becomes of it when the sandbox ends")
+    name: Name | None = None
+    env: Environment = {}
+    labels: Labels = {}
+    task_id: Label | None = None
+    ttl: Duration | None = Field(default=None, description="How long it stays attached; by default as for a create")
+    idle_timeout: Duration | None = None
+
+
+class SettingOptions(TypedDict, total=False):
+    """The keyword arguments that a sandbox, a template and a build have in common."""
+
+    cpus: float | None
+    memory: SizeLike | None
+    disk: SizeLike | None
+    network: str | None
+    allow: str | Sequence[str] | None
+
+
+class RequestOptions(SettingOptions, total=False):
+    """The fields of `SandboxRequest` as keyword arguments, in every form that it accepts."""
 
     name: str | None
     template: str | None
@@ -157,25 +195,23 @@ class RequestOptions(TypedDict, total=False):
     environment_class: str | None
     fallback_class: str | None
     isolation: str | None
-    cpus: float | None
-    memory: SizeLike | None
     max_processes: int | None
-    disk: SizeLike | None
     gpus: int | None
     limits: str | None
     arch: str | None
     region: str | None
     placement: str | None
-    network: str | None
-    allow: str | Sequence[str] | None
+    needs: str | Sequence[str] | None
     deny: str | Sequence[str] | None
     secrets: str | Sequence[str] | None
     inherit_auth: bool | None
+    confirm_inherit_auth: bool | None  # the SDK sends this apart from the request too
     env: Mapping[str, str] | None
     labels: Mapping[str, str] | None
     task_id: str | None
     ttl: DurationLike | None
     timeout_seconds: DurationLike | None
+    renew_ttl: bool | None
     idle_timeout: DurationLike | None
     on_expiry: str | None
     retain: DurationLike | None
@@ -184,17 +220,41 @@ class RequestOptions(TypedDict, total=False):
     backend: str | None
 
 
+class TimeLimits(Input):
+    """A change to a sandbox's time limits that needs no admission. A field that is left out keeps its value."""
+
+    ttl: float | None = Field(
+        default=None, ge=0, le=MAX_DURATION, description="The most seconds from now until it ends; it is never extended"
+    )
+    retain: Duration | None = Field(
+        default=None, description="How long a stopped sandbox is kept, counted from now if it is stopped already"
+    )
+
+
+class LifetimeUpdate(TimeLimits):
+    """A change to a sandbox's lifetime that is made together with a pause or a resume."""
+
+    on_expiry: Literal["delete", "stop"] | None = None  # its backend may have to be told, so `TimeLimits` lacks this
+
+
 class Extension(Input):
+    """A request to extend a sandbox's lifetime."""
+
     ttl: Duration
+    exact: bool = Field(default=False, description="Whether to shorten a lifetime that is longer than `ttl`")
+
+
+class Pause(Input):
+    """A request to pause a sandbox."""
+
+    ttl: Duration | None = Field(default=None, description="The least that it is to live from now")
+    lifetime: LifetimeUpdate | None = Field(default=None, description="A change that holds once it is paused")
 
 
 class Resumption(Input):
-    ttl: Duration | None = Field(default=None, description="By default what was left, but at least a minute of it")
+    """A request to resume a stopped or paused sandbox."""
 
-
-class Amendment(Input):
-    """New terms that need no admission. What is not stated stays."""
-
-    ttl: float | None = Field(default=None, description="It ends at most this long from now")
-    on_expiry: Literal["delete", "stop"] | None = None
-    retain: Duration | None = Field(default=None, description="For one that is stopped, it counts from now")
+    ttl: Duration | None = Field(
+        default=None, description="Its new lifetime; by default what was left, but at least a minute"
+    )
+    lifetime: LifetimeUpdate | None = Field(default=None, description="A change that holds once it is resumed")

@@ -7,8 +7,9 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from sandyard.model.base import Input, Model
+from sandyard.model.base import Input, Model, Replayed
 from sandyard.model.network import Host
+from sandyard.model.text import decode, encoding_of
 from sandyard.model.units import KIB
 
 MAX_SECRET = 64 * KIB
@@ -16,7 +17,7 @@ FOLDER = "/run/secrets"
 KEY_FILE = f"{FOLDER}/sandyard-api-key"
 API_HOST = "api.sandyard.internal"
 
-_LEAST_MASKED, _LEAST_PART, _MOST_LINES = 8, 4, 64
+_LONGEST_PUNCTUATION, _LEAST_PART, _MOST_LINES = 7, 4, 64
 _OF_THE_CONNECTION = "host", "connection", "content-length", "transfer-encoding", "upgrade"
 
 
@@ -49,10 +50,9 @@ def broker_host(name: str) -> str:
 
 
 def as_line(value: bytes) -> bytes:
-    """For a variable or a header: without what an editor puts around a file's text."""
-    if value.startswith((b"\xff\xfe", b"\xfe\xff")):
-        value = value.decode("utf-16", errors="replace").encode()
-    return value.removeprefix(b"\xef\xbb\xbf").rstrip(b"\r\n")
+    """Strip the byte order mark and final line break that an editor adds, for use in a variable or a header."""
+    errors = "surrogateescape" if encoding_of(value) == "utf-8" else "replace"
+    return decode(value, errors).encode(errors="surrogateescape").rstrip(b"\r\n")
 
 
 def _no_path(host: object) -> object:
@@ -62,12 +62,14 @@ def _no_path(host: object) -> object:
 
 
 class SecretValue(Input):
-    value_base64: str = Field(repr=False, description="At most 64 KiB")
+    """The value to store for a secret. With a `host`, the secret is brokered, and never enters a sandbox."""
+
+    value_base64: str = Field(repr=False, description="The value in base64, of at most 64 KiB")
     host: Annotated[Host, BeforeValidator(_no_path)] | None = Field(
-        default=None, description="Makes it brokered: it is sent only to this host, over TLS"
+        default=None, description="The only host to which the server sends the secret, over TLS"
     )
     header: Annotated[str, AfterValidator(_check_header)] | None = Field(
-        default=None, description="By default `Authorization: Bearer {}`"
+        default=None, description="The header that carries a brokered secret; by default `Authorization: Bearer {}`"
     )
 
     @model_validator(mode="after")
@@ -78,17 +80,19 @@ class SecretValue(Input):
 
 
 class SecretInfo(Model):
+    """A stored secret, without its value."""
+
     name: str
-    host: str | None
-    header: str | None
-    url: str | None = Field(description="What a sandbox calls in place of `host`")
+    host: str | None = Field(description="The only host that receives a brokered secret")
+    header: str | None = Field(description="The header that carries a brokered secret")
+    url: str | None = Field(description="The URL that a sandbox calls in place of `host`")
     set_by: str
     set_at: datetime
-    replayed: bool = False
+    replayed: Replayed = False
 
 
-def _open_end(data: bytes, needles: list[bytes]) -> int:
-    """The length of the longest end of `data` that a needle begins with."""
+def _partial_match(data: bytes, needles: list[bytes]) -> int:
+    """Return the length of the longest suffix of `data` that is a prefix of a needle."""
     view, first = memoryview(data), len(data)
     for needle in needles:
         at = data.find(needle[:1], max(len(data) - len(needle) + 1, 0), first)
@@ -98,32 +102,45 @@ def _open_end(data: bytes, needles: list[bytes]) -> int:
     return len(data) - first
 
 
+def _lines_to_hide(value: bytes) -> list[bytes]:
+    """Return the parts of a value to mask.
+
+    A value of any length is masked. Of several lines, one such as `},` is skipped, since it reveals nothing and occurs
+    in much other text.
+    """
+    lines = [line for line in map(bytes.strip, value.splitlines()) if line]
+    if len(lines) > _MOST_LINES:
+        return [value.strip()]
+    return [each for each in lines if len(each) > _LONGEST_PUNCTUATION or re.search(rb"[\w\x80-\xff]", each)] or lines
+
+
 class Mask:
-    """Overwrites values in a stream with as many stars. What may begin one is held back until that is clear."""
+    """A filter that overwrites secrets in a stream with stars. It holds back bytes that may be the start of one."""
 
     def __init__(self, values: Iterable[bytes]) -> None:
-        parts = (
-            lines if len(lines := value.splitlines()) <= _MOST_LINES else [value] for value in map(as_line, values)
-        )
-        found = {part.strip() for lines in parts for part in lines}
-        self._needles = sorted((part for part in found if len(part) >= _LEAST_MASKED), key=len, reverse=True)
+        found = {line for value in values for line in _lines_to_hide(as_line(value))}
+        self._needles = sorted(found, key=len, reverse=True)
         self.reach = len(self._needles[0]) if self._needles else 0
         self.held = b""
         self._recent = b""
 
     def feed(self, data: bytes, *, after_gap: bool = False) -> bytes:
         if after_gap:
-            cut = _open_end(data[: self.reach][::-1], [needle[::-1] for needle in self._needles])
+            cut = _partial_match(data[: self.reach][::-1], [needle[::-1] for needle in self._needles])
             data = b"*" * cut + data[cut:] if cut >= _LEAST_PART else data
         whole, given = self._recent + data, len(self._recent) - len(self.held)
         self._recent = whole[max(len(whole) - 2 * self.reach, 0) :]
+        clear = max(len(whole) - _partial_match(whole, self._needles), given)  # a short value may begin a longer one
         for needle in self._needles:
             whole = whole.replace(needle, b"*" * len(needle))
-        clear = max(len(whole) - _open_end(whole, self._needles), given)
         self.held = whole[clear:]
         return whole[given:clear]
 
     def release(self, *, ended: bool) -> bytes:
-        """For a reader who cannot wait. Unless the stream has `ended`, the rest of a value may yet follow."""
+        """Flush the held bytes for a reader who cannot wait.
+
+        Unless the stream has `ended`, the rest of a value may yet follow.
+        """
         held, self.held = self.held, b""
-        return held if ended or len(held) < _LEAST_PART else b"*" * len(held)
+        begun = _partial_match(self._recent, self._needles)  # also counts the pieces that were released before
+        return held if ended or begun < _LEAST_PART else b"*" * len(held)

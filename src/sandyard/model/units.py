@@ -17,32 +17,25 @@ SizeLike = int | str
 
 _NUMBER = r"([0-9]{1,20}(?:\.[0-9]{1,20})?|\.[0-9]{1,20})"
 _SECONDS = {
-    name: seconds
-    for seconds, names in {
-        0.001: "ms",
-        1: "s sec secs second seconds",
-        60: "m min mins minute minutes",
-        3600: "h hr hrs hour hours",
-        86400: "d day days",
-    }.items()
-    for name in names.split()
+    "ms": 0.001,
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86400),
 }
 
 
 def _seconds_in(text: str) -> float | None:
     if re.fullmatch(_NUMBER, text):
         return float(text)
-    part = rf"{_NUMBER}\s*([a-z]+)\s*"
+    part = rf"{_NUMBER}\s*({'|'.join(_SECONDS)})(?![a-z])\s*"
     if len(text) > 80 or not re.fullmatch(f"(?:{part})+", text):
         return None
-    parts = re.findall(part, text)
-    return (
-        sum(float(number) * _SECONDS[unit] for number, unit in parts) if all(u in _SECONDS for _, u in parts) else None
-    )
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, text))
 
 
-def _parse_duration(value: object, most: float) -> float:
-    """Seconds, from a number, a timedelta, or text such as `90s`, `2 min` or `1h30m`."""
+def parse_duration(value: object, *, most: float = MAX_DURATION) -> float:
+    """Return the seconds in a number, a timedelta, or text such as `90s`, `2 min` or `1h30m`."""
     seconds: float | None = None
     if isinstance(value, timedelta):
         seconds = value.total_seconds()
@@ -57,17 +50,13 @@ def _parse_duration(value: object, most: float) -> float:
     return float(seconds)
 
 
-def parse_duration(value: object) -> float:
-    return _parse_duration(value, MAX_DURATION)
-
-
 def long_duration(value: object) -> float:
-    """For a sum over many sandboxes."""
-    return _parse_duration(value, 1e6 * MAX_DURATION)
+    """Parse a duration that is a sum over many sandboxes, and so may exceed `MAX_DURATION`."""
+    return parse_duration(value, most=1e6 * MAX_DURATION)
 
 
 def parse_size(value: object) -> int:
-    """Bytes, from a number or text such as `512M`, `512 MB` or `2GiB`. Every unit is a power of 1024."""
+    """Return the bytes in a number, or in text such as `512M`, `512 MB` or `2GiB`. Units are powers of 1024."""
     size: int | None = None
     if isinstance(value, int) and not isinstance(value, bool):
         size = value
@@ -105,13 +94,14 @@ def format_size(size: int) -> str:
 
 
 def format_count(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'s' * (number != 1)}"
+    return f"{number:,} {thing}{'' if number == 1 else 's'}"
 
 
 def _schema(number: str, description: str) -> WithJsonSchema:
     return WithJsonSchema({"type": [number, "string"], "description": description}, mode="validation")
 
 
-DURATION_SCHEMA = _schema("number", "Seconds, or 90s, 5m, 1h30m")
-Duration = Annotated[float, BeforeValidator(positive_duration), DURATION_SCHEMA]
+_DURATION_SCHEMA = _schema("number", "Seconds, or 90s, 5m, 1h30m")
+Duration = Annotated[float, BeforeValidator(positive_duration), _DURATION_SCHEMA]
+DurationOrZero = Annotated[float, BeforeValidator(parse_duration), _DURATION_SCHEMA]
 Size = Annotated[int, BeforeValidator(parse_size), _schema("integer", "Bytes, or 512M, 2GiB")]

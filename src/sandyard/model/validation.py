@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
 from sandyard.model.errors import invalid
+from sandyard.model.sizes import Limit
 from sandyard.model.units import parse_size, positive_duration
 
 MAX_PATH_BYTES = 4095
@@ -51,8 +52,8 @@ def check_path(path: str) -> str:
 def _check_env(env: dict[str, str]) -> dict[str, str]:
     for name, value in env.items():
         if not name or "=" in name or not name.isprintable():
-            raise ValueError(f"{name!r} cannot be the name of a variable")
-        check_c_string(f"{name}={value}", MAX_ARGUMENT_BYTES, f"the variable {name}")
+            raise ValueError(f"{name[:80]!r} cannot be the name of a variable")
+        check_c_string(f"{name}={value}", MAX_ARGUMENT_BYTES, f"the variable {name[:80]}")
     if (size := sum(len(raw(name + value)) + 2 for name, value in env.items())) > MAX_ENV_BYTES:
         raise ValueError(f"the variables take {size:,} bytes; the limit is {MAX_ENV_BYTES:,}")
     return env
@@ -94,25 +95,14 @@ def normalize_arch(name: str) -> str:
 
 
 def go_arch(arch: str) -> str:
-    """As images and Kubernetes name it."""
+    """Return an architecture's name as images and Kubernetes spell it."""
     return {"x86_64": "amd64", "aarch64": "arm64"}.get(arch, arch)
 
 
-def _at_most(most: int, things: str) -> BeforeValidator:
-    """Refuses before each one is looked at."""
-
-    def count(items: object) -> object:
-        if isinstance(items, dict) and len(items) > most:
-            raise ValueError(f"there are {len(items):,} {things}; the limit is {most:,}")
-        return items
-
-    return BeforeValidator(count)
-
-
 SandboxPath = Annotated[str, AfterValidator(check_path)]
-Environment = Annotated[dict[str, str], AfterValidator(_check_env), _at_most(MAX_VARIABLES, "variables")]
+Environment = Annotated[dict[str, str], AfterValidator(_check_env), Limit(MAX_VARIABLES, things="variables")]
 Label = Annotated[str, AfterValidator(_check_label)]
-Labels = Annotated[dict[Label, Label], Field(max_length=MAX_LABELS), _at_most(MAX_LABELS, "labels")]
+Labels = Annotated[dict[Label, Label], Limit(MAX_LABELS, things="labels"), Field(max_length=MAX_LABELS)]
 Moment = Annotated[datetime, BeforeValidator(_moment)]  # in UTC unless it says otherwise
 Arch = Annotated[Label, AfterValidator(normalize_arch)]
 User = Annotated[
@@ -131,8 +121,8 @@ _EXPECTED = {
 
 
 def describe_problem(problem: Mapping[str, Any], location: Sequence[object] | None = None) -> str:
-    """One of pydantic's errors, as a line for a person."""
-    place = ".".join(str(part) for part in (problem["loc"] if location is None else location) if type(part) is str)
+    """Turn one of pydantic's errors into a line for a person."""
+    place = ".".join(part[:80] for part in (problem["loc"] if location is None else location) if type(part) is str)
     message = str(problem["msg"]).removeprefix("Value error, ")
     if problem["type"] == "missing":
         message = "this is required"

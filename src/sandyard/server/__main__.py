@@ -1,5 +1,5 @@
 """How a client starts the private server: `python -m sandyard.server`."""
 
-from sandyard.server.daemon import run_detached
+from sandyard.server.daemon.detach import run_detached
 
 run_detached()

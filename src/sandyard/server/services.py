@@ -1,165 +1,213 @@
-"""Everything that a running server is made of."""
+"""Builds a server's parts. Each gets all that it needs from its constructor, in the order written here."""
 
 import asyncio
 import getpass
 import os
+import socket
 import time
-from collections.abc import Awaitable, Callable
-from functools import cached_property
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
 
 from sandyard.backends.registry import Drivers
-from sandyard.catalog.images import keep_only
-from sandyard.catalog.service import Catalog
-from sandyard.catalog.supplying import Supplier
-from sandyard.execution.changes import Changes
-from sandyard.execution.files import Files
-from sandyard.execution.injection import Injector
-from sandyard.execution.networks import Networks
-from sandyard.execution.previews import Frontage, Previews
-from sandyard.execution.processes import Processes
-from sandyard.execution.tunnels import Tunnels
-from sandyard.execution.vault import Vault
+from sandyard.concurrency import Tasks
 from sandyard.home import Home
 from sandyard.images.blobs import Blobs
-from sandyard.images.cache import ImageCache
-from sandyard.lifecycle.pools import Pools
-from sandyard.lifecycle.provisioning import Provisioner
-from sandyard.lifecycle.reconciler import Reconciler
-from sandyard.lifecycle.requests import Requests
-from sandyard.lifecycle.router import Fleet, Router
-from sandyard.lifecycle.service import Lifecycle
-from sandyard.lifecycle.sourcing import Sourcer
-from sandyard.lifecycle.spares import Spares
 from sandyard.model.access import DEFAULT_TENANT, ROLES, Caller, Role
-from sandyard.server.config import ConfigFile
-from sandyard.server.keyring import Keyring
-from sandyard.server.listening import Listener
-from sandyard.server.metrics import Metrics
-from sandyard.store.opening import open_database
-from sandyard.store.records import Origin
+from sandyard.server.control.access_tokens import AccessTokens
+from sandyard.server.control.accounting.metrics import Metrics
+from sandyard.server.control.catalog.data_quota import DataQuota
+from sandyard.server.control.catalog.datasets import Datasets
+from sandyard.server.control.catalog.folders import Folders
+from sandyard.server.control.catalog.image_cache import ImageCache
+from sandyard.server.control.catalog.image_search import ImageFinder
+from sandyard.server.control.catalog.images import Images, keep_only
+from sandyard.server.control.catalog.logins import RegistryLogins
+from sandyard.server.control.catalog.mounts import Mounts
+from sandyard.server.control.catalog.provider_images import ProviderImageStore
+from sandyard.server.control.catalog.registries import Registries
+from sandyard.server.control.catalog.resolving import Resolver
+from sandyard.server.control.catalog.storage_quota import StorageQuota
+from sandyard.server.control.catalog.volumes import Volumes
+from sandyard.server.control.cluster.membership import Membership
+from sandyard.server.control.cluster.peers import Peers
+from sandyard.server.control.config import ConfigFile
+from sandyard.server.control.idempotency import Requests
+from sandyard.server.control.keyring import Keyring
+from sandyard.server.control.leases import Leases
+from sandyard.server.control.router import Router
+from sandyard.server.control.sandboxes import Sandboxes
+from sandyard.server.control.scheduler import Scheduler
+from sandyard.server.control.scrubbing import Scrubber
+from sandyard.server.control.sessions import Sessions
+from sandyard.server.control.vault import Vault
+from sandyard.server.gateway.indexes import IndexFinder
+from sandyard.server.listeners import LaterSockets, Listener
+from sandyard.server.node.archives import Archives
+from sandyard.server.node.builds.service import Builds
+from sandyard.server.node.cells import Cells
+from sandyard.server.node.files import Files
+from sandyard.server.node.helpers import Helpers
+from sandyard.server.node.hooks.base import Hook, Owner
+from sandyard.server.node.hooks.canaries import CanariesHook
+from sandyard.server.node.hooks.image import ImageHook
+from sandyard.server.node.hooks.mounts import MountsHook
+from sandyard.server.node.hooks.network import NetworkHook
+from sandyard.server.node.hooks.previews import BindAddress, PreviewsHook
+from sandyard.server.node.hooks.secrets import SecretsHook
+from sandyard.server.node.pooled import PooledSandboxes
+from sandyard.server.node.pools import Pools
+from sandyard.server.node.previews import Previews
+from sandyard.server.node.processes import Processes
+from sandyard.server.node.provisioning import Provisioning
+from sandyard.server.node.reconciler import Reconciler
+from sandyard.server.node.runner import Shared
+from sandyard.server.node.runners import Runners
+from sandyard.server.node.snapshots import Snapshots
+from sandyard.server.node.templates import Templates
+from sandyard.server.node.tunnels import Tunnels
+from sandyard.server.store.nodes import Profile
+from sandyard.server.store.opening import open_database
+from sandyard.server.store.output_cap import OutputCap
+from sandyard.server.store.secrets_key import SecretsKey
+from sandyard.version import __version__
 
-if TYPE_CHECKING:
-    from sandyard.server.cluster import Cluster
-    from sandyard.server.console.app import Console
 
-
-def _own_name() -> str:
+def _local_caller() -> Caller:
+    """Return the caller on the home's socket, who is an admin of all tenants."""
     try:
-        return getpass.getuser().encode(errors="replace").decode()
+        name = getpass.getuser().encode(errors="replace").decode()
     except (KeyError, OSError):
-        return f"uid-{os.geteuid()}"
+        name = f"uid-{os.geteuid()}"
+    return Caller(DEFAULT_TENANT, name, Role.ADMIN, ROLES[Role.ADMIN], all_tenants=True)
+
+
+def _preview_address(listener: Listener | None, *, is_shared: bool) -> BindAddress:
+    if not listener:
+        return BindAddress()
+    name = listener.own_host if listener.advertised or is_shared else None
+    return BindAddress(listener.socket.getsockname()[0], listener.tls, name)
+
+
+def _profile_of(listener: Listener | None, leases: Leases, config: ConfigFile) -> Profile:
+    return Profile(
+        name=listener.own_url.partition("//")[2] if listener else socket.gethostname(),
+        url=listener.own_url if listener else None,
+        certificate=listener.certificate if listener else None,
+        version=__version__,
+        holder=leases.holder,
+        lease=config.recent().server.lease,
+    )
+
+
+@dataclass
+class Activity:
+    """How busy the server is, and whether it has been told to stop."""
+
+    calls_in_flight: int = 0
+    last_busy: float = field(default_factory=time.monotonic)
+    stopping: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Services:
-    listen_for_console: Callable[[], Awaitable[str]]  # on loopback; gives the URL
+    """All that a server is made of, but for its HTTP. A `private` one started by itself, for a caller on its home."""
 
     def __init__(
-        self, home: Home, *, private: bool, listener: Listener | None = None, database: str | None = None
+        self, home: Home, *, private: bool, listener: Listener | None = None, database_url: str | None = None
     ) -> None:
         self.home = home
         self.private = private
-        self.url = listener.url if listener else None
-        self.local_caller = Caller(DEFAULT_TENANT, _own_name(), Role.ADMIN, ROLES[Role.ADMIN], all_tenants=True)
-        self.database = open_database(home, database)
-        self.config = ConfigFile(home.config, home.path / "config.toml", shared=not private)
-        self.keyring = Keyring(self.database, lambda: self.config.last_good.server.inherited_key_ttl)
-        self.vault = Vault(self.database, home.secrets_key)
-        self.metrics = Metrics(self.database)
-        blobs = self.blobs = Blobs(home.images / "blobs", home.images / "incoming")
-        self.drivers = Drivers(self.database.mark, self.database.node, home.path, blobs.folder)
-        self._cache = ImageCache(
-            self.database,
+        self.listener = listener
+        self.sockets = LaterSockets()
+        self.activity = Activity()
+        self.local_caller = _local_caller()
+        self.tasks = Tasks()  # background work that uses runners, and so ends before they do
+        self.last_tasks = Tasks()  # background work that runners rely on, and that ends after they do
+        self.database = database = open_database(home, database_url)
+        self.secrets_key = key = SecretsKey(home.secrets_key)
+        is_clustered = database.is_shared and not private
+        config = ConfigFile(home.config, home.path / "config.toml", shared=not private, clustered=is_clustered)
+        self.config = config
+        self.blobs = blobs = Blobs(home.images / "blobs", home.images / "incoming")
+        self.drivers = drivers = Drivers(
+            database.installation_id,
+            database.node,
+            home.path,
+            blobs.folder,
+            lambda: config.last_good.server.min_free_disk,
+        )
+        self.output_cap = OutputCap(database, lambda: config.last_good.server.max_stored_output)
+        self.scrubber = Scrubber(database, key, self.output_cap, self.last_tasks)
+
+        # control: who may do what
+        self.requests = Requests(database, key)
+        self.vault = vault = Vault(database, key)
+        self.keyring = keyring = Keyring(database, vault, config, self.last_tasks)
+        self.access_tokens = AccessTokens(database, key, keyring)
+        self.sessions = Sessions(database, key, keyring, self.local_caller)
+        self.metrics = Metrics(database)
+        self.leases = leases = Leases(database, config)
+        self.membership = Membership(database, _profile_of(listener, leases, config)) if database.is_shared else None
+        self.peers = Peers(database.node, key, self.membership) if self.membership else None
+
+        # control: what tenants keep, and where their requests go
+        self.logins = RegistryLogins(database, vault)
+        registries = Registries(lambda: (config.last_good.images, config.last_good.network), self.logins.find)
+        self.storage_quota = quota = StorageQuota(
+            database, drivers, home.path, lambda: (config.last_good.tenants, config.last_good.images), self.tasks
+        )
+        self.image_cache = cache = ImageCache(
+            database,
             blobs,
-            settings=lambda: self.config.last_good.images,
-            on_collect=lambda kept: keep_only(self.drivers, self.config.fleet(), kept),
+            registries,
+            quota,
+            ProviderImageStore(database, drivers, self.last_tasks),
+            self.peers,
+            lambda kept: keep_only(drivers, config.fleet(), kept),
+            self.last_tasks,
         )
-        self.router = Router(self.database, self.drivers, home.path)
-        sourcer, spares = Sourcer(self.drivers, self._cache, self._fleet_of), Spares(self.database)
-        provisioner = Provisioner(self.drivers, self.router, sourcer, spares, self._fleet_of)
-        self.reconciler = Reconciler(self.database, self.drivers, provisioner)
-        self.requests = Requests(self.database)
-        supplier = Supplier(self.database, lambda: self.config.last_good.datasets.recovery)
-        self.lifecycle = Lifecycle(self.database, self.router, provisioner, self.reconciler, supplier)
-        self.pools = Pools(
-            self.database, self.drivers, self.lifecycle, sourcer, spares, self.reconciler.locks, self.config.fleet
+        self.images = Images(database, drivers, cache)
+        image_finder = ImageFinder(drivers, cache, config)
+        self.folders = Folders(database, drivers)
+        data_quota = DataQuota(database, quota, cache)
+        self.datasets = Datasets(database, config, self.folders, data_quota, home.path / "datasets")
+        self.volumes = Volumes(database, self.folders, data_quota)
+        self.mounts = Mounts(database, self.folders, self.datasets, data_quota, self.tasks)
+        resolver = Resolver(database, config, data_quota, self.datasets)
+        self.router = Router(database, drivers, home.path)
+        self.scheduler = Scheduler(database, resolver, vault, self.router)
+
+        # node: the runners
+        indexes = IndexFinder()
+        address = _preview_address(listener, is_shared=database.is_shared)
+
+        def hooks(runner: Owner) -> list[Hook]:
+            """Return the steps of one sandbox's set-up, in their order."""
+            return [
+                ImageHook(image_finder),
+                MountsHook(self.mounts),
+                NetworkHook(runner, database, config, vault, indexes, self.sockets.serve_sandbox),
+                SecretsHook(vault, keyring),
+                CanariesHook(),
+                PreviewsHook(runner, database, key, keyring, address),
+            ]
+
+        pooled = PooledSandboxes(database)
+        provisioning = Provisioning(config, drivers, self.router, image_finder, pooled)
+        shared = Shared(database, config, drivers, leases, vault, self.output_cap, provisioning, hooks)
+        self.runners = runners = Runners(shared)
+        self.reconciler = Reconciler(database, drivers, runners)
+        self.pools = Pools(database, drivers, config, self.scheduler, image_finder, pooled, runners)
+
+        # what callers do through the runners
+        self.sandboxes = Sandboxes(database, self.scheduler, self.router, resolver, leases, runners)
+        self.processes = Processes(database, vault, runners)
+        self.cells = Cells(runners, self.processes)
+        self.files = Files(vault, runners)
+        self.archives = Archives(home.path, config, quota)
+        self.previews = Previews(database, config, runners)
+        self.tunnels = Tunnels(runners)
+        self.helpers = Helpers(database, self.requests, self.sandboxes, runners, self.tasks)
+        self.snapshots = Snapshots(database, drivers, self.sandboxes, runners, cache, self.images)
+        self.templates = Templates(database, cache, self.images, self.helpers, self.tasks)
+        self.builds = Builds(
+            database, drivers, cache, self.images, self.helpers, self.snapshots, self.processes, self.scheduler
         )
-        changes = Changes(self.lifecycle, self.requests)
-        self.processes = Processes(self.database, self.lifecycle, changes, self.vault)
-        self.files = Files(self.lifecycle, changes, self.vault)
-        self.reconciler.planes.on_reconnect.append(self.processes.resume)
-        self.reconciler.planes.before_end.append(self.processes.drain)
-
-        self.catalog = Catalog(
-            self.database,
-            self.drivers,
-            self._cache,
-            self.lifecycle,
-            self.reconciler,
-            self.processes,
-            home.path / "datasets",
-            lambda: (self.config.last_good.datasets, self.config.last_good.server.min_free_disk),
-        )
-        supplier.check_no_upload = self.catalog.datasets.check_no_upload
-        provisioner.folders = self.catalog.mounting.provide
-
-        injector = Injector(self.vault, self.keyring.bequeath)
-        self.networks = Networks(self.database, self.reconciler, self.vault, self._fleet_of)
-        self.lifecycle.vetters.append(self.vault.vet)
-        provisioner.furnishers += [self.networks.furnish, injector.furnish]
-        self.reconciler.planes.on_hold += [self.networks.hold, injector.hold, self.files.finder.hold]
-        self.tunnels = Tunnels(self.lifecycle)
-        name = listener.own_host if listener and (listener.advertised or self.database.is_shared) else None
-        frontage = Frontage(listener.socket.getsockname()[0], listener.tls, name) if listener else Frontage()
-        self.previews = Previews(
-            self.database, self.lifecycle, self.vault, frontage, lambda: self.config.last_good.server.preview_ports
-        )
-
-        self.requests_in_flight = 0
-        self.database.is_quiet = lambda: self.requests_in_flight == 1
-        self.last_busy = time.monotonic()
-        self.stopping = asyncio.Event()
-
-        self.cluster: Cluster | None = None
-        if self.database.is_shared:
-            from sandyard.server import cluster
-
-            self.cluster = cluster.Cluster(self, listener)
-            self._cache.peers = self.cluster.peers
-
-    @cached_property
-    def console(self) -> "Console":
-        from sandyard.server.console.app import Console
-
-        return Console(self)
-
-    @property
-    def is_watched(self) -> bool:
-        """Through the console."""
-        return "console" in vars(self) and self.console.in_use
-
-    def _fleet_of(self, origin: Origin) -> Fleet:
-        """A sandbox that another node admitted names a file on that node's machine."""
-        if self.cluster and not self.private:
-            self.config.recent()
-            return self.config.fleet()
-        return self.config.fleet(origin)
-
-    async def load(self) -> None:
-        if self.cluster:
-            await self.cluster.join()
-        for part in (self.keyring, self.vault, self.previews, self.catalog):
-            await part.load()
-
-    async def close(self, *, end_sandboxes: bool) -> None:
-        await self.pools.close()
-        await self.catalog.close()
-        await self.previews.close()
-        await self.processes.close()
-        await self.reconciler.close(end_sandboxes=end_sandboxes)
-        await self.networks.close()
-        await self._cache.close()
-        if self.cluster:
-            await self.cluster.close()
-        await self.drivers.close()
-        self.database.close()

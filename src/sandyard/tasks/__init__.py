@@ -2,9 +2,9 @@
 
 from sandyard.tasks.api import check_task, read_report, resume_task, run_task
 from sandyard.tasks.checking import TaskCheck
+from sandyard.tasks.journal import Watcher
 from sandyard.tasks.records import Artifact, Step, TaskReport
 from sandyard.tasks.spec import task_schema
-from sandyard.tasks.watcher import Watcher
 
 __all__ = [
     "Artifact",

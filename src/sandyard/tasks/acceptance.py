@@ -1,4 +1,4 @@
-"""Decides which files count, and puts them apart from those that do not."""
+"""Verifies a task's artifacts, and exports the verified ones apart from the rest."""
 
 import hashlib
 import os
@@ -15,11 +15,9 @@ from sandyard.model.errors import SandyardError
 from sandyard.model.files import ManifestEntry
 from sandyard.tasks import commands, fetching, formats, inputs
 from sandyard.tasks.folder import UNVERIFIED, VERIFIED
-from sandyard.tasks.journal import Journal, is_fatal, persistently
+from sandyard.tasks.journal import LEAST_FOR_A_STEP, Journal, raise_if_fatal, with_retries
 from sandyard.tasks.records import Artifact, CheckRecord, Fetched, Step
 from sandyard.tasks.spec import ArtifactSpec
-
-_LEAST_FOR_A_CHECK = 0.05
 
 _CHANGED = "it changed in the sandbox while it was being checked"
 _NOTICE = "Nothing in this folder has passed its acceptance check. See ../report.md.\n"
@@ -33,11 +31,12 @@ class Acceptance:
         self._checks = dict(zip((n for n, spec in enumerate(specs) if spec.check), self._manifest.checks, strict=True))
         self._unchanged: dict[int, dict[str, str]] = {}  # by fetched root, the hashes there after its check
 
-    def _roots(self, number: int) -> list[tuple[int, Fetched]]:
-        return [(index, root) for index, root in enumerate(self._manifest.fetched or []) if root.artifact == number]
+    def _roots(self, number: int | None = None) -> list[tuple[int, Fetched]]:
+        """Return what was fetched for one declared artifact, or for all, with its index in the staging folder."""
+        return [(i, root) for i, root in enumerate(self._manifest.fetched or []) if number in (None, root.artifact)]
 
     def _files(self, index: int, root: Fetched) -> Iterator[tuple[str, Path, ManifestEntry]]:
-        """Each entry's path in the export, and where it is now."""
+        """Yield each entry with its path in the export and its path in the staging folder."""
         here = fetching.staged(self._journal.folder.staging, index)
         for item in root.items:
             if root.is_folder:
@@ -46,38 +45,36 @@ class Acceptance:
                 yield root.path, here, item
 
     def _note_altered_inputs(self, box: Sandbox, check: Step) -> None:
-        """A check proves less if a stage has rewritten the script that it runs."""
+        """Record a remark if a stage rewrote an input that a check uses, since the check then proves less."""
         words = {posixpath.normpath(word) for word in re.findall(r"""[^\s"';|&<>()=]+""", check.command or "")}
-        made = {
-            path for index, root in enumerate(self._manifest.fetched or []) for path, *_ in self._files(index, root)
-        }
+        made = {path for index, root in self._roots() for path, *_ in self._files(index, root)}
         for path in sorted(words):
             is_input = any(path == record.path for record in self._manifest.inputs)
             if (is_input or path not in made) and (sent := inputs.sent_hash(self._manifest.inputs, path)):
                 with suppress(OSError):
-                    if persistently(lambda: box.files.checksums(path)) != {"": sent}:  # noqa: B023
+                    if with_retries(box.files.checksums, path) != {"": sent}:
                         self._journal.remark(f"the input {path}, which a check uses, was changed by a stage")
 
     def _run_check(self, box: Sandbox, number: int, step: Step) -> None:
         journal = self._journal
         if step.status == "pending":
-            if not any(root.items for _, root in self._roots(number)):
+            found = {root.artifact for _, root in self._roots() if root.items}
+            if number not in found:
                 journal.end(step, "skipped", "there was nothing to check")
                 return
             self._note_altered_inputs(box, step)
             left = journal.time_left - min(self._manifest.reserve / 4, 5)
-            if left < _LEAST_FOR_A_CHECK:
-                step.out_of_time = True
-                journal.end(step, "skipped", "no time was left for it")
+            if left < LEAST_FOR_A_STEP:
+                journal.end(step, "skipped", "no time was left for it", out_of_time=True)
                 return
             # One that hangs must not take the time of those after it.
-            more = any(other > number and any(root.items for _, root in self._roots(other)) for other in self._checks)
+            more = any(other > number and other in found for other in self._checks)
             commands.allow(step, left / 2 if more else left)
             journal.begin(step, journal.new_request_id())
         commands.run(journal, box, step, self._specs[number].check or "")
 
     def examine(self, box: Sandbox) -> None:
-        """All that needs the sandbox."""
+        """Fetch the artifacts and run their checks, which is all that needs the sandbox."""
         manifest = self._manifest
         if manifest.fetched is None:
             fetched: list[Fetched] = []
@@ -93,10 +90,9 @@ class Acceptance:
                 self._run_check(box, number, step)
             for index, root in self._roots(number) if step.done else ():
                 try:
-                    self._unchanged[index] = persistently(lambda: box.files.checksums(root.remote))  # noqa: B023
+                    self._unchanged[index] = with_retries(box.files.checksums, root.remote)
                 except SandyardError as error:
-                    if is_fatal(error):
-                        raise
+                    raise_if_fatal(error)
                     self._unchanged[index] = {}
 
     def _check_problem(self, index: int, root: Fetched, item: ManifestEntry) -> str | None:
@@ -109,54 +105,54 @@ class Acceptance:
             return "the sandbox ended before its hash could be taken again after the check"
         return None if self._unchanged[index].get(item.path if root.is_folder else "") == item.sha256 else _CHANGED
 
-    def _blank(self, number: int, path: str) -> Artifact:
-        spec, check = self._specs[number], self._checks.get(number)
-        ran = [CheckRecord.model_validate(check, from_attributes=True)] if check else []
-        return Artifact(
-            path=path,
-            declared=spec.path,
-            optional=spec.optional,
-            format=spec.parses_as,
-            has_schema=spec.json_schema is not None,
-            checks=ran,
-        )
-
     def _judge(self, number: int) -> Iterator[Artifact]:
-        spec, staging = self._specs[number], self._journal.folder.staging
-        if not (roots := self._roots(number)):
-            yield self._blank(number, spec.path).model_copy(
-                update={"problems": ["it was not fetched from the sandbox"]}
+        spec, check, staging = self._specs[number], self._checks.get(number), self._journal.folder.staging
+
+        def artifact(path: str, *problems: str | None, size: int | None = None, sha256: str | None = None) -> Artifact:
+            return Artifact(
+                path=path,
+                declared=spec.path,
+                optional=spec.optional,
+                format=spec.parses_as,
+                has_schema=spec.json_schema is not None,
+                checks=[CheckRecord.model_validate(check, from_attributes=True)] if check else [],
+                size=size,
+                sha256=sha256,
+                problems=[self._journal.redact.brief(problem) for problem in problems if problem],
             )
+
+        if not (roots := self._roots(number)):
+            yield artifact(spec.path, "it was not fetched from the sandbox")
         files = []
         for index, root in roots:
             if root.problem:
-                yield self._blank(number, root.path).model_copy(update={"problems": [root.problem]})
+                yield artifact(root.path, root.problem)
                 continue
             with local_errors(staging):
-                fetching.open_up(fetching.staged(staging, index))
+                fetching.make_readable(fetching.staged(staging, index))
             files += [
                 (path, here, item, self._check_problem(index, root, item))
                 for path, here, item in self._files(index, root)
                 if item.type == "file"
             ]
         with local_errors(staging):
-            patience = max(self._journal.time_left - self._manifest.reserve / 2, self._manifest.reserve, 5)
-            unfit = formats.problems(spec.parses_as, spec.json_schema, [here for _, here, *_ in files], patience)
+            time_limit = max(self._journal.time_left - self._manifest.reserve / 2, self._manifest.reserve, 5)
+            unfit = formats.problems(spec.parses_as, spec.json_schema, [here for _, here, *_ in files], time_limit)
         for (path, _, item, failed), problem in zip(files, unfit, strict=True):
-            facts = {"size": item.size, "sha256": item.sha256, "problems": [*filter(None, (problem, failed))]}
-            yield self._blank(number, path).model_copy(update=facts)
+            yield artifact(path, problem, failed, size=item.size, sha256=item.sha256)
         if files and all(inputs.sent_hash(self._manifest.inputs, path) == item.sha256 for path, _, item, _ in files):
             self._journal.remark(f"{spec.path} is an input, and no stage changed it")
 
     def judge(self) -> None:
-        """A file that several declarations cover must satisfy them all."""
+        """Decide which artifacts pass. A file that several declarations cover must satisfy them all."""
         judged: dict[tuple[str, bool], Artifact] = {}
         for number in range(len(self._specs)):
             for artifact in self._judge(number):
-                artifact.problems = [*map(self._journal.redact.brief, artifact.problems)]
                 first = judged.setdefault((artifact.path, artifact.sha256 is None), artifact)
                 if first is not artifact:
-                    first.problems += artifact.problems + [_CHANGED] * (first.sha256 != artifact.sha256)
+                    first.problems += artifact.problems
+                    if first.sha256 != artifact.sha256:
+                        first.problems.append(_CHANGED)
                     first.checks = first.checks + artifact.checks
                     first.optional &= artifact.optional
                     first.has_schema |= artifact.has_schema
@@ -178,24 +174,32 @@ class Acceptance:
         artifact.saved_as, artifact.verified = saved_as, not artifact.problems
 
     def _place_others(self, others: list[tuple[str, ManifestEntry]], new: Path) -> None:
-        """Links come last, and only those that lead downwards, so that no chain of them can leave the export."""
+        """Create folders, then links. Only links that lead downwards are kept, so no chain can leave the export."""
+        left_out = [f"{root.path}/{path}" for _, root in self._roots() for path in root.skipped]
         for path, item in sorted(others, key=lambda other: other[1].type == "symlink"):
             if item.target and (item.target.startswith("/") or ".." in item.target.split("/")):
-                self._journal.remark("links that start with / or hold .. were left out of the artifacts")
+                left_out.append(path.partition("/")[2])
                 continue
             with suppress(FileExistsError, NotADirectoryError):
                 (new / path).parent.mkdir(parents=True, exist_ok=True)
-                (new / path).symlink_to(item.target) if item.target else (new / path).mkdir()
+                if item.target:
+                    (new / path).symlink_to(item.target)
+                else:
+                    (new / path).mkdir()
+        if left_out:
+            names = self._journal.redact(", ".join(sorted(left_out)[:10])) + (", …" if len(left_out) > 10 else "")
+            remark = f"pipes, sockets and links that can lead upwards were left out of the artifacts: {names}"
+            self._journal.remark(remark)
 
     def export(self) -> None:
-        """Leaves the staged files alone, so it can be cut short and done again."""
+        """Put the artifacts in the run's folder. The staged files stay, so an interrupted export can be repeated."""
         folder = self._journal.folder
         new = folder.staging / "export"
         fetching.remove_tree(new)
         (new / VERIFIED).mkdir(parents=True)
         waiting = {artifact.path: artifact for artifact in self._manifest.artifacts if artifact.sha256}
         placed, others = dict(waiting), []
-        for index, root in enumerate(self._manifest.fetched or []):
+        for index, root in self._roots():
             entries = list(self._files(index, root))
             for path, here, item in entries:
                 if item.type == "file" and (artifact := waiting.pop(path, None)):

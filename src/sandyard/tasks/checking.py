@@ -8,11 +8,12 @@ from sandyard.model.base import Model
 from sandyard.model.capabilities import DryRun
 from sandyard.model.errors import ErrorCode, SandyardError
 from sandyard.tasks.plan import Plan
-from sandyard.tasks.spec import Task
+
+_ABOUT_THE_REQUEST = ErrorCode.INVALID_ARGUMENT, ErrorCode.NOT_FOUND, ErrorCode.UNSUPPORTED
 
 
 class TaskCheck(Model):
-    """What a run would do. Times are in seconds."""
+    """A summary of what a run would do. Times are in seconds."""
 
     name: str
     deliverable: str
@@ -28,22 +29,34 @@ class TaskCheck(Model):
 
 
 def _locate(error: SandyardError, plan: Plan, at: Location, preface: str = "") -> None:
-    """Gives the server's error the file and the line that caused it."""
+    """Add the task's file and line to an error from the server."""
     located = plan.document.error(at, preface + error.message)
     error.message, error.details = located.message, error.details | located.details
 
 
+def _key_at_fault(refusal: SandyardError, plan: Plan, client: Client) -> Location:
+    """Find the first key under `sandbox` without which the server no longer gives this refusal."""
+    request = plan.request()
+    for key in plan.task.sandbox.model_dump(exclude_unset=True):
+        try:
+            client.dry_run(**{name: value for name, value in request.items() if name != key})
+        except SandyardError as error:
+            if error.subtype == refusal.subtype or error.code not in _ABOUT_THE_REQUEST:
+                continue
+        return "sandbox", key
+    return ("sandbox",)
+
+
 def _check_networks(plan: Plan, route: DryRun, client: Client) -> None:
-    """A stage's own network must pass the policy as the sandbox's would, and with no approval."""
+    """Check that each stage's own network passes the policy, and needs no approval."""
     for index, stage in enumerate(plan.task.stages):
         if not (stage.network and (stage.allow or stage.network != route.network)):
             continue
         at = "stages", index, "allow" if stage.allow else "network"
         try:
             if "gateway" not in route.features:
-                raise SandyardError(
-                    ErrorCode.UNSUPPORTED, "no_capability", f"backend {route.backend} cannot change a network"
-                )
+                message = f"backend {route.backend} cannot change a network"
+                raise SandyardError(ErrorCode.UNSUPPORTED, "no_capability", message)
             own = client.dry_run(**(plan.request() | dict[str, Any](network=stage.network, allow=stage.allow or None)))
             if rules := [rule for rule in own.needs_approval if rule.endswith((".networks", ".egress"))]:
                 message = f"{rules[0]} demands an approval for that; ask for it under `sandbox`, and not in a stage"
@@ -53,42 +66,31 @@ def _check_networks(plan: Plan, route: DryRun, client: Client) -> None:
             raise
 
 
-def _warnings(task: Task) -> list[str]:
-    found = [
-        f"{artifact.path} has no check and no schema"
-        for artifact in task.artifacts
-        if not artifact.check and artifact.json_schema is None
-    ]
-    if sum(stage.timeout or 0 for stage in task.stages) + task.reserved > task.budget + 1e-6:
-        found.append("with the optional stages' timeouts the budget is exceeded, so time may run short")
-    return found
-
-
-def _route(plan: Plan, client: Client) -> DryRun:
+def dry_run_task(plan: Plan, client: Client) -> TaskCheck:
+    """Dry-run the task's request, and raise what a create would."""
+    task = plan.task
     try:
-        return client.dry_run(**plan.request())
+        route = client.dry_run(**plan.request())
     except SandyardError as error:
-        if error.code in (ErrorCode.INVALID_ARGUMENT, ErrorCode.NOT_FOUND, ErrorCode.UNSUPPORTED):
-            asked = plan.task.sandbox.model_dump(mode="json", exclude_unset=True)
-            named = [key for key, value in asked.items() if isinstance(value, str) and value in error.message]
-            _locate(error, plan, ("sandbox", *named[:1]))
+        if error.code in _ABOUT_THE_REQUEST:
+            _locate(error, plan, _key_at_fault(error, plan, client))
         raise
-
-
-def try_out(plan: Plan, client: Client) -> TaskCheck:
-    """Raises what a create would."""
-    task, route = plan.task, _route(plan, client)
     _check_networks(plan, route, client)
+    unchecked = [artifact.path for artifact in task.artifacts if not artifact.check and artifact.json_schema is None]
+    warnings = [f"{path} has no check and no schema" for path in unchecked]
+    timeouts = sum(stage.timeout or 0 for stage in task.stages)
+    if timeouts + task.reserved > task.budget + 1e-6:
+        warnings.append("with the optional stages' timeouts the budget is exceeded, so time may run short")
     return TaskCheck(
         name=task.name,
         deliverable=task.deliverable,
         budget=task.budget,
         reserve=task.reserved,
-        stage_timeouts=sum(stage.timeout or 0 for stage in task.stages),
+        stage_timeouts=timeouts,
         inputs=[upload.destination for upload in plan.uploads],
         input_size=plan.input_size,
         stages=[stage.name for stage in task.stages],
         artifacts=[artifact.path for artifact in task.artifacts],
         route=route,
-        warnings=_warnings(task),
+        warnings=warnings,
     )

@@ -1,12 +1,11 @@
-"""A run's folder. Each file in it is replaced whole, and is on disk before the next step."""
+"""The folder of a run. Each file in it is replaced atomically, and is on disk before the next step."""
 
 import itertools
 import json
 import os
 import shlex
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 import filelock
@@ -17,6 +16,7 @@ from sandyard.model.errors import ErrorCode, Hint, SandyardError, invalid
 from sandyard.tasks.records import VERSION, RunManifest
 
 MANIFEST, VERIFIED, UNVERIFIED, LOGS = "manifest.json", "artifacts", "unverified", "logs"
+SAVED_TASK = ".sandyard-task.json"  # a task that was given as a mapping
 _OURS = VERIFIED, UNVERIFIED, LOGS, "report.md", "report.json"
 
 
@@ -43,21 +43,15 @@ class RunFolder:
         if taken := [name for name in _OURS if os.path.lexists(self.path / name)]:
             raise invalid(f"a run would replace {self.path / taken[0]}; choose another folder", "run_folder")
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        lock = filelock.FileLock(self.path / ".sandyard-lock")
+    def locked(self) -> AbstractContextManager[object]:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(timeout=0)
+            return filelock.FileLock(self.path / ".sandyard-lock").acquire(timeout=0)
         except filelock.Timeout:
             message = f"another runner is at work in {self.path}; wait for it, or end it"
             raise SandyardError(ErrorCode.CONFLICT, "run_in_progress", message, retryable=True) from None
         except OSError as error:
             raise invalid(f"cannot write a run to {self.path} ({error.strerror}); choose another folder") from None
-        try:
-            yield
-        finally:
-            lock.release()
 
     def write(self, name: str, text: str, mode: int = 0o666) -> None:
         new = self.path / f".{name}.new"
@@ -73,7 +67,7 @@ class RunFolder:
             os.close(folder)
 
     def set_aside(self) -> str | None:
-        """Moves an export out of the way of the next, and says where to."""
+        """Move an earlier export out of the way of the next, and return where it went."""
         with local_errors(self.path):
             names = [name for name in (VERIFIED, UNVERIFIED) if any((self.path / name).glob("*"))]
             if not names:

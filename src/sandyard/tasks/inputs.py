@@ -7,18 +7,21 @@ import os
 import posixpath
 import re
 import unicodedata
+from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from sandyard.client.sending import SendingTree
+from sandyard.client.sending import TreeUpload
 from sandyard.model.base import to_json
+from sandyard.model.errors import invalid
 from sandyard.model.files import ManifestEntry
 from sandyard.tasks.records import InputRecord
 from sandyard.tasks.spec import InputSpec
 
 RUNS_FOLDER = "sandyard-runs"
+MOST_SEARCHED = 100_000
 
 
 @dataclass(frozen=True)
@@ -27,11 +30,11 @@ class Upload:
     destination: str
     exclude: tuple[str, ...]
 
-    def tree(self) -> SendingTree:
-        return SendingTree(self.source, self.exclude, None)
+    def tree(self) -> TreeUpload:
+        return TreeUpload(self.source, self.exclude, None)
 
     def record(self, items: Sequence[ManifestEntry]) -> InputRecord:
-        """A folder's hash is over its names, links, contents and which files can be run; not over their times."""
+        """Describe an upload. A folder's hash covers its names, links, contents and executable bits, not times."""
         listing = [(item.path, item.sha256, item.target, bool((item.mode or 0) & 0o100)) for item in items]
         whole = hashlib.sha256(to_json(listing).encode()).hexdigest()
         return InputRecord(
@@ -43,7 +46,7 @@ class Upload:
 
 
 def locate(base: Path, name: str) -> Path | None:
-    """Accents are stored in either of two forms, which look the same, and Windows writes its slashes backwards."""
+    """Find a file under any spelling: accents have two Unicode forms, and Windows writes backslashes."""
     spellings = name, *(unicodedata.normalize(form, name.replace("\\", "/")) for form in ("NFC", "NFD"))
     return next((path for each in spellings if os.path.exists(path := base / os.path.expanduser(each))), None)
 
@@ -62,9 +65,40 @@ def _default_destination(name: str) -> str:
 
 
 def _own_output(source: Path, out: Path | None) -> list[str]:
-    """What runs write must not become the input of the next."""
+    """Return patterns that exclude the output of runs, which must not become the input of the next."""
     inside = [out.relative_to(source.resolve()).as_posix()] if out and source.resolve() in out.parents else []
     return [f"{RUNS_FOLDER}/", *("/" + re.sub(r"[\\*?\[\] ]", r"\\\g<0>", path) + "/" for path in inside)]
+
+
+def _matching(base: Path, pattern: str) -> list[str]:
+    """Match like `glob.glob`, but without following link loops or trying every split among several `**`."""
+    parts = re.split("/+", pattern.lstrip("/"))
+    seen: set[tuple[str, int]] = set()  # each path, with the number of parts that it has matched
+    waiting = deque([("/" if pattern.startswith("/") else "", 0)])
+    while waiting:
+        if (state := waiting.popleft()) in seen:
+            continue
+        seen.add(state)
+        if len(seen) + len(waiting) > MOST_SEARCHED:
+            message = f"{pattern[:200]!r} leads to more than the limit of {MOST_SEARCHED:,} paths"
+            raise invalid(f"{message}; name their folder instead")
+        path, done = state
+        if done == len(parts):
+            continue
+        is_deep, is_last = parts[done] == "**", done == len(parts) - 1
+        if (is_deep or not parts[done]) and (path or not is_last):  # either can match the folder itself
+            waiting.append((path, done + 1))
+        for name in glob.glob(parts[done] + ("" if is_last else "/"), root_dir=base / path) if parts[done] else ():
+            found = base / path / name
+            if not (is_deep and found.is_dir()):
+                waiting.append((path + name, done + 1))
+            elif not (found.is_symlink() and _leads_back(found)):
+                waiting.append((posixpath.join(path + name, ""), done))
+    return sorted(posixpath.normpath(path) for path, done in seen if done == len(parts) and path)
+
+
+def _leads_back(link: Path) -> bool:
+    return any(map(link.samefile, link.parents))
 
 
 def uploads_of(spec: InputSpec, base: Path, out: Path | None) -> list[Upload]:
@@ -74,7 +108,7 @@ def uploads_of(spec: InputSpec, base: Path, out: Path | None) -> list[Upload]:
         if spec.to and spec.to.endswith("/") and source.is_file():
             found = [(source, spec.to + posixpath.basename(name))]
     else:
-        names = sorted(glob.glob(spec.source, root_dir=base, recursive=True))
+        names = _matching(base, spec.source)
         found = [
             (base / name, posixpath.join(spec.to, os.path.basename(name)) if spec.to else _default_destination(name))
             for name in names
@@ -87,7 +121,7 @@ def uploads_of(spec: InputSpec, base: Path, out: Path | None) -> list[Upload]:
 
 
 def changed(recorded: Iterable[InputRecord], uploads: Sequence[Upload], *, complete: bool) -> list[str]:
-    """Their paths in the sandbox. Unless the upload was `complete`, one with no record is merely still to come."""
+    """Return the sandbox paths of changed inputs. Until the upload is `complete`, a missing record is no change."""
     before = {(record.source, record.path): record for record in recorded}
     differing = []
     for upload in uploads:
@@ -98,7 +132,7 @@ def changed(recorded: Iterable[InputRecord], uploads: Sequence[Upload], *, compl
 
 
 def sent_hash(recorded: Iterable[InputRecord], path: str) -> str | None:
-    """That of the file which the inputs put at `path` in the sandbox, if any."""
+    """Return the hash of the file that the inputs put at `path` in the sandbox, if any."""
     for record in reversed([*recorded]):
         if path == record.path and os.path.isfile(record.source):
             return record.sha256

@@ -1,4 +1,4 @@
-"""What a run amounts to, worked out from its record alone."""
+"""Works out a run's outcome, cost and caveats from its manifest alone."""
 
 from decimal import Decimal
 
@@ -15,12 +15,18 @@ def _what_happened(step: Step) -> str:
 
 
 def is_failure(step: Step) -> bool:
-    """Of the whole task."""
+    """Return whether this step fails the whole task."""
     return step.status in ("failed", "timed_out") and not (step.optional or step.out_of_time)
 
 
 def unsettled(manifest: RunManifest) -> list[Step]:
     return [step for step in manifest.user_stages if step.status == "unknown" and step.effects == "external"]
+
+
+def ran_out_of_time(manifest: RunManifest) -> bool:
+    """Return whether a timeout or the budget ended a step that the task needed."""
+    steps = *manifest.stages, *manifest.checks
+    return any(not step.optional and (step.status == "timed_out" or step.out_of_time) for step in steps)
 
 
 def decide(manifest: RunManifest) -> tuple[TaskOutcome, str]:
@@ -78,7 +84,7 @@ def _limits(manifest: RunManifest) -> list[str]:
     return found + manifest.remarks
 
 
-def add_up(manifest: RunManifest) -> None:
+def update_totals(manifest: RunManifest) -> None:
     used = [attempt for attempt in manifest.sandboxes if attempt.sandbox_id]
     known = [attempt.usage_seconds for attempt in used if attempt.usage_seconds is not None]
     manifest.usage_seconds = round(sum(known), 3) if len(known) == len(used) else None

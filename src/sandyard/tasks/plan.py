@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from sandyard.documents.document import Document
-from sandyard.documents.values import MAX_DEPTH, Location, typed
+from sandyard.documents.values import Location, typed
 from sandyard.model.base import to_json
-from sandyard.model.errors import SandyardError, invalid
+from sandyard.model.errors import SandyardError, Subtype, invalid
+from sandyard.model.request import Isolation, Network
 from sandyard.model.units import format_duration
 from sandyard.tasks import inputs, schemas
 from sandyard.tasks.inputs import Upload
@@ -19,12 +20,12 @@ from sandyard.tasks.spec import ArtifactSpec, Task
 
 TaskSource = str | os.PathLike[str] | Mapping[str, Any]
 
-_SUBTYPE = "task_file"
+_SUBTYPE: Subtype = "task_file"
 
 
 @dataclass(frozen=True)
 class Plan:
-    """`task` has its schemas filled in. `file` is None for a task that was given as a mapping."""
+    """A validated task, with its schemas loaded. `file` is None for a task that was given as a mapping."""
 
     task: Task
     document: Document
@@ -35,28 +36,41 @@ class Plan:
 
     @property
     def digest(self) -> str:
-        """Comments, and the order of keys, do not count."""
+        """Return a hash of the task that ignores comments and the order of keys."""
         text = to_json(self.task.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()
 
+    @property
+    def _changes_network(self) -> bool:
+        """Whether a stage surely has another network than the sandbox. A class's or a template's is not known here."""
+        asked, stages = self.task.sandbox, self.task.stages
+        own = asked.network
+        if not (own or asked.environment_class or asked.template or asked.isolation == Isolation.NONE):
+            own = Network.NONE
+        return any(stage.allow or (own and stage.network not in (None, own)) for stage in stages)
+
     def request(self) -> dict[str, Any]:
         task, asked = self.task, self.task.sandbox
-        patience = task.budget - task.reserved
-        fitted = {
+        time_limit = task.budget - task.reserved
+        # A large image can take longer than the default startup_timeout, so then only the budget bounds the start.
+        open_ended = asked.image and "startup_timeout" not in asked.model_fields_set
+        fitted: dict[str, object] = {
             "ttl": task.budget,
-            "queue_timeout": min(asked.queue_timeout, patience),
-            "startup_timeout": min(asked.startup_timeout, patience),
+            "queue_timeout": min(asked.queue_timeout, time_limit),
+            "startup_timeout": time_limit if open_ended else min(asked.startup_timeout, time_limit),
         }
+        if self._changes_network:
+            fitted["needs"] = [*asked.needs, "gateway"]
         return {"task_id": task.name, "on_expiry": task.cleanup} | asked.model_dump(exclude_unset=True) | fitted
 
 
 class Guard(Protocol):
-    """For a task from someone who may do less than this process. Both raise to refuse."""
+    """The restrictions on a task from someone who may do less than this process. Both methods raise to refuse."""
 
     def vet(self, task: Task) -> Task: ...
 
     def check_path(self, path: Path) -> None:
-        """Of each file or folder of this machine that the task names, before it is read."""
+        """Check a local file or folder that the task names, before it is read."""
 
 
 def _read(path: Path, what: str) -> Document:
@@ -114,33 +128,23 @@ def _find_inputs(task: Task, document: Document, base: Path, out: Path | None) -
     files: dict[str, Path] = {}
     size = 0
     for index, spec in enumerate(task.inputs):
-        if not (found := inputs.uploads_of(spec, base, out)):
-            raise document.error(("inputs", index), f"inputs: {inputs.missing(base, spec.source)}")
-        for upload in found:
-            if upload.source.is_file() and files.setdefault(upload.destination, upload.source) != upload.source:
-                message = f"inputs: two files would both become {upload.destination!r}; give one another `to`"
-                raise document.error(("inputs", index), message)
-            if upload.source.resolve() == out:
-                raise document.error(("inputs", index), f"inputs: {out} is also where the run would write; use another")
-            try:
+        try:
+            if not (found := inputs.uploads_of(spec, base, out)):
+                raise invalid(inputs.missing(base, spec.source))
+            for upload in found:
+                if upload.source.is_file() and files.setdefault(upload.destination, upload.source) != upload.source:
+                    raise invalid(f"two files would both become {upload.destination!r}; give one another `to`")
+                if upload.source.resolve() == out:
+                    raise invalid(f"{out} is also where the run would write; use another")
                 size += upload.tree().measure()
-            except SandyardError as error:
-                raise document.error(("inputs", index), f"inputs: {error.message}") from None
+        except SandyardError as error:
+            raise document.error(("inputs", index), f"inputs: {error.message}") from None
         uploads += found
     return list(dict.fromkeys(uploads)), size
 
 
-def _plain(value: object, depth: int = 0) -> object:
-    """What a program gave, as a file would hold it."""
-    if isinstance(value, Mapping) and depth < MAX_DEPTH:
-        return {key: _plain(item, depth + 1) for key, item in value.items()}
-    if isinstance(value, list | tuple) and depth < MAX_DEPTH:
-        return [_plain(item, depth + 1) for item in value]
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
 def _guard_glob(path: Path, parts: tuple[str, ...], guard: Guard, seen: set[tuple[str, int]]) -> None:
-    """Checks each folder before it is listed, or a refusal would name what is in it."""
+    """Check each folder before it is listed, since a later refusal would reveal what is in it."""
     while parts and not glob.has_magic(parts[0]):
         path, parts = path / parts[0], parts[1:]
     guard.check_path(path)
@@ -149,7 +153,7 @@ def _guard_glob(path: Path, parts: tuple[str, ...], guard: Guard, seen: set[tupl
     seen.add(place)
     if is_deep := parts[0] == "**":
         _guard_glob(path, parts[1:], guard, seen)
-    for name in glob.glob(parts[0] + "/" * (is_deep or len(parts) > 1), root_dir=path):
+    for name in glob.glob(parts[0] + ("/" if is_deep or len(parts) > 1 else ""), root_dir=path):
         _guard_glob(path / name, parts if is_deep else parts[1:], guard, seen)
 
 
@@ -168,13 +172,14 @@ def _guard_paths(task: Task, base: Path, out: Path | None, guard: Guard) -> None
 
 def load(source: TaskSource, base: Path | None = None, out: Path | None = None, guard: Guard | None = None) -> Plan:
     file = None if isinstance(source, Mapping) else Path(os.path.expanduser(source))
-    document = _read(file, "the task file") if file else Document("the task", _SUBTYPE, _plain(source))
+    document = _read(file, "the task file") if file else Document.of("the task", _SUBTYPE, source)
     if not isinstance(document.value, dict):
         raise document.error((), "it holds no task; write the keys name, deliverable, stages and artifacts")
     base = Path(os.path.abspath(base or (file.parent if file else ".")))
     task = document.validate(Task, document.value)
     if guard:
-        _guard_paths(task := guard.vet(task), base, out, guard)
+        task = guard.vet(task)
+        _guard_paths(task, base, out, guard)
     _check_declarations(task, document)
     _check_budget(task, document)
     artifacts = [

@@ -1,4 +1,4 @@
-"""What is known of a run. All of it is stored in the manifest, so a field is never renamed or given a new meaning."""
+"""The records of a run. They are stored in the manifest, so a field is never renamed or given a new meaning."""
 
 from datetime import UTC, datetime
 from typing import Literal
@@ -8,10 +8,11 @@ from pydantic import BaseModel, ConfigDict, Field
 from sandyard.model.files import ManifestEntry
 from sandyard.model.money import Cost
 from sandyard.model.network import Network
-from sandyard.model.sandbox import Cleanup, State
+from sandyard.model.sandbox import Cleanup, FailureCategory, State
 from sandyard.tasks.spec import Effects, Format
 
 VERSION = 1
+NOT_REACHED = "the run did not get this far"
 
 TaskOutcome = Literal["succeeded", "partial", "failed", "unknown"]
 Status = Literal["pending", "running", "succeeded", "failed", "timed_out", "skipped", "unknown", "settled"]
@@ -46,8 +47,11 @@ class Step(_Record):
     kill_after: float | None = None
     told_to_end: bool = Field(default=False, description="It was sent SIGTERM, so its exit code proves nothing")
     out_of_time: bool = Field(default=False, description="The budget ended or skipped it, not its own timeout")
+    checks_pipelines: bool = Field(
+        default=False, description="Whether every part of a pipeline counts; false if 0.1.0 began the step"
+    )
     exit_code: int | None = None
-    output: str = Field(default="", description="The end of it")
+    output: str = Field(default="", description="The last part of its output")
     log: str | None = None
 
     @property
@@ -74,7 +78,7 @@ class CheckRecord(_Record):
 
 
 class Artifact(_Record):
-    """One file, or a declared path that gave none."""
+    """One delivered file, or a declared path that matched none."""
 
     path: str
     declared: str
@@ -86,7 +90,7 @@ class Artifact(_Record):
     sha256: str | None = None
     verified: bool = False
     problems: list[str] = []
-    saved_as: str | None = Field(default=None, description="Below the run's folder")
+    saved_as: str | None = Field(default=None, description="Its path below the run's folder")
 
 
 class Attempt(_Record):
@@ -94,16 +98,17 @@ class Attempt(_Record):
 
     request_id: str
     started_at: datetime
-    keep: bool = Field(description="It is to be stopped, not deleted")
+    keep: bool = Field(description="Whether the sandbox is to be stopped, and not deleted")
     sandbox_id: str | None = None
     expired: bool = False
-    network: Network | None = Field(default=None, description="With `allow`, what it was created with")
+    network: Network | None = Field(default=None, description="The network that it was created with")
     allow: list[str] = []
     seconds: float | None = None
-    lost: str | None = Field(default=None, description="Why it was of no use before the run was over")
+    lost: str | None = Field(default=None, description="Why it became unusable before the run was over")
     backend: str | None = None
     isolation: str | None = None
     state: State | None = None
+    failure_category: FailureCategory | None = None
     cleanup: Cleanup = Cleanup.UNKNOWN
     retained_until: datetime | None = None
     usage_seconds: float | None = None
@@ -116,10 +121,11 @@ class Attempt(_Record):
 
 
 class TaskReport(_Record):
-    """`cleanup` is `not_started` for a sandbox that is kept by `cleanup: stop`. An unknown `cost` is null."""
+    """The result of a run. `cleanup` is `not_started` if `cleanup: stop` kept the sandbox. Unknown cost is null."""
 
     name: str
     deliverable: str
+    why: str | None = None
     request_id: str
     out: str
     outcome: TaskOutcome = "unknown"
@@ -143,13 +149,14 @@ class TaskReport(_Record):
 
 
 class Fetched(_Record):
-    """A file or a folder, as it was before any check ran."""
+    """A downloaded file or folder, as it was before any check ran."""
 
     artifact: int
     remote: str
     path: str
     is_folder: bool = False
     items: list[ManifestEntry] = []
+    skipped: list[str] = []
     problem: str | None = None
 
 
@@ -160,6 +167,7 @@ class RunManifest(TaskReport):
     base: str
     task_sha256: str
     confirmed: bool = False  # the cost of its latest sandbox
+    key_confirmed: bool = False  # that its sandboxes inherit a key
     requests: int = 0
     fetched: list[Fetched] | None = None
     remarks: list[str] = []  # limits that were found on the way

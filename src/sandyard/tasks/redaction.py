@@ -15,9 +15,10 @@ _URL_QUERY = re.compile(r"""(\b(?:https?|wss?)://[^\s?#"'<>]{1,2000}[?#])[^\s"'<
 
 
 def _secrets_in(variables: Mapping[str, str], paths: str) -> set[str]:
-    """A short value is hidden only if its name suggests a secret, or every `1` and `true` would be.
+    """Return the values to hide.
 
-    The same goes for one that is part of the task's own `paths`.
+    A short value counts only if its name suggests a secret, or every `1` and `true` would be hidden. The same goes
+    for a value that is part of the task's own `paths`.
     """
     return {
         spelling
@@ -42,6 +43,6 @@ class Redactor:
         return _URL_QUERY.sub(rf"\1{HIDDEN}", _URL_LOGIN.sub(HIDDEN, text))
 
     def brief(self, text: str, most: int = 500) -> str:
-        """Hides first, so that no cut leaves half of a secret."""
+        """Redact and then shorten the text, in that order so that no cut leaves half of a secret."""
         text = self(text)
         return text if len(text) <= most else f"{text[: most // 2]} … {text[-most // 2 :]}"

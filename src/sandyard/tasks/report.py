@@ -1,4 +1,4 @@
-"""A run's report, for people. Whatever a task or a sandbox wrote stays text in it."""
+"""Renders a run's report as Markdown, with everything that a task or a sandbox wrote escaped."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -8,7 +8,7 @@ from sandyard.model.money import cost_in_words
 from sandyard.model.sandbox import Cleanup, State
 from sandyard.model.units import format_duration, format_size
 from sandyard.tasks.folder import RunFolder
-from sandyard.tasks.outcome import add_up
+from sandyard.tasks.outcome import update_totals
 from sandyard.tasks.records import Artifact, RunManifest, Step, TaskReport
 
 _MOST_ROWS = 200
@@ -24,9 +24,9 @@ def _fence(text: str, least: int) -> str:
 
 
 def _code(text: str) -> str:
-    """For a table's cell."""
+    """Format text as inline code for a table's cell."""
     text = printable(text).replace("|", "\\|")
-    pad = " " * ("`" in text)
+    pad = " " if "`" in text else ""
     return f"{_fence(text, 1)}{pad}{text}{pad}{_fence(text, 1)}"
 
 
@@ -62,19 +62,21 @@ def _evidence(artifact: Artifact) -> str:
         for check in artifact.checks
         if check.process_id
     ]
-    local = [f"format {artifact.format}"] * (artifact.format != "bytes") + ["schema"] * artifact.has_schema
+    local = [] if artifact.format == "bytes" else [f"format {artifact.format}"]
+    if artifact.has_schema:
+        local.append("schema")
     return "; ".join([*local, *ran, "hash"]) if artifact.sha256 else "none"
 
 
 def _artifact_row(artifact: Artifact) -> tuple[str, ...]:
     verdict = "verified" if artifact.verified else f"**not verified**: {_prose('; '.join(artifact.problems))}"
     size = "" if artifact.size is None else format_size(artifact.size)
-    name = _code(artifact.saved_as or artifact.path) + " (optional)" * artifact.optional
+    name = _code(artifact.saved_as or artifact.path) + (" (optional)" if artifact.optional else "")
     return name, verdict, size, f"`{artifact.sha256}`" if artifact.sha256 else "", _evidence(artifact)
 
 
 def _step_row(step: Step) -> tuple[str, ...]:
-    name = _code(step.name) + " (optional)" * step.optional if step.kind == "stage" else step.name
+    name = _code(step.name) + (" (optional)" if step.optional else "") if step.kind == "stage" else step.name
     time = "" if step.seconds is None else format_duration(step.seconds)
     return name, step.status.replace("_", " "), time, _prose(step.message), step.fails_if
 
@@ -84,6 +86,7 @@ def _parts(report: TaskReport) -> Iterator[str]:
     yield "\n".join(
         [
             f"- Deliverable: {_prose(report.deliverable)}",
+            *([f"- Why it needs a sandbox: {_prose(report.why)}"] if report.why else []),
             f"- Outcome: **{report.outcome}**; {_prose(report.summary)}",
             f"- Time: {duration(report.seconds)} of a budget of {duration(report.budget)}"
             f", with a reserve of {duration(report.reserve)}",
@@ -114,8 +117,8 @@ def markdown(report: TaskReport) -> str:
 
 
 def write_report(folder: RunFolder, manifest: RunManifest) -> None:
-    """The manifest comes last, so a run that it calls finished has its report."""
-    add_up(manifest)
+    """Write the reports and then the manifest, so that a run that it calls finished always has its report."""
+    update_totals(manifest)
     folder.write("report.md", markdown(manifest))
     folder.write("report.json", to_json(manifest.report(), indent=2) + "\n")
     folder.save(manifest)

@@ -1,26 +1,24 @@
-"""Finds out what happened while no runner was there, and readies the manifest for going on."""
+"""Finds out what happened while no runner was active, and prepares the manifest to continue."""
 
 import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import timedelta
-from typing import Literal
 
 from sandyard.client._sync.client import Client
 from sandyard.model.base import suggest
 from sandyard.model.errors import ErrorCode, Hint, SandyardError, invalid
 from sandyard.model.process import ProcessStatus
-from sandyard.model.sandbox import RETENTION, Receipt, SandboxInfo, State
+from sandyard.model.sandbox import RETENTION, Outcome, Receipt, SandboxInfo, State
 from sandyard.tasks import commands, inputs, outcome
-from sandyard.tasks.journal import Journal, is_loss
+from sandyard.tasks.journal import Journal, is_loss, new_manifest
 from sandyard.tasks.plan import Plan
-from sandyard.tasks.records import Attempt, RunManifest, Step, now
+from sandyard.tasks.records import NOT_REACHED, RunManifest, Step, now
 from sandyard.tasks.runner import end_sandbox, note_sandbox
-from sandyard.tasks.steps import fresh_checks, fresh_steps
 
 
 def changes(manifest: RunManifest, plan: Plan) -> list[str]:
-    task = ["the task itself"] * (plan.digest != manifest.task_sha256)
+    task = ["the task itself"] if plan.digest != manifest.task_sha256 else []
     return task + inputs.changed(manifest.inputs, plan.uploads, complete=manifest.own("upload").done)
 
 
@@ -33,8 +31,8 @@ def _receipt(client: Client, request_id: str | None) -> Receipt | None:
         return None
 
 
-def _external_ones(manifest: RunManifest) -> list[Step]:
-    """Those that have run, or may have."""
+def _external_stages(manifest: RunManifest) -> list[Step]:
+    """Return the stages with external effects that have run, or may have."""
     return [
         step for step in manifest.user_stages if step.effects == "external" and step.over and step.status != "skipped"
     ]
@@ -65,7 +63,7 @@ class Resumption:
         return box.latest
 
     def _catch_up(self, step: Step, sandbox: SandboxInfo) -> None:
-        """For a command that had begun: it never arrived, it still runs, its result is kept, or that is lost."""
+        """Update a step whose command had begun: it never arrived, still runs, has a result, or is lost."""
         receipt = _receipt(self._client, step.request_id)
         forgotten = sandbox.ended_at and now() - sandbox.ended_at > timedelta(seconds=RETENTION - 3600)
         if not (receipt or forgotten):
@@ -81,22 +79,20 @@ class Resumption:
             except SandyardError as error:
                 if not is_loss(error):
                     raise
-        step.out_of_time = False
         self._journal.attempt.lost = self._journal.attempt.lost or f"the result of {step.name!r} was lost"
         self._journal.end(step, "unknown", f"its result was lost; sandbox {sandbox.id} is {sandbox.state}")
 
-    def _give_up_sandbox(self, why: str) -> None:
-        journal, attempt = self._journal, self._journal.attempt
+    def _abandon_sandbox(self, why: str) -> None:
+        attempt = self._journal.attempt
         attempt.lost = attempt.lost or why
-        journal.save()
+        self._journal.save()
         if not attempt.settled:
-            request_id = f"{attempt.sandbox_id}:given-up"
-            end_sandbox(self._client, attempt, "cancelled", request_id)
+            end_sandbox(self._client, attempt, "cancelled", f"{attempt.sandbox_id}:given-up")
         attempt.seconds = attempt.seconds or attempt.usage_seconds
 
     def _counterparts(self) -> dict[str, Step]:
-        """For each stage of the task as it is now, the external one that has run: by its name, or by what it runs."""
-        ran = {step.name: step for step in _external_ones(self._manifest)}
+        """Map each current stage to the external stage that has run, matching by name or else by definition."""
+        ran = {step.name: step for step in _external_stages(self._manifest)}
         found = {stage.name: ran.pop(stage.name) for stage in self._plan.task.stages if stage.name in ran}
         for stage in self._plan.task.stages:
             same = [name for name, step in ran.items() if step.definition == stage.definition]
@@ -118,7 +114,7 @@ class Resumption:
         if settle and busy:
             message = f"stage {busy[0].name!r} still runs, and settling would cut it off; resume first, then settle"
             raise SandyardError(ErrorCode.CONFLICT, "settle", message, hint=self._journal.folder.resume_hint)
-        unknown = {step.name: step for step in _external_ones(self._manifest) if not step.done} | self._rewritten()
+        unknown = {step.name: step for step in _external_stages(self._manifest) if not step.done} | self._rewritten()
         if unasked := sorted(self._rewritten().keys() - settle.keys()):
             done, redo = (shlex.quote(f"{unasked[0]}={verdict}") for verdict in ("done", "redo"))
             message = f"stage {unasked[0]!r} acted on the outside, and was changed since"
@@ -133,30 +129,28 @@ class Resumption:
             unknown[name].status = "settled" if verdict == "done" else "pending"
             unknown[name].message = "the user says that it had its effect"
 
-    def _start_anew(self) -> None:
-        """Keeps each external stage that has run, whatever came of it."""
+    def _start_over(self) -> None:
+        """Reset the run for a new sandbox, keeping each external stage that has run, whatever its result."""
         manifest, journal, task = self._manifest, self._journal, self._plan.task
         ran = self._counterparts()
-        dropped = [step.name for step in _external_ones(manifest) if step not in ran.values()]
+        dropped = [step.name for step in _external_stages(manifest) if step not in ran.values()]
         for stage in task.stages:
             if stage.name in ran:
                 ran[stage.name].name, ran[stage.name].definition = stage.name, stage.definition
-        steps = fresh_steps(task, journal.redact)
-        manifest.stages = [ran.get(step.name, step) if step.kind == "stage" else step for step in steps]
-        manifest.confirmed = False
-        manifest.checks = fresh_checks(task, journal.redact)
+        fresh = new_manifest(self._plan, journal.folder, journal.new_request_id(), journal.redact)
+        manifest.stages = [ran.get(step.name, step) if step.kind == "stage" else step for step in fresh.stages]
+        manifest.task_sha256, manifest.budget, manifest.reserve = fresh.task_sha256, fresh.budget, fresh.reserve
+        manifest.name, manifest.deliverable, manifest.checks = fresh.name, fresh.deliverable, fresh.checks
+        manifest.why = fresh.why
         manifest.inputs, manifest.artifacts, manifest.remarks, manifest.fetched = [], [], [], None
+        manifest.confirmed = False
         for name in dropped:
             journal.remark(f"stage {name!r} acted on the outside, and has since been taken out of the task")
         if place := journal.folder.set_aside():
             journal.remark(f"what an earlier sandbox gave is in {place}")
-        manifest.task_sha256, manifest.budget, manifest.reserve = self._plan.digest, task.budget, task.reserved
-        manifest.name, manifest.deliverable = task.name, journal.redact(task.deliverable)
         if not journal.attempt.sandbox_id:
             manifest.sandboxes.pop()
-        manifest.sandboxes.append(
-            Attempt(request_id=journal.new_request_id(), started_at=now(), keep=task.cleanup == "stop")
-        )
+        manifest.sandboxes += fresh.sandboxes
 
     def _refuse_changes(self) -> None:
         if changed := changes(self._manifest, self._plan):
@@ -177,7 +171,7 @@ class Resumption:
         sandbox = self._find_sandbox()
         gone = bool(sandbox and not (sandbox.usable or sandbox.state.starting))
         if sandbox and start_over and not gone:
-            self._give_up_sandbox("the user started over")
+            self._abandon_sandbox("the user started over")
             sandbox, gone = self._client.connect(sandbox.id).latest, True
         self._catch_up_all()
         self._settle(settle)
@@ -186,31 +180,31 @@ class Resumption:
         needs_sandbox = not manifest.own("validate").over or (finished and attempt.lost) or start_over or settle
         if needs_sandbox and (gone or attempt.lost or start_over or settle):
             if sandbox:
-                self._give_up_sandbox(sandbox.unusable().message if gone else "the user settled a stage")
+                self._abandon_sandbox(sandbox.unusable().message if gone else "the user settled a stage")
                 self._catch_up_all()
-            for step in _external_ones(manifest):
+            for step in _external_stages(manifest):
                 if step.status == "timed_out":  # it was cut off, so its result says nothing of its effect
                     step.status, step.out_of_time = "unknown", False
             if outcome.unsettled(manifest):
                 for step in (*manifest.stages, *manifest.checks):
                     if not step.over and step is not manifest.own("cleanup"):
-                        step.status, step.message = "skipped", "the run did not get this far"
+                        step.status, step.message = "skipped", NOT_REACHED
             else:
-                self._start_anew()
+                self._start_over()
         manifest.outcome, manifest.summary, manifest.resumable = "unknown", "the run has not finished", True
         self._journal.save()
 
 
 def confirm_cleanup(client: Client, manifest: RunManifest) -> None:
-    """For a run that is over. The server keeps trying by itself, and a delete that it never got is sent again."""
-    for attempt in manifest.sandboxes:
-        if attempt.sandbox_id and attempt.settled and attempt.state == State.STOPPED:
-            with suppress(SandyardError):
-                if (info := client.connect(attempt.sandbox_id).latest).state.final:
-                    note_sandbox(attempt, info)
-        elif attempt.sandbox_id and not attempt.settled:
-            with suppress(SandyardError):
-                final: Literal["succeeded", "failed"] = "succeeded" if manifest.outcome == "succeeded" else "failed"
+    """Update a finished run's cleanup. The server retries by itself, and a delete that it never got is resent."""
+    final: Outcome = "succeeded" if manifest.outcome == "succeeded" else "failed"
+    for attempt in (each for each in manifest.sandboxes if each.sandbox_id):
+        with suppress(SandyardError):
+            if not attempt.settled:
                 end_sandbox(client, attempt, final, f"{attempt.sandbox_id}:{manifest.mark}")
+            elif attempt.state == State.STOPPED:
+                info = client.connect(str(attempt.sandbox_id)).latest
+                if info.state.final:
+                    note_sandbox(attempt, info)
     if manifest.sandboxes[-1].settled and (step := manifest.own("cleanup")).status == "failed":
         step.status, step.message = "succeeded", "it was confirmed later"

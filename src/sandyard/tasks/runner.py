@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from sandyard.client._sync.canaries import FILE_PREFIX, command_canary, file_canary
 from sandyard.client._sync.client import Client
@@ -12,33 +13,32 @@ from sandyard.model.capabilities import Check
 from sandyard.model.errors import SandyardError
 from sandyard.model.request import Network
 from sandyard.model.sandbox import Cleanup, Outcome, SandboxInfo, State
-from sandyard.model.units import format_size
+from sandyard.model.units import format_count, format_size
 from sandyard.tasks import commands, outcome
 from sandyard.tasks.acceptance import Acceptance
 from sandyard.tasks.fetching import remove_tree
-from sandyard.tasks.journal import Journal, is_fatal, is_loss, is_out_of_touch, persistently
+from sandyard.tasks.journal import LEAST_FOR_A_STEP, Journal, is_connection_error, is_loss, raise_if_fatal, with_retries
 from sandyard.tasks.plan import Plan
-from sandyard.tasks.records import Attempt, Step, now
+from sandyard.tasks.records import NOT_REACHED, Attempt, Step, now
 from sandyard.tasks.report import write_report
 from sandyard.tasks.spec import StageSpec
-
-_LEAST_FOR_A_STAGE = 0.05
 
 
 def note_sandbox(attempt: Attempt, info: SandboxInfo) -> None:
     attempt.sandbox_id, attempt.expired = info.id, attempt.expired or bool(info.expired_by)
     for name in ("backend", "isolation", "state", "cleanup", "retained_until", "usage_seconds", "billable", "cost"):
         setattr(attempt, name, getattr(info, name))
+    attempt.failure_category = info.failure.category if info.failure else None
 
 
-def end_sandbox(client: Client, attempt: Attempt, final: Outcome, request_id: str) -> None:
+def end_sandbox(client: Client, attempt: Attempt, final: Outcome, request_id: str, *, timed_out: bool = False) -> None:
     box = client.connect(str(attempt.sandbox_id))
     note_sandbox(attempt, box.latest)
     try:
         if attempt.keep and (box.latest.state.up or box.latest.state == State.STOPPED):
             box.stop(request_id=request_id)
         else:
-            box.delete(outcome=final, request_id=request_id)
+            box.delete(outcome=final, timed_out=timed_out, request_id=request_id)
     finally:
         note_sandbox(attempt, box.latest)
 
@@ -51,7 +51,7 @@ class Runner:
         self._manifest = journal.manifest
 
     def _start(self) -> Sandbox | None:
-        """A refusal is raised, and leaves the run as it was."""
+        """Create the sandbox or reconnect to it. A refusal is raised, and leaves the run as it was."""
         journal, attempt, step = self._journal, self._journal.attempt, self._manifest.own("start")
         if step.over:
             return self._client.connect(str(attempt.sandbox_id)) if step.done else None
@@ -62,6 +62,7 @@ class Runner:
         journal.begin(step, attempt.request_id)
         journal.watcher.began(step)
         try:
+            request["confirm_inherit_auth"] = self._manifest.key_confirmed
             box = self._client.create(
                 wait=False, confirm=self._manifest.confirmed, request_id=attempt.request_id, **request
             )
@@ -78,15 +79,14 @@ class Runner:
         journal.end(step, "succeeded", f"{box.id} on {attempt.backend}, with isolation {attempt.isolation}")
         return box
 
-    def _own(self, name: str, work: Callable[[Step], tuple[bool, str]]) -> bool:
+    def _run_own_step(self, name: str, work: Callable[[Step], tuple[bool, str]]) -> bool:
         step = self._manifest.own(name)
         if not step.over:
             self._journal.watcher.began(step)
             try:
                 passed, message = work(step)
             except SandyardError as error:
-                if is_fatal(error):
-                    raise
+                raise_if_fatal(error)
                 passed, message = False, error.message
             self._journal.end(step, "succeeded" if passed else "failed", message)
         return step.done
@@ -99,7 +99,7 @@ class Runner:
             self._journal.begin(step, self._journal.new_request_id())
             return [canary(box, step.request_id) for canary in (file_canary, command_canary)]
 
-        checks, report = persistently(try_canaries), box.report(canaries=False)
+        checks, report = with_retries(try_canaries), box.report(canaries=False)
         failed = [check for check in checks if not check.ok]
         for risk in report.risks:
             self._journal.remark(f"the sandbox: {risk}")
@@ -110,25 +110,23 @@ class Runner:
         def send() -> None:
             self._journal.begin(step, self._journal.new_request_id())
             self._manifest.inputs = []
-            for index, upload in enumerate(self._plan.uploads):
+            for index, each in enumerate(self._plan.uploads):
                 request_id = f"{step.request_id}:{index}"
-                sent = box.files.upload(
-                    upload.source, upload.destination, exclude=upload.exclude, request_id=request_id
-                )
-                self._manifest.inputs.append(upload.record(sent.items))
+                sent = box.files.upload(each.source, each.destination, exclude=each.exclude, request_id=request_id)
+                self._manifest.inputs.append(each.record(sent.items))
 
-        persistently(send)
+        with_retries(send)
         count, size = len(self._manifest.inputs), format_size(sum(each.size for each in self._manifest.inputs))
-        return True, f"{count} input{'s' * (count != 1)} ({size}), verified by SHA-256" if count else "no inputs"
+        return True, f"{format_count(count, 'input')} ({size}), verified by SHA-256" if count else "no inputs"
 
-    def _give_network(self, box: Sandbox, spec: StageSpec | None) -> None:
-        """A stage's own, or else the sandbox's. Setting the same again does no harm, so it needs no record."""
+    def _set_network(self, box: Sandbox, spec: StageSpec | None) -> None:
+        """Set the stage's network, or else the sandbox's. That is idempotent, so it needs no record."""
         attempt = self._journal.attempt
         mode, allow = (spec.network, spec.allow) if spec and spec.network else (attempt.network, attempt.allow)
         if any(stage.network for stage in self._plan.task.stages):
-            info = persistently(box.info)
+            info = with_retries(box.info)
             if (info.network, info.allow) != (mode, allow):
-                persistently(lambda: box.network.set(mode, allow))
+                with_retries(box.network.set, mode, allow)
 
     def _begin_stage(self, box: Sandbox, spec: StageSpec, step: Step) -> None:
         journal = self._journal
@@ -142,29 +140,25 @@ class Runner:
             left -= sum(each.timeout or 0 for each in later)
             left /= 1 if all(each.timeout for each in later) else 2
         cut_short = any(each.out_of_time and (spec.optional or not each.optional) for each in earlier)
-        if left < _LEAST_FOR_A_STAGE or cut_short:
-            step.out_of_time = True
-            journal.end(step, "skipped", "no time was left for it")
+        if left < LEAST_FOR_A_STEP or cut_short:
+            journal.end(step, "skipped", "no time was left for it", out_of_time=True)
             return
         began = time.monotonic()
         try:
-            self._give_network(box, spec)
+            self._set_network(box, spec)
         except SandyardError as error:
-            if is_fatal(error):
-                raise
+            raise_if_fatal(error)
             journal.end(step, "failed", f"it could not be given its network: {error.message}")
             return
-        commands.allow(step, max(left - (time.monotonic() - began), _LEAST_FOR_A_STAGE), spec.timeout)
+        commands.allow(step, max(left - (time.monotonic() - began), LEAST_FOR_A_STEP), spec.timeout)
         is_closed = (spec.network or journal.attempt.network) == Network.NONE and not box.latest.inherit_auth
         step.effects = spec.effects or ("none" if is_closed and not box.latest.secrets else "external")
         journal.begin(step, step.request_id or journal.new_request_id())
 
     def _work(self, box: Sandbox, acceptance: Acceptance) -> None:
-        if not (
-            self._own("inspect", lambda step: self._inspect(box, step))
-            and self._own("upload", lambda step: self._upload(box, step))
-        ):
-            return
+        for name, work in (("inspect", self._inspect), ("upload", self._upload)):
+            if not self._run_own_step(name, partial(work, box)):
+                return
         for spec, step in zip(self._plan.task.stages, self._manifest.user_stages, strict=True):
             if step.status == "pending":
                 self._begin_stage(box, spec, step)
@@ -173,17 +167,17 @@ class Runner:
                     self._journal, box, step, spec.run, cwd=spec.cwd, env=spec.env, user=spec.user, secrets=spec.secrets
                 )
         try:
-            self._give_network(box, None)
+            self._set_network(box, None)
         except SandyardError as error:
-            if is_fatal(error):
-                raise
+            raise_if_fatal(error)
             self._journal.remark(f"the checks ran with the last stage's network: {error.message}")
-        self._journal.begin(step := self._manifest.own("validate"), None)
+        step = self._manifest.own("validate")
+        self._journal.begin(step, None)
         self._journal.watcher.began(step)
         acceptance.examine(box)
 
     def _validate(self, acceptance: Acceptance) -> None:
-        """Ends every step that needs the sandbox."""
+        """Take every step that needs the sandbox to its end."""
         journal, manifest, step = self._journal, self._manifest, self._manifest.own("validate")
         try:
             if box := self._start():
@@ -195,14 +189,13 @@ class Runner:
             for each in (*manifest.stages, *manifest.checks):
                 if each.status == "running" and each is not step:
                     unknown = each.kind != "runner" and error.effect != "none"
-                    each.out_of_time = False
                     journal.end(each, "unknown" if unknown else "skipped", error.message)
         for each in (*manifest.stages[: manifest.stages.index(step)], *manifest.checks):
             if not each.over:
-                journal.end(each, "skipped", "the run did not get this far")
+                journal.end(each, "skipped", NOT_REACHED)
         acceptance.judge()
         if step.status == "pending":
-            journal.end(step, "skipped", "the run did not get this far")
+            journal.end(step, "skipped", NOT_REACHED)
             return
         good = sum(not artifact.problems for artifact in manifest.artifacts)
         passed = all(not artifact.problems or artifact.optional for artifact in manifest.artifacts)
@@ -215,16 +208,18 @@ class Runner:
             acceptance.export()
         verified = sum(artifact.verified for artifact in self._manifest.artifacts)
         others = sum(bool(artifact.saved_as) for artifact in self._manifest.artifacts) - verified
-        return verified == accepted, f"{verified:,} verified" + f", {others:,} kept apart as unverified" * bool(others)
+        apart = f", {others:,} kept apart as unverified" if others else ""
+        return verified == accepted, f"{verified:,} verified{apart}"
 
     def _clean_up(self) -> None:
         journal, attempt, step = self._journal, self._journal.attempt, self._manifest.own("cleanup")
         journal.begin(step, step.request_id or journal.new_request_id())
         journal.watcher.began(step)
         final: Outcome = "succeeded" if outcome.decide(self._manifest)[0] == "succeeded" else "failed"
+        timed_out = final == "failed" and outcome.ran_out_of_time(self._manifest)
         try:
             if not attempt.settled:
-                end_sandbox(self._client, attempt, final, str(step.request_id))
+                end_sandbox(self._client, attempt, final, str(step.request_id), timed_out=timed_out)
             message = f"the sandbox's state is {attempt.state}, and its cleanup {attempt.cleanup}"
         except SandyardError as error:
             attempt.cleanup, message = Cleanup.UNKNOWN, error.message
@@ -237,14 +232,14 @@ class Runner:
             if not manifest.own("validate").over:
                 self._validate(acceptance)
         except SandyardError as error:
-            if not is_out_of_touch(error):
+            if not is_connection_error(error):
                 raise
             manifest.outcome, manifest.resumable = "unknown", True
             manifest.summary = self._journal.redact.brief(f"the run was cut off, and can be resumed: {error.message}")
             self._journal.attempt.cleanup, self._journal.attempt.usage_seconds = Cleanup.UNKNOWN, None
             self._journal.attempt.cost = None
         else:
-            self._own("export", lambda step: self._export(acceptance, step))
+            self._run_own_step("export", partial(self._export, acceptance))
             self._clean_up()
             if (attempt := self._journal.attempt).expired and not attempt.lost:
                 attempt.lost = f"sandbox {attempt.sandbox_id} expired before the runner could end it"

@@ -1,10 +1,10 @@
-"""What a task file says."""
+"""The models of a task file."""
 
 import hashlib
 import posixpath
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
 from sandyard.documents.values import typed
 from sandyard.model.base import Input, to_json, wrong_key
@@ -18,6 +18,7 @@ from sandyard.model.validation import Environment, Label, SandboxPath, User
 Format = Literal["json", "jsonl", "csv", "text", "bytes"]
 Effects = Literal["none", "external"]
 
+_MOST_DEEP_WILDCARDS = 3  # each multiplies the folders that are listed
 _OTHER_NAMES = {"any": "bytes", "binary": "bytes", "ndjson": "jsonl", "txt": "text", "tsv": "csv"}
 
 
@@ -42,6 +43,8 @@ def _as_list(value: object) -> object:
 def _stays_below(path: str) -> str:
     if ".." in path.split("/"):
         raise ValueError(f"{path[:80]!r} has a '..' in it; write the path from the working folder, or from /")
+    if path.split("/").count("**") > _MOST_DEEP_WILDCARDS:
+        raise ValueError(f"{path[:80]!r} has more than the limit of {_MOST_DEEP_WILDCARDS} '**'; one matches any depth")
     return posixpath.normpath(path)
 
 
@@ -61,21 +64,32 @@ Words = Annotated[list[str], BeforeValidator(_as_list, json_schema_input_type=st
 
 
 class _Part(Input):
+    """A key that starts with `x-` is ignored, so that it can hold a YAML anchor."""
+
+    model_config = ConfigDict(json_schema_extra={"patternProperties": {"^x-": {}}})
+
     @model_validator(mode="before")
     @classmethod
-    def _leave_out_empty_keys(cls, data: Any) -> Any:
+    def _leave_out_empty_and_extension_keys(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
+        ours = {key: value for key, value in data.items() if not str(key).startswith("x-")}
+        return {key: value for key, value in ours.items() if value is not None or key not in cls.model_fields}
 
 
 class InputSpec(_Part):
+    """Local files to upload before the first stage."""
+
     source: SandboxPath = Field(alias="from", description="A file, a folder or a glob, beside the task file")
-    to: SandboxPath | None = Field(default=None, description="By default the same path; for a glob, a folder")
-    exclude: Words = Field(default=[], description="Patterns as in .gitignore")
+    to: SandboxPath | None = Field(
+        default=None, description="Where it goes; by default the same path. For a glob, a folder"
+    )
+    exclude: Words = Field(default=[], description="Patterns to leave out, as in .gitignore")
 
 
 class StageSpec(_Part):
+    """A command that the task runs in its sandbox."""
+
     name: Title
     run: Script = Field(description="A string goes to the shell; a list is argv")
     timeout: Duration | None = None
@@ -86,9 +100,9 @@ class StageSpec(_Part):
     cwd: SandboxPath | None = None
     env: Environment = {}
     user: User | None = None
-    network: Network | None = Field(default=None, description="By default the sandbox's")
+    network: Network | None = Field(default=None, description="The stage's network; by default the sandbox's")
     allow: Allow = []
-    secrets: SecretNames = Field(default=[], description="Each becomes a variable of this stage alone")
+    secrets: SecretNames = Field(default=[], description="Secrets to set as variables, for this stage alone")
 
     @model_validator(mode="before")
     @classmethod
@@ -101,6 +115,8 @@ class StageSpec(_Part):
 
 
 class ArtifactSpec(_Part):
+    """Files that the task must deliver, and how to verify them."""
+
     path: Annotated[SandboxPath, AfterValidator(_stays_below)] = Field(description="A file, a folder or a glob")
     format: Annotated[Format, BeforeValidator(_format)] | None = Field(
         default=None, description="What each file must parse as. By default `bytes`, or with a schema `json`"
@@ -108,7 +124,7 @@ class ArtifactSpec(_Part):
     json_schema: Annotated[str | dict[str, JsonValue], BeforeValidator(_schema)] | None = Field(
         default=None, alias="schema", description="A JSON Schema or its path; for jsonl and csv, that of each row"
     )
-    check: Script | None = Field(default=None, description="Runs in the sandbox, and must exit 0")
+    check: Script | None = Field(default=None, description="A command that must exit 0 in the sandbox")
     optional: bool = Field(default=False, description="Without it the task is `partial`, not `failed`")
     max_size: Size = 10 * GIB
 
@@ -124,14 +140,14 @@ class ArtifactSpec(_Part):
 
 
 def _short(key: str, kind: type[Input]) -> BeforeValidator:
-    """A string alone stands for the one key that is required."""
+    """Return a validator that accepts a plain string as the value of the one required key."""
     return BeforeValidator(
         lambda value: {key: value} if isinstance(value, str) else value, json_schema_input_type=str | kind
     )
 
 
 def _without_ttl(request: object) -> object:
-    for key in ("ttl", "timeout_seconds"):
+    for key in ("ttl", "timeout_seconds", "renew_ttl"):
         if isinstance(request, dict) and key in request:
             raise wrong_key(key, f"a task's sandbox lives for its budget; remove {key}, and set budget")
     return request
@@ -151,24 +167,26 @@ class Task(_Part):
     deliverable: Annotated[str, Field(max_length=4000), AfterValidator(_not_blank)] = Field(
         description="What must come out, in words"
     )
+    why: Annotated[str, Field(max_length=4000)] | None = Field(default=None, description="Why it needs a sandbox")
     sandbox: Annotated[SandboxRequest, BeforeValidator(_without_ttl), AfterValidator(_without_work)] = SandboxRequest()
-    budget: Duration = Field(default=15 * 60.0, description="For everything, from set-up to cleanup")
-    reserve: Duration | None = Field(default=None, description="Of the budget, kept for checks, export and cleanup")
+    budget: Duration = Field(default=15 * 60.0, description="The time for everything, from set-up to cleanup")
+    reserve: Duration | None = Field(default=None, description="The part of the budget for checks, export and cleanup")
     inputs: Annotated[
         list[Annotated[InputSpec, _short("from", InputSpec)]], BeforeValidator(_as_list), Field(max_length=1000)
     ] = []
-    stages: list[StageSpec] = Field(max_length=200)
-    artifacts: list[Annotated[ArtifactSpec, _short("path", ArtifactSpec)]] = Field(max_length=200)
+    stages: list[StageSpec] = Field(max_length=200, fail_fast=True)
+    artifacts: list[Annotated[ArtifactSpec, _short("path", ArtifactSpec)]] = Field(max_length=200, fail_fast=True)
     cleanup: Literal["delete", "stop"] = "delete"
 
     @property
     def reserved(self) -> float:
-        """By default a tenth of the budget, but five seconds where that is under a third of it."""
+        """Return the reserve: by default a tenth of the budget, but at least 5s or a third of it, if that is less."""
         return self.reserve or max(self.budget / 10, min(5, self.budget / 3))
 
 
 def task_schema() -> dict[str, Any]:
-    """The JSON Schema of a task file, for editors."""
+    """Return the JSON Schema of a task file, for editors."""
     schema = Task.model_json_schema()
-    del schema["$defs"]["SandboxRequest"]["properties"]["ttl"]
+    for key in ("ttl", "renew_ttl"):
+        del schema["$defs"]["SandboxRequest"]["properties"][key]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

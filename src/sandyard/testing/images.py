@@ -15,7 +15,7 @@ _OCI = "application/vnd.oci.image"
 
 @dataclass(frozen=True)
 class Member:
-    """A name that ends in a slash is a folder."""
+    """One entry of a tar archive. A name that ends in a slash is a folder."""
 
     name: str
     data: bytes = b""
@@ -46,7 +46,7 @@ def digest_of(data: bytes) -> str:
 
 @dataclass
 class Layout:
-    """Blobs by digest. `image` and `index` add some, and return a descriptor."""
+    """An OCI layout in memory. `image` and `index` add blobs to it, and return a descriptor."""
 
     blobs: dict[str, bytes] = field(default_factory=dict)
 
@@ -65,7 +65,7 @@ class Layout:
         compression: tuple[str, Callable[[bytes], bytes]] = ("", bytes),
         **settings: object,
     ) -> dict[str, Any]:
-        """`settings` are the config's own keys, such as `Env`."""
+        """Add an image. `settings` are the keys of its config, such as `Env`."""
         platform = {"os": "linux", "architecture": go_arch(arch)}
         config = {**platform, "config": settings, "rootfs": {"type": "layers", "diff_ids": [*map(digest_of, layers)]}}
         suffix, compress = compression
@@ -87,6 +87,6 @@ class Layout:
 
 
 def image_of(layers: Sequence[bytes], arch: str, **settings: Any) -> io.BytesIO:
-    """Ready for `client.images.import_`."""
+    """Return an archive of one image, ready for `client.images.import_`."""
     layout = Layout()
     return io.BytesIO(layout.archive(layout.image(layers, arch, **settings)))

@@ -65,7 +65,7 @@ session_scratch = pytest.fixture(_scratch, scope="session")
 
 @pytest.fixture(scope="session")
 def target(pytestconfig: pytest.Config, session_scratch: Path) -> Iterator[Target]:
-    """Uses your config with a home of its own, so that it can kill the server."""
+    """Provide the backend under test, with your config but a home of its own, so that tests can kill the server."""
     option, config = pytestconfig.getoption, Home.locate().config
     if config.exists():
         os.environ["SANDYARD_CONFIG"] = str(config)
@@ -97,7 +97,7 @@ def box(target: Target) -> Iterator[Sandbox]:
 
 @pytest.fixture
 def shell(target: Target) -> Iterator[Sandbox]:
-    """A sandbox with `sh` and the usual small programs."""
+    """Provide a sandbox with `sh` and the usual small programs."""
     target.need_shell()
     with target.create() as made:
         yield made

@@ -29,19 +29,19 @@ def eventually(condition: Callable[[], _T], timeout: float = 30) -> _T:
 
 
 def sleeper() -> str:
-    """A command that outlasts any test, and that no other process has."""
+    """Return a command that outlasts any test, and that no other process has."""
     return f"sleep 9{secrets.randbelow(100_000):05}"
 
 
 def commands_in(box: Sandbox) -> list[str]:
-    """The command lines of the processes that a sandbox sees."""
+    """Return the command lines of the processes that a sandbox sees."""
     script = "for p in /proc/[0-9]*; do tr '\\0' ' ' < $p/cmdline; echo; done 2>/dev/null"
     return [line.strip() for line in box.exec(script).stdout.splitlines()]
 
 
 @contextmanager
 def peak_growth(*pids: int) -> Iterator[Callable[[], int]]:
-    """Yields a function that gives the most that any of them has grown, by Linux's own high-water mark."""
+    """Yield a function that returns the most that any of the processes' memory has grown, by VmHWM."""
 
     def field(pid: int, name: str) -> int:
         lines = Path(f"/proc/{pid}/status").read_text().splitlines()
@@ -76,7 +76,7 @@ class Target:
         return box if "image" in request else self.prepared(box)
 
     def prepared(self, box: Sandbox) -> Sandbox:
-        """For running commands in the image under test."""
+        """Adapt a sandbox so that its commands run in the image under test."""
         if self._multicall:
             for name in ("exec", "spawn"):
                 setattr(box, name, self._through_multicall(getattr(box, name)))
@@ -101,12 +101,21 @@ class Target:
         if not declared:
             pytest.skip(f"the backend does not declare {what}")
 
+    def need_limit(self, name: str, value: float, what: str) -> None:
+        """Skip the test unless the backend enforces this limit, and has a machine or a disk of that size."""
+        self.need(getattr(self.can.max_limits, name), what)
+        if name == "disk":
+            steps = [self.can.disk_sizes] if self.can.disk_sizes else []
+        else:
+            steps = [getattr(size, name) for size in self.can.sizes if size.template == "base"]
+        self.need(not steps or any(each.has(value) for each in steps), f"{what} that small")
+
     def server_pid(self) -> int:
         pid = self.client.server_status(start=True).pid
         assert pid
         return pid
 
     def kill_server(self) -> None:
-        """The next call starts another."""
+        """Kill the server. The next call starts another."""
         os.kill(self.server_pid(), signal.SIGKILL)
         await_exit(Home.locate(self.home))

@@ -6,22 +6,16 @@ import failpoints
 
 from sandyard.backends.limits import DefaultLimits
 from sandyard.backends.local.driver import LocalDriver
-from sandyard.catalog.shelves import FolderShelf
-from sandyard.catalog.versions import Writer
+from sandyard.backends.local.snapshots import LocalSnapshots
+from sandyard.server.control.catalog.chunk_store import FolderChunkStore
+from sandyard.server.control.catalog.versions import Writer
 
 
 class DyingOptions(DefaultLimits):
     points: str
 
 
-class DyingDriver(LocalDriver):
-    Options = DyingOptions
-
-    def __init__(self, installation, options):
-        super().__init__(installation, options)
-        calls = "capture", "pack", "prepare_image", "make_folder", "remove_folder"
-        failpoints.install(Path(options.points), DyingDriver, calls, [(FolderShelf, "put"), (Writer, "finish")])
-
+class DyingSnapshots(LocalSnapshots):
     async def pack(self):
         """Reached while the sandbox is held still."""
 
@@ -30,3 +24,13 @@ class DyingDriver(LocalDriver):
             yield piece
             if not measure:
                 await self.pack()
+
+
+class DyingDriver(LocalDriver):
+    Options = DyingOptions
+
+    def __init__(self, installation, options):
+        super().__init__(installation, options)
+        self.snapshots = DyingSnapshots(self.sandboxes)
+        calls = "capture", "pack", "prepare_image", "make_folder", "remove_folder"
+        failpoints.install(Path(options.points), self, calls, [(FolderChunkStore, "put"), (Writer, "finish")])

@@ -7,15 +7,16 @@ import json
 import os
 import signal
 
+from sandyard.backends.contract import Feature
 from sandyard.guest.client import GuestPlane
-from sandyard.store.sqlite import Sqlite
+from sandyard.server.store.sqlite import Sqlite
 
 _BACKEND_CALLS = "create", "find", "connect", "extend", "stop", "resume", "set_paused", "delete"
 _GUEST_CALLS = "put", "move", "write_stdin", "signal"
 
 
 def install(folder, driver, calls=_BACKEND_CALLS, blocking=()):
-    """`blocking` are pairs of a class and the name of a plain method."""
+    """`calls` name methods of `driver` or of its features. `blocking` pairs classes with plain methods."""
 
     def reach(side, name):
         step, wanted = json.loads((folder / "step").read_text())
@@ -65,9 +66,13 @@ def install(folder, driver, calls=_BACKEND_CALLS, blocking=()):
             reach("after", name)
         return outcome
 
-    for owner, names in ((driver, calls), (GuestPlane, _GUEST_CALLS)):
-        for name in names:
-            setattr(owner, name, around(name, getattr(owner, name)))
+    owners = {driver, *(value for value in vars(driver).values() if isinstance(value, Feature))}  # it may be its own
+    owners.discard(driver.attaching)  # its methods have the same names, for other sandboxes
+    for name in calls:
+        [owner] = (each for each in owners if hasattr(each, name))
+        setattr(owner, name, around(name, getattr(owner, name)))
+    for name in _GUEST_CALLS:
+        setattr(GuestPlane, name, around(name, getattr(GuestPlane, name)))
     for owner, name in blocking:
         setattr(owner, name, around_blocking(name, getattr(owner, name)))
     GuestPlane.follow, Sqlite._transact = follow, transact

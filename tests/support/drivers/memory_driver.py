@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 
-from sandyard.backends.contract import Alive, BackendError, Driver, Ended
+from sandyard.backends.contract import Alive, BackendError, Driver, Ended, Pausing, Stopping
 from sandyard.model.capabilities import Capabilities
 from sandyard.model.plane import Instance, PlaneLostError, ProcessState, UnknownProcessError
 from sandyard.model.process import ProcessStatus
@@ -55,8 +55,6 @@ class World:
 
 
 class Plane:
-    nonsense = None
-
     def __init__(self, world, machine):
         self._world, self._machine, self._closed = world, machine, asyncio.Event()
         self.boot_id = machine.boot_id
@@ -95,11 +93,9 @@ class Plane:
         yield ProcessState(ProcessStatus.EXITED, 0, None, False, 0, 0, time.time())
 
 
-class MemoryDriver(Driver):
-    world = None
-
-    def __init__(self, installation, options):
-        self._machines = self.world.machines
+class _InWorld:
+    def __init__(self, world):
+        self.world, self._machines = world, world.machines
 
     async def _call(self, act, *, changes=True):
         return await self.world.call(
@@ -115,15 +111,43 @@ class MemoryDriver(Driver):
         machine = self._machines[sandbox_id] = Machine(time.time() + request.ttl)
         return Instance(handle={}, expires_at=machine.deadline, limits=Limits(), env={}, user="0", workdir="/")
 
-    async def capabilities(self, *, refresh=False):
-        return Capabilities(isolation="container", arch="any", stop=True, pause=True)
 
-    async def create(self, sandbox_id, request, image):
-        return await self._call(lambda: self._boot(sandbox_id, request))
-
+class MemoryStopping(_InWorld, Stopping):
     async def resume(self, sandbox_id, request, instance):
         if sandbox_id not in self._machines:
             raise BackendError(BROKEN, "it is gone")
+        return await self._call(lambda: self._boot(sandbox_id, request))
+
+    async def stop(self, sandbox_id):
+        def act():
+            if machine := self._machines.get(sandbox_id):
+                machine.on = False
+                machine.hang_up()
+            return machine is not None
+
+        return await self._call(act)
+
+    async def keep_files(self, sandbox_id):
+        pass
+
+
+class MemoryPausing(_InWorld, Pausing):
+    async def set_paused(self, sandbox_id, instance, paused):
+        await self._call(lambda: setattr(self._alive(sandbox_id), "paused", paused))
+
+
+class MemoryDriver(_InWorld, Driver):
+    world = None
+
+    def __init__(self, installation, options):
+        super().__init__(self.world)
+        self.stopping = MemoryStopping(self.world)
+        self.pausing = MemoryPausing(self.world)
+
+    async def capabilities(self, *, refresh=False):
+        return Capabilities(isolation="container", arch="any")
+
+    async def create(self, sandbox_id, request, image):
         return await self._call(lambda: self._boot(sandbox_id, request))
 
     async def find(self, sandbox_id):
@@ -140,18 +164,6 @@ class MemoryDriver(Driver):
     async def extend(self, sandbox_id, instance, deadline):
         machine = self._alive(sandbox_id)
         await self._call(lambda: setattr(machine, "deadline", max(machine.deadline, deadline)))
-
-    async def set_paused(self, sandbox_id, instance, paused):
-        await self._call(lambda: setattr(self._alive(sandbox_id), "paused", paused))
-
-    async def stop(self, sandbox_id):
-        def act():
-            if machine := self._machines.get(sandbox_id):
-                machine.on = False
-                machine.hang_up()
-            return machine is not None
-
-        return await self._call(act)
 
     async def delete(self, sandbox_id):
         return await self._call(lambda: self._machines.pop(sandbox_id, None) is not None)

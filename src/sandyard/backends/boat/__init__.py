@@ -1,1 +1,1 @@
-"""The driver `boat`: machines at boat.dev, through `boat-sdk`."""
+"""The `boat` driver runs sandboxes as machines at boat.dev, through `boat-sdk`."""

@@ -1,4 +1,4 @@
-"""File calls on Boat. Contents travel by its file API, and so stay out of its command history."""
+"""Implements file calls on Boat. Contents travel by its file API, and so stay out of its command history."""
 
 import base64
 import zlib
@@ -9,21 +9,21 @@ from itertools import accumulate, pairwise
 
 from boat_sdk.models.command_response import CommandResponse
 
-from sandyard.backends.boat.shell import STATE, Shell, errno_of, library, quoted, scratch_path
+from sandyard.backends.boat.shell import Shell, errno_of, library, quoted
 from sandyard.backends.hosted.calls import CallError
-from sandyard.backends.hosted.files import Node, Piece, Step, in_sandbox
+from sandyard.backends.hosted.remote import Node, Piece, Step, in_sandbox
 from sandyard.model.errors import invalid
 from sandyard.model.files import KINDS
 from sandyard.model.plane import PlaneLostError
 from sandyard.model.validation import unraw
 
-_MOST_LISTING_BYTES = 64 << 20
-_MOST_INLINE = 24 << 10  # a command is one argument to a shell, and quoting makes it longer
+_MAX_LISTING_BYTES = 64 << 20
+_MAX_INLINE = 24 << 10  # a command is one argument to a shell, and quoting makes it longer
 
 
 @contextmanager
 def untrusted() -> Iterator[None]:
-    """The workload can replace the programs that a script runs."""
+    """Treat an unreadable answer as a lost connection, since the workload can replace a script's programs."""
     try:
         yield
     except (ValueError, ArithmeticError, LookupError, zlib.error):
@@ -48,11 +48,11 @@ class BoatFiles(Shell):
             await self.api.call(self.api.sdk.delete_file, self.machine, path)
 
     async def _run_calls(self, calls: str, scratch: str, *, repeatable: bool) -> CommandResponse:
-        """A long script goes by a file, which stays for as long as it may be run again."""
+        """Run a script. A long one is sent as a file, which stays for as long as it may be run again."""
         script = f"{library('files.sh')}SCRATCH={scratch}\n{calls}\n"
-        if len(script) <= _MOST_INLINE:
+        if len(script) <= _MAX_INLINE:
             return await self.run(script, repeatable=repeatable)
-        await self.write(path := scratch_path(), (script if repeatable else f"rm -f {path}\n{script}").encode())
+        await self.write(path := self.scratch_path(), (script if repeatable else f"rm -f {path}\n{script}").encode())
         try:
             return await self.run(f". {path}", repeatable=repeatable)
         finally:
@@ -69,7 +69,7 @@ class BoatFiles(Shell):
             raise too_many
         with untrusted():
             packed = zlib.decompressobj(31)
-            fields = packed.decompress(base64.b64decode(done.stdout), _MOST_LISTING_BYTES).split(b"\0", 3 * limit + 3)
+            fields = packed.decompress(base64.b64decode(done.stdout), _MAX_LISTING_BYTES).split(b"\0", 3 * limit + 3)
             if not packed.eof:
                 raise too_many
             nodes = [_node(*fields[at : at + 3]) for at in range(0, len(fields) - 1, 3)]
@@ -79,8 +79,8 @@ class BoatFiles(Shell):
 
     async def read(self, pieces: Sequence[Piece]) -> list[bytes]:
         calls = "\n".join(quoted("piece", piece.path, piece.offset, piece.length) for piece in pieces)
-        scratch = scratch_path()
-        done = await self._run_calls(f'mkdir -p {STATE}\n: >"$SCRATCH"\n{calls}', scratch, repeatable=True)
+        scratch = self.scratch_path()
+        done = await self._run_calls(f'mkdir -p {self.state}\n: >"$SCRATCH"\n{calls}', scratch, repeatable=True)
         with untrusted():
             ends = [int(word) for word in done.stdout.split()]
             if done.exit_code:
@@ -94,7 +94,7 @@ class BoatFiles(Shell):
         return [data[start:end] for start, end in pairwise([0, *ends])]
 
     async def apply(self, steps: Sequence[Step]) -> tuple[list[bool], str | None]:
-        scratch, offsets = scratch_path(), accumulate((len(step.data) for step in steps), initial=0)
+        scratch, offsets = self.scratch_path(), accumulate((len(step.data) for step in steps), initial=0)
         calls = "\n".join(map(_line, steps, offsets))
         if any(step.action == "append" for step in steps):
             await self.write(scratch, b"".join(step.data for step in steps))

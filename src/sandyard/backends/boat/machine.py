@@ -1,4 +1,4 @@
-"""Commands on Boat, which cannot deduplicate them.
+"""Runs commands on Boat, which cannot deduplicate them.
 
 Each is claimed in the sandbox before its one attempt. One whose start was not heard of is looked for in Boat's history.
 """
@@ -16,42 +16,38 @@ from boat_sdk.models.command_status_response import CommandStatusResponse
 
 from sandyard.backends.boat.api import Api
 from sandyard.backends.boat.files import BoatFiles, untrusted
-from sandyard.backends.boat.shell import STATE, errno_of, library, quoted
+from sandyard.backends.boat.shell import errno_of, library, quoted
 from sandyard.backends.hosted.calls import CallError
-from sandyard.backends.hosted.files import Piece
-from sandyard.backends.hosted.output import START, Finished, Span
+from sandyard.backends.hosted.remote import START, Finished, Piece, Span
 from sandyard.model.errors import ErrorCode, SandyardError, file_error, invalid
 from sandyard.model.plane import Launch, PlaneLostError, ProcessLostError, UnknownProcessError
 from sandyard.model.process import SIGKILL, Kill, ProcessStatus, Stream
 
 READY = {"ready", "idle", "running"}
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 2.0
-_MOST_SCRIPT = 5 << 20  # that Boat's file API takes
+_MAX_SCRIPT = 5 << 20  # that Boat's file API takes
 
 
-def _folder(process_id: str) -> str:
-    return f"{STATE}/{process_id}"
+def _script(folder: str, *call: object) -> str:
+    return f"{library('process.sh')}DIR={quoted(folder)}\n{quoted(*call)}\n"
 
 
-def _script(process_id: str, *call: object) -> str:
-    return f"{library('process.sh')}DIR={quoted(_folder(process_id))}\n{quoted(*call)}\n"
+def _command_line(folder: str) -> str:
+    """Return all that Boat's history will see. Arguments and variables may be secret, so they are in a file."""
+    return f"exec bash {quoted(folder)}/run"
 
 
-def _command_line(process_id: str) -> str:
-    """All that Boat's history gets to see. Arguments and variables, which may be secret, are in that file."""
-    return f"exec bash {quoted(_folder(process_id))}/run"
-
-
-def _launcher(process_id: str, launch: Launch) -> bytes:
+def _launcher(folder: str, launch: Launch) -> bytes:
     argv = ["/bin/bash", "-c", launch.command] if isinstance(launch.command, str) else launch.command
     if "=" in argv[0]:  # env would take it for a variable
         argv = ["/bin/bash", "-pc", 'exec -- "$@"', "bash", *argv]
     variables = (f"{name}={value}" for name, value in launch.env.items())
     timeout = f"{max(launch.timeout, 0.001):.3f}" if launch.timeout else ""
     call = "launch", timeout, launch.max_output, launch.context.cwd, *variables, *argv
-    stdin = f"base64 -d >{quoted(_folder(process_id))}/stdin <<<'{base64.b64encode(launch.stdin).decode()}'\n"
-    script = (stdin + _script(process_id, *call)).encode()
-    if len(script) > _MOST_SCRIPT:
+    source = f"base64 -d <<<'{base64.b64encode(launch.stdin).decode()}'" if launch.stdin else ":"
+    stdin = f"{source} >{quoted(folder)}/stdin\n"
+    script = (stdin + _script(folder, *call)).encode()
+    if len(script) > _MAX_SCRIPT:
         raise invalid("the command and its variables take more than 5 MiB once quoted; upload a script")
     return script
 
@@ -63,13 +59,16 @@ def _signal(name: str | None) -> int | None:
 
 
 class Machine(BoatFiles):
-    """Implements `sandyard.backends.hosted.plane.Remote`."""
+    """Implements `sandyard.backends.hosted.remote.Remote`."""
 
-    def __init__(self, api: Api, machine: str, history_delay: float) -> None:
-        super().__init__(api, machine)
+    def __init__(self, api: Api, machine: str, state: str, history_delay: float) -> None:
+        super().__init__(api, machine, state)
         self._history_delay = history_delay
         self._started: dict[str, int | CommandRecord] = {}  # Boat's number for it, or its final record
-        self._nudges: dict[str, asyncio.Event] = {}
+        self._wakeups: dict[str, asyncio.Event] = {}
+
+    def _folder(self, process_id: str) -> str:
+        return f"{self.state}/{process_id}"
 
     async def look(self) -> None:
         if (await self.ask(self.api.sdk.get)).sandbox.state not in READY:
@@ -79,16 +78,16 @@ class Machine(BoatFiles):
         await self.ask(self.api.sdk.delete_sandbox, self.machine)
 
     async def _recorded(self, process_id: str) -> CommandRecord | None:
-        cursor = None
+        cursor, line = None, _command_line(self._folder(process_id))
         while True:
             page = await self.ask(self.api.sdk.command_history, mode="detached", q=process_id, cursor=cursor)
-            record = next((each for each in page.commands if each.command == _command_line(process_id)), None)
+            record = next((each for each in page.commands if each.command == line), None)
             if record or page.next_cursor in (None, cursor):
                 return record
             cursor = page.next_cursor
 
     async def _reconcile(self, process_id: str) -> CommandRecord:
-        """For one that may have been sent."""
+        """Look in Boat's history for a command that may have been sent."""
         until, pause = time.monotonic() + self._history_delay, 0.1
         while True:
             try:
@@ -102,21 +101,21 @@ class Machine(BoatFiles):
             await asyncio.sleep(pause := min(pause * 2, _LONGEST_PAUSE))
 
     async def _claim(self, process_id: str, launch: Launch) -> bool:
-        await self.write(f"{_folder(process_id)}/run", _launcher(process_id, launch))
-        done = await self.run(_script(process_id, "claim", secrets.token_hex(8), launch.context.cwd))
+        await self.write(f"{self._folder(process_id)}/run", _launcher(self._folder(process_id), launch))
+        done = await self.run(_script(self._folder(process_id), "claim", secrets.token_hex(8), launch.context.cwd))
         if done.exit_code:
             raise file_error(errno_of(done), launch.context.cwd, "cannot be the working folder")
         return done.stdout.strip() == "yours"
 
     async def _send(self, process_id: str) -> int | None:
-        request = CommandRequest(command=_command_line(process_id), detached=True)
+        request = CommandRequest(command=_command_line(self._folder(process_id)), detached=True)
         try:
             answer = await self.api.call(self.api.sdk.command, self.machine, request, repeatable=False)
         except CallError as error:
             if error.in_doubt:
                 return None
             with suppress(PlaneLostError, SandyardError):
-                await self.run(quoted("rm", "-rf", _folder(process_id)))
+                await self.run(quoted("rm", "-rf", self._folder(process_id)))
             raise self.explain(error) from None
         started = answer.actual_instance
         return started.process_id if isinstance(started, CommandStartedResponse) else None
@@ -124,7 +123,7 @@ class Machine(BoatFiles):
     async def start(self, process_id: str, launch: Launch | None) -> None:
         if not (record := await self._recorded(process_id)):
             if not launch:
-                if (await self.run(quoted("test", "-L", f"{_folder(process_id)}/claim"))).exit_code:
+                if (await self.run(quoted("test", "-L", f"{self._folder(process_id)}/claim"))).exit_code:
                     raise UnknownProcessError
             elif await self._claim(process_id, launch) and (number := await self._send(process_id)):
                 self._started[process_id] = number
@@ -136,7 +135,7 @@ class Machine(BoatFiles):
         self._started[process_id] = record.process_id if record.process_id and record.status == "running" else record
 
     async def _ending(self, process_id: str, number: int) -> CommandStatusResponse | CommandRecord:
-        nudge, pause = self._nudges.setdefault(process_id, asyncio.Event()), _FIRST_PAUSE
+        wakeup, pause = self._wakeups.setdefault(process_id, asyncio.Event()), _FIRST_PAUSE
         while True:
             try:
                 status = await self.api.call(self.api.sdk.command_status, self.machine, number, tail_bytes=1)
@@ -147,16 +146,16 @@ class Machine(BoatFiles):
             if not status.running:
                 return status if status.status == "exited" else await self._reconcile(process_id)
             with suppress(TimeoutError):
-                await asyncio.wait_for(nudge.wait(), pause)
-            pause = _FIRST_PAUSE if nudge.is_set() else min(pause * 1.5, _LONGEST_PAUSE)
-            nudge.clear()
+                await asyncio.wait_for(wakeup.wait(), pause)
+            pause = _FIRST_PAUSE if wakeup.is_set() else min(pause * 1.5, _LONGEST_PAUSE)
+            wakeup.clear()
 
     async def wait(self, process_id: str) -> Finished:
         ending = self._started.pop(process_id)
         try:
             end = await self._ending(process_id, ending) if isinstance(ending, int) else ending
         finally:
-            self._nudges.pop(process_id, None)
+            self._wakeups.pop(process_id, None)
         signal = _signal(end.signal)
         if end.status not in ("exited", "killed") or (end.exit_code is None and not signal):
             await self.look()
@@ -164,7 +163,7 @@ class Machine(BoatFiles):
                 raise PlaneLostError("its sandbox has ended")
             raise ProcessLostError("Boat lost track of it, and has no result")
         killed = signal == SIGKILL or end.exit_code == 128 + SIGKILL
-        done = await self.run(_script(process_id, "collect", START, "yes" * killed))
+        done = await self.run(_script(self._folder(process_id), "collect", START, "yes" if killed else ""))
         try:
             with untrusted():
                 why, limit, out, err, *heads = done.stdout.split("\n")
@@ -172,7 +171,7 @@ class Machine(BoatFiles):
                 starts = {stream: base64.b64decode(heads[at])[:START] for at, stream in enumerate(sizes)}
                 max_output = abs(int(limit[:18]))
         except PlaneLostError:
-            raise ProcessLostError(f"its output was removed from {STATE} in the sandbox") from None
+            raise ProcessLostError(f"its output was removed from {self.state} in the sandbox") from None
         status = ProcessStatus.SIGNALLED if signal else ProcessStatus.EXITED
         if why in (ProcessStatus.TIMED_OUT, ProcessStatus.CANCELLED):
             status, signal = ProcessStatus(why), SIGKILL
@@ -182,12 +181,12 @@ class Machine(BoatFiles):
         return Finished(status, None if signal else end.exit_code, signal, ended_at, max_output, sizes, starts)
 
     async def kill(self, process_id: str) -> None:
-        done = await self.run(_script(process_id, "end_all", ProcessStatus.CANCELLED))
-        if nudge := self._nudges.get(process_id):
-            nudge.set()
+        done = await self.run(_script(self._folder(process_id), "end_all", ProcessStatus.CANCELLED))
+        if wakeup := self._wakeups.get(process_id):
+            wakeup.set()
         if done.exit_code:
             message = "some of its processes cannot be killed by its user; delete the sandbox to end them"
             raise SandyardError(ErrorCode.PARTIAL_FAILURE, "not_killed", message, effect="applied")
 
     async def output(self, process_id: str, span: Span) -> bytes:
-        return (await self.read([Piece(f"{_folder(process_id)}/{span.stream}", span.offset, span.length)]))[0]
+        return (await self.read([Piece(f"{self._folder(process_id)}/{span.stream}", span.offset, span.length)]))[0]

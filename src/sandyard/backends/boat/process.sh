@@ -4,17 +4,20 @@
 claim() {
   if [ ! -L "$DIR/claim" ]; then
     (LC_ALL=C; cd -- "$2") || { rm -rf -- "$DIR"; exit 1; }
-    ln -sT -- "$1" "$DIR/claim" 2>/dev/null
+    ln -sT -- "$1" "$DIR/claim" 2>/dev/null && { echo yours; return; }
   fi
   if [ "$(readlink -- "$DIR/claim")" = "$1" ]; then echo yours; else echo taken; fi
 }
 
+marks() { echo "SANDYARD_PROCESS=${DIR##*/}"; }
+
 # What has its output open, or has its mark in the environment, and all that descends from those.
+# If $DIR is the folder above several commands', that includes the timers of their timeouts.
 family() {
   local -A member parent
   local path line pid more=1
-  for path in $(find /proc/[0-9]*/fd -maxdepth 1 -lname "$DIR/*.pipe" 2>/dev/null) \
-    $(grep -lzxF "SANDYARD_PROCESS=${DIR##*/}" /proc/[0-9]*/environ 2>/dev/null); do
+  for path in $(find /proc/[0-9]*/fd -maxdepth 1 \( -lname "$DIR/*.pipe" -o -lname "$DIR/*/timer" \) 2>/dev/null) \
+    $(marks | grep -lzxF -f - /proc/[0-9]*/environ 2>/dev/null); do
     path=${path#/proc/}
     member[${path%%/*}]=1
   done
@@ -59,7 +62,7 @@ launch() {
   [ -z "$1" ] || ({
     timeout "$1" tail --pid=$$ -f /dev/null
     [ $? = 124 ] && kill -0 $$ && end_all timed_out
-  } </dev/null >/dev/null 2>&1 &)
+  } </dev/null >/dev/null 2>&1 3>"$DIR/timer" &)
   exec <"$DIR/stdin" >"$DIR/stdout.pipe" 2>"$DIR/stderr.pipe"
   rm -f -- "$DIR/run" "$DIR/stdin"
   [ ! -L "$DIR/why" ] || kill -KILL $$
@@ -69,9 +72,11 @@ launch() {
 
 # collect START KILLED: prints why it was killed, max_output, the two sizes, and the start of each stream
 collect() {
-  local pid line round why
+  local pid line round why sizes limit
   [ "$2" ] && why=$(readlink -- "$DIR/why") && end_all "$why" 2>/dev/null
-  if [ ! -L "$DIR/sizes" ]; then
+  if [ -L "$DIR/sizes" ]; then
+    sizes=$(readlink -- "$DIR/sizes")
+  else
     # A copier that sleeps has emptied its pipe. It lives on while a child of the command holds that.
     for pid in $(<"$DIR/copiers"); do
       for round in {1..200}; do
@@ -79,13 +84,13 @@ collect() {
         sleep 0.01
       done
     done
-    line=$(stat -c %s -- "$DIR/stdout" "$DIR/stderr") || exit
-    ln -sT -- "$line" "$DIR/sizes"
+    sizes=$(stat -c %s -- "$DIR/stdout" "$DIR/stderr") || exit
+    ln -sT -- "$sizes" "$DIR/sizes" || sizes=$(readlink -- "$DIR/sizes") || exit
   fi
-  echo "$why"
-  cat -- "$DIR/limit" && readlink -- "$DIR/sizes" || exit
+  read -r limit <"$DIR/limit" || exit
+  printf '%s\n' "$why" "$limit" "$sizes"
   for line in stdout stderr; do
-    head -c "$1" -- "$DIR/$line" | base64 -w0
+    [ ! -s "$DIR/$line" ] || head -c "$1" -- "$DIR/$line" | base64 -w0
     echo
   done
 }

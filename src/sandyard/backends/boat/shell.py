@@ -35,7 +35,7 @@ _ERRNO_NAMES = {
 
 
 def quoted(*words: object) -> str:
-    """For bash, and in ASCII, so that any bytes pass through JSON."""
+    """Quote words for bash in ASCII, so that any bytes pass through JSON."""
 
     def quote(word: str) -> str:
         if word.isascii() and "\r" not in word:
@@ -47,13 +47,9 @@ def quoted(*words: object) -> str:
 
 @cache
 def library(name: str) -> str:
-    """It travels with each call, so that nothing in the sandbox has to be kept up to date."""
+    """Load a shell library. It is sent with each call, so nothing in the sandbox has to be kept up to date."""
     lines = files(__package__).joinpath(name).read_text().splitlines()
     return "".join(f"{line}\n" for line in map(str.strip, lines) if line and not line.startswith("#"))
-
-
-def scratch_path() -> str:
-    return f"{STATE}/scratch-{secrets.token_hex(8)}"
 
 
 def errno_of(done: CommandResponse) -> str:
@@ -61,13 +57,17 @@ def errno_of(done: CommandResponse) -> str:
 
 
 class Shell:
-    def __init__(self, api: Api, machine: str) -> None:
+    def __init__(self, api: Api, machine: str, state: str) -> None:
         self.api = api
         self.machine = machine
+        self.state = state  # the folder that holds this boot's claims, output and scratch files
         self.gone = asyncio.Event()
 
+    def scratch_path(self) -> str:
+        return f"{self.state}/scratch-{secrets.token_hex(8)}"
+
     async def ask(self, method: Callable[..., _T], *arguments: Any, **options: Any) -> _T:
-        """Raises as a data plane does."""
+        """Call the API about this machine, and raise errors as a data plane does."""
         try:
             return await self.api.call(method, self.machine, *arguments, **options)
         except CallError as error:
@@ -81,8 +81,8 @@ class Shell:
 
     async def run(self, script: str, *, repeatable: bool = True) -> CommandResponse:
         request = CommandRequest(command=f"exec bash -c {shlex.quote(script)}", timeoutSeconds=_TIME_LIMIT)
-        patience = 10.0, _TIME_LIMIT + 90.0
-        answer = await self.ask(self.api.sdk.command, request, repeatable=repeatable, _request_timeout=patience)
+        timeout = 10.0, _TIME_LIMIT + 90.0
+        answer = await self.ask(self.api.sdk.command, request, repeatable=repeatable, _request_timeout=timeout)
         if not isinstance(done := answer.actual_instance, CommandResponse):
             raise PlaneLostError("Boat did not wait for a command")
         if done.exit_code is None or done.timed_out:

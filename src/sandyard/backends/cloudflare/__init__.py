@@ -1,1 +1,1 @@
-"""The driver `cloudflare`: shell isolates behind the bridge Worker in `worker/`."""
+"""The `cloudflare` driver runs shell isolates behind the bridge Worker in `worker/`."""

@@ -1,16 +1,18 @@
-"""Calls to the bridge Worker."""
+"""Makes calls to the bridge Worker."""
 
 import json
+from contextlib import aclosing
 from typing import TypeVar
 
 import httpx2
 from pydantic import BaseModel, ValidationError
 
-from sandyard.backends.hosted.calls import CallError, key_for_call, persist, retry_after, scrubbed
+from sandyard.backends.hosted.calls import CallError, ProviderClient, retry_after, scrubbed, with_retries
 from sandyard.model.errors import ErrorCode, SandyardError
+from sandyard.outbound import socks_errors
 
 _M = TypeVar("_M", bound=BaseModel)
-_MOST_ANSWER = 64 << 20
+_MAX_ANSWER = 64 << 20
 
 
 class Nothing(BaseModel):
@@ -24,7 +26,7 @@ class _Refusal(BaseModel):
 
 
 class FileCallError(CallError):
-    """`code` is an errno's name."""
+    """A file call failed, and `code` is the errno's name."""
 
     path = ""
 
@@ -52,31 +54,33 @@ def _explain(response: httpx2.Response, data: bytes, key: str) -> CallError:
     return CallError(message, status, code, in_doubt=not 400 <= status < 500 or status == 408, wait=wait)
 
 
-class Bridge:
-    def __init__(self, url: str, variable: str, mark: str) -> None:
-        self._url = f"{url}/v1/{mark}"
-        self._variable = variable
+class Bridge(ProviderClient):
+    def __init__(self, url: str, variable: str, installation_id: str) -> None:
+        super().__init__("the Worker", f"{url}/v1/{installation_id}", variable)
         self._client: httpx2.AsyncClient | None = None
 
     async def _attempt(self, path: str, content: bytes, kind: type[_M]) -> _M:
-        key = key_for_call(self._variable)
-        # Each running command holds a connection. A proxy must not see a key that is sent in the clear.
+        key, proxy = self.key, self.proxy
+        # Each running command holds a connection.
         self._client = self._client or httpx2.AsyncClient(
             timeout=httpx2.Timeout(60, connect=10),
-            limits=httpx2.Limits(max_connections=None),
-            trust_env=self._url.startswith("https"),
+            transport=httpx2.AsyncHTTPTransport(
+                limits=httpx2.Limits(max_connections=None), proxy=proxy, trust_env=self.url.startswith("https")
+            ),
         )
         headers, data = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}, bytearray()
         try:
-            async with self._client.stream("POST", f"{self._url}/{path}", content=content, headers=headers) as response:
+            request = self._client.build_request("POST", f"{self.url}/{path}", content=content, headers=headers)
+            with socks_errors():
+                response = await self._client.send(request, stream=True)
+            async with aclosing(response):
                 async for piece in response.aiter_bytes():
                     data += piece
-                    if len(data) > _MOST_ANSWER:
+                    if len(data) > _MAX_ANSWER:
                         raise CallError("the Worker's answer is longer than 64 MiB", in_doubt=True)
         except httpx2.HTTPError as error:
-            unsent = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout)
-            why = scrubbed(error, key) or type(error).__name__
-            raise CallError(f"the Worker did not answer: {why}", in_doubt=not unsent) from None
+            unsent = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError)
+            raise self._no_answer(error, proxy, unsent=unsent) from None
         if response.status_code != 200:
             raise _explain(response, bytes(data), key)
         try:
@@ -86,7 +90,7 @@ class Bridge:
 
     async def call(self, kind: type[_M], path: str, /, *, repeatable: bool = True, **body: object) -> _M:
         content = _encode(body)
-        return await persist(lambda: self._attempt(path, content, kind), repeatable=repeatable)
+        return await with_retries(lambda: self._attempt(path, content, kind), repeatable=repeatable)
 
     async def close(self) -> None:
         if self._client:

@@ -1,22 +1,23 @@
-"""Sandboxes as Durable Objects, each named by its installation's mark and its ID. So every call can be repeated."""
+"""Runs sandboxes as Durable Objects. Each is named by its installation and its ID, so any call can be repeated."""
 
 import time
 
 from pydantic import BaseModel
 
+from sandyard.backends.cloudflare.attaching import AttachedObjects
 from sandyard.backends.cloudflare.bridge import Bridge, Nothing
 from sandyard.backends.cloudflare.isolate import Isolate, Life
-from sandyard.backends.contract import Alive, BackendError, DataPlane, Driver, Ended, Installation
+from sandyard.backends.contract import Alive, DataPlane, Ended, Installation, failed
 from sandyard.backends.credentials import KeyVariable
 from sandyard.backends.hosted.calls import Url, as_backend_error
+from sandyard.backends.hosted.driver import HostedDriver
 from sandyard.backends.hosted.plane import HostedPlane
-from sandyard.backends.hosted.probe import Probe
 from sandyard.model.base import Input
 from sandyard.model.capabilities import Assurances, Capabilities, Check
 from sandyard.model.image import Image
 from sandyard.model.plane import Instance
 from sandyard.model.request import Isolation, Network, SandboxRequest
-from sandyard.model.sandbox import FailureCategory, Limits
+from sandyard.model.sandbox import Limits
 
 _TESTED_AGAINST = "its Worker on workerd 1.20261211.1 from npm, with @cloudflare/computer 0.8.0 and no account"
 
@@ -39,16 +40,14 @@ class _Listed(BaseModel):
     ids: list[str]
 
 
-class CloudflareDriver(Driver):
+class CloudflareDriver(HostedDriver):
     Options = CloudflareOptions
-    host_bound = False
-    billable = True
 
     def __init__(self, installation: Installation, options: Input) -> None:
         assert isinstance(options, CloudflareOptions)
-        self._url = options.url
+        super().__init__(installation, options.url, options.api_key_env)
         self._bridge = Bridge(options.url, options.api_key_env, installation.mark)
-        self._probe = Probe(options.api_key_env, options.url, self._reach)
+        self.attaching = AttachedObjects(self, self._bridge, self._start)
 
     async def _reach(self) -> Check:
         await self._bridge.call(_Listed, "list", limit=1)
@@ -65,12 +64,16 @@ class CloudflareDriver(Driver):
             cost_class="L3",
             maturity="preview",
             tested_against=_TESTED_AGAINST,
-            checks=await self._probe.checks(refresh=refresh),
+            checks=await self._checks(refresh=refresh),
         )
 
     async def create(self, sandbox_id: str, request: SandboxRequest, image: Image | str | None) -> Instance:
+        return await self._start(sandbox_id, request, None)
+
+    async def _start(self, sandbox_id: str, request: SandboxRequest, attached: dict[str, str] | None) -> Instance:
+        call = "attach" if attached else "create"  # an older Worker's `create` would ignore the object
         with as_backend_error(made=False):
-            made = await self._bridge.call(_Created, f"{sandbox_id}/create", seconds=request.ttl)
+            made = await self._bridge.call(_Created, f"{sandbox_id}/{call}", seconds=request.ttl, object=attached)
         instance = Instance(
             handle={"version": 1, "boot": made.boot},
             expires_at=time.time() + request.ttl,
@@ -86,7 +89,9 @@ class CloudflareDriver(Driver):
     async def find(self, sandbox_id: str) -> Alive | Ended | None:
         with as_backend_error():
             left = (await self._bridge.call(Life, f"{sandbox_id}/find")).left
-        return None if left is None else Alive() if left > 0 else Ended(time.time() + left, None)
+        if left is None:
+            return None
+        return Alive() if left > 0 else Ended(time.time() + left, None)
 
     async def connect(self, sandbox_id: str, instance: Instance) -> DataPlane:
         return HostedPlane(Isolate(self._bridge, sandbox_id), str(instance.handle["boot"]))
@@ -99,7 +104,7 @@ class CloudflareDriver(Driver):
         with as_backend_error():
             existed = (await self._bridge.call(_Deleted, f"{sandbox_id}/delete")).existed
         if await self.find(sandbox_id):
-            raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, "the Worker still has it")
+            raise failed("the Worker still has it")
         return existed
 
     async def owned(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""Commands and files in one sandbox behind the bridge, which starts each process ID once."""
+"""Handles commands and files in one sandbox behind the bridge, which starts each process ID once."""
 
 import asyncio
 import base64
@@ -9,8 +9,7 @@ from pydantic import Base64Bytes, BaseModel, Field, NonNegativeInt
 
 from sandyard.backends.cloudflare.bridge import Bridge, FileCallError, Nothing
 from sandyard.backends.hosted.calls import CallError
-from sandyard.backends.hosted.files import Node, Piece, Step, in_sandbox
-from sandyard.backends.hosted.output import START, Finished, Span
+from sandyard.backends.hosted.remote import START, Finished, Node, Piece, Span, Step, in_sandbox
 from sandyard.model.errors import FileError, file_error
 from sandyard.model.files import Kind
 from sandyard.model.plane import Launch, PlaneLostError, ProcessLostError, UnknownProcessError
@@ -61,7 +60,7 @@ class _Process(BaseModel):
 
 
 def _script(command: str | list[str]) -> str:
-    """Every word is quoted, so that none is taken for a keyword or an assignment."""
+    """Turn a command into a script. Every word is quoted, so none is taken for a keyword or an assignment."""
     if isinstance(command, str):
         return command
     return " ".join("'" + word.replace("'", "'\\''") + "'" for word in command)
@@ -72,7 +71,7 @@ def _text(data: bytes) -> str:
 
 
 class Isolate:
-    """Implements `sandyard.backends.hosted.plane.Remote`."""
+    """Implements `sandyard.backends.hosted.remote.Remote`."""
 
     def __init__(self, bridge: Bridge, sandbox_id: str) -> None:
         self._bridge = bridge

@@ -1,1 +1,1 @@
-"""Sandboxes as containers of a Docker or Podman engine."""
+"""The `docker` driver runs sandboxes as containers of a Docker or Podman engine."""

@@ -1,5 +1,6 @@
-"""A sandbox as a container: what is asked of the engine, and what its answers mean. No I/O but reading the guest."""
+"""Builds a container's specification, and interprets the engine's answers. Its only I/O is reading the guest."""
 
+import secrets
 import tarfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -7,26 +8,34 @@ from datetime import datetime
 from functools import cache
 from typing import Any
 
-from sandyard.backends import diversion
-from sandyard.backends.contained import CAPABILITIES, GUEST, GUEST_FOLDER, ID_LABEL, MARK_LABEL, guest_arguments
+from sandyard.backends import masks, redirect, watches
+from sandyard.backends.contained import (
+    CAPABILITIES,
+    GUEST,
+    GUEST_FOLDER,
+    ID_LABEL,
+    INSTALLATION_LABEL,
+    RESULTS,
+    guest_arguments,
+)
 from sandyard.backends.contract import Alive, Ended
 from sandyard.binaries import binary
 from sandyard.guest.protocol import EXIT_BAD_IMAGE, EXIT_DEADLINE
 from sandyard.images.archives import END, entry, header, padding
-from sandyard.model import secrets
 from sandyard.model.plane import Folder
 from sandyard.model.request import SandboxRequest
 from sandyard.model.sandbox import Failure, FailureCategory, Limits
+from sandyard.model.secrets import FOLDER as SECRETS_FOLDER
 from sandyard.model.units import MIB, format_size
 
 FOLDER_PREFIX = "sandyard-folder-"
 _RETAIN_LABEL, _ON_EXPIRY_LABEL = "sandyard.retain", "sandyard.on-expiry"
+_KILLED_FROM_OUTSIDE = 137, 143, 255, -1  # an engine gives the last two to a container whose end it did not see
+_GUEST_AS_ROOT = {"Entrypoint": [GUEST], "User": "0:0", "WorkingDir": "/", "Healthcheck": {"Test": ["NONE"]}}
 
 # Not the owner of the guest's file, which it may run but not read: so nothing can look into the helper, even before
 # its first instruction.
 HELPER_USER = "65533:65533"
-
-_READ_ONLY = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger", GUEST_FOLDER]
 
 
 def name_of(sandbox_id: str) -> str:
@@ -35,13 +44,13 @@ def name_of(sandbox_id: str) -> str:
 
 @cache
 def guest_archive(arch: str) -> bytes:
-    """With nothing after its end marker, where Podman stops reading, and then fails at a broken pipe."""
+    """Archive the guest. Nothing follows the end marker, since Podman stops there and fails at a broken pipe."""
     program = binary("guest", arch).read_bytes()
     folder, file = entry(GUEST_FOLDER[1:], tarfile.DIRTYPE, 0o711), entry(GUEST[1:], mode=0o711, size=len(program))
     return header(folder) + header(file) + program + padding(len(program)) + END
 
 
-def limit_settings(limits: Limits) -> dict[str, int]:
+def _limit_settings(limits: Limits) -> dict[str, int]:
     settings = {
         "NanoCpus": limits.cpus and round(limits.cpus * 1e9),
         "Memory": limits.memory,
@@ -50,64 +59,74 @@ def limit_settings(limits: Limits) -> dict[str, int]:
     return {name: int(value) for name, value in settings.items() if value}
 
 
+def _masked_paths(cpus: int) -> list[str]:
+    """List the paths to mask, since an older engine masks fewer by itself. An engine skips missing paths, and its host
+    may have CPUs that it does not use."""
+    for_cpus = (f"{masks.CPUS}/cpu{number}/{masks.MASKED_FOR_EACH_CPU}" for number in range(max(2 * cpus, 64)))
+    return [*masks.MASKED, *for_cpus]
+
+
 def specification(
     request: SandboxRequest,
     limits: Limits,
     *,
     image: str,
-    user: str,
-    workdir: str,
-    runtime: str | None,
-    key: str,
-    volumes: Sequence[tuple[str, Folder]] = (),
+    engine: Mapping[str, Any],
+    volumes: Sequence[tuple[str, Folder]],
+    user: str = "0",
+    workdir: str = "",
+    runtime: str | None = None,
+    min_free_disk: int | None = None,
 ) -> dict[str, Any]:
-    arguments = ["--workdir", workdir, "--owner", user, *guest_arguments(request.ttl)]
+    """Specify a container. `engine` is the engine's info. With no `min_free_disk`, the disk is not watched."""
+    masked = _masked_paths(engine.get("NCPU") or 0)
+    podman_options = [f"mask={':'.join(masked)}"] if "BuildahVersion" in engine else []  # it ignores MaskedPaths
+    arguments = ["--workdir", workdir, "--owner", user, "--results", RESULTS, *guest_arguments(request.ttl)]
+    if min_free_disk is not None:
+        arguments += watches.disk_arguments(min_free_disk, ["/", *(each.path for _, each in volumes if each.writable)])
+    arguments += watches.memory_arguments(limits.watched_memory, ["/dev/shm"])
+    memory = limits.memory or limits.watched_memory
     gpus = [{"Count": request.gpus, "Capabilities": [["gpu"]]}] if request.gpus else []
     return {
         "Image": image,
-        "Entrypoint": [GUEST],
+        **_GUEST_AS_ROOT,
         "Cmd": arguments,
-        "Env": [f"SANDYARD_GUEST_KEY={key}"],
+        "Env": [f"SANDYARD_GUEST_KEY={secrets.token_hex(16)}"],
         "Labels": {_RETAIN_LABEL: str(request.retain), _ON_EXPIRY_LABEL: request.on_expiry},
-        "User": "0:0",
-        "WorkingDir": "/",
         "Hostname": "sandbox",
         "OpenStdin": True,
         "StdinOnce": True,
         "Tty": False,
         "StopSignal": "SIGKILL",
-        "Healthcheck": {"Test": ["NONE"]},
         "HostConfig": {
             "NetworkMode": "none",
             "ExtraHosts": ["sandbox:127.0.0.1"],
             "CapDrop": ["ALL"],
             "CapAdd": CAPABILITIES,
-            "SecurityOpt": ["no-new-privileges"],
-            "ReadonlyPaths": _READ_ONLY,
+            "SecurityOpt": ["no-new-privileges", *podman_options],
+            "ReadonlyPaths": [*masks.READ_ONLY, GUEST_FOLDER],
+            "MaskedPaths": masked,
             "IpcMode": "private",
             "Init": False,
             "LogConfig": {"Type": "none"},
-            "ShmSize": request.shm_size or (limits.memory // 2 if limits.memory else 512 * MIB),
+            "ShmSize": request.shm_size or (memory // 2 if memory else 512 * MIB),
             "Binds": [f"{name}:{folder.path}:nocopy,{'rw' if folder.writable else 'ro'}" for name, folder in volumes],
             "DeviceRequests": gpus,
-            "Tmpfs": {secrets.FOLDER: "mode=1777,size=4m"} if request.holds_secrets else {},
-            **limit_settings(limits),
+            "Tmpfs": {SECRETS_FOLDER: "mode=1777,size=4m"} if request.holds_secrets else {},
+            **_limit_settings(limits),
             **({"MemorySwap": limits.memory} if limits.memory else {}),
             **({"Runtime": runtime} if runtime else {}),
         },
     }
 
 
-def diverter(inspected: Mapping[str, Any]) -> dict[str, Any]:
-    """A container that changes a sandbox's network and exits, so that the sandbox itself never has the power to."""
+def redirect_helper(inspected: Mapping[str, Any]) -> dict[str, Any]:
+    """Specify a container that changes a sandbox's network and exits, so that the sandbox never has that power."""
     return {
         "Image": inspected["Image"],
-        "Entrypoint": [GUEST],
-        "Cmd": ["--netlink", *(word for step in diversion.steps() for word in step)],
-        "Labels": {name: inspected["Config"]["Labels"][name] for name in (MARK_LABEL, ID_LABEL)},
-        "User": "0:0",
-        "WorkingDir": "/",
-        "Healthcheck": {"Test": ["NONE"]},
+        **_GUEST_AS_ROOT,
+        "Cmd": ["--netlink", *(word for step in redirect.steps() for word in step)],
+        "Labels": {name: inspected["Config"]["Labels"][name] for name in (INSTALLATION_LABEL, ID_LABEL)},
         "HostConfig": {
             "NetworkMode": f"container:{inspected['Id']}",
             "CapDrop": ["ALL"],
@@ -119,11 +138,10 @@ def diverter(inspected: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def not_applied(wanted: Mapping[str, Any], inspected: Mapping[str, Any]) -> list[str]:
-    """An engine drops a setting that it cannot honour, with at most a warning."""
+    """List the settings that the engine dropped. It does so for any that it cannot honour, with at most a warning."""
     asked, applied = wanted["HostConfig"], inspected["HostConfig"]
-    dropped = [
-        name for name in ("NanoCpus", "Memory", "PidsLimit") if name in asked and asked[name] != applied.get(name)
-    ]
+    limits = "NanoCpus", "Memory", "PidsLimit"
+    dropped = [name for name in limits if name in asked and asked[name] != applied.get(name)]
     if asked["DeviceRequests"] and not applied.get("DeviceRequests") and not applied.get("Devices"):
         dropped.append("DeviceRequests")
     if applied.get("NetworkMode") != "none":
@@ -132,7 +150,7 @@ def not_applied(wanted: Mapping[str, Any], inspected: Mapping[str, Any]) -> list
 
 
 def _keep_until(inspected: Mapping[str, Any]) -> float:
-    """One that was stopped looks like one that was killed."""
+    """Return until when to keep an ended container. One that was stopped looks like one that was killed."""
     labels, state = inspected["Config"].get("Labels") or {}, inspected["State"]
     with suppress(LookupError, ValueError, OverflowError):
         if state["ExitCode"] != EXIT_DEADLINE or labels[_ON_EXPIRY_LABEL] == "stop":
@@ -147,6 +165,7 @@ def state_of(inspected: Mapping[str, Any], stderr: str = "") -> Alive | Ended:
         return Alive()
     if code == EXIT_DEADLINE:
         return Ended(None, None, _keep_until(inspected))
+    was_killed = False
     if state.get("Status") in ("created", "configured", "initialized"):
         message = "its container was never started"
     elif code == EXIT_BAD_IMAGE:
@@ -154,7 +173,12 @@ def state_of(inspected: Mapping[str, Any], stderr: str = "") -> Alive | Ended:
     elif code == 137 and state.get("OOMKilled"):
         limit = format_size(inspected["HostConfig"].get("Memory") or 0)
         message = f"its container was killed, after reaching its memory limit of {limit}"
+    elif state.get("Status") == "removing":
+        message = "its container was removed"
+    elif was_killed := code in _KILLED_FROM_OUTSIDE:
+        message = f"its container was killed, or its engine or machine restarted (code {code})"
     else:
         message = f"its container ended with code {code}: {stderr or state.get('Error') or 'it was stopped or killed'}"
     native = {name: state.get(name) for name in ("Status", "ExitCode", "OOMKilled", "Error", "FinishedAt")}
-    return Ended(None, Failure(category=category, message=message, native=native), _keep_until(inspected))
+    failure = Failure(category=category, message=message, native=native)
+    return Ended(None, failure, _keep_until(inspected), interrupted=was_killed)

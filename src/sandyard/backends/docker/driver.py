@@ -1,134 +1,133 @@
-"""The `docker` driver."""
+"""Implements the driver contract for `docker`: starts containers with the guest in them, and removes them."""
 
-import os
+import io
+import json
 import secrets
-import ssl
-from collections.abc import AsyncGenerator, AsyncIterable, Mapping, Sequence
+import tarfile
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import JsonValue
 
-from sandyard.backends.contained import Probed, with_effect
-from sandyard.backends.contract import Alive, BackendError, DataPlane, Driver, Ended, Installation
-from sandyard.backends.docker import address, container, probe
-from sandyard.backends.docker.options import DockerOptions
-from sandyard.backends.limits import granted
+from sandyard.backends.contained import GUEST, ID_LABEL, RESULTS, ProbeCache, guest_unreachable, with_effect
+from sandyard.backends.contract import (
+    Alive,
+    BackendError,
+    Driver,
+    Ended,
+    Gateway,
+    Installation,
+    Pausing,
+    Stopping,
+    failed,
+    refused,
+)
+from sandyard.backends.docker import container, probe
+from sandyard.backends.docker.attaching import Containers
+from sandyard.backends.docker.attributes import restore_root
+from sandyard.backends.docker.changes import Changes
+from sandyard.backends.docker.container import name_of
+from sandyard.backends.docker.emulation import Emulators
+from sandyard.backends.docker.engine import Engine, EngineError, attach
+from sandyard.backends.docker.folders import Folders
+from sandyard.backends.docker.images import EngineImages
+from sandyard.backends.docker.options import DockerOptions, locate
+from sandyard.backends.limits import granted, with_memory_watched
+from sandyard.backends.statuses import suppress_status
+from sandyard.guest.client import GuestPlane
+from sandyard.guest.protocol import EXIT_DEADLINE
+from sandyard.guest.results import MAX_SIZE
 from sandyard.model.base import Input
 from sandyard.model.capabilities import Assurances, Capabilities
 from sandyard.model.image import Image
-from sandyard.model.plane import Folder, Instance
-from sandyard.model.request import Isolation, SandboxRequest
+from sandyard.model.plane import Folder, Instance, PlaneLostError
+from sandyard.model.request import Isolation, Network, SandboxRequest
 from sandyard.model.sandbox import FailureCategory
+from sandyard.retrying import Backoff
 
-if TYPE_CHECKING:
-    import aiodocker
-
-    from sandyard.backends.docker.containers import Containers
-    from sandyard.backends.docker.folders import Folders
-    from sandyard.backends.docker.images import EngineImages
-
-_PROBE_PATIENCE = 10
+_RESTARTS = Backoff(first=0.4, longest=1, tries=3)
+_REDIRECT_HELPER = "-diverter"  # follows the name of its sandbox's container
 
 
-@dataclass(frozen=True)
-class _Engine:
-    client: "aiodocker.Docker"
-    tls: ssl.SSLContext
-    containers: "Containers"
-    images: "EngineImages"
-    folders: "Folders"
-
-
-class DockerDriver(Driver):
+class DockerDriver(Driver, Stopping):
     Options = DockerOptions
     late_create = 120
-    captures_at_rest = False  # only its guest can read the extended attributes
 
     def __init__(self, installation: Installation, options: Input) -> None:
         assert isinstance(options, DockerOptions)
         self._installation = installation
         self._options = options
         self.default_limits = options.defaults
-        self._opened: _Engine | None = None
-        self._probed = Probed(self._probe)
+        self.engine = Engine(options, installation.mark)
+        self._planes: dict[str, GuestPlane] = {}
+        self._probed = ProbeCache(self._probe)
+        self.stopping: Stopping = self
+        self.pausing = _Pausing(self)
+        self.gateway: Gateway = _Gateway(self)
+        self.attaching = Containers(self.engine)
+        self.images: EngineImages = EngineImages(self.engine, installation.blobs)
+        self.snapshots: Changes = Changes(self.engine, self.images, self.guest_of)
+        self.volumes: Folders = Folders(self.engine, self.images, self.create)
+        self.emulation: Emulators = Emulators(self.engine, self.images)
 
     @classmethod
     def pin(cls, options: dict[str, JsonValue], environment: Mapping[str, str]) -> dict[str, JsonValue]:
-        if options.get("host"):
-            return options
-        return address.locate(str(options.get("context") or ""), environment) | options
-
-    @property
-    def _engine(self) -> _Engine:
-        if self._opened:
-            return self._opened
-        host = self._options.host or ""
-        try:
-            if not host or (host.startswith("unix://") and not os.path.exists(host.removeprefix("unix://"))):
-                raise ValueError("there is no such socket")
-            from sandyard.backends.docker import containers, engine, folders, images
-
-            client = engine.open_client(self._options, tls := engine.new_tls(self._options))
-        except ImportError as error:
-            message = "an ssh:// address needs the extra `docker`: pip install 'sandyard[docker]'"
-            raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, message, str(error), effect="none") from error
-        except (ValueError, OSError) as error:
-            raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, str(error), effect="none") from error
-        mine = self._installation
-        own = images.EngineImages(client, mine)
-        self._opened = _Engine(
-            client, tls, containers.Containers(client, mine.mark), own, folders.Folders(client, own, mine.mark)
-        )
-        return self._opened
+        return options if options.get("host") else locate(str(options.get("context") or ""), environment) | options
 
     async def capabilities(self, *, refresh: bool = False) -> Capabilities:
+        if refresh:
+            self.emulation.forget()
         return await self._probed.get(refresh=refresh)
 
-    async def _info(self) -> Mapping[str, Any]:
-        engine = self._engine
-        from sandyard.backends.docker.engine import load_tls, translated
-
-        with with_effect("none"):
-            async with translated("asked what it is", _PROBE_PATIENCE):
-                load_tls(engine.tls, self._options)
-                return await engine.client.system.info()
-
     async def host(self) -> str | None:
-        return probe.identity_of(await self._info())
+        return probe.identity_of(await self.engine.info())
 
     async def _probe(self) -> Capabilities:
+        info: Mapping[str, Any] = {}
         try:
-            return probe.capabilities_of(self._options, await self._info())
+            info = await self.engine.info()
+            probed = probe.capabilities_of(self._options, info)
         except BackendError as error:
-            return probe.unreachable(self._options, getattr(error, "words", str(error)))
+            probed = probe.unreachable(self._options, getattr(error, "words", str(error)))
+        # An engine that is down offers every feature, so that a request is told that it is down, not that it is unfit.
+        is_down = probed.problem is not None
+        for feature in (self.stopping, self.snapshots, self.volumes):
+            feature.available = is_down or probe.keeps_files(self._options, info, probed.isolation)
+        self.gateway.available = is_down or Network.OPEN in probed.networks
+        return probed
 
-    async def _image(self, image: Image | str, arch: str) -> tuple[Image, str]:
-        """With the name that the engine knows it by."""
+    async def _image(self, image: Image | str, native: str, wanted: str | None) -> tuple[Image, str]:
+        """Return the image, and the name that the engine knows it by."""
         if isinstance(image, Image):
-            return image, await self._engine.images.load(image)
-        own = await self._engine.images.find(image)
-        if own and own.arch in (arch, ""):
+            await self.images.prepare_image(image)
+            return image, self.images.tag_of(image)
+        if not (own := await self.images.own_image(image)):
+            why = "the engine no longer has it"
+        elif wanted and (own.arch or native) != wanted:
+            why = f"it is built for {own.arch}, and {wanted} was asked for"
+        elif own.arch in (native, "") or await self.emulation.emulates(own.arch):
             return own, own.config_digest
-        why = f"it is built for {own.arch}, and the engine runs {arch}" if own else "the engine no longer has it"
+        else:
+            why = f"it is built for {own.arch}, and the engine runs {native}"
+            why += f"; {self.emulation.no_emulator(own.arch)}" if own.arch in ("x86_64", "aarch64") else ""
         raise BackendError(FailureCategory.IMAGE_FAILURE, f"image {image}: {why}", effect="none")
 
-    async def create(self, sandbox_id: str, request: SandboxRequest, image: Image | str | None) -> Instance:
-        return await self.create_mounting(sandbox_id, request, image, ())
-
-    async def create_mounting(
-        self, sandbox_id: str, request: SandboxRequest, image: Image | str | None, folders: Sequence[Folder]
+    async def create(
+        self, sandbox_id: str, request: SandboxRequest, image: Image | str | None, folders: Sequence[Folder] = ()
     ) -> Instance:
         assert image
         is_own = isinstance(image, str)
         capabilities = await self.capabilities()
         if problem := capabilities.problem:
-            raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, problem.detail, effect="none")
+            raise refused(problem.detail)
         limits = granted(request, self.default_limits, capabilities.max_limits)
+        limits = with_memory_watched(limits, request, self.default_limits)
         try:
-            host = await self.host()
-            image, name = await self._image(image, capabilities.arch)
+            host = probe.identity_of(info := await self.engine.info())
+            image, name = await self._image(image, capabilities.arch, request.arch)
             specification = container.specification(
                 request,
                 limits,
@@ -136,15 +135,20 @@ class DockerDriver(Driver):
                 user=image.user,
                 workdir=image.workdir,
                 runtime=self._options.runtime,
-                key=secrets.token_hex(16),
-                volumes=[(await self._engine.folders.volume_of(folder.key), folder) for folder in folders],
+                engine=info,
+                min_free_disk=self._installation.min_free_disk(),
+                volumes=[(await self.volumes.volume_of(folder.key), folder) for folder in folders],
             )
-            deadline = await self._engine.containers.start(sandbox_id, specification, capabilities.arch, request.ttl)
+            await self._add_container(sandbox_id, specification)
+            deadline = await self._boot(sandbox_id, specification, capabilities.arch, request.ttl)
+            async with self.guest_of(sandbox_id) as plane:
+                await restore_root(image, self._installation.blobs, plane)
         except BackendError:
             self._probed.forget()
             raise
+        emulated = {} if image.arch in (capabilities.arch, "") else {"emulated": image.arch}
         return Instance(
-            handle={"version": 1, "container": container.name_of(sandbox_id)},
+            handle={"version": 1, "container": name_of(sandbox_id), **emulated},
             expires_at=deadline,
             limits=limits,
             env=image.env,
@@ -155,19 +159,6 @@ class DockerDriver(Driver):
             host=host,
         )
 
-    async def stop(self, sandbox_id: str) -> bool:
-        return await self._engine.containers.stop(sandbox_id)
-
-    async def resume(self, sandbox_id: str, request: SandboxRequest, instance: Instance) -> Instance:
-        deadline = await self._engine.containers.restart(sandbox_id, (await self.capabilities()).arch, request.ttl)
-        return instance.model_copy(update={"expires_at": deadline})
-
-    async def set_paused(self, sandbox_id: str, instance: Instance, paused: bool) -> None:
-        await self._engine.containers.tell(sandbox_id, lambda plane: plane.set_paused(paused))
-
-    async def divert(self, sandbox_id: str) -> None:
-        await self._engine.containers.divert(sandbox_id, (await self.capabilities()).arch)
-
     def assurances(self, instance: Instance, isolation: Isolation) -> Assurances:
         runtime = f"the runtime {self._options.runtime}" if self._options.runtime else "its default runtime"
         shared = ["its root is the host's, unless the engine is rootless or remaps users"]
@@ -177,57 +168,166 @@ class DockerDriver(Driver):
             risks=["whoever can use the engine can enter it", *(shared if isolation == Isolation.CONTAINER else [])],
         )
 
-    async def find(self, sandbox_id: str) -> Alive | Ended | None:
-        return await self._engine.containers.find(sandbox_id)
+    async def _add_container(self, sandbox_id: str, specification: dict[str, Any]) -> None:
+        labels = specification["Labels"] | self.engine.labels | {ID_LABEL: sandbox_id}
 
-    async def connect(self, sandbox_id: str, instance: Instance) -> DataPlane:
-        return await self._engine.containers.connect(sandbox_id)
+        async def attempt() -> None:
+            async with self.engine.calling("its container could not be made") as client:
+                await client.containers.create(specification | {"Labels": labels}, name=name_of(sandbox_id))
+
+        try:
+            await attempt()
+        except EngineError as error:
+            if not error.status or not await self.delete(sandbox_id):
+                raise
+            await attempt()  # an earlier try had taken its name
+
+    async def _boot(self, sandbox_id: str, specification: dict[str, Any] | None, arch: str, ttl: float) -> float:
+        """Start a sandbox's container, and return its deadline. Check a new one against its `specification`."""
+        with with_effect("applied"):
+            async with self.engine.calling("its container did not start"):
+                self._planes[sandbox_id] = await self._start_guest(name_of(sandbox_id), specification, arch)
+            deadline = time.time() + ttl
+            async with self.guest_of(sandbox_id) as plane:
+                await plane.live_for(deadline - time.time())
+        return deadline
+
+    async def _start_guest(self, name: str, specification: dict[str, Any] | None, arch: str) -> GuestPlane:
+        made = self.engine.container(name)
+        if specification and (dropped := container.not_applied(specification, await made.show())):
+            message = f"the engine did not apply {', '.join(dropped)}"
+            raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, message, {"dropped": [*dropped]})
+        await self.engine.add_guest(name, arch)
+        streams = await attach(made.attach(stdin=True, stdout=True, stderr=True))
+        try:
+            await made.start()
+            return await GuestPlane.open(streams, streams)
+        except PlaneLostError as loss:
+            await made.wait()
+            ended = container.state_of(await made.show(), streams.stderr.decode(errors="replace").strip())
+            if isinstance(ended, Ended) and ended.failure:
+                raise BackendError.of(ended.failure) from loss
+            raise guest_unreachable(loss) from loss
+        except BaseException:
+            streams.close()
+            raise
+
+    async def connect(self, sandbox_id: str, instance: Instance | None = None) -> GuestPlane:
+        """Connect to the guest. A container's own stdin serves only once; after that, a helper brings a new one."""
+        if (plane := self._planes.get(sandbox_id)) and not plane.closed:
+            return plane
+        # Podman watches even binary input for the keys that detach, and has no way to say "none".
+        keys = ",".join(secrets.token_hex(16))
+        async with self.engine.calling("it could not be reached"):
+            made = self.engine.container(name_of(sandbox_id))
+            helper = await made.exec([GUEST, "--join"], stdin=True, user=container.HELPER_USER, detach_keys=keys)
+            streams = await attach(helper.start(detach=False))
+            plane = self._planes[sandbox_id] = await GuestPlane.open(streams, streams)
+        return plane
+
+    def _disconnect(self, sandbox_id: str) -> None:
+        if plane := self._planes.pop(sandbox_id, None):
+            plane.close()
+
+    @asynccontextmanager
+    async def guest_of(self, sandbox_id: str) -> AsyncIterator[GuestPlane]:
+        try:
+            async with self.engine.calling("it could not be reached"):
+                yield await self.connect(sandbox_id)
+        except PlaneLostError as loss:
+            raise guest_unreachable(loss) from loss
 
     async def extend(self, sandbox_id: str, instance: Instance, deadline: float) -> None:
-        await self._engine.containers.extend(sandbox_id, deadline)
+        """Send the deadline as a duration, since the engine's clock may differ from ours."""
+        async with self.guest_of(sandbox_id) as plane:
+            await plane.live_for(deadline - time.time())
+
+    async def find(self, sandbox_id: str) -> Alive | Ended | None:
+        with suppress_status(404):
+            async with self.engine.calling("it could not be looked up"):
+                return container.state_of(await self.engine.container(name_of(sandbox_id)).show())
+        return None
+
+    async def results(self, sandbox_id: str) -> bytes:
+        """Read the results file only if the guest reached its deadline. Otherwise it would be the workload's."""
+        name, archive = name_of(sandbox_id), bytearray()
+        try:
+            async with self.engine.calling("its results could not be read"):
+                if (await self.engine.container(name).show())["State"].get("ExitCode") != EXIT_DEADLINE:
+                    return b""
+                async with aclosing(self.engine.download(f"containers/{name}/archive", path=RESULTS)) as pieces:
+                    async for piece in pieces:
+                        archive += piece
+                        if len(archive) > 2 * MAX_SIZE:
+                            return b""
+        except EngineError as error:
+            if error.status:
+                return b""
+            raise
+        with suppress(tarfile.TarError), tarfile.open(fileobj=io.BytesIO(archive)) as members:
+            if (first := members.next()) and first.isreg() and (file := members.extractfile(first)):
+                return file.read(MAX_SIZE)
+        return b""
+
+    async def stop(self, sandbox_id: str) -> bool:
+        """Stop the container, and return whether it exists. The engine syncs its files as it unmounts them."""
+        self._disconnect(sandbox_id)
+        if isinstance(found := await self.find(sandbox_id), Alive):
+            async with self.engine.calling("it could not be stopped", timeout=600):
+                await self.engine.container(name_of(sandbox_id)).stop(t=0)
+        return found is not None
+
+    async def resume(self, sandbox_id: str, request: SandboxRequest, instance: Instance) -> Instance:
+        """Start it again, with retries: Podman cleans up after an exit in the background, which can fail a start."""
+        arch = (await self.capabilities()).arch
+        async for attempt in _RESTARTS.retrying(EngineError, only_if=lambda error: bool(error.status)):
+            with attempt:
+                await self.stop(sandbox_id)
+                deadline = await self._boot(sandbox_id, None, arch, request.ttl)
+        return instance.model_copy(update={"expires_at": deadline})
+
+    async def keep_files(self, sandbox_id: str) -> None:
+        """Do nothing, since an ended container keeps its files until it is removed."""
 
     async def delete(self, sandbox_id: str) -> bool:
-        return await self._engine.containers.remove(sandbox_id)
+        self._disconnect(sandbox_id)
+        name = name_of(sandbox_id)
+        return any([await self.engine.remove(name + _REDIRECT_HELPER), await self.engine.remove(name)])
 
     async def owned(self) -> list[str]:
-        return await self._engine.containers.ids()
-
-    async def holds_image(self, name: str, *, built_there: bool = False) -> bool:
-        found = await self._engine.images.find(name)
-        return found is not None and (not built_there or found.digest == found.config_digest)
-
-    async def prepare_image(self, image: Image) -> None:
-        await self._engine.images.load(image)
-
-    async def keep_only_images(self, images: list[Image]) -> None:
-        await self._engine.images.keep_only(images)
-
-    async def own_image(self, name: str) -> Image | None:
-        return await self._engine.images.find(name)
-
-    def lend_image(self, name: str) -> AsyncGenerator[bytes]:
-        return self._engine.images.saved(name)
-
-    async def changes_size(self, sandbox_id: str) -> int | None:
-        return await self._engine.containers.written(sandbox_id)
-
-    async def capture(self, sandbox_id: str, instance: Instance, layer: Path) -> None:
-        from sandyard.backends.docker.changes import capture
-
-        engine = self._engine
-        xattrs = await engine.containers.tell(sandbox_id, lambda plane: plane.xattrs())
-        await capture(engine.client, engine.images, container.name_of(sandbox_id), xattrs, layer)
-
-    async def make_folder(self, key: str, archive: AsyncIterable[bytes], room: int) -> None:
-        await self._engine.folders.make(key, archive)
-
-    def read_folder(self, key: str) -> AsyncGenerator[bytes]:
-        return self._engine.folders.read(key)
-
-    async def remove_folder(self, key: str) -> None:
-        await self._engine.folders.remove(key)
+        ours = json.dumps({"label": [f"{name}={value}" for name, value in self.engine.labels.items()]})
+        async with self.engine.calling("its containers could not be listed") as client:
+            listed = await client.containers.list(all=True, filters=ours)
+        return [*{name for entry in listed if (name := entry["Labels"].get(ID_LABEL))}]
 
     async def close(self) -> None:
-        if self._opened:
-            await self._opened.client.close()
-            await self._opened.client.connector.close()
+        await self.engine.close()
+
+
+@dataclass
+class _Pausing(Pausing):
+    driver: DockerDriver
+
+    async def set_paused(self, sandbox_id: str, instance: Instance, paused: bool) -> None:
+        async with self.driver.guest_of(sandbox_id) as plane:
+            await plane.set_paused(paused)
+
+
+@dataclass
+class _Gateway(Gateway):
+    driver: DockerDriver
+
+    async def redirect(self, sandbox_id: str) -> None:
+        engine, arch = self.driver.engine, (await self.driver.capabilities()).arch
+        name, summary = name_of(sandbox_id) + _REDIRECT_HELPER, "its network could not be set up"
+        await engine.remove(name)
+        try:
+            async with engine.calling(summary) as client:
+                specification = container.redirect_helper(await engine.container(name_of(sandbox_id)).show())
+                helper = await client.containers.create(specification, name=name)
+                await engine.add_guest(name, arch)
+                await helper.start()
+                if code := (await helper.wait())["StatusCode"]:
+                    raise failed(f"{summary}: its helper exited {code}; the engine's kernel needs nftables NAT")
+        finally:
+            await engine.remove(name)

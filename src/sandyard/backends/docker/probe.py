@@ -1,4 +1,4 @@
-"""What an engine can enforce, from its own account of itself."""
+"""Works out what an engine can enforce, from its info."""
 
 import shlex
 import sys
@@ -13,7 +13,7 @@ from sandyard.model.request import Isolation, Network
 from sandyard.model.sandbox import Limits
 from sandyard.model.validation import normalize_arch
 
-_MOST_PROCESSES = 1_000_000
+_MAX_PROCESSES = 1_000_000
 _START = "open -a Docker  # or: colima start" if sys.platform == "darwin" else "sudo systemctl start docker"
 
 
@@ -22,16 +22,10 @@ def down(options: DockerOptions, detail: str, remedy: str = _START) -> Capabilit
         isolation=isolation_of(options.runtime or ""),
         isolation_is_probed=False,
         arch=host_arch(),
-        images=True,
         base_image=options.base_image,
-        stop=True,
-        pause=True,
         terminals=True,
-        gateway=True,
         ports=True,
         secrets=True,
-        snapshots=True,
-        mounts=True,
         shm_size=True,
         maturity="supported",
         checks=[Check(name="engine", ok=False, detail=detail, remedy=remedy)],
@@ -57,17 +51,27 @@ def _gpus(info: Mapping[str, Any]) -> int:
 
 
 def _limits(info: Mapping[str, Any]) -> tuple[Limits, Check]:
-    most = Limits(
+    maximum = Limits(
         cpus=float(info["NCPU"]) if info.get("CpuCfsQuota") else None,
         memory=info["MemTotal"] if info.get("MemoryLimit") else None,
-        max_processes=_MOST_PROCESSES if info.get("PidsLimit") else None,
+        max_processes=_MAX_PROCESSES if info.get("PidsLimit") else None,
     )
-    missing = [name for name in most.not_enforced if name != "disk"]
-    detail = (
-        f"the engine cannot limit {', '.join(missing)}" if missing else "memory, process and CPU limits are enforced"
-    )
+    missing = [name for name in maximum.not_enforced if name != "disk"]
+    lack = f"the engine cannot limit {', '.join(missing)}"
+    detail = lack if missing else "memory, process and CPU limits are enforced"
     remedy = "docker info 2>&1 | grep WARNING  # a rootless engine needs cgroup v2 and systemd" if missing else None
-    return most, Check(name="limits", ok=not missing, required=False, detail=detail, remedy=remedy)
+    return maximum, Check(name="limits", ok=not missing, required=False, detail=detail, remedy=remedy)
+
+
+def keeps_files(options: DockerOptions, info: Mapping[str, Any], isolation: Isolation) -> bool:
+    """Return whether a container's changes reach the engine. By default, gVisor keeps them where they end with it."""
+    setup = (info.get("Runtimes") or {}).get(options.runtime or info.get("DefaultRuntime")) or {}
+    return isolation != Isolation.USER_KERNEL or "--overlay2=none" in (setup.get("runtimeArgs") or [])
+
+
+def isolation_under(runtime: str, info: Mapping[str, Any]) -> Isolation:
+    setup = (info.get("Runtimes") or {}).get(runtime) or {}
+    return isolation_of(setup.get("runtimeType") or setup.get("path") or runtime)  # not by a name alone
 
 
 def capabilities_of(options: DockerOptions, info: Mapping[str, Any]) -> Capabilities:
@@ -84,31 +88,22 @@ def capabilities_of(options: DockerOptions, info: Mapping[str, Any]) -> Capabili
     if options.runtime and runtime not in runtimes:
         detail = f"the engine has no runtime {runtime!r}, only {', '.join(sorted(runtimes))}"
         return down(options, detail, "sudoedit /etc/docker/daemon.json && sudo systemctl restart docker")
-    setup = runtimes.get(runtime) or {}
-    isolation = isolation_of(setup.get("runtimeType") or setup.get("path") or runtime)  # not by a name alone
-    most, limits = _limits(info)
+    isolation = isolation_under(runtime, info)
+    maximum, limits = _limits(info)
     gateway = isolation == Isolation.CONTAINER  # the others have a network stack that no helper can join
-    # By default, gVisor keeps a container's changes where they end with it.
-    keeps_files = isolation != Isolation.USER_KERNEL or "--overlay2=none" in (setup.get("runtimeArgs") or [])
     engine = f"{'Podman' if is_podman else 'Docker'} {info.get('ServerVersion')} answers at {options.host}"
     return Capabilities(
         isolation=isolation,
         arch=arch,
-        images=True,
         base_image=options.base_image,
         networks=[*Network] if gateway else [Network.NONE],
-        gateway=gateway,
         ports=True,
         secrets=True,
-        max_limits=most,
-        min_processes=64 * (isolation == Isolation.USER_KERNEL),  # gVisor's own threads count
+        max_limits=maximum,
+        min_processes=64 if isolation == Isolation.USER_KERNEL else 0,  # gVisor's own threads count
         max_gpus=_gpus(info) if options.gpus is None else options.gpus,
         users=True,
-        stop=keeps_files,
-        snapshots=keeps_files,
-        mounts=keeps_files,
         shm_size=isolation == Isolation.CONTAINER,
-        pause=True,
         terminals=isolation != Isolation.USER_KERNEL,  # the gVisor that is tested has no Ctrl-C
         maturity="supported",
         checks=[Check(name="engine", ok=True, detail=f"{engine}, with the runtime {runtime}"), limits],

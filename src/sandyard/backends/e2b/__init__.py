@@ -1,1 +1,1 @@
-"""The drivers `e2b` and `bohrium`, which speak E2B's protocol through its SDK."""
+"""The drivers `e2b` and `bohrium` speak E2B's protocol through its SDK."""

@@ -1,1 +1,1 @@
-"""What the drivers of hosted providers share: calls and probes, and a data plane for those that have no guest."""
+"""Holds what hosted providers' drivers share: calls, probes, and a data plane for those that have no guest."""

@@ -1,45 +1,23 @@
-"""A data plane that is neither `interactive` nor `watches`. All that it knows is kept at the provider."""
+"""Implements a data plane that is neither `interactive` nor `watches`. All its state is at the provider."""
 
 import asyncio
 import posixpath
 from collections.abc import AsyncGenerator, AsyncIterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from sandyard.backends.hosted import trees
-from sandyard.backends.hosted.files import FileCalls, Step, change, in_sandbox, needed_folder
-from sandyard.backends.hosted.output import RUNNING, Finished, Span
+from sandyard.backends.hosted.remote import Finished, Remote, Step, in_sandbox
+from sandyard.backends.hosted.trees import change, needed_folder
 from sandyard.model.errors import ErrorCode, Hint, SandyardError, file_error
 from sandyard.model.files import FileEntry, FileEvent
 from sandyard.model.plane import Context, Launch, PlaneLostError, ProcessLostError, ProcessState, UnknownProcessError
-from sandyard.model.process import SIGKILL, Chunk, TerminalSize
+from sandyard.model.process import SIGKILL, Chunk, ProcessStatus
 from sandyard.model.tree import MAX_DEPTH
 
+_RUNNING = ProcessState(ProcessStatus.RUNNING, None, None, False, 0, 0, None)
 _HEARTBEAT = 30
-_MOST_FINISHED = 32  # the others are asked for again
-
-
-class Remote(FileCalls, Protocol):
-    """One sandbox. Calls raise as a data plane's do."""
-
-    gone: asyncio.Event
-    """It sets this on learning that the sandbox has ended."""
-
-    async def look(self) -> None:
-        """Asks whether it has."""
-
-    async def end(self) -> None: ...
-
-    async def start(self, process_id: str, launch: Launch | None) -> None:
-        """Starts it, unless any server may have done so before. Returns once it is known to have started."""
-
-    async def wait(self, process_id: str) -> Finished: ...
-
-    async def kill(self, process_id: str) -> None:
-        """Returns once it and its descendants are gone."""
-
-    async def output(self, process_id: str, span: Span) -> bytes: ...
+_MAX_FINISHED = 32  # the others are asked for again
 
 
 def _not_offered(feature: str, advice: str) -> SandyardError:
@@ -49,7 +27,7 @@ def _not_offered(feature: str, advice: str) -> SandyardError:
 
 
 def _absolute(context: Context, path: str) -> str:
-    """Leaves `..` for the sandbox to resolve, since what comes before it may be a link."""
+    """Make a path absolute. `..` is left for the sandbox to resolve, since what comes before it may be a link."""
     return "/" + "/".join(part for part in posixpath.join(context.cwd, path).split("/") if part not in ("", "."))
 
 
@@ -70,8 +48,6 @@ class _Run:
 
 class HostedPlane:
     """Implements `sandyard.backends.contract.DataPlane`."""
-
-    nonsense = None  # an answer that makes no sense counts as none
 
     def __init__(self, remote: Remote, boot_id: str) -> None:
         self.boot_id = boot_id
@@ -121,7 +97,7 @@ class HostedPlane:
         run.outcome = run.outcome or PlaneLostError("the connection was closed")
         run.answered.set()
         run.done.set()
-        for name in [name for name, each in self._runs.items() if each.done.is_set()][:-_MOST_FINISHED]:
+        for name in [name for name, each in self._runs.items() if each.done.is_set()][:-_MAX_FINISHED]:
             del self._runs[name]
         if not task.cancelled():
             task.result()
@@ -149,7 +125,7 @@ class HostedPlane:
                 if not launch:  # or else that was the answer to a reader who came first
                     raise
         if not finished:
-            yield RUNNING
+            yield _RUNNING
             finished = await run.result(run.done)
         assert finished
         yield finished.state
@@ -157,7 +133,7 @@ class HostedPlane:
     async def output(self, process_id: str, cursor: int, *, follow: bool) -> AsyncGenerator[Chunk | ProcessState]:
         run = self._run(process_id)
         if not (finished := await run.result(run.done if follow else run.answered)):
-            yield RUNNING
+            yield _RUNNING
             return
         for span in finished.spans(cursor):
             data = finished.at_hand(span) or await self._remote.output(process_id, span)
@@ -180,11 +156,8 @@ class HostedPlane:
         assert finished
         return finished.state
 
-    async def resize(self, process_id: str, size: TerminalSize) -> None:
-        raise _not_offered("terminals", "run the command without one")
-
     async def put(self, context: Context, path: str, tree: AsyncIterable[bytes]) -> str:
-        return await trees.put(self._remote, _absolute(context, path) + "/" * path.endswith("/"), tree)
+        return await trees.put(self._remote, _absolute(context, path) + ("/" if path.endswith("/") else ""), tree)
 
     def get(self, context: Context, path: str, *, file_only: bool) -> AsyncGenerator[bytes]:
         return trees.get(self._remote, _absolute(context, path), file_only=file_only)

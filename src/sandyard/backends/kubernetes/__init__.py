@@ -1,1 +1,1 @@
-"""A pod for each sandbox."""
+"""The `kubernetes` driver runs each sandbox as a pod."""

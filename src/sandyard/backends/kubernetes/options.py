@@ -1,4 +1,4 @@
-"""The keys of a `kubernetes` backend."""
+"""Defines the config keys of a `kubernetes` backend."""
 
 import os
 from collections.abc import Mapping
@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import yaml
-from pydantic import BeforeValidator, Field, JsonValue
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
 
-from sandyard.backends.docker.options import BASE_IMAGE
+from sandyard.backends.contained import BASE_IMAGE
 from sandyard.model.base import Input
 from sandyard.model.image import ImageName
 from sandyard.model.request import Cpus, Disk, Memory
@@ -17,7 +17,17 @@ from sandyard.model.units import GIB, MIB, Duration, parse_duration
 from sandyard.model.validation import Arch, Label
 
 _Name = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$")]
-_Patience = Annotated[float, BeforeValidator(parse_duration)]
+_Timeout = Annotated[float, BeforeValidator(parse_duration)]
+
+
+def _check_not_ours(entries: dict[str, str]) -> dict[str, str]:
+    if ours := next((key for key in entries if key.startswith("sandyard.") and "/" not in key), None):
+        raise ValueError(f"{ours[:80]} starts with `sandyard.`, as Sandyard's own keys do; choose another name")
+    return entries
+
+
+# The cluster checks their syntax and size, in the probe's dry run.
+_Metadata = Annotated[dict[str, str], AfterValidator(_check_not_ours)]
 
 
 class Toleration(Input):
@@ -42,6 +52,8 @@ class KubernetesOptions(Input):
     tolerations: list[Toleration] = []
     runtime_class: _Name | None = None
     priority_class: _Name | None = None
+    pod_labels: _Metadata = {}
+    pod_annotations: _Metadata = {}
     gateway: bool = True
 
     default_cpus: Cpus = 2.0
@@ -57,13 +69,13 @@ class KubernetesOptions(Input):
     storage_class: _Name | None = None
     storage_size: Disk = 10 * GIB
 
-    schedule_patience: _Patience = 10
-    node_patience: _Patience = 300
+    schedule_patience: _Timeout = 10
+    node_patience: _Timeout = 300
     max_extension: Duration = 7 * 86400.0
 
 
 def locate(options: Mapping[str, JsonValue], environment: Mapping[str, str]) -> dict[str, JsonValue]:
-    """The files and the context, as kubectl would choose them. What is wrong with them is for the probe to say."""
+    """Choose the files and the context as kubectl would. The probe reports anything that is wrong with them."""
     files = options.get("kubeconfig") or environment.get("KUBECONFIG")
     if not files and "KUBERNETES_SERVICE_HOST" in environment:
         return {}

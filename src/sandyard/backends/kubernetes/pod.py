@@ -1,4 +1,4 @@
-"""A sandbox as a pod: what is asked of the cluster. No I/O but reading the guest."""
+"""Builds the manifests of a sandbox's pod and claim. Its only I/O is reading the guest."""
 
 import base64
 import hashlib
@@ -10,11 +10,11 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
 
-from sandyard.backends import diversion
-from sandyard.backends.contained import CAPABILITIES, GUEST, GUEST_FOLDER, ID_LABEL, MARK_LABEL, guest_arguments
+from sandyard.backends import redirect
+from sandyard.backends.contained import CAPABILITIES, GUEST, GUEST_FOLDER, ID_LABEL, INSTALLATION_LABEL, guest_arguments
 from sandyard.backends.kubernetes.options import KubernetesOptions
 from sandyard.binaries import binary
-from sandyard.model.image import Reference
+from sandyard.model.image import Reference, variables_of
 from sandyard.model.request import SandboxRequest
 from sandyard.model.sandbox import Limits
 from sandyard.model.secrets import FOLDER as SECRETS_FOLDER
@@ -26,18 +26,24 @@ DESCRIPTION, START_BY, KEEP_UNTIL = "sandyard.image", "sandyard.start-by", "sand
 ARCH_LABEL, REGION_LABEL, OS_LABEL = "kubernetes.io/arch", "topology.kubernetes.io/region", "kubernetes.io/os"
 WORKSPACE = "/workspace"
 
-_LAST_WORDS = "/dev/termination-log"
+_TERMINATION_LOG = "/dev/termination-log"
 _NOT_THE_IMAGES = ("SANDYARD_GUEST_", "KUBERNETES_SERVICE_", "KUBERNETES_PORT", "HOSTNAME=", "NVIDIA_VISIBLE_DEVICES=")
 _NODE_TROUBLES = ("node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready")
+_GKE_SPOT_LABEL = "cloud.google.com/gke-spot"
 
 
 def name_of(sandbox_id: str) -> str:
     return "sandyard-" + sandbox_id.replace("_", "-").lower()
 
 
+def named(sandbox_id: str) -> str:
+    """Return the field selector of a sandbox's pod or claim."""
+    return f"metadata.name={name_of(sandbox_id)}"
+
+
 @cache
 def guest_map(arch: str) -> dict[str, Any]:
-    """Named for what it holds, so that all servers of one version share it, and none changes another's."""
+    """Return the guest's ConfigMap. It is named by its hash, so one version's servers share it and none changes it."""
     program = binary("guest", arch).read_bytes()
     return {
         "metadata": {"name": f"sandyard-guest-{hashlib.sha256(program).hexdigest()[:20]}"},
@@ -46,13 +52,21 @@ def guest_map(arch: str) -> dict[str, Any]:
     }
 
 
-def images_variables(entries: list[str]) -> list[str]:
-    return [entry for entry in entries if not entry.startswith(_NOT_THE_IMAGES)]
+def images_variables(entries: list[str]) -> dict[str, str]:
+    return variables_of([entry for entry in entries if not entry.startswith(_NOT_THE_IMAGES)])
 
 
 def node_selector(options: KubernetesOptions, arch: str | None, region: str | None) -> dict[str, str]:
     chosen = {OS_LABEL: "linux", ARCH_LABEL: arch and go_arch(arch), REGION_LABEL: region}
     return options.node_selector | {label: value for label, value in chosen.items() if value}
+
+
+def _against_eviction(options: KubernetesOptions) -> dict[str, str]:
+    """Return the annotations that keep autoscalers from moving a pod, which would end its sandbox."""
+    annotations = {"karpenter.sh/do-not-disrupt": "true"}
+    if options.node_selector.get(_GKE_SPOT_LABEL) != "true":  # Autopilot adds no Spot node for a pod with this
+        annotations["cluster-autoscaler.kubernetes.io/safe-to-evict"] = "false"
+    return annotations
 
 
 def _security(*capabilities: str, as_root: bool = True) -> dict[str, Any]:
@@ -64,11 +78,11 @@ def _security(*capabilities: str, as_root: bool = True) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Plan:
-    """One boot."""
+class PodPlan:
+    """Describes one boot of a sandbox."""
 
     options: KubernetesOptions
-    mark: str
+    installation_id: str
     sandbox_id: str
     request: SandboxRequest
     image: str
@@ -79,27 +93,28 @@ class Plan:
     has_claim: bool
 
     @property
-    def ceiling(self) -> int:
-        """`activeDeadlineSeconds` can only be lowered, so it leaves room to extend. The guest keeps the ttl."""
+    def active_deadline(self) -> int:
+        """Return `activeDeadlineSeconds`, with room to extend since it can only be lowered. The guest keeps the ttl."""
         return math.ceil(self.request.startup_timeout + self.request.ttl + self.options.max_extension)
 
     @property
     def trusted(self) -> bool:
-        """An image can lay links that make the guest's path lead to a program of its own. So only the operator's may
-        start with a network, and with the power to change it."""
+        """Return whether the image may start with a network, and the power to change it. Only the operator's may, since
+        an image can hold links that make the guest's path lead to a program of its own."""
         return self.image == self._base or any(fnmatchcase(self.image, each) for each in self.options.trusted_images)
 
     @property
     def _base(self) -> str:
         return str(Reference.parse(self.options.base_image))
 
-    def _metadata(self, annotations: dict[str, str]) -> dict[str, Any]:
-        labels = {MARK_LABEL: self.mark, ID_LABEL: self.sandbox_id}
+    def _metadata(self, annotations: dict[str, str], labels: dict[str, str]) -> dict[str, Any]:
+        labels = labels | {INSTALLATION_LABEL: self.installation_id, ID_LABEL: self.sandbox_id}
         return {"name": name_of(self.sandbox_id), "labels": labels, "annotations": annotations}
 
     def claim(self) -> dict[str, Any]:
+        keep_until = round(time.time() + self.active_deadline + self.request.retain)
         return {
-            "metadata": self._metadata({KEEP_UNTIL: str(round(time.time() + self.ceiling + self.request.retain))}),
+            "metadata": self._metadata({KEEP_UNTIL: str(keep_until)}, {}),
             "spec": {
                 "accessModes": ["ReadWriteOnce"],
                 "storageClassName": self.options.storage_class,
@@ -108,7 +123,7 @@ class Plan:
         }
 
     def _resources(self) -> dict[str, dict[str, str]]:
-        """What a request states is set aside for it. What it leaves open is only a limit."""
+        """Reserve what the request states. What it leaves open is only a limit."""
         options, request = self.options, self.request
         cpus, memory = self.limits.cpus or options.default_cpus, self.limits.memory or options.default_memory
         limits = {"cpu": f"{round(cpus * 1000)}m", "memory": str(memory)}
@@ -139,7 +154,7 @@ class Plan:
         }
 
     def _volumes(self) -> dict[str, dict[str, Any]]:
-        """By where the sandbox has them."""
+        """Return the volumes by their mount points."""
         shared_memory = self.request.shm_size or (self.limits.memory or self.options.default_memory) // 2
         volumes: dict[str, dict[str, Any]] = {
             "/dev/shm": {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": str(shared_memory)}}
@@ -159,31 +174,38 @@ class Plan:
         return own + [{"key": key, **waiting} for key in _NODE_TROUBLES]
 
     def pod(self, description: str | None) -> dict[str, Any]:
-        """With no `description` of its image, a container that starts as the image says gives one."""
-        options, volumes, first = self.options, self._volumes(), []
-        cut_off = ["--cut-off", *(word for step in diversion.steps() if self.gateway for word in step)]
+        """Return the manifest. With no `description` of the image, an init container of that image gives one."""
+        options = self.options
+        volumes = self._volumes()
+        first = []
+        cut_off = ["--cut-off", *(word for step in redirect.steps() if self.gateway for word in step)]
         arguments, powers = ["--pod", "1", *guest_arguments(self.request.ttl)], [*CAPABILITIES, "SETPCAP"]
+        arguments += ["--results", _TERMINATION_LOG, "--results-output", "0"]  # whoever can list pods can read this
         if self.trusted:
             arguments, powers = cut_off + arguments, [*powers, "NET_ADMIN"]
         else:
             first.append(self._container(CUT_OFF, self._base, cut_off, _security("NET_ADMIN")))
         if not description:
-            first.append(self._container(DESCRIBE, self.image, ["--describe", _LAST_WORDS], _security(as_root=False)))
+            describe = ["--describe", _TERMINATION_LOG]
+            first.append(self._container(DESCRIBE, self.image, describe, _security(as_root=False)))
         sandbox = self._container(SANDBOX, self.image, arguments, _security(*powers))
         sandbox["env"].append({"name": "SANDYARD_GUEST_KEY", "value": secrets.token_hex(16)})
         sandbox["volumeMounts"] += [{"name": volume["name"], "mountPath": path} for path, volume in volumes.items()]
         if self.request.gpus:
             sandbox["resources"]["limits"][options.gpu_resource] = str(self.request.gpus)
         guest = {"name": guest_map(self.arch)["metadata"]["name"], "defaultMode": 0o711}
-        annotations = {START_BY: str(math.ceil(time.time() + self.request.startup_timeout))}
+        annotations = _against_eviction(options) | options.pod_annotations
+        annotations[START_BY] = str(math.ceil(time.time() + self.request.startup_timeout))
+        if description:
+            annotations[DESCRIPTION] = description
         return {
-            "metadata": self._metadata(annotations | ({DESCRIPTION: description} if description else {})),
+            "metadata": self._metadata(annotations, options.pod_labels),
             "spec": {
                 "initContainers": first,
                 "containers": [sandbox],
                 "volumes": [{"name": "guest", "configMap": guest}, *volumes.values()],
                 "restartPolicy": "Never",
-                "activeDeadlineSeconds": self.ceiling,
+                "activeDeadlineSeconds": self.active_deadline,
                 "terminationGracePeriodSeconds": 1,  # with 0, a pod is forgotten before its node has ended it
                 "automountServiceAccountToken": False,
                 "enableServiceLinks": False,

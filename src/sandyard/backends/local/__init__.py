@@ -1,1 +1,1 @@
-"""Sandboxes in Linux namespaces on this machine."""
+"""The `local` driver runs sandboxes in Linux namespaces on this machine."""

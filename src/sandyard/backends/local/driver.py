@@ -1,191 +1,111 @@
-"""The `local` driver."""
+"""Implements the driver contract for `local`."""
 
-from collections.abc import AsyncGenerator, AsyncIterable, Sequence
-from contextlib import AsyncExitStack, aclosing, closing, suppress
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
-from sandyard.backends.contract import BackendError, Installation
-from sandyard.backends.limits import DefaultLimits, granted
-from sandyard.backends.local import disks, launcher
-from sandyard.backends.local.changes import changes
-from sandyard.backends.local.ids import IdMode
-from sandyard.backends.local.launched import LaunchedDriver, this_machine, translated
-from sandyard.backends.local.plan import DISK, Blueprint, Setup
-from sandyard.backends.local.probe import Host, machine_at
-from sandyard.backends.local.rootfs import RootFs
-from sandyard.backends.local.sandboxes import Footprint
-from sandyard.concurrency import in_thread, save
+from sandyard.backends.contract import BackendError, Gateway, Images, Installation, Resizing, refused
+from sandyard.backends.limits import DefaultLimits
+from sandyard.backends.linux import disks
+from sandyard.backends.linux.host import assurances_of, instance_of
+from sandyard.backends.linux.launched import (
+    FeatureOf,
+    HostBoundDriver,
+    LaunchedGateway,
+    LaunchedImages,
+    translate_errors,
+)
+from sandyard.backends.linux.plan import DISK
+from sandyard.backends.local.machine import Machine, machine_at
+from sandyard.backends.local.snapshots import LocalSnapshots
+from sandyard.backends.local.volumes import LocalVolumes
+from sandyard.concurrency import in_thread
 from sandyard.model.base import Input
 from sandyard.model.capabilities import Assurances, Capabilities
 from sandyard.model.image import Image
 from sandyard.model.plane import Folder, Instance
-from sandyard.model.request import Isolation, SandboxRequest
-from sandyard.model.sandbox import FailureCategory, Limits
+from sandyard.model.request import Isolation, Network, SandboxRequest
+from sandyard.model.sandbox import FailureCategory
 from sandyard.model.units import format_size
 
-_SEE = "see `sandyard doctor`"
 
-
-def requested(blueprint: Blueprint, root: RootFs, request: SandboxRequest, default: Limits) -> Blueprint:
-    return replace(
-        blueprint,
-        root=root,
-        process_rlimit=None if blueprint.limits.max_processes else request.max_processes or default.max_processes,
-        startup_timeout=request.startup_timeout,
-        ttl=request.ttl,
-        holds_secrets=request.holds_secrets,
-        shm_size=request.shm_size,
-    )
-
-
-def instance_of(blueprint: Blueprint, image: Image | None, deadline: float, host: str | None) -> Instance:
-    root, mode = blueprint.root, blueprint.setup.ids
-    return Instance(
-        handle={"version": 1, "folder": str(blueprint.folder), "ids": mode.value, "on_base": bool(root.host_trees)},
-        expires_at=deadline,
-        limits=blueprint.limits,
-        env=root.env,
-        user=root.user,
-        workdir=root.workdir or "/",
-        image_digest=image.digest if image else None,
-        host=host,
-    )
-
-
-def why_not_resumable(before: Footprint, setup: Setup, instance: Instance) -> str | None:
-    if before.ids != setup.ids:
-        return f"its files were made with {before.ids} user IDs, and its host now gives {setup.ids} ones; {_SEE}"
-    if setup.in_memory:
-        return f"its host's state folder can no longer hold a sandbox's files; {_SEE}"
-    return "its folder's note of its image is damaged" if bool(before.image) != bool(instance.image_digest) else None
-
-
-def assurances_of(instance: Instance, account: str) -> Assurances:
-    risks = ["it can read the programs that are installed on the host"] * bool(instance.handle.get("on_base"))
-    if instance.handle.get("ids") in (IdMode.SUBORDINATE, IdMode.SINGLE):
-        risks.append(f"whatever escaped it would have the rights of {account}")
-    return Assurances(
-        boundary="Linux namespaces, a seccomp allow-list and an overlay root; its root is not the host's",
-        reaping="its launcher, outside the sandbox, kills it and removes its cgroups",
-        risks=risks,
-    )
-
-
-class LocalDriver(LaunchedDriver):
+class LocalDriver(HostBoundDriver):
     Options = DefaultLimits
-    captures_at_rest = True
+    images: Images
+    resizing: Resizing
+    volumes: LocalVolumes
+    gateway: Gateway
 
     def __init__(self, installation: Installation, options: Input) -> None:
         assert isinstance(options, DefaultLimits)
-        self.default_limits = options.defaults
         self._machine = machine_at(installation.folder, installation.blobs)
-        self.sandboxes = self._machine.sandboxes
+        super().__init__(self._machine.sandboxes)
+        self.default_limits = options.defaults
+        self._min_free_disk = installation.min_free_disk
+        self.images = _Images(self._machine)
+        self.snapshots = LocalSnapshots(self.sandboxes)
+        self.resizing = _Resizing(self._machine)
+        self.volumes = LocalVolumes(self._machine, self.create)
+        self.gateway = LaunchedGateway(self)
 
     async def capabilities(self, *, refresh: bool = False) -> Capabilities:
-        return await self._machine.capabilities(refresh=refresh)
+        probed = await self._machine.capabilities(refresh=refresh)
+        host = self._machine.host
+        self.stopping.available = not (host and host.setup.in_memory)
+        self.resizing.available = self._machine.disks in ("resizable", "roomy")
+        self.gateway.available = Network.OPEN in probed.networks
+        return probed
 
-    async def _host(self) -> Host:
-        problem = (await self.capabilities()).problem
-        if self._machine.host is None:
-            why = problem.detail if problem else "not probed"
-            raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, why, effect="none")
-        return self._machine.host
-
-    async def create(self, sandbox_id: str, request: SandboxRequest, image: Image | str | None) -> Instance:
-        return await self.create_mounting(sandbox_id, request, image, ())
-
-    async def create_mounting(
-        self, sandbox_id: str, request: SandboxRequest, image: Image | str | None, folders: Sequence[Folder]
+    async def create(
+        self, sandbox_id: str, request: SandboxRequest, image: Image | str | None, folders: Sequence[Folder] = ()
     ) -> Instance:
         assert not isinstance(image, str)
         if image:
-            await self.prepare_image(image)
-        return await self._boot(sandbox_id, request, image, folders, again=False)
+            await self.images.prepare_image(image)
+        return await self._boot(sandbox_id, request, image, folders, resuming=False)
 
     async def resume(self, sandbox_id: str, request: SandboxRequest, instance: Instance) -> Instance:
-        before, setup = self.sandboxes.footprint(sandbox_id), (await self._host()).setup
-        if message := why_not_resumable(before, setup, instance):
-            raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, message, effect="none")
-        if (self.sandboxes.folder / sandbox_id / DISK).exists() != bool(instance.limits.disk and setup.disks):
-            message = "its files are on a disk of its own, which this host cannot mount now"
-            raise BackendError(FailureCategory.INFRASTRUCTURE_ERROR, message, effect="none")
-        return await self._boot(sandbox_id, request, before.image, before.folders, again=True)
+        before, host = self.sandboxes.state_file(sandbox_id), await self._machine.working_host()
+        host.check_resumable(before, instance)
+        if (self.sandboxes.folder / sandbox_id / DISK).exists() != bool(instance.limits.disk and host.setup.disks):
+            raise refused("its files are on a disk of its own, which this host cannot mount now")
+        return await self._boot(sandbox_id, request, before.image, before.folders, resuming=True)
 
     async def _boot(
-        self, sandbox_id: str, request: SandboxRequest, image: Image | None, folders: Sequence[Folder], *, again: bool
+        self, sandbox_id: str, request: SandboxRequest, image: Image | None, folders: Sequence[Folder], resuming: bool
     ) -> Instance:
-        host = await self._host()
-        limits = granted(request, self.default_limits, host.most)
-        async with translated("it did not start"):
-            await self.sandboxes.prepare(sandbox_id, request, again=again)
-            layers, mode, root = self._machine.layers, host.setup.ids, host.base
+        host = await self._machine.working_host()
+        layers, mode, root = self._machine.layers, host.setup.ids, host.base
+        async with translate_errors("it did not start"):
+            await self.sandboxes.prepare(sandbox_id, request, resuming=resuming)
             if image:
                 root = layers.over(root, image, mode) if image.over else layers.root_of(image, mode)
-            mounts = [(self._machine.folders.path(folder.key, mode), folder) for folder in folders]
-            blueprint = replace(host.blueprint(sandbox_id, self.sandboxes.folder, limits), mounts=mounts)
-            blueprint = requested(blueprint, root, request, self.default_limits)
-            deadline = await host.start(blueprint, self.sandboxes, image, request.retain)
-        return instance_of(blueprint, image, deadline, this_machine())
-
-    async def divert(self, sandbox_id: str) -> None:
-        async with translated("its network could not be set up"):
-            await self.sandboxes.divert(sandbox_id)
+            mounts = [(self.volumes.path(folder.key, mode), folder) for folder in folders]
+            spec = host.spec(sandbox_id, request, self.default_limits, self._min_free_disk())
+            spec = replace(spec, image=image, root=root, mounts=mounts, resuming=resuming)
+            deadline = await self._machine.start(host, spec)
+        return instance_of(spec, deadline, await self.host())
 
     def assurances(self, instance: Instance, isolation: Isolation) -> Assurances:
         return assurances_of(instance, "the server's user")
 
-    async def owned(self) -> list[str]:
-        return await self._owned_but_trials(self._machine.probing)
 
-    async def holds_image(self, name: str, *, built_there: bool = False) -> bool:
-        return False
-
+class _Images(LaunchedImages[Machine]):
     async def prepare_image(self, image: Image) -> None:
-        host = await self._host()
-        async with translated("its image could not be unpacked", patience=None):
-            await self._machine.layers.unpack(image, host.setup.ids)
+        host = await self._owner.working_host()
+        async with translate_errors("its image could not be unpacked", timeout=None):
+            await self._owner.layers.unpack(image, host.setup.ids)
 
     async def keep_only_images(self, images: list[Image]) -> None:
-        async with translated("old layers could not be removed"):
-            await self._machine.layers.keep_only(images, self.sandboxes.in_use())
+        async with translate_errors("old layers could not be removed"):
+            await self._owner.layers.keep_only(images, self._owner.sandboxes.in_use())
 
-    def _changes(self, sandbox_id: str, *, measure: bool = False) -> AsyncGenerator[bytes]:
-        return changes(self.sandboxes.folder / sandbox_id, self.sandboxes.footprint(sandbox_id), measure=measure)
 
-    async def changes_size(self, sandbox_id: str) -> int | None:
-        with suppress(OSError, ValueError):
-            return int(b"".join([piece async for piece in self._changes(sandbox_id, measure=True)]))
-        return None
-
-    async def capture(self, sandbox_id: str, instance: Instance, layer: Path) -> None:
-        async with translated("its files could not be read", patience=None), AsyncExitStack() as holds:
-            if running := launcher.is_running(self.sandboxes.folder / sandbox_id):
-                plane = holds.enter_context(closing(await self.sandboxes.connect(sandbox_id)))
-                await holds.enter_async_context(plane.held_still())
-            await save(await holds.enter_async_context(aclosing(self._changes(sandbox_id))), layer)
-            if running and not await self.sandboxes.extend(sandbox_id, 0):  # its files go with it
-                raise OSError("it ended meanwhile")
-
+class _Resizing(FeatureOf[Machine], Resizing):
     async def grow_disk(self, sandbox_id: str, size: int) -> int:
-        file, can_resize = self.sandboxes.folder / sandbox_id / DISK, (await self._host()).setup.disks == "resizable"
-        async with translated("its disk could not grow"):
-            if not can_resize and size > (most := file.stat().st_size * 15 // 16):
-                message = f"its disk can grow only to {format_size(most)}, since the server lacks CAP_SYS_RESOURCE"
+        file = self._owner.sandboxes.folder / sandbox_id / DISK
+        can_resize = (await self._owner.working_host()).setup.disks == "resizable"
+        async with translate_errors("its disk could not grow"):
+            if not can_resize and size > (maximum := file.stat().st_size * 15 // 16):
+                message = f"its disk can grow only to {format_size(maximum)}, since the server lacks CAP_SYS_RESOURCE"
                 raise BackendError(FailureCategory.CAPACITY_UNAVAILABLE, message, effect="none")
             return await in_thread(lambda: disks.grow(file, size, can_resize=can_resize))
-
-    async def make_folder(self, key: str, archive: AsyncIterable[bytes], room: int) -> None:
-        mode = (await self._host()).setup.ids
-        async with translated("a folder could not be made", patience=None):
-            await self._machine.folders.make(key, archive, mode, room)
-
-    async def read_folder(self, key: str) -> AsyncGenerator[bytes]:
-        pieces = self._machine.folders.read(key, (await self._host()).setup.ids)
-        async with translated("a folder could not be read", patience=None), aclosing(pieces):
-            async for piece in pieces:
-                yield piece
-
-    async def remove_folder(self, key: str) -> None:
-        async with translated("a folder could not be removed", patience=None):
-            await self._machine.folders.remove(key)

@@ -1,1 +1,1 @@
-"""A small virtual machine for each sandbox."""
+"""The `microvm` driver runs each sandbox in a small virtual machine."""

@@ -1,4 +1,4 @@
-"""What a host lacks for microVMs, and how to mend it."""
+"""Says what a host lacks for microVMs, and how to mend it."""
 
 import os
 import shlex
@@ -6,9 +6,10 @@ import shutil
 import sys
 from pathlib import Path
 
-from sandyard.backends.local import ids
-from sandyard.backends.local.disks import mkfs
-from sandyard.backends.local.ids import IdMode
+from sandyard.backends.linux import ids
+from sandyard.backends.linux.checks import REINSTALL, failed_check
+from sandyard.backends.linux.disks import mkfs
+from sandyard.backends.linux.ids import IdMode
 from sandyard.backends.microvm.options import MicroVmOptions
 from sandyard.binaries import binary, host_arch
 from sandyard.model.capabilities import Check
@@ -17,7 +18,7 @@ AGAIN = "sandyard backends --refresh"
 
 
 def id_mode() -> IdMode | None:
-    """One in which an image's files can have their own owners."""
+    """Return an ID mode in which an image's files can have their own owners."""
     return next((mode for mode in ids.candidates() if mode in (IdMode.PRIVATE, IdMode.SUBORDINATE)), None)
 
 
@@ -26,40 +27,36 @@ def find_qemu(options: MicroVmOptions) -> Path | None:
     return Path(found).resolve() if found else None
 
 
-def failed(name: str, detail: str, remedy: str) -> Check:
-    return Check(name=name, ok=False, detail=detail, remedy=remedy)
-
-
 def fetch_kernel(options: MicroVmOptions, kernel: Path) -> str:
-    return "sandyard microvm kernel" + f" --folder {shlex.quote(str(kernel))}" * bool(options.kernel)
+    return "sandyard microvm kernel" + (f" --folder {shlex.quote(str(kernel))}" if options.kernel else "")
 
 
 def lacks(options: MicroVmOptions, kernel: Path) -> list[Check]:
-    """What rules this driver out before anything is tried."""
+    """Return the failed checks that rule this driver out before anything is tried."""
     if (sys.platform, host_arch()) != ("linux", "x86_64"):
         detail = f"QEMU has microVMs only for Linux on x86_64, and this is {sys.platform} on {host_arch()}"
         return [Check(name="platform", ok=False, detail=detail)]
     missing = []
     if not os.access(binary("init"), os.X_OK):
-        remedy = f"{shlex.quote(sys.executable)} -m pip install --force-reinstall .  # in a checkout of Sandyard"
-        missing.append(failed("platform", "this installation has no first process for a machine", remedy))
+        missing.append(failed_check("platform", "this installation has no first process for a machine", REINSTALL))
     if not find_qemu(options):
-        missing.append(failed("qemu", f"there is no program {options.qemu!r}", "sudo apt install qemu-system-x86"))
+        detail = f"there is no program {options.qemu!r}"
+        missing.append(failed_check("qemu", detail, "sudo apt install qemu-system-x86"))
     if not (os.access(kernel / "vmlinuz", os.R_OK) and (kernel / "vmlinuz").is_file()):
-        missing.append(failed("kernel", f"there is no kernel in {kernel}", fetch_kernel(options, kernel)))
+        missing.append(failed_check("kernel", f"there is no kernel in {kernel}", fetch_kernel(options, kernel)))
     if not mkfs():
-        missing.append(failed("disks", "there is no mkfs.ext4 to make disks with", "sudo apt install e2fsprogs"))
+        missing.append(failed_check("disks", "there is no mkfs.ext4 to make disks with", "sudo apt install e2fsprogs"))
     if not id_mode():
         detail = "an image's files cannot be given their owners: that takes the host's root, or subordinate IDs"
         remedy = (
             'sudo apt install uidmap && sudo usermod --add-subuids 100000-165535 --add-subgids 100000-165535 "$USER"'
         )
-        missing.append(failed("users", detail, remedy))
+        missing.append(failed_check("users", detail, remedy))
     return missing
 
 
 def no_kvm(options: MicroVmOptions) -> str | None:
-    """Why it is not worth a trial."""
+    """Say why KVM is not worth a trial, or return None if it is."""
     if not options.kvm:
         return "the config turns KVM off"
     if not os.path.exists("/dev/kvm"):
@@ -73,5 +70,6 @@ def emulation(options: MicroVmOptions, why: str) -> Check:
         return Check(name="kvm", ok=False, required=False, detail=detail)
     detail = f"{why}, and emulation is no security boundary; for trusted code, set accept_emulation = true"
     if "may not open" in why:
-        return failed("kvm", detail, 'sudo usermod -aG kvm "$USER"  # then log in again, and: sandyard server stop')
-    return failed("kvm", detail, f"{AGAIN}  # once this host has virtualization, nested if it is a VM itself")
+        remedy = 'sudo usermod -aG kvm "$USER"  # then log in again, and: sandyard server stop'
+        return failed_check("kvm", detail, remedy)
+    return failed_check("kvm", detail, f"{AGAIN}  # once this host has virtualization, nested if it is a VM itself")

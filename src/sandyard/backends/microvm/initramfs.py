@@ -1,4 +1,4 @@
-"""The first file system of every machine: Sandyard's three programs, and the kernel's modules that they need."""
+"""Builds every machine's first file system: Sandyard's three programs, and the kernel modules that they need."""
 
 import re
 import stat
@@ -17,7 +17,7 @@ _CONSOLE = 5, 1
 
 
 def _modules(folder: Path) -> list[bytes]:
-    """In the order of loading. One that is missing may be built in, and the trial will tell."""
+    """Return the modules in loading order. One that is missing may be built in, and the trial will tell."""
     files = {path.name.partition(".")[0].replace("-", "_"): path for path in folder.glob("kernel/**/*.ko*")}
     ordered = []
 
@@ -36,7 +36,7 @@ def _modules(folder: Path) -> list[bytes]:
 
 
 def _entry(name: str, mode: int, data: bytes = b"", device: tuple[int, int] = (0, 0)) -> bytes:
-    """In cpio's format `newc`."""
+    """Encode a file in cpio's format `newc`."""
     fields = 0, mode, 0, 0, 1, 0, len(data), 0, 0, *device, len(name) + 1, 0
     header = f"070701{''.join(f'{field:08x}' for field in fields)}{name}\0".encode()
     return header + bytes(-len(header) % 4) + data + bytes(-len(data) % 4)

@@ -1,6 +1,6 @@
-"""The keys of a `microvm` backend."""
+"""Defines the config keys of a `microvm` backend."""
 
-from sandyard.backends.docker.options import BASE_IMAGE
+from sandyard.backends.contained import BASE_IMAGE
 from sandyard.backends.limits import DefaultLimits
 from sandyard.model.image import ImageName
 from sandyard.model.request import Disk

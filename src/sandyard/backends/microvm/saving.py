@@ -8,16 +8,16 @@ from pathlib import Path
 
 from qemu.qmp import QMPClient, QMPError
 
-from sandyard.backends.local.launcher import connect_now
+from sandyard.backends.linux.launcher import connect_now
 
 
 async def save(monitor: Path, state: Path) -> None:
-    """Raises `OSError`, and may then leave half a file."""
+    """Save a machine's state. After an `OSError`, half a file may be left."""
     client = QMPClient()
     try:
-        with state.open("wb") as file, (connection := connect_now(monitor)).dup() as twin:
+        with state.open("wb") as file, (connection := connect_now(monitor)).dup() as duplicate:
             await client.connect(connection)
-            socket.send_fds(twin, [b" "], [file.fileno()])  # the client's own way does not work on uvloop
+            socket.send_fds(duplicate, [b" "], [file.fileno()])  # the client's own way does not work on uvloop
             await client.execute("getfd", {"fdname": "state"})
             await client.execute("migrate-set-parameters", {"max-bandwidth": 1 << 40})
             await client.execute("migrate", {"uri": "fd:state"})

@@ -1,4 +1,4 @@
-"""Namespaces on another machine, reached over SSH."""
+"""The `ssh` driver runs sandboxes in Linux namespaces on another machine."""
 
 import warnings
 

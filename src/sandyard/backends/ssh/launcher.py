@@ -1,4 +1,4 @@
-"""Has plans carried out on the remote machine. native/launcher/remote_steps.c describes what comes back."""
+"""Runs plans on the remote machine. native/launcher/remote_steps.c describes what comes back."""
 
 import errno
 import os
@@ -8,13 +8,13 @@ from contextlib import aclosing, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from sandyard.backends.local.launcher import LaunchError
-from sandyard.backends.local.plan import Plan
-from sandyard.backends.ssh.link import MOST_PLAN, Link, Stream
+from sandyard.backends.linux.launcher import LaunchError
+from sandyard.backends.linux.plan import Plan, Step
+from sandyard.backends.ssh.link import MAX_PLAN, Link, Stream
 from sandyard.model.units import MIB
 
-MOST_SHOWN = 4 * MIB
-_MOST_ANSWER = 64 * MIB
+MAX_SHOWN = 4 * MIB
+_MAX_ANSWER = 64 * MIB
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,12 @@ class Answer:
 
 
 async def _read_answer(link: Link, stream: Stream) -> Answer:
-    """After a failure it waits for the launcher to tidy up, and exit."""
+    """Read the launcher's answer. After a failure, wait for it to clean up and exit."""
     items: dict[str, Item] = {}
     failures: list[LaunchError] = []
     total = 0
     with suppress(EOFError, ValueError):
-        while total < _MOST_ANSWER:
+        while total < _MAX_ANSWER:
             word, _, rest = os.fsdecode(await stream.readline()).rstrip("\n").partition(" ")
             if word in ("done", "ready", "alive") and not failures:
                 return Answer(word != "done", items)
@@ -72,7 +72,7 @@ async def _read_answer(link: Link, stream: Stream) -> Answer:
 
 
 async def run(link: Link, plan: Plan, feed: AsyncGenerator[bytes] | None = None) -> Answer:
-    if len(encoded := plan.encode()) > MOST_PLAN:
+    if len(encoded := plan.encode()) > MAX_PLAN:
         raise LaunchError(errno.E2BIG, "its plan takes more than 1 MiB")
     with closing(link.launch(encoded)) as stream:
         if feed:
@@ -85,13 +85,15 @@ async def run(link: Link, plan: Plan, feed: AsyncGenerator[bytes] | None = None)
         return await _read_answer(link, stream)
 
 
-async def show(link: Link, paths: Iterable[Path | str], most: int = 0) -> dict[str, Item]:
-    """Those that are there, each with up to `most` bytes."""
-    plan = Plan()
-    for path in paths:
-        plan.first("show", path, most)
-    return (await run(link, plan)).items
+async def ask(link: Link, *steps: Step) -> dict[str, Item]:
+    """Run steps of a plan's first phase, and return what they show, by path."""
+    return (await run(link, Plan().first(*steps))).items
+
+
+async def show(link: Link, paths: Iterable[Path | str], maximum: int = 0) -> dict[str, Item]:
+    """Fetch the paths that exist, each with up to `maximum` bytes."""
+    return await ask(link, *(("show", path, maximum) for path in paths))
 
 
 async def names_in(link: Link, folder: Path) -> list[str]:
-    return [name for item in (await show(link, [folder], MOST_SHOWN)).values() for name in item.names]
+    return [name for item in (await show(link, [folder], MAX_SHOWN)).values() for name in item.names]

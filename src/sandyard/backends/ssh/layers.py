@@ -1,18 +1,17 @@
-"""Images on the remote machine. Each layer is sent once, and becomes a whole tree that shares the files below it."""
+"""Sends images to the remote machine. Each layer goes once, and becomes a whole tree that shares the files below."""
 
 import errno
 from pathlib import Path
 
 from sandyard.backends.contract import BackendError
-from sandyard.backends.local.facts import Facts
-from sandyard.backends.local.ids import IdMode
-from sandyard.backends.local.launcher import LaunchError
-from sandyard.backends.local.layers import FIRST_IDS, MOUNT_POINTS, WRITTEN, numbers_of
-from sandyard.backends.local.plan import Plan, Setup
-from sandyard.backends.local.rootfs import RootFs
+from sandyard.backends.linux.ids import IdMode
+from sandyard.backends.linux.launcher import LaunchError
+from sandyard.backends.linux.layers import FIRST_IDS, MOUNT_POINTS, image_root, numbers_of
+from sandyard.backends.linux.spec import RootFs, Setup
 from sandyard.backends.ssh import launcher, trees
 from sandyard.backends.ssh.sandboxes import Sandboxes
-from sandyard.backends.ssh.session import Session, Vitals
+from sandyard.backends.ssh.session import MachineInfo, Session
+from sandyard.backends.ssh.system import known_facts
 from sandyard.concurrency import KeyedLock
 from sandyard.images.archives import DAMAGE
 from sandyard.images.blobs import blob_path
@@ -30,8 +29,7 @@ class Layers:
 
     async def _send(self, session: Session, setup: Setup, store: Path, image: Image, index: int) -> None:
         chain, layer = image.chain(), image.layers[index]
-        (plan := Plan()).first("describe", store)
-        free = Vitals.of((await launcher.run(session.link, plan)).items[str(store)]).free_disk
+        free = MachineInfo.of((await launcher.ask(session.link, ("describe", store)))[str(store)]).free_disk
         blob = blob_path(self._blobs, layer.digest)
         changes = trees.layer_changes(blob, FIRST_IDS[setup.ids], free, is_first=not index)
         try:
@@ -43,21 +41,17 @@ class Layers:
                     raise
             elif isinstance(error, OSError) and error.errno:
                 raise
-            message, native = f"layer {layer.digest} cannot be unpacked: {error}", {"message": str(error)}
-            raise BackendError(FailureCategory.IMAGE_FAILURE, message, {**native}, effect="none") from None
+            message = f"layer {layer.digest} cannot be unpacked: {error}"
+            raise BackendError(FailureCategory.IMAGE_FAILURE, message, {"message": str(error)}, effect="none") from None
 
     async def _count(self, session: Session, store: Path, chain: list[str]) -> int:
-        """How many of its layers need not be sent."""
-        plan = Plan()
-        for name in ("dev", "proc", "sys"):
-            plan.first("mkdir", store / MOUNT_POINTS / name)
-        for name in chain:
-            plan.first("show", store / name, 0)
-        there = (await launcher.run(session.link, plan)).items
+        """Count the image's layers that need not be sent."""
+        points = [("mkdir", store / MOUNT_POINTS / name) for name in ("dev", "proc", "sys")]
+        there = await launcher.ask(session.link, *points, *(("show", store / name, 0) for name in chain))
         return max((index + 1 for index, name in enumerate(chain) if str(store / name) in there), default=0)
 
     async def root_of(self, session: Session, setup: Setup, image: Image) -> RootFs:
-        """Sends what is not there."""
+        """Send the layers that are missing, and describe the image's root."""
         store, chain = session.folder / "layers" / setup.ids, image.chain()
         if await self._count(session, store, chain) < len(chain):
             async with self._locks(chain[0]):  # images that share any layer share their first
@@ -65,25 +59,14 @@ class Layers:
                     await self._send(session, setup, store, image, index)
         only_user = 0, 0
         if setup.ids == IdMode.SINGLE and chain and image.user not in ("", "0", "root"):
-            tables, plan = [str(store / chain[-1] / "etc" / name) for name in ("passwd", "group")], Plan()
-            for path in tables:
-                plan.first("survey", path, 0, "files")
-            items = (await launcher.run(session.link, plan)).items
+            tables = [str(store / chain[-1] / "etc" / name) for name in ("passwd", "group")]
+            items = await launcher.ask(session.link, *(("survey", path, 0, "files") for path in tables))
             only_user = numbers_of(image.user, *(items[path].text if path in items else "" for path in tables))
-        return RootFs(
-            store,
-            [MOUNT_POINTS, *chain[-1:]],
-            image.env,
-            user=image.user,
-            workdir=image.workdir,
-            files=WRITTEN,
-            only_user=only_user,
-            uses=[store / name for name in chain[-1:]],
-        )
+        return image_root(image, store, chain[-1:], chain[-1:], only_user)
 
-    async def keep_only(self, session: Session, facts: Facts, images: list[Image]) -> None:
+    async def keep_only(self, sandboxes: Sandboxes, images: list[Image]) -> None:
         wanted = {MOUNT_POINTS, *(name for image in images for name in image.chain())}
-        in_use = Sandboxes(session).in_use
+        session, facts = sandboxes.session, await known_facts(sandboxes.session)
         for name in await launcher.names_in(session.link, folder := session.folder / "layers"):
             if name in set(IdMode):
-                await trees.keep_only(session.link, IdMode(name), facts, folder / name, wanted, in_use)
+                await trees.keep_only(session.link, IdMode(name), facts, folder / name, wanted, sandboxes.in_use)

@@ -1,6 +1,6 @@
-"""Many streams in one SSH session, so that neither MaxSessions nor MaxStartups limits the number of sandboxes.
+"""Multiplexes streams over one SSH session, so that neither MaxSessions nor MaxStartups limits sandboxes.
 
-native/launcher/switchboard.h describes the other end.
+native/launcher/multiplexer.h describes the other end.
 """
 
 import asyncio
@@ -15,13 +15,14 @@ from pathlib import Path
 
 import asyncssh
 
+from sandyard.guest.connection import BufferedSource
 from sandyard.model.units import MIB
 
 _HEADER = struct.Struct("<III")
 _GREETING = re.compile(rb"\nsandyard-switchboard (\d{1,10})\n")
-MOST_PLAN = MIB
+MAX_PLAN = MIB
 _WINDOW, _PIECE = MIB, 1 << 16
-_MOST_UNREAD = 64 * MIB
+_MAX_UNREAD = 64 * MIB
 _MISSED_KEEPALIVES = 3
 
 
@@ -30,10 +31,10 @@ class _Kind(IntEnum):
 
 
 class LinkLostError(Exception):
-    """Whatever was under way may or may not have happened."""
+    """The connection was lost. Whatever was under way may or may not have happened."""
 
 
-class Stream:
+class Stream(BufferedSource):
     """Implements `ByteSource` and `ByteSink`. One that is not read from holds up no other."""
 
     def __init__(self, link: "Link", number: int) -> None:
@@ -48,7 +49,7 @@ class Stream:
         if kind == _Kind.DATA:
             self._unread += payload
             self._arrived.set()
-            if len(self._unread) > _MOST_UNREAD:
+            if len(self._unread) > _MAX_UNREAD:
                 self.close()
         elif kind == _Kind.TAKEN:
             self._credit += int.from_bytes(payload, "little")
@@ -65,26 +66,16 @@ class Stream:
         self._arrived.set()
         self._taken.set()
 
-    def _take(self, size: int) -> bytes:
-        data = bytes(self._unread[:size])
-        del self._unread[:size]
-        return data
-
-    async def _await_more(self) -> None:
+    async def _receive(self) -> None:
         if self.ended:
             raise EOFError
         self._arrived.clear()
         await self._arrived.wait()
 
-    async def readexactly(self, n: int, /) -> bytes:
-        while len(self._unread) < n:
-            await self._await_more()
-        return self._take(n)
-
     async def readline(self) -> bytes:
         while (end := self._unread.find(b"\n")) < 0:
-            await self._await_more()
-        return self._take(end + 1)
+            await self._receive()
+        return await self.readexactly(end + 1)
 
     def write(self, data: bytes, /) -> None:
         if not self.ended:
@@ -109,18 +100,18 @@ class Stream:
 
 
 class Link(asyncssh.SSHClientSession[bytes]):
-    """`loss` says why it is closed. `hang_up` closes the connections that it runs over."""
+    """A link carries the streams. `loss` says why it is closed. `hang_up` closes the connections under it."""
 
     def __init__(self, keepalive: float, hang_up: Callable[[], None]) -> None:
         self._keepalive, self._hang_up = keepalive, hang_up
         self._channel: asyncssh.SSHClientChannel[bytes] | None = None
-        self._received, self._last_words = bytearray(), b""
+        self._received, self._last_output = bytearray(), b""
         self._numbers = itertools.count(1)
         self._missed = 0
         self._timer: asyncio.TimerHandle | None = None
         self.answered = asyncio.Event()
         self.streams: dict[int, Stream] = {}
-        self.pid: int | None = None  # the switchboard's
+        self.pid: int | None = None  # of the launcher at the other end
         self.exit_status: int | None = None
         self.loss: str | None = None
 
@@ -131,11 +122,11 @@ class Link(asyncssh.SSHClientSession[bytes]):
         self.exit_status = status
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.close(self._last_words.decode(errors="replace").strip() or str(exc or "the connection closed"))
+        self.close(self._last_output.decode(errors="replace").strip() or str(exc or "the connection closed"))
 
     def data_received(self, data: bytes, datatype: asyncssh.DataType) -> None:
         if datatype is not None:
-            self._last_words = b"" if self.pid else (self._last_words + data)[-300:]
+            self._last_output = b"" if self.pid else (self._last_output + data)[-300:]
             return
         self._missed = 0
         self._received += data
@@ -143,14 +134,14 @@ class Link(asyncssh.SSHClientSession[bytes]):
             if not (greeting := _GREETING.search(self._received)):
                 del self._received[:-100]  # what the shell's start-up files print
                 return
-            self.pid, self._last_words = int(greeting[1]), b""
+            self.pid, self._last_output = int(greeting[1]), b""
             self._received = self._received[greeting.end() :]
             self._timer = asyncio.get_running_loop().call_later(self._keepalive, self._ping)
             self.answered.set()
         while len(self._received) >= _HEADER.size and not self.loss:
             size, number, kind = _HEADER.unpack_from(self._received)
             if size > _PIECE:
-                self.close("the switchboard sent a frame that is too long")
+                self.close("the multiplexer sent a frame that is too long")
             elif len(self._received) < (end := _HEADER.size + size):
                 break
             else:
@@ -159,7 +150,7 @@ class Link(asyncssh.SSHClientSession[bytes]):
                 del self._received[:end]
 
     def _ping(self) -> None:
-        """Counts pings and not seconds, so that a server that was busy itself does not blame the other end."""
+        """Send a keepalive. Count pings and not seconds, so that a busy server does not blame the other end."""
         if self._missed == _MISSED_KEEPALIVES:
             self.close(f"it left {_MISSED_KEEPALIVES} keepalives unanswered")
             return

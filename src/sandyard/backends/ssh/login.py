@@ -15,7 +15,8 @@ import asyncssh
 from sandyard.backends.ssh.options import SshOptions, public_keys
 from sandyard.model.capabilities import Check
 
-_MOST_JUMPS = 8
+_CheckName = Literal["connection", "host key", "login", "platform", "folder"]
+_MAX_JUMPS = 8
 _USUAL_KEYS = [f"~/.ssh/id_{kind}" for kind in ("rsa", "ecdsa", "ed25519")]
 
 # After the kinds of key that are known, so that one of another kind can be shown as it is refused.
@@ -25,18 +26,16 @@ logging.getLogger("asyncssh").setLevel(logging.WARNING)
 
 
 class UnreachableError(Exception):
-    """There is no link, and `check` says why. Only for a `connection` may another try go better."""
+    """There is no link, and `check` says why. Another try can help only if that is named `connection`."""
 
-    def __init__(
-        self, name: Literal["connection", "host key", "login", "platform", "folder"], detail: str, remedy: str | None
-    ) -> None:
+    def __init__(self, name: _CheckName, detail: str, remedy: str | None = None) -> None:
         super().__init__(detail)
         self.check = Check(name=name, ok=False, detail=detail, remedy=remedy)
 
 
 @dataclass(frozen=True)
 class _Hop:
-    """The host, or a jump host on the way to it. `options` are the backend's."""
+    """A hop is the host, or a jump host on the way to it. `options` are the backend's."""
 
     options: SshOptions
     is_jump: bool
@@ -45,7 +44,7 @@ class _Hop:
 
     @property
     def key_name(self) -> str:
-        """As in known_hosts."""
+        """Return the host's name as known_hosts has it."""
         alias, port = self.resolved.host_key_alias, self.resolved.port
         return alias or (self.resolved.host if port == 22 else f"[{self.resolved.host}]:{port}")
 
@@ -55,7 +54,7 @@ class _Hop:
 
     @property
     def command(self) -> str:
-        """By which a person can try the same."""
+        """Return the `ssh` command by which a person can try the same."""
         words = ["ssh", *(["-F", self.options.ssh_config] if self.options.ssh_config else [])]
         words += ["-i", self.options.identity_file] if self.options.identity_file else []
         return shlex.join([*words, "-p", str(self.resolved.port), "-l", self.resolved.username, self.alias])
@@ -66,7 +65,7 @@ class _Hop:
 
     @property
     def known_hosts(self) -> list[str]:
-        """The first is the one to add to."""
+        """List the known_hosts files. The first is the one to add to."""
         if self.options.known_hosts:
             return [os.path.expanduser(self.options.known_hosts)]
         own = self.setting("UserKnownHostsFile", ["~/.ssh/known_hosts"])
@@ -89,10 +88,10 @@ class _Verifier(asyncssh.SSHClient):
                         with suppress(ValueError):  # OpenSSH passes over a broken line too
                             self._known.load(line)
             except OSError as error:
-                raise UnreachableError("host key", f"{path} cannot be used: {error}", None) from None
+                raise UnreachableError("host key", f"{path} cannot be used: {error}") from None
 
     def trusted(self, host: str, address: str, port: int | None) -> Any:
-        """By name alone, as OpenSSH has it: a name that leads to another known machine is not that machine."""
+        """Match keys by name alone, as OpenSSH does: a name that leads to another known machine is not that machine."""
         if self._hop.pinned:
             found: Any = public_keys(self._hop.pinned), [], []
         else:
@@ -119,11 +118,8 @@ class _Verifier(asyncssh.SSHClient):
             "`for k in /etc/ssh/ssh_host_*_key.pub; do ssh-keygen -lf $k; done`. Only if that shows the same,"
         )
         add = f"echo {shlex.quote(f'{name} {line}')} >> {shlex.quote(file)}"
-        remedy = (
-            None
-            if hop.pinned
-            else f"{forget if self.knows_a_key else f'mkdir -p {shlex.quote(os.path.dirname(file))}'} && {add}"
-        )
+        first = forget if self.knows_a_key else f"mkdir -p {shlex.quote(os.path.dirname(file))}"
+        remedy = None if hop.pinned else f"{first} && {add}"
         pin = f'set host_key = "{line}" in the config'
         mend = pin if hop.pinned else f"run `{remedy}`" + ("" if hop.is_jump else f", or {pin}")
         if self.knows_a_key:
@@ -137,9 +133,9 @@ class _Verifier(asyncssh.SSHClient):
 
 
 def _config_of(options: SshOptions) -> Any:
-    return (
-        () if options.ssh_config is None else [os.path.expanduser(options.ssh_config)] if options.ssh_config else None
-    )
+    if options.ssh_config is None:
+        return ()  # asyncssh then reads the default file
+    return [os.path.expanduser(options.ssh_config)] if options.ssh_config else None
 
 
 def _resolve(options: SshOptions, jump: str | None) -> _Hop:
@@ -161,12 +157,12 @@ def _public_half(path: str) -> list[bytes]:
 
 
 def _credentials(hop: _Hop) -> tuple[dict[str, Any], str]:
-    """Arguments for asyncssh, and the same in words. A key with a passphrase can only come from the agent."""
+    """Return arguments for asyncssh, and the same in words. A key with a passphrase can only come from the agent."""
     options, config = hop.options, hop.resolved.config
     paths = hop.setting("IdentityFile", _USUAL_KEYS)
     if options.identity_file:
         if not os.path.isfile(stated := os.path.expanduser(options.identity_file)):
-            raise UnreachableError("login", f"there is no identity_file {stated}", None)
+            raise UnreachableError("login", f"there is no identity_file {stated}")
         paths = [stated, *(paths if hop.is_jump else [])]
     keys: list[asyncssh.SSHKeyPair] = []
     tried = []
@@ -193,20 +189,22 @@ def _credentials(hop: _Hop) -> tuple[dict[str, Any], str]:
     return arguments, ", ".join(tried)
 
 
-async def _log_in(
-    options: SshOptions, jumps: list[str] | None, opened: list[asyncssh.SSHClientConnection], depth: int = 0
+async def log_in(
+    options: SshOptions, opened: list[asyncssh.SSHClientConnection], jumps: Sequence[str] = (), depth: int = 0
 ) -> asyncssh.SSHClientConnection:
-    """To the last of `jumps`, by way of the others; with none, to the host."""
+    """Log in to the last of `jumps` by way of the others or, with none, to the host.
+
+    Add each connection to `opened` for the caller to close, whether or not this succeeds."""
     try:
         hop = await asyncio.to_thread(_resolve, options, jumps[-1] if jumps else None)
         verifier, (credentials, tried) = await asyncio.to_thread(lambda: (_Verifier(hop), _credentials(hop)))
     except (OSError, ValueError) as error:
-        raise UnreachableError("login", f"the SSH config cannot be used: {error}", None) from None
+        raise UnreachableError("login", f"the SSH config cannot be used: {error}") from None
     # asyncssh would follow ProxyJump by itself, and there `UserKnownHostsFile none` turns verification off.
-    before = (jumps or [])[:-1] or (str(hop.resolved.tunnel).split(",") if hop.resolved.tunnel else [])
-    if depth > _MOST_JUMPS:
-        raise UnreachableError("login", f"ProxyJump leads through more than {_MOST_JUMPS} hosts, or in a circle", None)
-    tunnel = await _log_in(options, before, opened, depth + 1) if before else None
+    before = jumps[:-1] or (str(hop.resolved.tunnel).split(",") if hop.resolved.tunnel else [])
+    if depth > _MAX_JUMPS:
+        raise UnreachableError("login", f"ProxyJump leads through more than {_MAX_JUMPS} hosts, or in a circle")
+    tunnel = await log_in(options, opened, before, depth + 1) if before else None
     where = f"{hop.resolved.username}@{hop.resolved.host} (port {hop.resolved.port})"
     try:
         connection = await asyncssh.connect(
@@ -222,7 +220,7 @@ async def _log_in(
             gss_host=None,
             preferred_auth="publickey",
             agent_forwarding=False,
-            keepalive_interval=0,  # a link has its own, which also notices a switchboard that is stuck
+            keepalive_interval=0,  # a link has its own, which also notices a multiplexer that is stuck
             **credentials,
         )
     except asyncssh.PermissionDenied:
@@ -236,8 +234,3 @@ async def _log_in(
         raise UnreachableError("connection", f"{where} cannot be reached: {error}", f"{hop.command} true") from None
     opened.append(connection)
     return connection
-
-
-async def log_in(options: SshOptions, opened: list[asyncssh.SSHClientConnection]) -> asyncssh.SSHClientConnection:
-    """Adds each connection to `opened`, for the caller to close, whether or not this succeeds."""
-    return await _log_in(options, None, opened)

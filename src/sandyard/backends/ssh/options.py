@@ -1,4 +1,4 @@
-"""The keys of an `ssh` backend."""
+"""Defines the config keys of an `ssh` backend."""
 
 import re
 from typing import Annotated, Literal
@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, field_validator
 from sandyard.backends.limits import DefaultLimits
 from sandyard.model.units import Duration
 
-MOST_KEEPALIVE = 15  # the switchboard exits after a minute of silence
+MAX_KEEPALIVE = 15  # the multiplexer exits after a minute of silence
 
 
 def _check_path(path: str) -> str:
@@ -79,8 +79,8 @@ class SshOptions(DefaultLimits):
     @field_validator("keepalive")
     @classmethod
     def _check_keepalive(cls, seconds: float) -> float:
-        if not 0.1 <= seconds <= MOST_KEEPALIVE:
-            raise ValueError(f"it must be from 0.1 to {MOST_KEEPALIVE} seconds")
+        if not 0.1 <= seconds <= MAX_KEEPALIVE:
+            raise ValueError(f"it must be from 0.1 to {MAX_KEEPALIVE} seconds")
         return seconds
 
 

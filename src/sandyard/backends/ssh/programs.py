@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import asyncssh
 
-from sandyard.backends.local.seccomp import AUDIT_ARCH
+from sandyard.backends.linux.seccomp import AUDIT_ARCH
 from sandyard.backends.ssh.login import UnreachableError
 from sandyard.binaries import binary
 from sandyard.model.validation import normalize_arch
@@ -20,7 +20,7 @@ from sandyard.model.validation import normalize_arch
 Program = Literal["launcher", "guest"]
 _PROGRAMS: tuple[Program, ...] = ("launcher", "guest")
 _MARK = "sandyard-answer"  # a shell's start-up files may print too
-_MOST_OUTPUT = _PIECE = 1 << 16
+_MAX_OUTPUT = _PIECE = 1 << 16
 _SLOWEST = 20_000  # bytes a second
 
 # Whatever ~/.ssh/config says of sessions is meant for people.
@@ -28,8 +28,8 @@ SESSION: dict[str, Any] = {"encoding": None, "request_pty": False, "x11_forwardi
 
 
 @dataclass(frozen=True)
-class Site:
-    """Where Sandyard keeps its things on a machine."""
+class InstallLocation:
+    """Says where Sandyard keeps its files on a machine."""
 
     arch: str
     folder: Path
@@ -48,20 +48,20 @@ def _name(program: Program, arch: str) -> str:
 
 
 def shell_line(script: str, *arguments: str | Path) -> str:
-    """The account's own shell may be of any kind."""
+    """Wrap a script for `sh`, since the account's own shell may be of any kind."""
     return shlex.join(["exec", "sh", "-c", script, "sh", *map(str, arguments)])
 
 
 async def _last_of(reader: asyncssh.SSHReader[bytes]) -> str:
     output = b""
     while piece := await reader.read(_PIECE):
-        output = (output + piece)[-_MOST_OUTPUT:]
+        output = (output + piece)[-_MAX_OUTPUT:]
     return os.fsdecode(output)
 
 
-async def _run(connection: asyncssh.SSHClientConnection, line: str, data: bytes, patience: float) -> list[str]:
-    """The lines that it printed after the mark. A slow line gets time for `data`."""
-    async with asyncio.timeout(patience + len(data) / _SLOWEST):
+async def _run(connection: asyncssh.SSHClientConnection, line: str, data: bytes, timeout: float) -> list[str]:
+    """Run a script, and return the lines that it printed after the marker. A slow link gets extra time for `data`."""
+    async with asyncio.timeout(timeout + len(data) / _SLOWEST):
         process = await connection.create_process(line, input=data or None, **SESSION)
         if not data:
             process.stdin.write_eof()
@@ -73,8 +73,8 @@ async def _run(connection: asyncssh.SSHClientConnection, line: str, data: bytes,
     if not marked or process.returncode:
         said = " ".join((answer if marked else before + errors).split())[-300:] or f"status {process.returncode}"
         if not marked:
-            raise UnreachableError("platform", f"the account cannot run commands with sh ({said})", None)
-        raise UnreachableError("folder", f"Sandyard's programs cannot be put there ({said})", None)
+            raise UnreachableError("platform", f"the account cannot run commands with sh ({said})")
+        raise UnreachableError("folder", f"Sandyard's programs cannot be put there ({said})")
     return answer.splitlines()
 
 
@@ -92,30 +92,30 @@ _PUT = (
 )
 
 
-async def install(connection: asyncssh.SSHClientConnection, folder: str, patience: float) -> Site:
-    """Sends only those that are not there, whole, under the hash of their contents."""
+async def install(connection: asyncssh.SSHClientConnection, folder: str, timeout: float) -> InstallLocation:
+    """Send each program, unless it is there already, whole, under the hash of its contents."""
     built = [arch for arch in AUDIT_ARCH if all(binary(program, arch).exists() for program in _PROGRAMS)]
     names = await asyncio.to_thread(lambda: [_name(program, arch) for arch in built for program in _PROGRAMS])
     folder = folder if folder.startswith("/") else f"./{folder.removeprefix('~').lstrip('/')}"
-    answer = await _run(connection, shell_line(_LOOK, folder, *names), b"", patience)
+    answer = await _run(connection, shell_line(_LOOK, folder, *names), b"", timeout)
     try:
         system, machine, path, uid, listing, *sums = answer
         mode, _, owner, *_ = listing.split()
     except ValueError:
-        raise UnreachableError("platform", f"its shell's answer makes no sense: {answer!r:.300}", None) from None
-    site = Site(normalize_arch(machine), Path(path))
+        raise UnreachableError("platform", f"its shell's answer makes no sense: {answer!r:.300}") from None
+    site = InstallLocation(normalize_arch(machine), Path(path))
     if system != "Linux" or site.arch not in AUDIT_ARCH:
         detail = f"sandboxes need Linux on x86_64 or aarch64, and it runs {system[:50]} on {machine[:50]}"
-        raise UnreachableError("platform", detail, None)
+        raise UnreachableError("platform", detail)
     if site.arch not in built:
         remedy = f"SANDYARD_ARCHES={site.arch} pip install --force-reinstall '.[ssh]'  # in a checkout of Sandyard"
         raise UnreachableError("platform", f"this installation has no launcher for {site.arch}", remedy)
     if owner != uid or "w" in mode[4:10]:
         detail = f"the folder {path} must be the account's own, and closed to others' writes; set `folder` to a new one"
-        raise UnreachableError("folder", detail, None)
+        raise UnreachableError("folder", detail)
     for program in _PROGRAMS:
         (data, digest), there = _load(program, site.arch), site.program(program)
         if f"{digest}  programs/{there.name}" not in sums:
             line = shell_line(_PUT, there.parent, f"partial-{secrets.token_hex(8)}", there.name)
-            await _run(connection, line, data, patience)
+            await _run(connection, line, data, timeout)
     return site

@@ -1,7 +1,6 @@
-"""Has trees of files made on the remote machine, from streams of changes to native/launcher/tree_steps.c."""
+"""Makes trees of files on the remote machine, by streaming changes to native/launcher/tree_steps.c."""
 
 import errno
-import math
 import os
 import posixpath
 import secrets
@@ -9,22 +8,36 @@ import struct
 import tarfile
 from collections.abc import Awaitable, Callable, Generator, Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
+from typing import IO
 
-from sandyard.backends.local.facts import Facts
-from sandyard.backends.local.ids import RANGE, IdMode
-from sandyard.backends.local.launcher import LaunchError
-from sandyard.backends.local.layers import TRASH
-from sandyard.backends.local.plan import Plan, cleanup_plan, owner_plan
+from sandyard.backends.linux.ids import RANGE, IdMode
+from sandyard.backends.linux.launcher import LaunchError
+from sandyard.backends.linux.layers import TRASH
+from sandyard.backends.linux.plan import cleanup_plan, owner_plan
+from sandyard.backends.linux.spec import Facts
 from sandyard.backends.ssh import launcher
 from sandyard.backends.ssh.link import Link
 from sandyard.concurrency import produce
-from sandyard.images.archives import OPAQUE, WHITEOUT, XATTR, decompressed, members, open_tar
+from sandyard.images.archives import OPAQUE, ROOT_XATTR, WHITEOUT, decompressed
+from sandyard.images.members import (
+    SAVED_ROOT,
+    escape_for_overlay,
+    extents_of,
+    mtime_of,
+    stored_data,
+    stored_size,
+    xattrs_of,
+)
+from sandyard.images.tar_reader import members
 from sandyard.images.unpack import MOST_ENTRIES, PARTIAL, BadLayerError
+from sandyard.model.attributes import Xattrs, map_acl_ids, placed
 
-_CHANGE = struct.Struct("<IIIIqQII")
-_NOBODY, _MOST_DEPTH, _MOST_ATTRIBUTE, _PIECE = 65534, 255, 1 << 16, 1 << 20
+_CHANGE = struct.Struct("<IIIIqqQQII")
+_NOBODY, _MAX_DEPTH, _MAX_ATTRIBUTE = 65534, 255, 1 << 16
 
+_KINDS = {tarfile.DIRTYPE: "d", tarfile.SYMTYPE: "l", tarfile.FIFOTYPE: "q"}
 Changes = Generator[bytes]
 
 
@@ -34,6 +47,7 @@ class Tree:
     def __init__(self, first_id: int | None) -> None:
         self._first_id = first_id
         self._provided = {"/"}
+        self.is_saved = False  # Sandyard wrote the layer, so an attribute that cannot be set is a failure
 
     def _id(self, number: int) -> int:
         return 0 if self._first_id is None else self._first_id + (number if 0 <= number < RANGE else _NOBODY)
@@ -45,49 +59,62 @@ class Tree:
         *,
         mode: int = 0o755,
         owner: tuple[int, int] = (0, 0),
-        mtime: float = 0,
+        mtime: int = 0,
         target: str = "",
+        offset: int = 0,
         size: int = 0,
     ) -> bytes:
-        """With the folders above it, where they may be missing. `size` bytes must follow."""
-        name, other, before = os.fsencode(path), os.fsencode(target), b""
+        """Encode a change, after any missing parent folders. `mtime` is in ns. `size` bytes must follow."""
+        name = os.fsencode(path)
+        other = os.fsencode(target)
+        before = b""
         if b"\0" in name + other:
             raise BadLayerError("a name has a NUL in it")
         if kind in "dflqh" and (parent := posixpath.dirname(path)) not in self._provided:
             self._provided.add(parent)
             before = self.change("p", parent)
-        seconds = int(min(max(mtime, 0), 1 << 40)) if math.isfinite(mtime) else 0
-        fields = ord(kind), mode & 0o7777, *map(self._id, owner), seconds, size, len(name), len(other)
+        if offset >> 63:
+            raise BadLayerError(f"{path[:200]!r} is larger than any file can be")
+        numbers = *map(self._id, owner), *divmod(mtime, 10**9), offset, size
+        fields = ord(kind), mode & 0o7777, *numbers, len(name), len(other)
         return before + _CHANGE.pack(*fields) + name + other
 
     def file(self, path: str, data: bytes) -> bytes:
         return self.change("f", path, mode=0o644, size=len(data)) + data
 
-    def attribute(self, path: str, name: str, value: bytes) -> bytes:
-        return self.change("x", path, target=name, size=len(value)) + value
+    def attribute(self, path: str, name: str, value: bytes, *, required: bool = False) -> bytes:
+        return self.change("X" if required else "x", path, target=name, size=len(value)) + value
+
+    def attributes(self, path: str, xattrs: Xattrs) -> Changes:
+        if self._first_id is not None:
+            xattrs = map_acl_ids(xattrs, self._id)
+        for name, value in escape_for_overlay(xattrs).items():
+            if self.is_saved or (len(value) <= _MAX_ATTRIBUTE and len(name) <= 255):
+                yield self.attribute(path, name, value, required=self.is_saved)
 
 
 def _absolute(name: str) -> str:
     return posixpath.normpath("/" + name.lstrip("/"))
 
 
-def _entries(blob: Path, most_bytes: int) -> Iterator[tuple[str, tarfile.TarInfo, tarfile.TarFile]]:
-    with decompressed(blob) as stream, open_tar(stream) as archive:
+def _entries(blob: Path, max_bytes: int) -> Iterator[tuple[str, tarfile.TarInfo, IO[bytes]]]:
+    with decompressed(blob) as archive:
         for count, member in enumerate(members(archive)):
             if count == MOST_ENTRIES:
                 raise BadLayerError(f"it has more than {MOST_ENTRIES:,} entries")
-            if (most_bytes := most_bytes - member.size) < 0:
+            if (max_bytes := max_bytes - stored_size(member)) < 0:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-            if (path := _absolute(member.name)).count("/") > _MOST_DEPTH:
-                raise BadLayerError(f"folders are nested more than {_MOST_DEPTH} deep")
-            if path != "/" and f"/{WHITEOUT}" not in posixpath.dirname(path):
+            if (path := _absolute(member.name)).count("/") > _MAX_DEPTH:
+                raise BadLayerError(f"folders are nested more than {_MAX_DEPTH} deep")
+            is_saved_root = member.isdir() and SAVED_ROOT in member.pax_headers
+            if (path != "/" or is_saved_root) and f"/{WHITEOUT}" not in posixpath.dirname(path):
                 yield path, member, archive
 
 
-def _removals(tree: Tree, blob: Path, most_bytes: int) -> Changes:
-    """A whiteout hides only what lies below its layer, so all of them come first. So do the layer's folders, since
-    one may take the place of a link, which a whiteout in it must not follow."""
-    for path, member, _ in _entries(blob, most_bytes):
+def _removals(tree: Tree, blob: Path, max_bytes: int) -> Changes:
+    """Yield a layer's whiteouts, which come first since they hide only what lies below it. So do its folders, since one
+    may take the place of a link, which a whiteout in it must not follow."""
+    for path, member, _ in _entries(blob, max_bytes):
         folder, name = posixpath.split(path)
         if name == OPAQUE:
             yield tree.change("p", folder) + tree.change("e", folder)
@@ -99,51 +126,54 @@ def _removals(tree: Tree, blob: Path, most_bytes: int) -> Changes:
             yield tree.change("p", folder) + tree.change("d", path)
 
 
-def _addition(tree: Tree, path: str, member: tarfile.TarInfo, archive: tarfile.TarFile) -> Changes:
+def _addition(tree: Tree, path: str, member: tarfile.TarInfo, archive: IO[bytes]) -> Changes:
     if member.islnk():
         if (source := _absolute(member.linkname)) != path:
             yield tree.change("h", path, target=source)
         return
-    kind = "d" if member.isdir() else "l" if member.issym() else "q" if member.isfifo() else "f"
-    owner, left = (member.uid, member.gid), member.size if kind == "f" else 0
-    yield tree.change(kind, path, mode=member.mode, owner=owner, mtime=member.mtime, target=member.linkname, size=left)
-    contents = archive.extractfile(member) if left else None
-    while left:
-        if not (contents and (data := contents.read(min(left, _PIECE)))):
-            raise BadLayerError(f"{member.name[:200]!r} is cut short")
-        left -= len(data)
-        yield data
-    for key, value in member.pax_headers.items():
-        wanted = key.startswith(f"{XATTR}user.") and not key.startswith(f"{XATTR}user.overlay.")
-        if wanted and len(data := os.fsencode(value)) <= _MOST_ATTRIBUTE and len(key) < 255:
-            yield tree.attribute(path, key.removeprefix(XATTR), data)
+    kind = _KINDS.get(member.type, "f")
+    describe = partial(tree.change, mode=member.mode, owner=(member.uid, member.gid), mtime=mtime_of(member))
+    data, xattrs = stored_data(member, archive), {} if member.issym() else xattrs_of(member)
+    if kind == "f" and member.sparse is not None:
+        yield describe("f", path, offset=member.size)
+        for offset, piece in placed(data, extents_of(member)):
+            yield tree.change("w", path, offset=offset, size=len(piece)) + piece
+    else:
+        yield describe(kind, path, target=member.linkname, size=stored_size(member))
+        yield from data
+    if kind == "d" and SAVED_ROOT in member.pax_headers:
+        tree.is_saved = True
+        is_usual = (member.mode, member.uid, member.gid, xattrs) == (0o755, 0, 0, {})
+        yield tree.attribute(path, ROOT_XATTR, b"y", required=not is_usual)
+    if xattrs or member.sparse is not None:
+        yield from tree.attributes(path, xattrs)
+        yield describe("m", path)  # a write changes the time, and an ACL the mode
 
 
-def layer_changes(blob: Path, first_id: int | None, most_bytes: int, *, is_first: bool) -> Changes:
-    """Raises `BadLayerError`, and what reading a damaged archive raises."""
+def layer_changes(blob: Path, first_id: int | None, max_bytes: int, *, is_first: bool) -> Changes:
+    """Yield a layer's changes. This raises `BadLayerError`, and whatever reading a damaged archive raises."""
     if not is_first:
-        yield from _removals(Tree(first_id), blob, most_bytes)
+        yield from _removals(Tree(first_id), blob, max_bytes)
     tree, times = Tree(first_id), {}
-    for path, member, archive in _entries(blob, most_bytes):
+    for path, member, archive in _entries(blob, max_bytes):
         if not (posixpath.basename(path).startswith(WHITEOUT) or member.ischr() or member.isblk()):
             yield from _addition(tree, path, member, archive)
             if member.isdir():
-                times[path] = member.mtime
+                times[path] = mtime_of(member)
     yield from (tree.change("t", path, mtime=mtime) for path, mtime in times.items())
 
 
 async def make(link: Link, mode: IdMode, facts: Facts, path: Path, changes: Changes, below: str | None = None) -> None:
-    """It appears whole or not at all. It starts as hard links to all in its neighbour `below`."""
+    """Make a tree atomically. It starts as hard links to everything in its neighbour `below`."""
 
     def ended() -> Changes:
         yield from changes
         yield Tree(None).change(".", "")
 
-    plan, partial = owner_plan(mode, facts), f"{path.name}{PARTIAL}-{secrets.token_hex(8)}"
-    plan.first("mkdir", path.parent)
-    plan.first("chdir", path.parent)
-    plan.after("unpack", partial, path.name, *filter(None, [below]))
-    plan.after("remove", partial)
+    plan, unfinished = owner_plan(mode, facts), f"{path.name}{PARTIAL}-{secrets.token_hex(8)}"
+    plan.first(("mkdir", path.parent), ("chdir", path.parent))
+    plan.after("unpack", unfinished, path.name, *filter(None, [below]))
+    plan.after("remove", unfinished)
     try:
         with closing(changes):
             await launcher.run(link, plan, produce(ended()))
@@ -153,16 +183,16 @@ async def make(link: Link, mode: IdMode, facts: Facts, path: Path, changes: Chan
 
 
 def _former(name: str) -> str:
-    """Its name before it was put out of sight."""
+    """Return a tree's name before it was moved to the trash."""
     return name.removeprefix(TRASH).partition("-")[2] if name.startswith(TRASH) else name
 
 
 async def keep_only(
     link: Link, mode: IdMode, facts: Facts, folder: Path, wanted: set[str], in_use: Callable[[], Awaitable[set[Path]]]
 ) -> None:
-    """Half of one that is wanted may be another server's work, and stays until the whole is there.
+    """Remove the unwanted trees. Half of a wanted one may be another server's work, and stays until it is whole.
 
-    A tree is first put out of sight, so that half of it is never taken for a whole one, and only then is it asked
+    A tree is first moved to the trash, so that half of it is never taken for a whole one, and only then is it asked
     again who uses it. A sandbox says that before it mounts anything, so it either keeps its files or does not start."""
 
     async def used() -> set[str]:
@@ -173,11 +203,7 @@ async def keep_only(
     unwanted = sorted(names - wanted - halves)
     for start in range(0, len(unwanted), 1000):
         trash = {name: f"{TRASH}{secrets.token_hex(8)}-{_former(name)}" for name in unwanted[start : start + 1000]}
-        (plan := Plan()).first("chdir", folder)
-        for name, new_name in trash.items():
-            plan.first("?rename", name, new_name)
-        await launcher.run(link, plan)
+        await launcher.ask(link, ("chdir", folder), *(("?rename", *pair) for pair in trash.items()))
         needed = await used()
         plan = cleanup_plan(mode, [], [name for name in trash.values() if _former(name) not in needed], facts)
-        plan.first("chdir", folder)
-        await launcher.run(link, plan)
+        await launcher.run(link, plan.first(("chdir", folder)))

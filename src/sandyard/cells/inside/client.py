@@ -1,4 +1,4 @@
-"""Hands the request on stdin to this user's hub, which it starts if there is none, and prints the answer."""
+"""Hands the request on stdin to this user's kernel manager, starting one if needed, and prints the answer."""
 
 import contextlib
 import os
@@ -10,7 +10,7 @@ import sys
 ADDRESS = f"\0sandyard-code-1-{sys.argv[1]}-{os.getuid()}"
 
 
-def start_hub(program: bytes) -> None:
+def start_manager(program: bytes) -> None:
     import subprocess
 
     with socket.socket(socket.AF_UNIX) as listener:
@@ -21,7 +21,7 @@ def start_hub(program: bytes) -> None:
         listener.listen(128)
         argv = [sys.executable, "-ISc", "import sys;exec(eval(sys.stdin.buffer.readline()))", str(listener.fileno())]
         with open(os.devnull, "wb") as null:
-            hub = subprocess.Popen(
+            manager = subprocess.Popen(
                 argv,
                 stdin=subprocess.PIPE,
                 stdout=null,
@@ -29,26 +29,27 @@ def start_hub(program: bytes) -> None:
                 pass_fds=[listener.fileno()],
                 start_new_session=True,
             )
-        assert hub.stdin
-        with hub.stdin:
-            hub.stdin.write(program)
+        assert manager.stdin
+        with manager.stdin:
+            manager.stdin.write(program)
 
 
 def main() -> None:
     program = sys.stdin.buffer.readline() + sys.stdin.buffer.readline()
-    request, hub = sys.stdin.buffer.read(), socket.socket(socket.AF_UNIX)
-    while hub.connect_ex(ADDRESS):
-        start_hub(program)
-    if struct.unpack("3i", hub.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[1] != os.getuid():
+    request = sys.stdin.buffer.read()
+    manager = socket.socket(socket.AF_UNIX)
+    while manager.connect_ex(ADDRESS):
+        start_manager(program)
+    if struct.unpack("3i", manager.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[1] != os.getuid():
         sys.exit("another user has taken the address of this user's interpreters")
-    hub.sendall(os.fsencode(os.getcwd()).hex().encode() + b"\n" + request + b"\n")
+    manager.sendall(os.fsencode(os.getcwd()).hex().encode() + b"\n" + request + b"\n")
 
     def interrupt(*_: object) -> None:
         with contextlib.suppress(OSError):
-            hub.shutdown(socket.SHUT_WR)
+            manager.shutdown(socket.SHUT_WR)
 
     signal.signal(signal.SIGURG, interrupt)
-    while data := hub.recv(1 << 16):
+    while data := manager.recv(1 << 16):
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
 

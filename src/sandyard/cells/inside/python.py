@@ -34,8 +34,8 @@ METHODS = {
     "application/json": "_repr_json_",
     "application/javascript": "_repr_javascript_",
 }
-MOST_ROWS = 10_000  # of a table that is also given as data
-MOST_DEPTH = 100  # of a value that is also given as JSON
+MAX_ROWS = 10_000  # of a table that is also given as data
+MAX_DEPTH = 100  # of a value that is also given as JSON
 
 state = types.SimpleNamespace(running=False, loop=None, events=None, lock=threading.RLock())
 
@@ -53,21 +53,23 @@ def emit(**event: object) -> None:
 
 
 def is_a(value: object, module: str, name: str) -> bool:
-    """Imports nothing."""
+    """Return whether a value is an instance of a module's class, without importing that module."""
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name, ()))
 
 
 def png_of(figure: Any) -> bytes:
-    figure.savefig(picture := io.BytesIO(), format="png", bbox_inches="tight")
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", bbox_inches="tight")
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close(figure)
     return picture.getvalue()
 
 
 def as_json(value: object) -> object:
-    """NaN becomes null. Raises for what JSON, or its readers, cannot hold."""
-    level = [plain := json.loads(json.dumps(value, default=str), parse_constant=lambda _: None)]
-    for _ in range(MOST_DEPTH):
+    """Convert a value to plain JSON, with null for NaN. Raise for what JSON, or its readers, cannot hold."""
+    plain = json.loads(json.dumps(value, default=str), parse_constant=lambda _: None)
+    level = [plain]
+    for _ in range(MAX_DEPTH):
         holders = [each for each in level if isinstance(each, (dict, list))]
         level = [item for each in holders for item in (each.values() if isinstance(each, dict) else each)]
     if level:
@@ -85,7 +87,9 @@ def formats_of(value: Any) -> dict[str, object]:
         for media_type, method in METHODS.items():
             with contextlib.suppress(Exception):
                 data = getattr(value, method)()
-                if isinstance(data := data[0] if isinstance(data, tuple) else data, (str, bytes, dict, list)):
+                if isinstance(data, tuple):
+                    data = data[0]
+                if isinstance(data, (str, bytes, dict, list)):
                     found.setdefault(media_type, data if isinstance(data, bytes) else as_json(data))
     found.setdefault("text/plain", repr(value))
     if is_a(value, "matplotlib.figure", "Figure"):
@@ -93,7 +97,7 @@ def formats_of(value: Any) -> dict[str, object]:
     with contextlib.suppress(Exception):
         if isinstance(value, (dict, list)):
             found.setdefault("application/json", as_json(value))
-        elif is_a(value, "pandas", "DataFrame") and len(value) <= MOST_ROWS:
+        elif is_a(value, "pandas", "DataFrame") and len(value) <= MAX_ROWS:
             found["application/x-columns+json"] = as_json(value.to_dict(orient="list"))
     return {key: base64.b64encode(data).decode() if isinstance(data, bytes) else data for key, data in found.items()}
 
@@ -125,8 +129,8 @@ class PlotsFinder:
         vars(module).update(FigureCanvas=canvas, show=show_figures)
 
 
-def notice_packages() -> None:
-    """A command may have installed one, perhaps as the first in the user's own folder."""
+def refresh_import_paths() -> None:
+    """Make packages importable that a command has installed, perhaps as the first in the user's own folder."""
     importlib.invalidate_caches()
     if site.ENABLE_USER_SITE and os.path.isdir(own := site.getusersitepackages()) and own not in sys.path:
         site.addsitedir(own)
@@ -137,7 +141,7 @@ def run_shell(command: str) -> None:
 
     sys.stdout.flush()
     subprocess.call(command, shell=True, executable="/bin/bash" if os.path.exists("/bin/bash") else None)
-    notice_packages()
+    refresh_import_paths()
 
 
 def run_magic(name: str, rest: str) -> None:
@@ -152,7 +156,7 @@ def run_magic(name: str, rest: str) -> None:
 
 
 def parse(code: str, name: str) -> ast.Module:
-    """A line is taken as a notebook's ! or % only where Python itself stumbles over it."""
+    """Parse a cell. A line counts as a notebook's ! or % command only where Python reports a syntax error."""
     lines = code.split("\n")
     while True:
         try:
@@ -187,7 +191,7 @@ def ends_in_semicolon(code: str, last: ast.stmt) -> bool:
 
 def run_cell(code: str, name: str, namespace: dict[str, Any]) -> None:
     linecache.cache[name] = len(code), None, code.splitlines(keepends=True), name
-    notice_packages()
+    refresh_import_paths()
     tree = parse(code, name)
     last = tree.body[-1] if tree.body and not ends_in_semicolon(code, tree.body[-1]) else None
     if isinstance(last, ast.Expr):
@@ -200,7 +204,7 @@ def run_cell(code: str, name: str, namespace: dict[str, Any]) -> None:
 
 
 def report(error: BaseException) -> None:
-    """Its traceback begins at the cell."""
+    """Send an exception, with a traceback that begins at the cell."""
     frames = error.__traceback__
     while frames and not frames.tb_frame.f_code.co_filename.startswith("<cell"):
         frames = frames.tb_next
@@ -233,8 +237,10 @@ def interrupt(*_: object) -> None:
 
 
 def serve(cells: Iterator[bytes]) -> None:
-    pid, main = os.getpid(), types.ModuleType("__main__")
-    state.own_module, sys.modules["__main__"] = sys.modules["__main__"], main
+    pid = os.getpid()
+    main = types.ModuleType("__main__")
+    state.own_module = sys.modules["__main__"]  # keeps this program's own module alive
+    sys.modules["__main__"] = main
     for cell in map(json.loads, cells):
         signal.signal(signal.SIGINT, interrupt)
         with variables(cell["env"]):

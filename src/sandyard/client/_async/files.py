@@ -4,49 +4,36 @@ import builtins
 import io
 import os
 import posixpath
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from functools import partial
+from collections.abc import AsyncGenerator, Sequence
 from typing import Any, Self
 
-from sandyard.client.endpoint import RETRY_DELAYS, request_id_or_new
-from sandyard.client.receiving import DEFAULT_MAX_SIZE, Receiving
-from sandyard.client.sending import Data, LocalPath, Progress, Sending, SendingData, SendingTree
-from sandyard.client.wire import BrokenStreamError
+from sandyard.client.arguments import RemotePath, file_target
+from sandyard.client.endpoint import RETRY_DELAYS, connection_lost, request_id_or_new
+from sandyard.client.framing import TreeRecords
+from sandyard.client.http import BrokenStreamError
+from sandyard.client.receiving import DEFAULT_MAX_SIZE, Download
+from sandyard.client.sending import Data, DataUpload, LocalPath, Progress, TreeUpload, Upload
 from sandyard.model import tree
-from sandyard.model.base import Page
-from sandyard.model.errors import ErrorCode, FileError, SandyardError, invalid
-from sandyard.model.files import (
-    Changed,
-    FileEntry,
-    FileEvent,
-    MakeFolder,
-    Manifest,
-    Move,
-    PathRequest,
-    Remove,
-    Stored,
-    Written,
-)
+from sandyard.model.base import Input, Page
+from sandyard.model.errors import FileError, invalid
+from sandyard.model.files import Changed, FileEntry, FileEvent, MakeFolder, Manifest, Move, Remove, Stored, Written
 from sandyard.model.units import GIB, SizeLike, format_size
 from sandyard.model.validation import parse, size_of
 
 from . import runtime
-from .transport import AsyncTransport, json_lines, tree_pieces
-
-RemotePath = str | os.PathLike[str]
+from .transport import AsyncTransport, Resource, decoded
 
 
-def _target(path: RemotePath, user: str | int | None) -> dict[str, Any]:
-    text = os.fspath(path) if isinstance(path, os.PathLike) else path
-    return dict(parse(PathRequest, {"path": text, "user": user}))
-
-
-def cut_short(what: str, cause: object) -> SandyardError:
-    return SandyardError(ErrorCode.UNAVAILABLE, "connection_lost", f"{what} broke off ({cause})", retryable=True)
+async def receive_tree(transport: AsyncTransport, path: str, download: Download, **options: Any) -> Manifest:
+    with download:
+        async with transport.open("GET", f"{path}/tree", **options) as response:
+            async for piece in decoded(response, TreeRecords().feed):
+                await runtime.in_thread(download.feed, piece)
+        return await runtime.in_thread(download.publish)
 
 
 class AsyncWatch:
-    """Yields each change, from the moment that `watch` returned until it is closed."""
+    """An iterator over a folder's changes, from the moment that `watch` returned until it is closed."""
 
     def __init__(self, lines: AsyncGenerator[dict[str, Any]]) -> None:
         self._lines = lines
@@ -70,40 +57,32 @@ class AsyncWatch:
         await self.aclose()
 
 
-class AsyncFiles:
-    """Every call takes `user=`, to act as that user. A failure is also the matching built-in `OSError`."""
-
-    def __init__(self, transport: AsyncTransport, sandbox_path: str) -> None:
-        self._transport = transport
-        self._path = f"{sandbox_path}/files"
-
-    async def _tree(self, path: RemotePath, user: str | int | None, *, file_only: bool) -> AsyncGenerator[bytes]:
-        query = _target(path, user) | {"file_only": file_only}
-        async with self._transport.open("GET", f"{self._path}/tree", query=query) as response:
-            async for piece in tree_pieces(response):
-                yield piece
+class AsyncFiles(Resource):
+    """A sandbox's files. Every call can act as a `user`. A failure is also the matching built-in `OSError`."""
 
     async def _items(self, path: RemotePath, user: str | int | None, *, file_only: bool) -> AsyncGenerator[tree.Item]:
+        query = file_target(path, user) | {"file_only": file_only}
         decoder = tree.TreeDecoder()
         try:
-            async with runtime.closing(self._tree(path, user, file_only=file_only)) as pieces:
-                async for piece in pieces:
+            async with self._transport.open("GET", f"{self._path}/tree", query=query) as response:
+                async for piece in decoded(response, TreeRecords().feed):
                     for item in decoder.feed(piece):
                         yield item
         except BrokenStreamError as error:
-            raise cut_short(f"reading {os.fspath(path)!r}", error) from None
+            raise connection_lost(f"reading {os.fspath(path)!r}", error) from None
         decoder.close()
 
     async def stream(self, path: RemotePath, *, user: str | int | None = None) -> AsyncGenerator[bytes]:
-        """Yields a file's bytes piece by piece. Raises at the end if they were not all there, or not right."""
+        """Yield a file's bytes piece by piece. Raise at the end if they were incomplete or corrupt."""
         async with runtime.closing(self._items(path, user, file_only=True)) as items:
             async for item in items:
                 if isinstance(item, bytes):
                     yield item
 
     async def read(self, path: RemotePath, *, user: str | int | None = None, max_size: SizeLike = 2 * GIB) -> bytes:
-        """The whole file, in memory. For a large one use `download` or `stream`."""
-        contents, limit = io.BytesIO(), size_of(max_size, "max_size")
+        """Read a whole file into memory. For a large one, use `download` or `stream`."""
+        contents = io.BytesIO()
+        limit = size_of(max_size, "max_size")
         async with runtime.closing(self.stream(path, user=user)) as pieces:
             async for piece in pieces:
                 if contents.tell() + len(piece) > limit:
@@ -117,15 +96,10 @@ class AsyncFiles:
     ) -> str:
         return (await self.read(path, user=user)).decode(encoding, errors)
 
-    async def _put(
-        self, sending: Sending, path: RemotePath, user: str | int | None, request_id: str, *, repeatable: bool = True
-    ) -> Manifest:
-        def content() -> AsyncIterator[bytes]:
-            return runtime.iterate(sending.stream())
-
-        query = _target(path, user)
-        options = {"query": query, "content": content, "request_id": request_id, "repeatable": repeatable}
-        stored = await self._transport.call(Stored, "PUT", f"{self._path}/tree", **options)
+    async def _put(self, sending: Upload, path: RemotePath, user: str | int | None, request_id: str) -> Manifest:
+        query = file_target(path, user)
+        options = {"query": query, "content": sending.stream, "repeatable": sending.repeatable}
+        stored = await self._transport.change(Stored, "PUT", f"{self._path}/tree", request_id, **options)
         return sending.manifest(query["path"], stored.digest, replayed=stored.replayed)
 
     async def write(
@@ -137,16 +111,17 @@ class AsyncFiles:
         user: str | int | None = None,
         request_id: str | None = None,
     ) -> Written:
-        """Writes bytes, text or an open file, making missing folders. The file appears only when whole.
+        """Write bytes, text or an open file, creating missing folders. The file appears only when it is complete.
 
         A file that is replaced keeps its mode and owner unless `mode` is given.
         """
         request_id = request_id_or_new(request_id)
-        sending = SendingData(data, posixpath.basename(_target(path, user)["path"]), mode)
-        manifest = await self._put(sending, path, user, request_id, repeatable=sending.repeatable)
-        sums = {"size": manifest.size, "sha256": manifest.items[0].sha256}
-        return Written.model_validate(
-            {"path": manifest.destination, "request_id": request_id, "replayed": manifest.replayed} | sums
+        sending = DataUpload(data, posixpath.basename(file_target(path, user)["path"]), mode)
+        sent = await self._put(sending, path, user, request_id)
+        digest = sent.items[0].sha256
+        assert digest
+        return Written(
+            path=sent.destination, size=sent.size, sha256=digest, request_id=request_id, replayed=sent.replayed
         )
 
     async def upload(
@@ -159,11 +134,11 @@ class AsyncFiles:
         on_progress: Progress | None = None,
         request_id: str | None = None,
     ) -> Manifest:
-        """Copies a file or a folder to exactly `remote`, merging into a folder that is there.
+        """Copy a file or a folder to exactly `remote`, merging into an existing folder.
 
-        `exclude` takes patterns as in .gitignore. `on_progress` gets the bytes sent so far.
+        `exclude` takes patterns as in .gitignore. `on_progress` is called with the number of bytes sent so far.
         """
-        sending = SendingTree(local, exclude, on_progress)
+        sending = TreeUpload(local, exclude, on_progress)
         await runtime.in_thread(sending.measure)
         try:
             return await self._put(sending, remote, user, request_id_or_new(request_id))
@@ -180,27 +155,29 @@ class AsyncFiles:
         user: str | int | None = None,
         max_size: SizeLike = DEFAULT_MAX_SIZE,
         on_progress: Progress | None = None,
+        unsafe_links: bool = False,
     ) -> Manifest:
-        """Copies a file or a folder to exactly `local`, merging into a folder that is there.
+        """Copy a file or a folder to exactly `local`, merging into an existing folder.
 
-        Nothing appears until all of it has arrived and been verified.
+        Nothing appears until all of it has arrived and been verified. Links that can lead outside `local` are left out,
+        and named in the manifest's `left_out`, unless `unsafe_links` is set.
         """
-        source, cause = _target(remote, user)["path"], None
+        query: dict[str, Any] = file_target(remote, user) | {"file_only": False}
+        limit = size_of(max_size, "max_size")
+        cause = None
         for delay in RETRY_DELAYS[:3]:
             await runtime.sleep(delay)
             try:
-                with Receiving(source, local, size_of(max_size, "max_size"), on_progress) as receiving:
-                    async with runtime.closing(self._tree(source, user, file_only=False)) as pieces:
-                        async for piece in pieces:
-                            await runtime.in_thread(partial(receiving.feed, piece))
-                    return await runtime.in_thread(receiving.publish)
+                download = Download(query["path"], local, limit, on_progress, unsafe_links=unsafe_links)
+                return await receive_tree(self._transport, self._path, download, query=query)
             except BrokenStreamError as error:
                 cause = error
-        raise cut_short(f"the download of {source!r}", cause)
+        raise connection_lost(f"the download of {query['path']!r}", cause)
 
     async def checksums(self, path: RemotePath, *, user: str | int | None = None) -> dict[str, str]:
-        """The SHA-256 of each file in a folder, by its path there; of a single file, under "". It reads them all."""
-        found, names = {}, list[str]()
+        """Read every file in a folder, and return its SHA-256 by relative path. A single file's key is empty."""
+        found = {}
+        names: list[str] = []
         async with runtime.closing(self._items(path, user, file_only=False)) as items:
             async for item in items:
                 if isinstance(item, tree.Entry) and item.depth:
@@ -210,34 +187,31 @@ class AsyncFiles:
         return found
 
     async def stat(self, path: RemotePath, *, user: str | int | None = None) -> FileEntry:
-        """Of a link itself, not of what it points at."""
-        return await self._transport.call(FileEntry, "GET", f"{self._path}/stat", query=_target(path, user))
+        """Describe a file or a folder. For a link, describe the link itself."""
+        return await self._transport.call(FileEntry, "GET", f"{self._path}/stat", query=file_target(path, user))
 
     async def list(
         self, path: RemotePath = ".", *, limit: int | None = None, user: str | int | None = None
     ) -> builtins.list[FileEntry]:
-        """A folder's entries, by name."""
-        query = _target(path, user) | {"limit": limit}
+        """List a folder's entries, sorted by name."""
+        query = file_target(path, user) | {"limit": limit}
         return (await self._transport.call(Page[FileEntry], "GET", f"{self._path}/list", query=query)).items
 
     async def find(
         self, name: str, path: RemotePath = ".", *, limit: int | None = None, user: str | int | None = None
     ) -> builtins.list[FileEntry]:
-        """Entries at any depth below `path` whose name matches a glob, such as `*.py`."""
-        query = _target(path, user) | {"name": name, "limit": limit}
+        """Find the entries at any depth below `path` whose name matches a glob, such as `*.py`."""
+        query = file_target(path, user) | {"name": name, "limit": limit}
         return (await self._transport.call(Page[FileEntry], "GET", f"{self._path}/find", query=query)).items
 
-    async def _change(self, route: str, body: PathRequest, request_id: str | None) -> None:
-        request_id = request_id_or_new(request_id)
-        await self._transport.call(
-            Changed, "POST", f"{self._path}/{route}", body=body, request_id=request_id, patient=True
-        )
+    async def _change(self, route: str, body: Input, request_id: str | None) -> None:
+        await self._transport.change(Changed, "POST", f"{self._path}/{route}", request_id, body=body, no_timeout=True)
 
     async def mkdir(
         self, path: RemotePath, *, mode: int = 0o755, user: str | int | None = None, request_id: str | None = None
     ) -> None:
-        """Makes missing parents too. A folder that is there is no error."""
-        await self._change("mkdir", parse(MakeFolder, _target(path, user) | {"mode": mode}), request_id)
+        """Create a folder and any missing parents. A folder that exists is not an error."""
+        await self._change("mkdir", parse(MakeFolder, file_target(path, user) | {"mode": mode}), request_id)
 
     async def move(
         self,
@@ -247,31 +221,31 @@ class AsyncFiles:
         user: str | int | None = None,
         request_id: str | None = None,
     ) -> None:
-        """Moves to exactly `destination`, replacing a file there and making missing folders."""
-        body = parse(Move, _target(source, user) | {"destination": _target(destination, user)["path"]})
+        """Move to exactly `destination`, replacing a file there and creating missing folders."""
+        body = parse(Move, file_target(source, user) | {"destination": file_target(destination, user)["path"]})
         await self._change("move", body, request_id)
 
     async def remove(
         self, path: RemotePath, *, recursive: bool = False, user: str | int | None = None, request_id: str | None = None
     ) -> None:
-        """Removes a file, a link or an empty folder; with `recursive`, any folder."""
-        await self._change("remove", parse(Remove, _target(path, user) | {"recursive": recursive}), request_id)
+        """Remove a file, a link or an empty folder. With `recursive`, remove any folder."""
+        await self._change("remove", parse(Remove, file_target(path, user) | {"recursive": recursive}), request_id)
 
     async def _watch_lines(self, query: dict[str, Any]) -> AsyncGenerator[dict[str, Any]]:
         cause: object = "the server closed it"
         try:
-            async with self._transport.open("GET", f"{self._path}/watch", query=query) as response:
-                async for line in json_lines(response):
+            async with self._transport.lines("GET", f"{self._path}/watch", query=query) as lines:
+                async for line in lines:
                     yield line
         except BrokenStreamError as error:
             cause = error
-        raise cut_short("the watch", cause)
+        raise connection_lost("the watch", cause)
 
     @runtime.opener
     async def watch(
         self, path: RemotePath = ".", *, recursive: bool = False, user: str | int | None = None
     ) -> AsyncWatch:
-        """Returns once the folder is being watched, so no later change is missed."""
-        lines = self._watch_lines(_target(path, user) | {"recursive": recursive})
+        """Watch a folder for changes. This returns once the watch is active, so no later change is missed."""
+        lines = self._watch_lines(file_target(path, user) | {"recursive": recursive})
         await anext(lines)
         return AsyncWatch(lines)

@@ -1,4 +1,4 @@
-"""Events, as they were and as they come."""
+"""Reads past events, and follows new ones."""
 
 from collections.abc import AsyncGenerator
 
@@ -13,8 +13,9 @@ async def history(
 ) -> AsyncGenerator[Event]:
     after = 0
     while True:
-        query = {"sandbox": sandbox, "task_id": task_id, "commands": commands, "page": after}
-        page = await transport.call(Page[Event], "GET", "/events", query=query | {"wait": transport.long_poll * follow})
+        query: dict[str, object] = {"sandbox": sandbox, "task_id": task_id, "commands": commands, "page": after}
+        query["wait"] = transport.long_poll if follow else 0.0
+        page = await transport.call(Page[Event], "GET", "/events", query=query)
         for event in page.items:
             yield event
             after = event.event_id

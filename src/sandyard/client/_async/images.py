@@ -1,42 +1,41 @@
 """The server's store of images."""
 
 import builtins
-import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from functools import partial
 from itertools import chain
 from typing import Any, BinaryIO, Unpack
 
 from sandyard.client import archiving, sending
+from sandyard.client.arguments import given, login_route, read_secret
 from sandyard.client.context import open_context
-from sandyard.client.endpoint import RETRY_DELAYS, request_id_or_new, segment
-from sandyard.client.wire import BrokenStreamError
+from sandyard.client.endpoint import RETRY_DELAYS, connection_lost, request_id_or_new, segment
+from sandyard.client.http import BrokenStreamError
 from sandyard.model.base import Page
-from sandyard.model.catalog import BuildOptions, BuildRequest, CommitRequest, build_head
-from sandyard.model.image import ImageInfo, ImageRequest, Progress
+from sandyard.model.catalog import BuildOptions, BuildRequest, CommitRequest, ImageDryRun, build_head
+from sandyard.model.errors import invalid
+from sandyard.model.image import ImageInfo, ImageRequest, LoginInfo, LoginRequest, Progress
+from sandyard.model.secrets import as_line
 from sandyard.model.validation import parse
 
 from . import runtime
-from .files import cut_short
-from .transport import AsyncTransport, json_lines
+from .transport import Resource
 
 
-class AsyncImages:
-    """`arch` is by default that of the first backend that runs images."""
-
-    def __init__(self, transport: AsyncTransport) -> None:
-        self._transport = transport
+class AsyncImages(Resource):
+    """The server's OCI images. `arch` defaults to that of the first backend that runs images."""
 
     async def _make(
         self, path: str, request_id: str | None, on_line: Callable[[dict[str, Any]], None], **options: Any
     ) -> ImageInfo:
-        """Follows the lines of a pull or a build. If they break off, the same request attaches to it again."""
-        request_id, cause = request_id_or_new(request_id), "the server closed the connection"
+        """Follow the progress of a pull or a build. If the stream breaks, attach again under the same request ID."""
+        request_id = request_id_or_new(request_id)
+        cause = "the server closed the connection"
         for delay in RETRY_DELAYS:
             await runtime.sleep(delay)
             try:
-                async with self._transport.open("POST", path, request_id=request_id, **options) as answer:
-                    async for line in json_lines(answer):
+                async with self._transport.lines("POST", path, request_id=request_id, **options) as lines:
+                    async for line in lines:
                         if line["type"] == "end":
                             return ImageInfo.model_validate(line["image"])
                         on_line(line)
@@ -52,7 +51,7 @@ class AsyncImages:
         on_progress: Callable[[Progress], object] | None = None,
         request_id: str | None = None,
     ) -> ImageInfo:
-        """Fetches what the name stands for now. `create(image=)` pulls by itself, but only what is missing."""
+        """Fetch the image that `name` refers to now. `create(image=)` also pulls, but only an image that is missing."""
 
         def on_line(line: dict[str, Any]) -> None:
             if line["type"] == "progress" and on_progress:
@@ -70,29 +69,16 @@ class AsyncImages:
         on_progress: sending.Progress | None = None,
         request_id: str | None = None,
     ) -> ImageInfo:
-        """Adds a `docker save` archive, an OCI layout (an archive or a folder) or a tar archive of a root file system.
+        """Add a `docker save` archive, an OCI layout (an archive or a folder) or a tar archive of a root file system.
 
-        `name` is by default the one in the archive. `on_progress` gets the bytes sent so far.
+        `name` defaults to the one in the archive. `on_progress` is called with the number of bytes sent so far.
         """
-
-        def content() -> AsyncIterator[bytes]:
-            pieces = (
-                archiving.archive_of(source) if isinstance(source, str | os.PathLike) else sending.pieces_of(source)
-            )
-            return runtime.iterate(archiving.counted(pieces, on_progress))
-
         if name is not None:
             parse(ImageRequest, {"name": name})
-        return await self._transport.call(
-            ImageInfo,
-            "POST",
-            "/images/import",
-            query={"name": name, "arch": arch},
-            content=content,
-            request_id=request_id_or_new(request_id),
-            repeatable=isinstance(source, str | os.PathLike) and archiving.is_repeatable(source),
-            patient=True,
-        )
+        repeatable = archiving.is_repeatable(source)
+        content = partial(archiving.read, source, on_progress)
+        options = {"query": {"name": name, "arch": arch}, "content": content, "repeatable": repeatable}
+        return await self._transport.change(ImageInfo, "POST", "/images/import", request_id, no_timeout=True, **options)
 
     async def build(
         self,
@@ -105,46 +91,86 @@ class AsyncImages:
         request_id: str | None = None,
         **options: Unpack[BuildOptions],
     ) -> ImageInfo:
-        """From the Dockerfile in `context`, or `file`. A RUN has no network without `allow` or `network`."""
-        text, files = await runtime.in_thread(lambda: open_context(context, file))
-        given = {key: value for key, value in options.items() if value is not None}
-        head = build_head(parse(BuildRequest, given | {"name": name, "dockerfile": text}))
+        """Build the Dockerfile in `context`, or `file`. A RUN has no network without `allow` or `network`."""
+        text, files = await runtime.in_thread(open_context, context, file)
+        head = build_head(parse(BuildRequest, given(**options) | {"name": name, "dockerfile": text}))
 
         def on_line(line: dict[str, Any]) -> None:
             if line["type"] == "log" and line["text"] and on_log:
                 on_log(line["text"])
 
-        how = {"content": lambda: runtime.iterate(chain([head], files.stream())), "query": {"confirm": confirm or None}}
-        return await self._make("/images/build", request_id, on_line, patient=True, **how)
+        upload = {"content": lambda: chain([head], files.stream()), "no_timeout": True}
+        return await self._make("/images/build", request_id, on_line, query={"confirm": confirm or None}, **upload)
 
-    async def commit(self, sandbox: str, name: str, *, request_id: str | None = None) -> ImageInfo:
-        """Saves a sandbox's files as an image, without its secrets and mounts."""
-        how = {
-            "body": parse(CommitRequest, {"name": name}),
-            "request_id": request_id_or_new(request_id),
-            "patient": True,
-        }
-        return await self._transport.call(ImageInfo, "POST", f"/sandboxes/{segment(sandbox)}/commit", **how)
+    async def commit(
+        self, sandbox: str, name: str, *, confirm: bool = False, request_id: str | None = None
+    ) -> ImageInfo:
+        """Save a sandbox's files as an image, without its secrets and mounts. A billable one needs `confirm`."""
+        path = f"/sandboxes/{segment(sandbox)}/commit"
+        options = {"body": parse(CommitRequest, {"name": name}), "query": {"confirm": confirm or None}}
+        return await self._transport.change(ImageInfo, "POST", path, request_id, no_timeout=True, **options)
+
+    async def dry_run_commit(self, sandbox: str, name: str) -> ImageDryRun:
+        """Report what `commit` would need. Raise what it would, and change nothing."""
+        path = f"/sandboxes/{segment(sandbox)}/commit/dry-run"
+        return await self._transport.call(ImageDryRun, "POST", path, body=parse(CommitRequest, {"name": name}))
+
+    async def dry_run_build(
+        self,
+        context: sending.LocalPath,
+        name: str,
+        *,
+        file: sending.LocalPath | None = None,
+        **options: Unpack[BuildOptions],
+    ) -> ImageDryRun:
+        """Report where `build` would run its steps, and the most that they could cost. The context is not sent."""
+        text, _ = await runtime.in_thread(open_context, context, file)
+        request = parse(BuildRequest, given(**options) | {"name": name, "dockerfile": text})
+        body = request.model_dump(mode="json", exclude_defaults=True)
+        return await self._transport.call(ImageDryRun, "POST", "/images/build/dry-run", body=body)
 
     async def export(self, name: str, destination: sending.LocalPath | BinaryIO, *, arch: str | None = None) -> int:
-        """Writes an archive that `docker load` reads, and returns its size. A file appears only when whole."""
-        query, size = {"name": parse(ImageRequest, {"name": name}).name, "arch": arch}, 0
+        """Write an archive for `docker load`, and return its size. A file appears only when it is complete."""
+        query = {"name": parse(ImageRequest, {"name": name}).name, "arch": arch}
+        size = 0
         try:
-            async with self._transport.open("GET", "/images/export", query=query) as answer:
+            async with self._transport.open("GET", "/images/export", query=query) as response:
                 with archiving.whole_file(destination) as write:
-                    async for piece in answer.pieces():
-                        size += await runtime.in_thread(partial(write, piece))
+                    async for piece in response.pieces():
+                        size += await runtime.in_thread(write, piece)
         except BrokenStreamError as error:
-            raise cut_short(f"the export of {name}", error) from None
+            raise connection_lost(f"the export of {name}", error) from None
         return size
 
+    async def login(
+        self,
+        registry: str,
+        username: str,
+        *,
+        from_env: str | None = None,
+        from_file: sending.LocalPath | None = None,
+        request_id: str | None = None,
+    ) -> LoginInfo:
+        """Store this tenant's login for a registry, reading the password or token from a variable or a file."""
+        if (from_env is None) == (from_file is None):
+            raise invalid("give the password as either a variable or a file")
+        path = login_route(registry)
+        value = await runtime.in_thread(read_secret, from_env or "", from_file)
+        body = parse(LoginRequest, {"username": username, "password": as_line(value).decode(errors="surrogateescape")})
+        return await self._transport.change(LoginInfo, "PUT", path, request_id, body=body)
+
+    async def logins(self) -> builtins.list[LoginInfo]:
+        """List this tenant's registry logins, without their passwords."""
+        return await self._transport.pages(LoginInfo, "/images/logins")
+
+    async def logout(self, registry: str, *, request_id: str | None = None) -> LoginInfo:
+        return await self._transport.change(LoginInfo, "DELETE", login_route(registry), request_id)
+
     async def list(self) -> builtins.list[ImageInfo]:
-        """By name. A backend's own images are not among them."""
-        return await self._transport.pages(ImageInfo, "/images", {})
+        """List the stored images, sorted by name. A backend's own images are not among them."""
+        return await self._transport.pages(ImageInfo, "/images")
 
     async def delete(self, name: str, *, request_id: str | None = None) -> builtins.list[ImageInfo]:
-        """In every architecture. Refused while a sandbox uses it."""
-        query, request_id = {"name": parse(ImageRequest, {"name": name}).name}, request_id_or_new(request_id)
-        return (
-            await self._transport.call(Page[ImageInfo], "DELETE", "/images", query=query, request_id=request_id)
-        ).items
+        """Delete an image in every architecture. This is refused while a sandbox uses it."""
+        query = {"name": parse(ImageRequest, {"name": name}).name}
+        return (await self._transport.change(Page[ImageInfo], "DELETE", "/images", request_id, query=query)).items

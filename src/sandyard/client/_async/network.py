@@ -1,4 +1,4 @@
-"""A sandbox's way out, and the ways in to it."""
+"""A sandbox's outbound network, and access to its ports."""
 
 import base64
 import builtins
@@ -6,25 +6,20 @@ from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
-from sandyard.client.endpoint import request_id_or_new
-from sandyard.client.wire import BrokenStreamError
+from sandyard.client.http import BrokenStreamError
 from sandyard.model.base import Model
 from sandyard.model.capabilities import Diagnosis
 from sandyard.model.errors import ErrorCode, SandyardError
 from sandyard.model.files import Changed
-from sandyard.model.network import Exposure, NetworkSetting, Preview
+from sandyard.model.network import NetworkSetting, Preview, PreviewRequest
 from sandyard.model.sandbox import SandboxInfo
 from sandyard.model.units import MIB, DurationLike
 from sandyard.model.validation import parse
 
-from . import runtime
-from .transport import AsyncTransport, json_lines
+from .transport import AsyncTransport, Resource
 
 
-class AsyncNetwork:
-    def __init__(self, transport: AsyncTransport, path: str) -> None:
-        self._transport, self._path = transport, f"{path}/network"
-
+class AsyncNetwork(Resource):
     async def set(
         self,
         mode: str | None = None,
@@ -33,27 +28,26 @@ class AsyncNetwork:
         deny: str | Sequence[str] = (),
         request_id: str | None = None,
     ) -> SandboxInfo:
-        """Replaces what it may reach, and cuts every connection that is no longer allowed."""
+        """Replace what the sandbox may reach, and cut every connection that is no longer allowed."""
         body = parse(NetworkSetting, {"allow": allow or [], "deny": deny or []} | ({"mode": mode} if mode else {}))
-        options = {"body": body, "request_id": request_id_or_new(request_id), "patient": True}
-        return await self._transport.call(SandboxInfo, "PUT", self._path, **options)
+        return await self._transport.change(SandboxInfo, "PUT", self._path, request_id, body=body, no_timeout=True)
 
     async def probe(self, target: str) -> Diagnosis:
-        """Tries a URL or HOST:PORT from within. If it is not `ready`, the last check is the layer that failed."""
-        return await self._transport.call(
-            Diagnosis, "POST", f"{self._path}/probe", body={"target": target}, patient=True
-        )
+        """Try a URL or HOST:PORT from inside. If the result is not `ready`, its last check is the layer that failed."""
+        body = {"target": target}
+        return await self._transport.call(Diagnosis, "POST", f"{self._path}/probe", body=body, no_timeout=True)
 
 
-class AsyncTunnel:
+class AsyncTunnel(Resource):
     """One TCP connection. It can be read and written at the same time."""
 
     def __init__(self, transport: AsyncTransport, path: str, lines: AsyncGenerator[dict[str, Any]]) -> None:
-        self._transport, self._path, self._lines = transport, path, lines
+        super().__init__(transport, path)
+        self._lines = lines
         self._ended = False
 
     async def read(self) -> bytes:
-        """Empty once the other end has no more to say."""
+        """Return the next bytes, or no bytes once the other end has finished."""
         cause: object = "the server closed it"
         try:
             while not self._ended and (line := await anext(self._lines, None)):
@@ -67,7 +61,7 @@ class AsyncTunnel:
         raise SandyardError(ErrorCode.UNAVAILABLE, "tunnel_broken", f"the tunnel broke ({cause})", effect="unknown")
 
     async def _send(self, data: bytes, *, close: bool) -> None:
-        options = {"content": data, "query": {"close": close}, "repeatable": False, "patient": True}
+        options = {"content": data, "query": {"close": close}, "repeatable": False, "no_timeout": True}
         await self._transport.call(Model, "POST", self._path, **options)
 
     async def write(self, data: bytes) -> None:
@@ -75,40 +69,33 @@ class AsyncTunnel:
             await self._send(data[start : start + MIB], close=False)
 
     async def finish(self) -> None:
-        """Says that no more will be written."""
+        """Tell the other end that nothing more will be written."""
         await self._send(b"", close=True)
 
 
-class AsyncPorts:
-    """For servers that listen on the sandbox's loopback."""
-
-    def __init__(self, transport: AsyncTransport, path: str) -> None:
-        self._transport, self._path = transport, path
+class AsyncPorts(Resource):
+    """Access to servers that listen on the sandbox's loopback."""
 
     async def expose(
         self, port: int, *, ttl: DurationLike = "1h", public: bool = False, request_id: str | None = None
     ) -> Preview:
-        """Its `url` serves HTTP and WebSockets to whoever has it, for `ttl`. An earlier one stops working."""
-        options = {"body": parse(Exposure, {"port": port, "ttl": ttl, "public": public})}
-        return await self._transport.call(
-            Preview, "POST", f"{self._path}/ports", request_id=request_id_or_new(request_id), **options
-        )
+        """Create a URL that serves a port's HTTP and WebSockets for `ttl`. The port's earlier URL stops working."""
+        body = parse(PreviewRequest, {"port": port, "ttl": ttl, "public": public})
+        return await self._transport.change(Preview, "POST", f"{self._path}/ports", request_id, body=body)
 
     async def list(self) -> builtins.list[Preview]:
-        return await self._transport.pages(Preview, f"{self._path}/ports", {})
+        return await self._transport.pages(Preview, f"{self._path}/ports")
 
     async def close(self, port: int, *, request_id: str | None = None) -> Changed:
-        """Revokes its URL, and cuts its connections."""
-        path = f"{self._path}/ports/{parse(Exposure, {'port': port}).port}"
-        return await self._transport.call(Changed, "DELETE", path, request_id=request_id_or_new(request_id))
+        """Revoke a port's URL, and cut its connections."""
+        path = f"{self._path}/ports/{parse(PreviewRequest, {'port': port}).port}"
+        return await self._transport.change(Changed, "DELETE", path, request_id)
 
     @asynccontextmanager
     async def connect(self, port: int) -> AsyncIterator[AsyncTunnel]:
+        """Open a TCP connection to a port in the sandbox."""
         path = f"{self._path}/tunnels"
-        async with (
-            self._transport.open("POST", path, query={"port": port}) as answer,
-            runtime.closing(json_lines(answer)) as lines,
-        ):
+        async with self._transport.lines("POST", path, query={"port": port}) as lines:
             try:
                 first = await anext(lines)
             except (BrokenStreamError, StopAsyncIteration) as error:

@@ -1,7 +1,7 @@
-"""What differs between the async SDK and the sync one. Each has its own copy, written by hand."""
+"""The primitives that differ between the async SDK and the sync one. This file is not generated."""
 
+import _socket
 import functools
-import socket
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, aclosing
 from typing import Any, Generic, ParamSpec, TypeVar
@@ -16,20 +16,17 @@ _T = TypeVar("_T")
 _C = TypeVar("_C", bound=AbstractAsyncContextManager[Any])
 
 closing = aclosing
+in_thread = anyio.to_thread.run_sync
 sleep = anyio.sleep
 
 
-async def in_thread(work: Callable[[], _T]) -> _T:
-    return await anyio.to_thread.run_sync(work)
-
-
-async def iterate(pieces: Iterator[bytes]) -> AsyncGenerator[bytes]:
-    """For an iterator that reads a disk."""
+async def iterate(pieces: Iterator[_T]) -> AsyncGenerator[_T]:
+    """Advance a blocking iterator, such as one that reads a disk, in a worker thread."""
     while (piece := await in_thread(lambda: next(pieces, None))) is not None:
         yield piece
 
 
-async def ready(connection: socket.socket, timeout: float | None, *, writing: bool) -> bool:
+async def ready(connection: _socket.socket, timeout: float | None, *, writing: bool) -> bool:
     with anyio.move_on_after(timeout):
         await (anyio.wait_writable if writing else anyio.wait_readable)(connection)
         return True
@@ -41,12 +38,12 @@ def is_cancellation(error: BaseException) -> bool:
 
 
 def shielded() -> AbstractContextManager[object]:
-    """Lets cleanup finish in a task that was cancelled."""
+    """Let cleanup finish in a task that was cancelled."""
     return anyio.CancelScope(shield=True)
 
 
 class Opening(Coroutine[Any, Any, _C], Generic[_C]):
-    """Can be awaited, or used in `async with`."""
+    """A coroutine that can be awaited, or used in `async with`."""
 
     def __init__(self, coroutine: Coroutine[Any, Any, _C]) -> None:
         self._coroutine = coroutine

@@ -5,56 +5,48 @@ import time
 import warnings
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Self, Unpack
+from typing import Any, Self, Unpack
 
-from sandyard.client.commands import CommandLike, build_command
-from sandyard.client.endpoint import request_id_or_new, segment, token_headers
+from sandyard.client.arguments import CommandLike, RemotePath, body_of, build_command, given, sandbox_request, selection
+from sandyard.client.endpoint import request_id_or_new, segment
 from sandyard.client.sending import Data
+from sandyard.model.base import Input
 from sandyard.model.capabilities import Report
 from sandyard.model.catalog import SnapshotInfo, SnapshotRequest
 from sandyard.model.code import Cell, CodeContext, CodeError, CodeResult, Display, Printed
 from sandyard.model.errors import SandyardError, invalid
-from sandyard.model.process import Command, ProcessInfo, ProcessResult, ProcessStatus
-from sandyard.model.request import Extension, RequestOptions, Resumption, SandboxRequest
-from sandyard.model.sandbox import Cleanup, Event, Outcome, Receipt, SandboxInfo
+from sandyard.model.process import Command, ProcessInfo, ProcessResult
+from sandyard.model.request import Extension, RequestOptions, Resumption
+from sandyard.model.sandbox import Cleanup, Event, Outcome, SandboxInfo
 from sandyard.model.units import MIB, DurationLike, SizeLike
 from sandyard.model.validation import parse
 
-from . import runtime
+from . import handle, runtime
 from .canaries import both_canaries
 from .catalog import AsyncStorage
-from .code import AsyncContexts, id_of, run_cell
-from .files import AsyncFiles, RemotePath
+from .code import AsyncContexts, CellRun, id_of
+from .files import AsyncFiles
 from .history import history
 from .network import AsyncNetwork, AsyncPorts
-from .process import AsyncProcess, run, start
+from .process import AsyncProcess
 from .transport import AsyncTransport
 
-if TYPE_CHECKING:
-    from .client import AsyncClient
-
-_GLANCE = 0.2  # seconds between looks at a sandbox whose start someone is watching
-
-
-def _own_client() -> "AsyncClient":
-    from .client import AsyncClient
-
-    return AsyncClient()
+_POLL_INTERVAL = 0.2  # seconds between looks at a sandbox whose start someone is watching
 
 
 @asynccontextmanager
-async def _lent_client() -> AsyncIterator["AsyncClient"]:
-    """A client whose connection goes on to serve the sandbox that it opens."""
-    client = _own_client()
+async def _own_transport() -> AsyncIterator[AsyncTransport]:
+    """Yield a transport to the default server, which goes on to serve a sandbox unless the block fails."""
+    transport = AsyncTransport()
     try:
-        yield client
+        yield transport
     except BaseException:
-        await client.aclose()
+        await transport.aclose()
         raise
 
 
 class AsyncSandbox:
-    """Get one from `create` or `connect`. `latest` is what the server last said of it."""
+    """A sandbox, from `create` or `connect`. `latest` is the state that the server last reported."""
 
     def __init__(self, transport: AsyncTransport, info: SandboxInfo, *, delete_on_exit: bool) -> None:
         self._transport = transport
@@ -63,15 +55,15 @@ class AsyncSandbox:
         self._owns_transport = False
         self.id = info.id
         self.latest = info
-        self.files = AsyncFiles(transport, self._path)
-        self.network = AsyncNetwork(transport, self._path)
-        self.storage = AsyncStorage(transport, self._path)
+        self.files = AsyncFiles(transport, f"{self._path}/files")
+        self.network = AsyncNetwork(transport, f"{self._path}/network")
+        self.storage = AsyncStorage(transport, f"{self._path}/storage")
         self.ports = AsyncPorts(transport, self._path)
 
     @property
     def contexts(self) -> AsyncContexts:
-        """For `run_code`."""
-        return AsyncContexts(self)
+        """The code contexts in which `run_code` keeps state."""
+        return AsyncContexts(self._transport, f"{self._path}/contexts")
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id}>"
@@ -79,20 +71,27 @@ class AsyncSandbox:
     @staticmethod
     @runtime.opener
     async def create(
-        *, wait: bool = True, confirm: bool = False, request_id: str | None = None, **request: Unpack[RequestOptions]
+        *,
+        wait: bool = True,
+        confirm: bool = False,
+        on_wait: Callable[[SandboxInfo], object] | None = None,
+        request_id: str | None = None,
+        **request: Unpack[RequestOptions],
     ) -> "AsyncSandbox":
-        """Makes a sandbox, ready on return. Leaving its `with` block deletes it; its ttl ends it in any case."""
-        async with _lent_client() as client:
-            box = await client.create(wait=wait, confirm=confirm, request_id=request_id, **request)
+        """Create a sandbox, ready on return. Leaving its `with` block deletes it; its ttl ends it in any case."""
+        async with _own_transport() as transport:
+            box = await create_at(
+                transport, "/sandboxes", sandbox_request(request), request_id, on_wait, wait=wait, confirm=confirm
+            )
         box._owns_transport = True
         return box
 
     @staticmethod
     @runtime.opener
     async def connect(sandbox: str) -> "AsyncSandbox":
-        """Finds a sandbox by ID or name. Leaving its `with` block deletes nothing."""
-        async with _lent_client() as client:
-            box = await client.connect(sandbox)
+        """Find a sandbox by ID or name. Leaving its `with` block does not delete it."""
+        async with _own_transport() as transport:
+            box = await connect_at(transport, sandbox)
         box._owns_transport = True
         return box
 
@@ -105,11 +104,10 @@ class AsyncSandbox:
         owner: str | None = None,
         include_ended: bool = False,
     ) -> builtins.list[SandboxInfo]:
-        """Newest first. With no `state`, only live ones unless `include_ended` is set."""
-        async with _own_client() as client:
-            return await client.list(
-                labels=labels, state=state, task_id=task_id, owner=owner, include_ended=include_ended
-            )
+        """List sandboxes, newest first. With no `state`, list only live ones unless `include_ended` is set."""
+        query = selection(labels, state, task_id, owner) | {"include_ended": include_ended}
+        async with runtime.closing(AsyncTransport()) as transport:
+            return await transport.pages(SandboxInfo, "/sandboxes", **query)
 
     async def __aenter__(self) -> Self:
         return self
@@ -134,7 +132,7 @@ class AsyncSandbox:
             warnings.warn(undecided, RuntimeWarning, stacklevel=3)
 
     async def aclose(self) -> None:
-        """Closes the connections that it opened. The sandbox lives on, and a later call connects again."""
+        """Close this object's connections. The sandbox keeps running, and a later call connects again."""
         if self._owns_transport:
             await self._transport.aclose()
 
@@ -143,50 +141,63 @@ class AsyncSandbox:
         return self.latest
 
     async def info(self) -> SandboxInfo:
+        """Fetch the sandbox's current state."""
         return await self._describe(0)
 
     async def wait_ready(self, *, on_wait: Callable[[SandboxInfo], object] | None = None) -> SandboxInfo:
-        """Raises if the sandbox ends instead. `on_wait` gets its state several times a second until then."""
-        while (await self._describe(_GLANCE if on_wait else self._transport.long_poll)).state.starting:
+        """Wait until the sandbox is ready, and raise if it ends. `on_wait` gets its state several times a second."""
+        while (await self._describe(_POLL_INTERVAL if on_wait else self._transport.long_poll)).state.starting:
             if on_wait:
                 on_wait(self.latest)
         if not self.latest.usable:
             raise self.latest.unusable()
         return self.latest
 
-    async def extend(self, ttl: DurationLike, *, request_id: str | None = None) -> SandboxInfo:
-        """Lets it live at least `ttl` from now."""
-        return await self._change("extend", parse(Extension, {"ttl": ttl}), request_id)
+    async def extend(self, ttl: DurationLike, *, confirm: bool = False, request_id: str | None = None) -> SandboxInfo:
+        """Let the sandbox live for at least `ttl` from now. `confirm` accepts what that costs on a billable backend."""
+        return await self._change("extend", parse(Extension, {"ttl": ttl}), request_id, confirm=confirm)
 
-    async def _change(self, route: str, body: object, request_id: str | None) -> SandboxInfo:
-        options = {"body": body, "request_id": request_id_or_new(request_id), "query": {"wait": 300}, "patient": True}
-        self.latest = await self._transport.call(SandboxInfo, "POST", f"{self._path}/{route}", **options)
+    async def _change(
+        self, route: str, body: Input | None, request_id: str | None, *, confirm: bool = False
+    ) -> SandboxInfo:
+        fields = body.model_dump(exclude_defaults=True) if body else None  # an older server refuses newer fields
+        options = {"body": fields, "query": {"wait": 300, "confirm": confirm or None}, "no_timeout": True}
+        self.latest = await self._transport.change(SandboxInfo, "POST", f"{self._path}/{route}", request_id, **options)
         return self.latest
 
     async def stop(self, *, request_id: str | None = None) -> SandboxInfo:
-        """Ends its processes, and keeps its files for `retain`. Its ttl stands still."""
+        """End the sandbox's processes, and keep its files for `retain`. Its ttl does not run while it is stopped."""
         return await self._change("stop", None, request_id)
 
     async def pause(self, *, request_id: str | None = None) -> SandboxInfo:
-        """Holds its processes still. Its ttl runs on, and so do their timeouts."""
+        """Freeze the sandbox's processes. Its ttl keeps running, and their timeouts do not."""
         return await self._change("pause", None, request_id)
 
-    async def resume(self, ttl: DurationLike | None = None, *, request_id: str | None = None) -> SandboxInfo:
-        """After `stop` or `pause`. With `ttl`, it then lives at least that long."""
-        return await self._change("resume", parse(Resumption, {"ttl": ttl}), request_id)
+    async def resume(
+        self, ttl: DurationLike | None = None, *, confirm: bool = False, request_id: str | None = None
+    ) -> SandboxInfo:
+        """Resume the sandbox after `stop` or `pause`. With `ttl`, it then lives for at least that long.
+
+        On a billable backend, `confirm` accepts more time than it had left, or a higher price.
+        """
+        return await self._change("resume", parse(Resumption, {"ttl": ttl}), request_id, confirm=confirm)
 
     async def cancel(self, *, wait: bool = True, request_id: str | None = None) -> SandboxInfo:
-        """Like `delete`, at any point of its start or later, and its final state is `cancelled`."""
+        """Delete the sandbox, even while it is starting, with `cancelled` as its final state."""
         return await self.delete(wait=wait, outcome="cancelled", request_id=request_id)
 
-    async def snapshot(self, name: str | None = None, *, request_id: str | None = None) -> SnapshotInfo:
-        """Saves its files, for `create(snapshot=)`. Its processes, secrets and mounts are not kept."""
-        how = {
-            "body": parse(SnapshotRequest, {"name": name}),
-            "request_id": request_id_or_new(request_id),
-            "patient": True,
-        }
-        return await self._transport.call(SnapshotInfo, "POST", f"{self._path}/snapshots", **how)
+    async def snapshot(
+        self, name: str | None = None, *, confirm: bool = False, request_id: str | None = None
+    ) -> SnapshotInfo:
+        """Save the sandbox's files, for `create(snapshot=)`. Its processes, secrets and mounts are not saved.
+
+        `confirm` accepts what a billable backend may charge for that.
+        """
+        body = parse(SnapshotRequest, {"name": name})
+        path = f"{self._path}/snapshots"
+        return await self._transport.change(
+            SnapshotInfo, "POST", path, request_id, query={"confirm": confirm or None}, body=body, no_timeout=True
+        )
 
     @runtime.opener
     async def fork(
@@ -197,18 +208,18 @@ class AsyncSandbox:
         request_id: str | None = None,
         **changes: Unpack[RequestOptions],
     ) -> "AsyncSandbox":
-        """A sandbox with its files and settings, but for `changes`; not its name, processes, secrets or mounts."""
+        """Copy the sandbox's files and settings, with `changes`, but not its name, processes, secrets or mounts."""
+        path = f"{self._path}/fork"
         return await create_at(
-            self._transport, f"{self._path}/fork", changes, request_id, None, wait=wait, confirm=confirm
+            self._transport, path, sandbox_request(changes), request_id, None, wait=wait, confirm=confirm
         )
 
     async def report(self, *, canaries: bool = True) -> Report:
-        """Its provisioning record. If it is usable, this runs a file canary and a command canary in it."""
+        """Describe how the sandbox was provisioned. If it is usable, also try a file and a command in it."""
         report = await self._transport.call(Report, "GET", f"{self._path}/report")
         self.latest = report.sandbox
-        return report.model_copy(
-            update={"canaries": await both_canaries(self) if canaries and self.latest.usable else []}
-        )
+        checks = await both_canaries(self) if canaries and self.latest.usable else []
+        return report.model_copy(update={"canaries": checks})
 
     async def delete(
         self,
@@ -218,21 +229,25 @@ class AsyncSandbox:
         commit: bool = False,
         discard: bool = False,
         decide_later: bool = False,
+        timed_out: bool = False,
         request_id: str | None = None,
     ) -> SandboxInfo:
-        """Ends it, with `outcome` as its final state. Nothing is left once `cleanup` is `confirmed`.
+        """End the sandbox, with `outcome` as its final state. Nothing is left once `cleanup` is `confirmed`.
 
-        A writable dataset needs `commit`, which gives `produced_version`, or `discard`. Both also work after its end,
-        until the recovery deadline, for which `decide_later` leaves it.
+        A writable dataset needs `commit`, which gives `produced_version`, or `discard`. With `decide_later`, the work
+        is kept until the recovery deadline, and a later call can still commit or discard it.
+
+        With the outcome `failed`, `timed_out` records the failure category `execution_timeout`.
         """
-        chosen = [name for name, given in (("commit", commit), ("discard", discard), ("later", decide_later)) if given]
+        chosen = [name for name, asked in (("commit", commit), ("discard", discard), ("later", decide_later)) if asked]
         if len(chosen) > 1:
             raise invalid("the work can be committed or discarded, but not both")
-        query = {
+        query: dict[str, object] = {
             "outcome": outcome,
-            "work": next(iter(chosen), None),
+            "work": chosen,
             "wait": self._transport.long_poll / 2 if wait else 0,
         }
+        query["timed_out"] = timed_out or None
         request_id = request_id_or_new(request_id)
         self.latest = await self._transport.call(SandboxInfo, "DELETE", self._path, query=query, request_id=request_id)
         try:
@@ -245,10 +260,10 @@ class AsyncSandbox:
         return self.latest
 
     async def events(self) -> builtins.list[Event]:
-        return await self._transport.pages(Event, "/events", {"sandbox": self.id})
+        return await self._transport.pages(Event, "/events", sandbox=self.id)
 
     def history(self, *, follow: bool = False, commands: bool = True) -> AsyncGenerator[Event]:
-        """Its events and commands, oldest first. With `follow`, until its cleanup is confirmed."""
+        """Yield the sandbox's events and commands, oldest first. `follow` continues until its cleanup is confirmed."""
         return history(self._transport, self.id, None, commands=commands, follow=follow)
 
     async def exec(
@@ -265,18 +280,19 @@ class AsyncSandbox:
         check: bool = False,
         request_id: str | None = None,
     ) -> ProcessResult:
-        """Runs a command to its end. A list is argv, and a string goes to the shell.
+        """Run a command and wait for its end. A list is argv, and a string goes to the shell.
 
-        A command that fails is a result; with `check`, it raises `CommandError`. Interrupting or cancelling this
-        call kills the command. Each of `secrets` becomes a variable of this command alone.
+        A command that fails, or whose output is lost, gives a result that is not `ok`; with `check`, it raises
+        `CommandError`. Interrupting or cancelling this call kills the command. Each of `secrets` becomes a variable of
+        this command alone.
         """
         request_id = request_id_or_new(request_id)
-        body, rest = build_command(
-            command, cwd, env, user, stdin, timeout, max_output, open_stdin=False, secrets=secrets
-        )
+        options = given(env=env, secrets=secrets, user=user, timeout=timeout, max_output=max_output)
+        body, rest = build_command(command, cwd, stdin, **options)
         try:
             if rest is None:
-                result = await run(self._transport, self._path, body, request_id)
+                fields = await handle.run(self._transport, self.id, body_of(body), request_id, body.max_output)
+                result = ProcessResult.model_validate(fields)
             else:
                 result = await (await self._start(body, rest, request_id)).wait()
         except BaseException as error:
@@ -298,14 +314,15 @@ class AsyncSandbox:
         on_output: Callable[[Printed | Display | CodeError], object] | None = None,
         request_id: str | None = None,
     ) -> CodeResult:
-        """Runs Python, bash or JavaScript as a notebook's cell: what it defines is there for the next one.
+        """Run Python, bash or JavaScript as a notebook's cell: what it defines is there for the next one.
 
         Its `timeout`, or cancelling this call, interrupts it and keeps that state.
         """
-        fields = {"code": code, "language": language, "context": context and id_of(context), "env": env}
-        cell = {**fields, "timeout": timeout, "max_output": max_output}
-        given = parse(Cell, {name: value for name, value in cell.items() if value is not None})
-        return await run_cell(self, given, user, on_output, request_id)
+        context = context and id_of(context)
+        fields = given(
+            code=code, language=language, context=context, env=env, user=user, timeout=timeout, max_output=max_output
+        )
+        return await CellRun(self._transport, self.id, parse(Cell, fields), request_id).result(on_output)
 
     async def spawn(
         self,
@@ -323,23 +340,13 @@ class AsyncSandbox:
         cols: int = 80,
         request_id: str | None = None,
     ) -> AsyncProcess:
-        """Starts a command in the background. Its stdin stays open for `write`, unless `stdin` gives all of it.
+        """Start a command in the background. Its stdin stays open for `write`, unless `stdin` gives all of it.
 
         With `pty` it runs on a terminal, and all its output is stdout.
         """
-        size = (rows, cols) if pty else None
-        body, rest = build_command(
-            command,
-            cwd,
-            env,
-            user,
-            stdin,
-            timeout,
-            max_output,
-            open_stdin=stdin is None,
-            secrets=secrets,
-            terminal=size,
-        )
+        options = given(env=env, secrets=secrets, user=user, timeout=timeout, max_output=max_output)
+        terminal = {"rows": rows, "cols": cols} if pty else None
+        body, rest = build_command(command, cwd, stdin, open_stdin=stdin is None, terminal=terminal, **options)
         request_id = request_id_or_new(request_id)
         try:
             return await self._start(body, rest, request_id)
@@ -360,7 +367,7 @@ class AsyncSandbox:
         cols: int = 80,
         request_id: str | None = None,
     ) -> AsyncProcess:
-        """Opens a terminal, by default with bash or `sh`. It lives on unread, and `stream` replays it."""
+        """Open a terminal, by default with bash or `sh`. It keeps running unread, and `stream` replays its output."""
         return await self.spawn(
             command or 'exec "$0"  # the shell',
             cwd=cwd,
@@ -375,11 +382,14 @@ class AsyncSandbox:
         )
 
     async def _start(self, command: Command, stdin: Data | None, request_id: str) -> AsyncProcess:
-        process = await start(self._transport, self._path, command, request_id)
+        started = await handle.start(self._transport, self.id, body_of(command), request_id)
+        process = AsyncProcess(self._transport, started)
         if stdin is not None:
             try:
                 await process.feed(stdin)
             except BaseException as error:
+                if isinstance(error, SandyardError) and error.subtype == "request_id_reused":
+                    raise  # the process is the first caller's
                 with runtime.shielded(), suppress(SandyardError):
                     await process.kill()  # it must not go on with half of its input
                 if isinstance(error, SandyardError):
@@ -388,59 +398,48 @@ class AsyncSandbox:
         return process
 
     async def kill_request(self, request_id: str) -> bool:
-        """Kills the command of an interrupted call, whose request may still be on its way. Says whether it did."""
-        with runtime.shielded():
-            for delay in (0, 0.1, 0.4):
-                await runtime.sleep(delay)
-                try:
-                    receipt = await self._transport.call(Receipt, "GET", f"/requests/{segment(request_id)}")
-                    if not receipt.process:
-                        break
-                    ended = await AsyncProcess(self._transport, receipt.process).kill()
-                    return ended.status == ProcessStatus.CANCELLED
-                except SandyardError as error:
-                    if error.subtype != "request_not_found":
-                        break
-        return False
+        """Kill the command of an interrupted call, even if its request is in flight. Return whether it was killed."""
+        return await handle.kill_request(self._transport, request_id)
 
     async def process(self, process_id: str) -> AsyncProcess:
-        """Finds a process, whichever client started it."""
-        info = await self._transport.call(ProcessInfo, "GET", f"{self._path}/processes/{segment(process_id)}")
-        return AsyncProcess(self._transport, info)
+        """Find a process by ID, whichever client started it."""
+        return AsyncProcess(self._transport, await handle.find(self._transport, self.id, process_id))
 
     async def processes(self, *, running: bool = False) -> builtins.list[ProcessInfo]:
-        """Oldest first."""
-        return await self._transport.pages(ProcessInfo, f"{self._path}/processes", {"running": running})
+        """List the sandbox's processes, oldest first."""
+        return await self._transport.pages(ProcessInfo, f"{self._path}/processes", running=running)
+
+
+async def connect_at(transport: AsyncTransport, sandbox: str) -> AsyncSandbox:
+    info = await transport.call(SandboxInfo, "GET", f"/sandboxes/{segment(sandbox)}")
+    return AsyncSandbox(transport, info, delete_on_exit=False)
 
 
 async def create_at(
     transport: AsyncTransport,
     path: str,
-    request: RequestOptions,
+    request: dict[str, Any],
     request_id: str | None,
     on_wait: Callable[[SandboxInfo], object] | None,
     *,
     wait: bool,
     confirm: bool,
 ) -> AsyncSandbox:
-    """A create or a fork."""
-    headers = token_headers(request.pop("dataset_token_env", None))
-    body, named, began = (
-        parse(SandboxRequest, request).model_dump(exclude_unset=True),
-        request_id is not None,
-        time.time(),
-    )
-    request_id, box = request_id_or_new(request_id), None
+    """Create, fork or attach a sandbox, depending on `path`. `request` has the call's body, headers and query."""
+    options: dict[str, Any] = request | {"no_timeout": path != "/sandboxes"}
+    confirmed = {"confirm": confirm or None, **options.pop("query", {})}
+    may_be_repeat = request_id is not None
+    request_id = request_id_or_new(request_id)
+    began = time.time()
+    box = None
 
     async def post(seconds: float) -> AsyncSandbox:
-        query = {"wait": seconds, "confirm": confirm or None}
-        how = {"body": body, "request_id": request_id, "headers": headers, "patient": path.endswith("/fork")}
-        return AsyncSandbox(
-            transport, await transport.call(SandboxInfo, "POST", path, query=query, **how), delete_on_exit=True
-        )
+        query = {"wait": seconds, **confirmed}
+        info = await transport.call(SandboxInfo, "POST", path, query=query, request_id=request_id, **options)
+        return AsyncSandbox(transport, info, delete_on_exit=True)
 
     try:
-        box = await post((_GLANCE if on_wait else transport.long_poll) if wait else 0)
+        box = await post((_POLL_INTERVAL if on_wait else transport.long_poll) if wait else 0)
         if wait and box.latest.state.starting:
             await box.wait_ready(on_wait=on_wait)
     except SandyardError as error:
@@ -449,7 +448,7 @@ async def create_at(
         # The request may or may not have arrived. Repeating it settles that, and gives the ID.
         with runtime.shielded(), suppress(SandyardError):
             box = await post(0)
-            if not named or box.latest.created_at.timestamp() >= began:  # or else an earlier call made it
+            if not may_be_repeat or box.latest.created_at.timestamp() >= began:  # or else an earlier call made it
                 await box.delete(outcome="cancelled")
         raise
     return box

@@ -1,77 +1,78 @@
-"""HTTP to the server. A request that gets no answer is sent again under the same request ID."""
+"""Sends requests to the server. A request that gets no response is sent again under the same request ID."""
 
-import base64
+from __future__ import annotations
+
 import json
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager
-from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from pydantic import BaseModel
-
-from sandyard.client import private_server
 from sandyard.client.endpoint import (
+    DEFAULT_TIMEOUT,
     GATEWAY_STATUSES,
-    PASSING_TROUBLES,
     RETRY_DELAYS,
+    TRANSIENT_SUBTYPES,
     Endpoint,
     Query,
     error_in,
     is_before_replay,
+    request_id_or_new,
 )
-from sandyard.client.wire import BrokenStreamError, Head, NoConnectionError
-from sandyard.model import tree
-from sandyard.model.base import Page, to_json
-from sandyard.model.errors import ErrorCode, ErrorInfo, SandyardError, error_from
+from sandyard.client.framing import JsonLines
+from sandyard.client.http import BrokenStreamError, Json, NoConnectionError, RequestHead, encode_json
+from sandyard.client.lazy import base, errors
 
 from . import runtime
-from .answer import Answer, Wire
-from .socket_wire import SocketWire
+from .socket_client import SocketClient, SocketResponse
 
-_M = TypeVar("_M", bound=BaseModel)
+if TYPE_CHECKING:
+    from .url_client import UrlClient, UrlResponse
+
+    Response = SocketResponse | UrlResponse
+    _M = TypeVar("_M", bound=base.Model)
+    _T = TypeVar("_T")
 
 # A stream is given as a function, so that it can be sent from the start again.
-Content = bytes | Callable[[], AsyncIterable[bytes]]
+Content = bytes | Callable[[], Iterator[bytes]]
 
 
-def _wire_to(endpoint: Endpoint) -> Wire:
+def _http_client_for(endpoint: Endpoint) -> SocketClient | UrlClient:
     if endpoint.home:
-        return SocketWire(endpoint.home.socket)
-    from .url_wire import UrlWire
+        return SocketClient(endpoint.home.socket)
+    from .url_client import UrlClient
 
-    return UrlWire(endpoint.base)
+    return UrlClient(endpoint.base)
 
 
-async def _whole(answer: Answer) -> bytes:
-    try:
-        return b"".join([piece async for piece in answer.pieces()])
-    finally:
-        with runtime.shielded():
-            await answer.aclose()
+async def _whole(response: Response) -> bytes:
+    async with runtime.closing(response):
+        return b"".join([piece async for piece in response.pieces()])
 
 
 class AsyncTransport:
-    def __init__(self, endpoint: Endpoint, timeout: float) -> None:
-        self.endpoint = endpoint
+    def __init__(self, endpoint: Endpoint | None = None, timeout: float = DEFAULT_TIMEOUT) -> None:
+        self.endpoint = endpoint or Endpoint(None, None, None)
         self.timeout = timeout
-        self._wire = _wire_to(endpoint)
+        self._http = _http_client_for(self.endpoint)
         self._home_checked = False
 
     @property
     def long_poll(self) -> float:
-        """How long the server may wait before it answers."""
+        """The number of seconds for which a long poll may ask the server to wait."""
         return min(self.timeout / 2, 30)
 
     async def aclose(self) -> None:
-        """Closes the connections. A later call opens new ones."""
-        await self._wire.aclose()
+        """Close the connections. A later call opens new ones."""
+        await self._http.aclose()
 
-    async def _revive(self, request_id: str | None, *, sent: bool) -> None:
-        """Starts the private server, if that is what this talks to and it is not there."""
+    async def _start_private_server(self, request_id: str | None, *, sent: bool) -> None:
+        """Start the private server, if this transport talks to one and it is not running."""
+        from sandyard.client import private_server
+
         try:
             if self.endpoint.home:
-                await runtime.in_thread(partial(private_server.ensure_running, self.endpoint.home))
-        except SandyardError as error:
+                await runtime.in_thread(private_server.ensure_running, self.endpoint.home)
+        except errors.SandyardError as error:
             if sent and request_id:
                 raise self.endpoint.unreachable(error.message, request_id, sent=True) from error
             error.details["server_down"] = True
@@ -88,13 +89,13 @@ class AsyncTransport:
         content: Content = b"",
         request_id: str | None = None,
         repeatable: bool = True,
-        patient: bool = False,
+        no_timeout: bool = False,
         sent: bool = False,
         headers: Mapping[str, str] = {},
-    ) -> tuple[Answer, bytes]:
-        """Returns a successful answer and, unless it is a `stream`, its body.
+    ) -> tuple[Response, bytes]:
+        """Send a request, with retries. Return the successful response and, unless it is a `stream`, its body.
 
-        `patient` waits for the answer however long it takes. Without `repeatable`, content is sent only once.
+        `no_timeout` waits for the response however long it takes. Without `repeatable`, the content is sent only once.
         `sent` says that an earlier call may have delivered this request already.
         """
         if self.endpoint.home and not self._home_checked:
@@ -102,9 +103,10 @@ class AsyncTransport:
             self._home_checked = True
         headers = self.endpoint.headers | dict(headers) | ({"Idempotency-Key": request_id} if request_id else {})
         if body is not None:
-            content = to_json(body).encode()
+            content = encode_json(body).encode()
             headers["Content-Type"] = "application/json"
-        head = Head(method, self.endpoint.target(path, query), headers, self.timeout, None if patient else self.timeout)
+        read_timeout = None if no_timeout else self.timeout
+        head = RequestHead(method, self.endpoint.target(path, query), headers, self.timeout, read_timeout)
         cause = ""
         for delay in RETRY_DELAYS:
             if sent and not repeatable:
@@ -112,93 +114,91 @@ class AsyncTransport:
             if delay:
                 await runtime.sleep(delay)
             try:
-                answer = await self._wire.send(head, content() if callable(content) else content)
-                succeeded = 200 <= answer.status < 300
-                whole = b"" if stream and succeeded else await _whole(answer)
+                response = await self._http.send(head, runtime.iterate(content()) if callable(content) else content)
+                succeeded = 200 <= response.status < 300
+                whole = b"" if stream and succeeded else await _whole(response)
             except BrokenStreamError as error:
                 cause = str(error)
                 if isinstance(error, NoConnectionError):
-                    await self._revive(request_id, sent=sent)
+                    await self._start_private_server(request_id, sent=sent)
                 else:
                     sent = True
-                if error.hopeless:
+                if error.permanent:
                     break
                 continue
             if succeeded:
-                return answer, whole
+                return response, whole
             if refusal := error_in(whole):
                 if sent and is_before_replay(refusal):
                     refusal.effect = "unknown" if request_id else "none"
                 can_resend = repeatable or isinstance(content, bytes)  # a refusal means that it was not acted on
-                if refusal.subtype not in PASSING_TROUBLES or delay == RETRY_DELAYS[-1] or not can_resend:
+                if refusal.subtype not in TRANSIENT_SUBTYPES or delay == RETRY_DELAYS[-1] or not can_resend:
                     raise refusal.about(request_id=request_id).final()
                 continue
-            sent, cause = True, f"HTTP {answer.status}, and not from Sandyard"
-            if answer.status not in GATEWAY_STATUSES:
+            sent = True
+            cause = f"HTTP {response.status}, and not from Sandyard"
+            if response.status not in GATEWAY_STATUSES:
                 break
         raise self.endpoint.unreachable(cause, request_id, sent=sent)
 
     @asynccontextmanager
-    async def open(self, method: str, path: str, **options: Any) -> AsyncIterator[Answer]:
-        """Reading the answer raises `BrokenStreamError` if it stops before its end."""
-        answer, _ = await self._exchange(method, path, stream=True, **options)
-        try:
-            yield answer
-        finally:
-            with runtime.shielded():
-                await answer.aclose()
+    async def open(self, method: str, path: str, **options: Any) -> AsyncIterator[Response]:
+        """Yield a streamed response. Reading it raises `BrokenStreamError` if it stops before its end."""
+        response, _ = await self._exchange(method, path, stream=True, **options)
+        async with runtime.closing(response):
+            yield response
 
-    async def call(self, model: type[_M], method: str, path: str, **options: Any) -> _M:
+    @asynccontextmanager
+    async def lines(self, method: str, path: str, **options: Any) -> AsyncIterator[AsyncGenerator[Json]]:
+        """Like `open`, but yield the response's JSON lines."""
+        feed = JsonLines().feed
+        async with self.open(method, path, **options) as response, runtime.closing(decoded(response, feed)) as lines:
+            yield lines
+
+    async def _call(self, read: Callable[[Any], _T], method: str, path: str, **options: Any) -> _T:
         _, whole = await self._exchange(method, path, stream=False, **options)
         try:
-            return model.model_validate(json.loads(whole))
+            return read(json.loads(whole))
         except ValueError:
             message = f"the answer from {self.endpoint.base} is not Sandyard's; check SANDYARD_URL"
-            raise SandyardError(ErrorCode.UNAVAILABLE, "bad_answer", message, effect="unknown") from None
+            raise errors.SandyardError(errors.ErrorCode.UNAVAILABLE, "bad_answer", message, effect="unknown") from None
 
-    async def pages(self, model: type[_M], path: str, query: Query) -> list[_M]:
+    async def call(self, model: type[_M], method: str, path: str, **options: Any) -> _M:
+        return await self._call(model.model_validate, method, path, **options)
+
+    async def change(self, model: type[_M], method: str, path: str, request_id: str | None, **options: Any) -> _M:
+        """Send a request that changes something, under a new request ID unless one is given."""
+        return await self.call(model, method, path, request_id=request_id_or_new(request_id), **options)
+
+    async def call_json(self, key: str, method: str, path: str, **options: Any) -> Json:
+        """Return the response as plain JSON. One without `key` is taken to come from some other server."""
+
+        def read(value: object) -> Json:
+            if isinstance(value, dict) and key in value:
+                return value
+            raise ValueError(key)
+
+        return await self._call(read, method, path, **options)
+
+    async def pages(self, model: type[_M], path: str, **query: object) -> list[_M]:
         items: list[_M] = []
         page = None
         while True:
-            answer = await self.call(Page[model], "GET", path, query={**query, "page": page})  # type: ignore[valid-type]
-            items += answer.items
-            if not (page := answer.next_page):
+            response = await self.call(base.Page[model], "GET", path, query={**query, "page": page})  # type: ignore[valid-type]
+            items += response.items
+            if not (page := response.next_page):
                 return items
 
 
-async def tree_pieces(answer: Answer) -> AsyncGenerator[bytes]:
-    """Raises the error that a record carries."""
-    unread = bytearray()
-    async for data in answer.pieces():
-        unread += data
-        while len(unread) >= tree.RECORD.size:
-            kind, size = tree.RECORD.unpack_from(unread)
-            if len(unread) < (end := tree.RECORD.size + size):
-                break
-            payload = bytes(unread[tree.RECORD.size : end])
-            del unread[:end]
-            if kind == tree.RECORD_ERROR:
-                raise error_from(ErrorInfo.model_validate(json.loads(payload)))
-            yield payload
+class Resource:
+    """A group of calls, such as `client.images`. `path` is the route of the sandbox that they are about, if any."""
+
+    def __init__(self, transport: AsyncTransport, path: str = "") -> None:
+        self._transport = transport
+        self._path = path
 
 
-async def json_lines(answer: Answer) -> AsyncGenerator[dict[str, Any]]:
-    """Raises the error that a line carries. An `output` line gets its bytes as `data`, however they were sent."""
-    unread, line = bytearray(), None
-    async for data in answer.pieces():
-        unread += data
-        while True:
-            if not line:
-                if (end := unread.find(b"\n")) < 0:
-                    break
-                line = json.loads(unread[:end])
-                del unread[: end + 1]
-            if line["type"] == "error":
-                raise error_from(ErrorInfo.model_validate(line["error"]))
-            if line["type"] == "output":
-                if len(unread) < (size := line.get("size", 0)):
-                    break
-                line["data"] = base64.b64decode(line["data"]) if "data" in line else bytes(memoryview(unread)[:size])
-                del unread[:size]
-            yield line
-            line = None
+async def decoded(response: Response, feed: Callable[[bytes], Iterator[_T]]) -> AsyncGenerator[_T]:
+    async for data in response.pieces():
+        for item in feed(data):
+            yield item

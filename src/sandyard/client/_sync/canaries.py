@@ -1,32 +1,46 @@
 # Written by scripts/generate-sync from ../_async. Change that, and run it again.
 """Proves that files and commands work in a sandbox, by using them."""
 
+import posixpath
 import secrets
-from typing import TYPE_CHECKING
+from typing import Protocol
 
+from sandyard.client.diagnosis import RESTART, failed
 from sandyard.client.endpoint import derived_id, request_id_or_new
 from sandyard.model.capabilities import Check
 from sandyard.model.errors import SandyardError
+from sandyard.model.files import TEMPORARY_FOLDERS
+from sandyard.model.process import ProcessResult
+from sandyard.model.sandbox import SandboxInfo
 
-if TYPE_CHECKING:
-    from .sandbox import Sandbox
+from .files import Files
 
-RESTART = "sandyard server stop && sandyard doctor"
 FILE_PREFIX = ".sandyard-canary-"
 _ECHO = ("echo",)
 
 
-def failed(name: str, error: SandyardError, remedy: str = RESTART) -> Check:
-    return Check(name=name, ok=False, detail=error.message, remedy=error.hint.command if error.hint else remedy)
+class Usable(Protocol):
+    """What a canary uses of a sandbox."""
+
+    latest: SandboxInfo
+    files: Files
+
+    def exec(self, command: list[str], *, timeout: int, request_id: str | None) -> ProcessResult: ...
 
 
-def file_canary(box: "Sandbox", request_id: str | None = None) -> Check:
-    request_id, path, data = (
-        request_id_or_new(request_id),
-        FILE_PREFIX + secrets.token_hex(4),
-        secrets.token_bytes(4096),
-    )
-    box.files.write(path, data, request_id=derived_id(request_id, "write"))
+def file_canary(box: Usable, request_id: str | None = None) -> Check:
+    request_id = request_id_or_new(request_id)
+    name = FILE_PREFIX + secrets.token_hex(4)
+    data = secrets.token_bytes(4096)
+    folders = ["", *TEMPORARY_FOLDERS] if box.latest.attached else [""]  # its user may not own its working folder
+    for number, folder in enumerate(folders, 1):
+        path = posixpath.join(folder, name)
+        try:
+            box.files.write(path, data, request_id=derived_id(request_id, f"write-{number}"))
+            break
+        except OSError:
+            if number == len(folders):
+                raise
     try:
         same = box.files.read(path) == data
     finally:
@@ -36,7 +50,7 @@ def file_canary(box: "Sandbox", request_id: str | None = None) -> Check:
 
 
 def command_canary(
-    box: "Sandbox",
+    box: Usable,
     request_id: str | None = None,
     name: str = "command canary",
     command: tuple[str, ...] = _ECHO,
@@ -52,8 +66,8 @@ def command_canary(
     return Check(name=name, ok=False, detail=detail, remedy=remedy)
 
 
-def both_canaries(box: "Sandbox") -> list[Check]:
-    """Here an error is a failed check too."""
+def both_canaries(box: Usable) -> list[Check]:
+    """Run the file canary and the command canary. An error counts as a failed check."""
     checks = []
     for name, canary in (("file canary", file_canary), ("command canary", command_canary)):
         try:
@@ -61,3 +75,12 @@ def both_canaries(box: "Sandbox") -> list[Check]:
         except SandyardError as error:
             checks.append(failed(name, error))
     return checks
+
+
+def python_canary(box: Usable) -> Check:
+    python = "python3", "-c", "import pip, sys; print(sys.argv[1])"
+    try:
+        check = command_canary(box, None, "python", python, f"python3 -m ensurepip; {RESTART}")
+    except SandyardError as error:
+        check = failed("python", error)
+    return check.model_copy(update={"required": False})

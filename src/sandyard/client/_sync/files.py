@@ -5,49 +5,36 @@ import builtins
 import io
 import os
 import posixpath
-from collections.abc import Generator, Iterator, Sequence
-from functools import partial
+from collections.abc import Generator, Sequence
 from typing import Any, Self
 
-from sandyard.client.endpoint import RETRY_DELAYS, request_id_or_new
-from sandyard.client.receiving import DEFAULT_MAX_SIZE, Receiving
-from sandyard.client.sending import Data, LocalPath, Progress, Sending, SendingData, SendingTree
-from sandyard.client.wire import BrokenStreamError
+from sandyard.client.arguments import RemotePath, file_target
+from sandyard.client.endpoint import RETRY_DELAYS, connection_lost, request_id_or_new
+from sandyard.client.framing import TreeRecords
+from sandyard.client.http import BrokenStreamError
+from sandyard.client.receiving import DEFAULT_MAX_SIZE, Download
+from sandyard.client.sending import Data, DataUpload, LocalPath, Progress, TreeUpload, Upload
 from sandyard.model import tree
-from sandyard.model.base import Page
-from sandyard.model.errors import ErrorCode, FileError, SandyardError, invalid
-from sandyard.model.files import (
-    Changed,
-    FileEntry,
-    FileEvent,
-    MakeFolder,
-    Manifest,
-    Move,
-    PathRequest,
-    Remove,
-    Stored,
-    Written,
-)
+from sandyard.model.base import Input, Page
+from sandyard.model.errors import FileError, invalid
+from sandyard.model.files import Changed, FileEntry, FileEvent, MakeFolder, Manifest, Move, Remove, Stored, Written
 from sandyard.model.units import GIB, SizeLike, format_size
 from sandyard.model.validation import parse, size_of
 
 from . import runtime
-from .transport import Transport, json_lines, tree_pieces
-
-RemotePath = str | os.PathLike[str]
+from .transport import Resource, Transport, decoded
 
 
-def _target(path: RemotePath, user: str | int | None) -> dict[str, Any]:
-    text = os.fspath(path) if isinstance(path, os.PathLike) else path
-    return dict(parse(PathRequest, {"path": text, "user": user}))
-
-
-def cut_short(what: str, cause: object) -> SandyardError:
-    return SandyardError(ErrorCode.UNAVAILABLE, "connection_lost", f"{what} broke off ({cause})", retryable=True)
+def receive_tree(transport: Transport, path: str, download: Download, **options: Any) -> Manifest:
+    with download:
+        with transport.open("GET", f"{path}/tree", **options) as response:
+            for piece in decoded(response, TreeRecords().feed):
+                runtime.in_thread(download.feed, piece)
+        return runtime.in_thread(download.publish)
 
 
 class Watch:
-    """Yields each change, from the moment that `watch` returned until it is closed."""
+    """An iterator over a folder's changes, from the moment that `watch` returned until it is closed."""
 
     def __init__(self, lines: Generator[dict[str, Any]]) -> None:
         self._lines = lines
@@ -71,38 +58,31 @@ class Watch:
         self.close()
 
 
-class Files:
-    """Every call takes `user=`, to act as that user. A failure is also the matching built-in `OSError`."""
-
-    def __init__(self, transport: Transport, sandbox_path: str) -> None:
-        self._transport = transport
-        self._path = f"{sandbox_path}/files"
-
-    def _tree(self, path: RemotePath, user: str | int | None, *, file_only: bool) -> Generator[bytes]:
-        query = _target(path, user) | {"file_only": file_only}
-        with self._transport.open("GET", f"{self._path}/tree", query=query) as response:
-            yield from tree_pieces(response)
+class Files(Resource):
+    """A sandbox's files. Every call can act as a `user`. A failure is also the matching built-in `OSError`."""
 
     def _items(self, path: RemotePath, user: str | int | None, *, file_only: bool) -> Generator[tree.Item]:
+        query = file_target(path, user) | {"file_only": file_only}
         decoder = tree.TreeDecoder()
         try:
-            with runtime.closing(self._tree(path, user, file_only=file_only)) as pieces:
-                for piece in pieces:
+            with self._transport.open("GET", f"{self._path}/tree", query=query) as response:
+                for piece in decoded(response, TreeRecords().feed):
                     yield from decoder.feed(piece)
         except BrokenStreamError as error:
-            raise cut_short(f"reading {os.fspath(path)!r}", error) from None
+            raise connection_lost(f"reading {os.fspath(path)!r}", error) from None
         decoder.close()
 
     def stream(self, path: RemotePath, *, user: str | int | None = None) -> Generator[bytes]:
-        """Yields a file's bytes piece by piece. Raises at the end if they were not all there, or not right."""
+        """Yield a file's bytes piece by piece. Raise at the end if they were incomplete or corrupt."""
         with runtime.closing(self._items(path, user, file_only=True)) as items:
             for item in items:
                 if isinstance(item, bytes):
                     yield item
 
     def read(self, path: RemotePath, *, user: str | int | None = None, max_size: SizeLike = 2 * GIB) -> bytes:
-        """The whole file, in memory. For a large one use `download` or `stream`."""
-        contents, limit = io.BytesIO(), size_of(max_size, "max_size")
+        """Read a whole file into memory. For a large one, use `download` or `stream`."""
+        contents = io.BytesIO()
+        limit = size_of(max_size, "max_size")
         with runtime.closing(self.stream(path, user=user)) as pieces:
             for piece in pieces:
                 if contents.tell() + len(piece) > limit:
@@ -116,15 +96,10 @@ class Files:
     ) -> str:
         return (self.read(path, user=user)).decode(encoding, errors)
 
-    def _put(
-        self, sending: Sending, path: RemotePath, user: str | int | None, request_id: str, *, repeatable: bool = True
-    ) -> Manifest:
-        def content() -> Iterator[bytes]:
-            return runtime.iterate(sending.stream())
-
-        query = _target(path, user)
-        options = {"query": query, "content": content, "request_id": request_id, "repeatable": repeatable}
-        stored = self._transport.call(Stored, "PUT", f"{self._path}/tree", **options)
+    def _put(self, sending: Upload, path: RemotePath, user: str | int | None, request_id: str) -> Manifest:
+        query = file_target(path, user)
+        options = {"query": query, "content": sending.stream, "repeatable": sending.repeatable}
+        stored = self._transport.change(Stored, "PUT", f"{self._path}/tree", request_id, **options)
         return sending.manifest(query["path"], stored.digest, replayed=stored.replayed)
 
     def write(
@@ -136,16 +111,17 @@ class Files:
         user: str | int | None = None,
         request_id: str | None = None,
     ) -> Written:
-        """Writes bytes, text or an open file, making missing folders. The file appears only when whole.
+        """Write bytes, text or an open file, creating missing folders. The file appears only when it is complete.
 
         A file that is replaced keeps its mode and owner unless `mode` is given.
         """
         request_id = request_id_or_new(request_id)
-        sending = SendingData(data, posixpath.basename(_target(path, user)["path"]), mode)
-        manifest = self._put(sending, path, user, request_id, repeatable=sending.repeatable)
-        sums = {"size": manifest.size, "sha256": manifest.items[0].sha256}
-        return Written.model_validate(
-            {"path": manifest.destination, "request_id": request_id, "replayed": manifest.replayed} | sums
+        sending = DataUpload(data, posixpath.basename(file_target(path, user)["path"]), mode)
+        sent = self._put(sending, path, user, request_id)
+        digest = sent.items[0].sha256
+        assert digest
+        return Written(
+            path=sent.destination, size=sent.size, sha256=digest, request_id=request_id, replayed=sent.replayed
         )
 
     def upload(
@@ -158,11 +134,11 @@ class Files:
         on_progress: Progress | None = None,
         request_id: str | None = None,
     ) -> Manifest:
-        """Copies a file or a folder to exactly `remote`, merging into a folder that is there.
+        """Copy a file or a folder to exactly `remote`, merging into an existing folder.
 
-        `exclude` takes patterns as in .gitignore. `on_progress` gets the bytes sent so far.
+        `exclude` takes patterns as in .gitignore. `on_progress` is called with the number of bytes sent so far.
         """
-        sending = SendingTree(local, exclude, on_progress)
+        sending = TreeUpload(local, exclude, on_progress)
         runtime.in_thread(sending.measure)
         try:
             return self._put(sending, remote, user, request_id_or_new(request_id))
@@ -179,27 +155,29 @@ class Files:
         user: str | int | None = None,
         max_size: SizeLike = DEFAULT_MAX_SIZE,
         on_progress: Progress | None = None,
+        unsafe_links: bool = False,
     ) -> Manifest:
-        """Copies a file or a folder to exactly `local`, merging into a folder that is there.
+        """Copy a file or a folder to exactly `local`, merging into an existing folder.
 
-        Nothing appears until all of it has arrived and been verified.
+        Nothing appears until all of it has arrived and been verified. Links that can lead outside `local` are left out,
+        and named in the manifest's `left_out`, unless `unsafe_links` is set.
         """
-        source, cause = _target(remote, user)["path"], None
+        query: dict[str, Any] = file_target(remote, user) | {"file_only": False}
+        limit = size_of(max_size, "max_size")
+        cause = None
         for delay in RETRY_DELAYS[:3]:
             runtime.sleep(delay)
             try:
-                with Receiving(source, local, size_of(max_size, "max_size"), on_progress) as receiving:
-                    with runtime.closing(self._tree(source, user, file_only=False)) as pieces:
-                        for piece in pieces:
-                            runtime.in_thread(partial(receiving.feed, piece))
-                    return runtime.in_thread(receiving.publish)
+                download = Download(query["path"], local, limit, on_progress, unsafe_links=unsafe_links)
+                return receive_tree(self._transport, self._path, download, query=query)
             except BrokenStreamError as error:
                 cause = error
-        raise cut_short(f"the download of {source!r}", cause)
+        raise connection_lost(f"the download of {query['path']!r}", cause)
 
     def checksums(self, path: RemotePath, *, user: str | int | None = None) -> dict[str, str]:
-        """The SHA-256 of each file in a folder, by its path there; of a single file, under "". It reads them all."""
-        found, names = {}, list[str]()
+        """Read every file in a folder, and return its SHA-256 by relative path. A single file's key is empty."""
+        found = {}
+        names: list[str] = []
         with runtime.closing(self._items(path, user, file_only=False)) as items:
             for item in items:
                 if isinstance(item, tree.Entry) and item.depth:
@@ -209,32 +187,31 @@ class Files:
         return found
 
     def stat(self, path: RemotePath, *, user: str | int | None = None) -> FileEntry:
-        """Of a link itself, not of what it points at."""
-        return self._transport.call(FileEntry, "GET", f"{self._path}/stat", query=_target(path, user))
+        """Describe a file or a folder. For a link, describe the link itself."""
+        return self._transport.call(FileEntry, "GET", f"{self._path}/stat", query=file_target(path, user))
 
     def list(
         self, path: RemotePath = ".", *, limit: int | None = None, user: str | int | None = None
     ) -> builtins.list[FileEntry]:
-        """A folder's entries, by name."""
-        query = _target(path, user) | {"limit": limit}
+        """List a folder's entries, sorted by name."""
+        query = file_target(path, user) | {"limit": limit}
         return (self._transport.call(Page[FileEntry], "GET", f"{self._path}/list", query=query)).items
 
     def find(
         self, name: str, path: RemotePath = ".", *, limit: int | None = None, user: str | int | None = None
     ) -> builtins.list[FileEntry]:
-        """Entries at any depth below `path` whose name matches a glob, such as `*.py`."""
-        query = _target(path, user) | {"name": name, "limit": limit}
+        """Find the entries at any depth below `path` whose name matches a glob, such as `*.py`."""
+        query = file_target(path, user) | {"name": name, "limit": limit}
         return (self._transport.call(Page[FileEntry], "GET", f"{self._path}/find", query=query)).items
 
-    def _change(self, route: str, body: PathRequest, request_id: str | None) -> None:
-        request_id = request_id_or_new(request_id)
-        self._transport.call(Changed, "POST", f"{self._path}/{route}", body=body, request_id=request_id, patient=True)
+    def _change(self, route: str, body: Input, request_id: str | None) -> None:
+        self._transport.change(Changed, "POST", f"{self._path}/{route}", request_id, body=body, no_timeout=True)
 
     def mkdir(
         self, path: RemotePath, *, mode: int = 0o755, user: str | int | None = None, request_id: str | None = None
     ) -> None:
-        """Makes missing parents too. A folder that is there is no error."""
-        self._change("mkdir", parse(MakeFolder, _target(path, user) | {"mode": mode}), request_id)
+        """Create a folder and any missing parents. A folder that exists is not an error."""
+        self._change("mkdir", parse(MakeFolder, file_target(path, user) | {"mode": mode}), request_id)
 
     def move(
         self,
@@ -244,28 +221,28 @@ class Files:
         user: str | int | None = None,
         request_id: str | None = None,
     ) -> None:
-        """Moves to exactly `destination`, replacing a file there and making missing folders."""
-        body = parse(Move, _target(source, user) | {"destination": _target(destination, user)["path"]})
+        """Move to exactly `destination`, replacing a file there and creating missing folders."""
+        body = parse(Move, file_target(source, user) | {"destination": file_target(destination, user)["path"]})
         self._change("move", body, request_id)
 
     def remove(
         self, path: RemotePath, *, recursive: bool = False, user: str | int | None = None, request_id: str | None = None
     ) -> None:
-        """Removes a file, a link or an empty folder; with `recursive`, any folder."""
-        self._change("remove", parse(Remove, _target(path, user) | {"recursive": recursive}), request_id)
+        """Remove a file, a link or an empty folder. With `recursive`, remove any folder."""
+        self._change("remove", parse(Remove, file_target(path, user) | {"recursive": recursive}), request_id)
 
     def _watch_lines(self, query: dict[str, Any]) -> Generator[dict[str, Any]]:
         cause: object = "the server closed it"
         try:
-            with self._transport.open("GET", f"{self._path}/watch", query=query) as response:
-                yield from json_lines(response)
+            with self._transport.lines("GET", f"{self._path}/watch", query=query) as lines:
+                yield from lines
         except BrokenStreamError as error:
             cause = error
-        raise cut_short("the watch", cause)
+        raise connection_lost("the watch", cause)
 
     @runtime.opener
     def watch(self, path: RemotePath = ".", *, recursive: bool = False, user: str | int | None = None) -> Watch:
-        """Returns once the folder is being watched, so no later change is missed."""
-        lines = self._watch_lines(_target(path, user) | {"recursive": recursive})
+        """Watch a folder for changes. This returns once the watch is active, so no later change is missed."""
+        lines = self._watch_lines(file_target(path, user) | {"recursive": recursive})
         next(lines)
         return Watch(lines)

@@ -1,5 +1,5 @@
 # Written by scripts/generate-sync from ../_async. Change that, and run it again.
-"""Events, as they were and as they come."""
+"""Reads past events, and follows new ones."""
 
 from collections.abc import Generator
 
@@ -14,8 +14,9 @@ def history(
 ) -> Generator[Event]:
     after = 0
     while True:
-        query = {"sandbox": sandbox, "task_id": task_id, "commands": commands, "page": after}
-        page = transport.call(Page[Event], "GET", "/events", query=query | {"wait": transport.long_poll * follow})
+        query: dict[str, object] = {"sandbox": sandbox, "task_id": task_id, "commands": commands, "page": after}
+        query["wait"] = transport.long_poll if follow else 0.0
+        page = transport.call(Page[Event], "GET", "/events", query=query)
         for event in page.items:
             yield event
             after = event.event_id

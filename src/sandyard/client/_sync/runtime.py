@@ -1,9 +1,9 @@
-"""What differs between the sync SDK and the async one. Each has its own copy, written by hand."""
+"""The primitives that differ between the async SDK and the sync one. This file is not generated."""
 
+import _socket
 import select
-import socket
-from collections.abc import Callable, Iterator
 from contextlib import closing, nullcontext
+from operator import call
 from time import sleep
 from typing import TypeVar
 
@@ -11,18 +11,12 @@ __all__ = ["closing", "in_thread", "is_cancellation", "iterate", "opener", "read
 
 _T = TypeVar("_T")
 
+in_thread = call
+iterate = iter
 shielded = nullcontext
 
 
-def in_thread(work: Callable[[], _T]) -> _T:
-    return work()
-
-
-def iterate(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    return pieces
-
-
-def ready(connection: socket.socket, timeout: float | None, *, writing: bool) -> bool:
+def ready(connection: _socket.socket, timeout: float | None, *, writing: bool) -> bool:
     poll = select.poll()
     poll.register(connection, select.POLLOUT if writing else select.POLLIN)
     return bool(poll.poll(None if timeout is None else min(timeout, 2_000_000) * 1000))

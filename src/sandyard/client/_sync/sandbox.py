@@ -6,56 +6,48 @@ import time
 import warnings
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Self, Unpack
+from typing import Any, Self, Unpack
 
-from sandyard.client.commands import CommandLike, build_command
-from sandyard.client.endpoint import request_id_or_new, segment, token_headers
+from sandyard.client.arguments import CommandLike, RemotePath, body_of, build_command, given, sandbox_request, selection
+from sandyard.client.endpoint import request_id_or_new, segment
 from sandyard.client.sending import Data
+from sandyard.model.base import Input
 from sandyard.model.capabilities import Report
 from sandyard.model.catalog import SnapshotInfo, SnapshotRequest
 from sandyard.model.code import Cell, CodeContext, CodeError, CodeResult, Display, Printed
 from sandyard.model.errors import SandyardError, invalid
-from sandyard.model.process import Command, ProcessInfo, ProcessResult, ProcessStatus
-from sandyard.model.request import Extension, RequestOptions, Resumption, SandboxRequest
-from sandyard.model.sandbox import Cleanup, Event, Outcome, Receipt, SandboxInfo
+from sandyard.model.process import Command, ProcessInfo, ProcessResult
+from sandyard.model.request import Extension, RequestOptions, Resumption
+from sandyard.model.sandbox import Cleanup, Event, Outcome, SandboxInfo
 from sandyard.model.units import MIB, DurationLike, SizeLike
 from sandyard.model.validation import parse
 
-from . import runtime
+from . import handle, runtime
 from .canaries import both_canaries
 from .catalog import SandboxStorage
-from .code import Contexts, id_of, run_cell
-from .files import Files, RemotePath
+from .code import CellRun, Contexts, id_of
+from .files import Files
 from .history import history
 from .network import Network, Ports
-from .process import Process, run, start
+from .process import Process
 from .transport import Transport
 
-if TYPE_CHECKING:
-    from .client import Client
-
-_GLANCE = 0.2  # seconds between looks at a sandbox whose start someone is watching
-
-
-def _own_client() -> "Client":
-    from .client import Client
-
-    return Client()
+_POLL_INTERVAL = 0.2  # seconds between looks at a sandbox whose start someone is watching
 
 
 @contextmanager
-def _lent_client() -> Iterator["Client"]:
-    """A client whose connection goes on to serve the sandbox that it opens."""
-    client = _own_client()
+def _own_transport() -> Iterator[Transport]:
+    """Yield a transport to the default server, which goes on to serve a sandbox unless the block fails."""
+    transport = Transport()
     try:
-        yield client
+        yield transport
     except BaseException:
-        client.close()
+        transport.close()
         raise
 
 
 class Sandbox:
-    """Get one from `create` or `connect`. `latest` is what the server last said of it."""
+    """A sandbox, from `create` or `connect`. `latest` is the state that the server last reported."""
 
     def __init__(self, transport: Transport, info: SandboxInfo, *, delete_on_exit: bool) -> None:
         self._transport = transport
@@ -64,15 +56,15 @@ class Sandbox:
         self._owns_transport = False
         self.id = info.id
         self.latest = info
-        self.files = Files(transport, self._path)
-        self.network = Network(transport, self._path)
-        self.storage = SandboxStorage(transport, self._path)
+        self.files = Files(transport, f"{self._path}/files")
+        self.network = Network(transport, f"{self._path}/network")
+        self.storage = SandboxStorage(transport, f"{self._path}/storage")
         self.ports = Ports(transport, self._path)
 
     @property
     def contexts(self) -> Contexts:
-        """For `run_code`."""
-        return Contexts(self)
+        """The code contexts in which `run_code` keeps state."""
+        return Contexts(self._transport, f"{self._path}/contexts")
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id}>"
@@ -80,20 +72,27 @@ class Sandbox:
     @staticmethod
     @runtime.opener
     def create(
-        *, wait: bool = True, confirm: bool = False, request_id: str | None = None, **request: Unpack[RequestOptions]
+        *,
+        wait: bool = True,
+        confirm: bool = False,
+        on_wait: Callable[[SandboxInfo], object] | None = None,
+        request_id: str | None = None,
+        **request: Unpack[RequestOptions],
     ) -> "Sandbox":
-        """Makes a sandbox, ready on return. Leaving its `with` block deletes it; its ttl ends it in any case."""
-        with _lent_client() as client:
-            box = client.create(wait=wait, confirm=confirm, request_id=request_id, **request)
+        """Create a sandbox, ready on return. Leaving its `with` block deletes it; its ttl ends it in any case."""
+        with _own_transport() as transport:
+            box = create_at(
+                transport, "/sandboxes", sandbox_request(request), request_id, on_wait, wait=wait, confirm=confirm
+            )
         box._owns_transport = True
         return box
 
     @staticmethod
     @runtime.opener
     def connect(sandbox: str) -> "Sandbox":
-        """Finds a sandbox by ID or name. Leaving its `with` block deletes nothing."""
-        with _lent_client() as client:
-            box = client.connect(sandbox)
+        """Find a sandbox by ID or name. Leaving its `with` block does not delete it."""
+        with _own_transport() as transport:
+            box = connect_at(transport, sandbox)
         box._owns_transport = True
         return box
 
@@ -106,9 +105,10 @@ class Sandbox:
         owner: str | None = None,
         include_ended: bool = False,
     ) -> builtins.list[SandboxInfo]:
-        """Newest first. With no `state`, only live ones unless `include_ended` is set."""
-        with _own_client() as client:
-            return client.list(labels=labels, state=state, task_id=task_id, owner=owner, include_ended=include_ended)
+        """List sandboxes, newest first. With no `state`, list only live ones unless `include_ended` is set."""
+        query = selection(labels, state, task_id, owner) | {"include_ended": include_ended}
+        with runtime.closing(Transport()) as transport:
+            return transport.pages(SandboxInfo, "/sandboxes", **query)
 
     def __enter__(self) -> Self:
         return self
@@ -133,7 +133,7 @@ class Sandbox:
             warnings.warn(undecided, RuntimeWarning, stacklevel=3)
 
     def close(self) -> None:
-        """Closes the connections that it opened. The sandbox lives on, and a later call connects again."""
+        """Close this object's connections. The sandbox keeps running, and a later call connects again."""
         if self._owns_transport:
             self._transport.close()
 
@@ -142,50 +142,61 @@ class Sandbox:
         return self.latest
 
     def info(self) -> SandboxInfo:
+        """Fetch the sandbox's current state."""
         return self._describe(0)
 
     def wait_ready(self, *, on_wait: Callable[[SandboxInfo], object] | None = None) -> SandboxInfo:
-        """Raises if the sandbox ends instead. `on_wait` gets its state several times a second until then."""
-        while (self._describe(_GLANCE if on_wait else self._transport.long_poll)).state.starting:
+        """Wait until the sandbox is ready, and raise if it ends. `on_wait` gets its state several times a second."""
+        while (self._describe(_POLL_INTERVAL if on_wait else self._transport.long_poll)).state.starting:
             if on_wait:
                 on_wait(self.latest)
         if not self.latest.usable:
             raise self.latest.unusable()
         return self.latest
 
-    def extend(self, ttl: DurationLike, *, request_id: str | None = None) -> SandboxInfo:
-        """Lets it live at least `ttl` from now."""
-        return self._change("extend", parse(Extension, {"ttl": ttl}), request_id)
+    def extend(self, ttl: DurationLike, *, confirm: bool = False, request_id: str | None = None) -> SandboxInfo:
+        """Let the sandbox live for at least `ttl` from now. `confirm` accepts what that costs on a billable backend."""
+        return self._change("extend", parse(Extension, {"ttl": ttl}), request_id, confirm=confirm)
 
-    def _change(self, route: str, body: object, request_id: str | None) -> SandboxInfo:
-        options = {"body": body, "request_id": request_id_or_new(request_id), "query": {"wait": 300}, "patient": True}
-        self.latest = self._transport.call(SandboxInfo, "POST", f"{self._path}/{route}", **options)
+    def _change(self, route: str, body: Input | None, request_id: str | None, *, confirm: bool = False) -> SandboxInfo:
+        fields = body.model_dump(exclude_defaults=True) if body else None  # an older server refuses newer fields
+        options = {"body": fields, "query": {"wait": 300, "confirm": confirm or None}, "no_timeout": True}
+        self.latest = self._transport.change(SandboxInfo, "POST", f"{self._path}/{route}", request_id, **options)
         return self.latest
 
     def stop(self, *, request_id: str | None = None) -> SandboxInfo:
-        """Ends its processes, and keeps its files for `retain`. Its ttl stands still."""
+        """End the sandbox's processes, and keep its files for `retain`. Its ttl does not run while it is stopped."""
         return self._change("stop", None, request_id)
 
     def pause(self, *, request_id: str | None = None) -> SandboxInfo:
-        """Holds its processes still. Its ttl runs on, and so do their timeouts."""
+        """Freeze the sandbox's processes. Its ttl keeps running, and their timeouts do not."""
         return self._change("pause", None, request_id)
 
-    def resume(self, ttl: DurationLike | None = None, *, request_id: str | None = None) -> SandboxInfo:
-        """After `stop` or `pause`. With `ttl`, it then lives at least that long."""
-        return self._change("resume", parse(Resumption, {"ttl": ttl}), request_id)
+    def resume(
+        self, ttl: DurationLike | None = None, *, confirm: bool = False, request_id: str | None = None
+    ) -> SandboxInfo:
+        """Resume the sandbox after `stop` or `pause`. With `ttl`, it then lives for at least that long.
+
+        On a billable backend, `confirm` accepts more time than it had left, or a higher price.
+        """
+        return self._change("resume", parse(Resumption, {"ttl": ttl}), request_id, confirm=confirm)
 
     def cancel(self, *, wait: bool = True, request_id: str | None = None) -> SandboxInfo:
-        """Like `delete`, at any point of its start or later, and its final state is `cancelled`."""
+        """Delete the sandbox, even while it is starting, with `cancelled` as its final state."""
         return self.delete(wait=wait, outcome="cancelled", request_id=request_id)
 
-    def snapshot(self, name: str | None = None, *, request_id: str | None = None) -> SnapshotInfo:
-        """Saves its files, for `create(snapshot=)`. Its processes, secrets and mounts are not kept."""
-        how = {
-            "body": parse(SnapshotRequest, {"name": name}),
-            "request_id": request_id_or_new(request_id),
-            "patient": True,
-        }
-        return self._transport.call(SnapshotInfo, "POST", f"{self._path}/snapshots", **how)
+    def snapshot(
+        self, name: str | None = None, *, confirm: bool = False, request_id: str | None = None
+    ) -> SnapshotInfo:
+        """Save the sandbox's files, for `create(snapshot=)`. Its processes, secrets and mounts are not saved.
+
+        `confirm` accepts what a billable backend may charge for that.
+        """
+        body = parse(SnapshotRequest, {"name": name})
+        path = f"{self._path}/snapshots"
+        return self._transport.change(
+            SnapshotInfo, "POST", path, request_id, query={"confirm": confirm or None}, body=body, no_timeout=True
+        )
 
     @runtime.opener
     def fork(
@@ -196,14 +207,16 @@ class Sandbox:
         request_id: str | None = None,
         **changes: Unpack[RequestOptions],
     ) -> "Sandbox":
-        """A sandbox with its files and settings, but for `changes`; not its name, processes, secrets or mounts."""
-        return create_at(self._transport, f"{self._path}/fork", changes, request_id, None, wait=wait, confirm=confirm)
+        """Copy the sandbox's files and settings, with `changes`, but not its name, processes, secrets or mounts."""
+        path = f"{self._path}/fork"
+        return create_at(self._transport, path, sandbox_request(changes), request_id, None, wait=wait, confirm=confirm)
 
     def report(self, *, canaries: bool = True) -> Report:
-        """Its provisioning record. If it is usable, this runs a file canary and a command canary in it."""
+        """Describe how the sandbox was provisioned. If it is usable, also try a file and a command in it."""
         report = self._transport.call(Report, "GET", f"{self._path}/report")
         self.latest = report.sandbox
-        return report.model_copy(update={"canaries": both_canaries(self) if canaries and self.latest.usable else []})
+        checks = both_canaries(self) if canaries and self.latest.usable else []
+        return report.model_copy(update={"canaries": checks})
 
     def delete(
         self,
@@ -213,21 +226,25 @@ class Sandbox:
         commit: bool = False,
         discard: bool = False,
         decide_later: bool = False,
+        timed_out: bool = False,
         request_id: str | None = None,
     ) -> SandboxInfo:
-        """Ends it, with `outcome` as its final state. Nothing is left once `cleanup` is `confirmed`.
+        """End the sandbox, with `outcome` as its final state. Nothing is left once `cleanup` is `confirmed`.
 
-        A writable dataset needs `commit`, which gives `produced_version`, or `discard`. Both also work after its end,
-        until the recovery deadline, for which `decide_later` leaves it.
+        A writable dataset needs `commit`, which gives `produced_version`, or `discard`. With `decide_later`, the work
+        is kept until the recovery deadline, and a later call can still commit or discard it.
+
+        With the outcome `failed`, `timed_out` records the failure category `execution_timeout`.
         """
-        chosen = [name for name, given in (("commit", commit), ("discard", discard), ("later", decide_later)) if given]
+        chosen = [name for name, asked in (("commit", commit), ("discard", discard), ("later", decide_later)) if asked]
         if len(chosen) > 1:
             raise invalid("the work can be committed or discarded, but not both")
-        query = {
+        query: dict[str, object] = {
             "outcome": outcome,
-            "work": next(iter(chosen), None),
+            "work": chosen,
             "wait": self._transport.long_poll / 2 if wait else 0,
         }
+        query["timed_out"] = timed_out or None
         request_id = request_id_or_new(request_id)
         self.latest = self._transport.call(SandboxInfo, "DELETE", self._path, query=query, request_id=request_id)
         try:
@@ -240,10 +257,10 @@ class Sandbox:
         return self.latest
 
     def events(self) -> builtins.list[Event]:
-        return self._transport.pages(Event, "/events", {"sandbox": self.id})
+        return self._transport.pages(Event, "/events", sandbox=self.id)
 
     def history(self, *, follow: bool = False, commands: bool = True) -> Generator[Event]:
-        """Its events and commands, oldest first. With `follow`, until its cleanup is confirmed."""
+        """Yield the sandbox's events and commands, oldest first. `follow` continues until its cleanup is confirmed."""
         return history(self._transport, self.id, None, commands=commands, follow=follow)
 
     def exec(
@@ -260,18 +277,19 @@ class Sandbox:
         check: bool = False,
         request_id: str | None = None,
     ) -> ProcessResult:
-        """Runs a command to its end. A list is argv, and a string goes to the shell.
+        """Run a command and wait for its end. A list is argv, and a string goes to the shell.
 
-        A command that fails is a result; with `check`, it raises `CommandError`. Interrupting or cancelling this
-        call kills the command. Each of `secrets` becomes a variable of this command alone.
+        A command that fails, or whose output is lost, gives a result that is not `ok`; with `check`, it raises
+        `CommandError`. Interrupting or cancelling this call kills the command. Each of `secrets` becomes a variable of
+        this command alone.
         """
         request_id = request_id_or_new(request_id)
-        body, rest = build_command(
-            command, cwd, env, user, stdin, timeout, max_output, open_stdin=False, secrets=secrets
-        )
+        options = given(env=env, secrets=secrets, user=user, timeout=timeout, max_output=max_output)
+        body, rest = build_command(command, cwd, stdin, **options)
         try:
             if rest is None:
-                result = run(self._transport, self._path, body, request_id)
+                fields = handle.run(self._transport, self.id, body_of(body), request_id, body.max_output)
+                result = ProcessResult.model_validate(fields)
             else:
                 result = (self._start(body, rest, request_id)).wait()
         except BaseException as error:
@@ -293,14 +311,15 @@ class Sandbox:
         on_output: Callable[[Printed | Display | CodeError], object] | None = None,
         request_id: str | None = None,
     ) -> CodeResult:
-        """Runs Python, bash or JavaScript as a notebook's cell: what it defines is there for the next one.
+        """Run Python, bash or JavaScript as a notebook's cell: what it defines is there for the next one.
 
         Its `timeout`, or cancelling this call, interrupts it and keeps that state.
         """
-        fields = {"code": code, "language": language, "context": context and id_of(context), "env": env}
-        cell = {**fields, "timeout": timeout, "max_output": max_output}
-        given = parse(Cell, {name: value for name, value in cell.items() if value is not None})
-        return run_cell(self, given, user, on_output, request_id)
+        context = context and id_of(context)
+        fields = given(
+            code=code, language=language, context=context, env=env, user=user, timeout=timeout, max_output=max_output
+        )
+        return CellRun(self._transport, self.id, parse(Cell, fields), request_id).result(on_output)
 
     def spawn(
         self,
@@ -318,23 +337,13 @@ class Sandbox:
         cols: int = 80,
         request_id: str | None = None,
     ) -> Process:
-        """Starts a command in the background. Its stdin stays open for `write`, unless `stdin` gives all of it.
+        """Start a command in the background. Its stdin stays open for `write`, unless `stdin` gives all of it.
 
         With `pty` it runs on a terminal, and all its output is stdout.
         """
-        size = (rows, cols) if pty else None
-        body, rest = build_command(
-            command,
-            cwd,
-            env,
-            user,
-            stdin,
-            timeout,
-            max_output,
-            open_stdin=stdin is None,
-            secrets=secrets,
-            terminal=size,
-        )
+        options = given(env=env, secrets=secrets, user=user, timeout=timeout, max_output=max_output)
+        terminal = {"rows": rows, "cols": cols} if pty else None
+        body, rest = build_command(command, cwd, stdin, open_stdin=stdin is None, terminal=terminal, **options)
         request_id = request_id_or_new(request_id)
         try:
             return self._start(body, rest, request_id)
@@ -355,7 +364,7 @@ class Sandbox:
         cols: int = 80,
         request_id: str | None = None,
     ) -> Process:
-        """Opens a terminal, by default with bash or `sh`. It lives on unread, and `stream` replays it."""
+        """Open a terminal, by default with bash or `sh`. It keeps running unread, and `stream` replays its output."""
         return self.spawn(
             command or 'exec "$0"  # the shell',
             cwd=cwd,
@@ -370,11 +379,14 @@ class Sandbox:
         )
 
     def _start(self, command: Command, stdin: Data | None, request_id: str) -> Process:
-        process = start(self._transport, self._path, command, request_id)
+        started = handle.start(self._transport, self.id, body_of(command), request_id)
+        process = Process(self._transport, started)
         if stdin is not None:
             try:
                 process.feed(stdin)
             except BaseException as error:
+                if isinstance(error, SandyardError) and error.subtype == "request_id_reused":
+                    raise  # the process is the first caller's
                 with runtime.shielded(), suppress(SandyardError):
                     process.kill()  # it must not go on with half of its input
                 if isinstance(error, SandyardError):
@@ -383,57 +395,48 @@ class Sandbox:
         return process
 
     def kill_request(self, request_id: str) -> bool:
-        """Kills the command of an interrupted call, whose request may still be on its way. Says whether it did."""
-        with runtime.shielded():
-            for delay in (0, 0.1, 0.4):
-                runtime.sleep(delay)
-                try:
-                    receipt = self._transport.call(Receipt, "GET", f"/requests/{segment(request_id)}")
-                    if not receipt.process:
-                        break
-                    ended = Process(self._transport, receipt.process).kill()
-                    return ended.status == ProcessStatus.CANCELLED
-                except SandyardError as error:
-                    if error.subtype != "request_not_found":
-                        break
-        return False
+        """Kill the command of an interrupted call, even if its request is in flight. Return whether it was killed."""
+        return handle.kill_request(self._transport, request_id)
 
     def process(self, process_id: str) -> Process:
-        """Finds a process, whichever client started it."""
-        info = self._transport.call(ProcessInfo, "GET", f"{self._path}/processes/{segment(process_id)}")
-        return Process(self._transport, info)
+        """Find a process by ID, whichever client started it."""
+        return Process(self._transport, handle.find(self._transport, self.id, process_id))
 
     def processes(self, *, running: bool = False) -> builtins.list[ProcessInfo]:
-        """Oldest first."""
-        return self._transport.pages(ProcessInfo, f"{self._path}/processes", {"running": running})
+        """List the sandbox's processes, oldest first."""
+        return self._transport.pages(ProcessInfo, f"{self._path}/processes", running=running)
+
+
+def connect_at(transport: Transport, sandbox: str) -> Sandbox:
+    info = transport.call(SandboxInfo, "GET", f"/sandboxes/{segment(sandbox)}")
+    return Sandbox(transport, info, delete_on_exit=False)
 
 
 def create_at(
     transport: Transport,
     path: str,
-    request: RequestOptions,
+    request: dict[str, Any],
     request_id: str | None,
     on_wait: Callable[[SandboxInfo], object] | None,
     *,
     wait: bool,
     confirm: bool,
 ) -> Sandbox:
-    """A create or a fork."""
-    headers = token_headers(request.pop("dataset_token_env", None))
-    body, named, began = (
-        parse(SandboxRequest, request).model_dump(exclude_unset=True),
-        request_id is not None,
-        time.time(),
-    )
-    request_id, box = request_id_or_new(request_id), None
+    """Create, fork or attach a sandbox, depending on `path`. `request` has the call's body, headers and query."""
+    options: dict[str, Any] = request | {"no_timeout": path != "/sandboxes"}
+    confirmed = {"confirm": confirm or None, **options.pop("query", {})}
+    may_be_repeat = request_id is not None
+    request_id = request_id_or_new(request_id)
+    began = time.time()
+    box = None
 
     def post(seconds: float) -> Sandbox:
-        query = {"wait": seconds, "confirm": confirm or None}
-        how = {"body": body, "request_id": request_id, "headers": headers, "patient": path.endswith("/fork")}
-        return Sandbox(transport, transport.call(SandboxInfo, "POST", path, query=query, **how), delete_on_exit=True)
+        query = {"wait": seconds, **confirmed}
+        info = transport.call(SandboxInfo, "POST", path, query=query, request_id=request_id, **options)
+        return Sandbox(transport, info, delete_on_exit=True)
 
     try:
-        box = post((_GLANCE if on_wait else transport.long_poll) if wait else 0)
+        box = post((_POLL_INTERVAL if on_wait else transport.long_poll) if wait else 0)
         if wait and box.latest.state.starting:
             box.wait_ready(on_wait=on_wait)
     except SandyardError as error:
@@ -442,7 +445,7 @@ def create_at(
         # The request may or may not have arrived. Repeating it settles that, and gives the ID.
         with runtime.shielded(), suppress(SandyardError):
             box = post(0)
-            if not named or box.latest.created_at.timestamp() >= began:  # or else an earlier call made it
+            if not may_be_repeat or box.latest.created_at.timestamp() >= began:  # or else an earlier call made it
                 box.delete(outcome="cancelled")
         raise
     return box

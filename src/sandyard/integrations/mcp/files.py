@@ -1,7 +1,8 @@
 """The tools for files in a sandbox, and for copies to and from the host's folders."""
 
 import codecs
-from contextlib import aclosing
+from collections.abc import Iterator
+from contextlib import aclosing, contextmanager
 from typing import Annotated
 
 import anyio
@@ -12,9 +13,10 @@ from sandyard import AsyncSandbox
 from sandyard.integrations.mcp import replies
 from sandyard.integrations.mcp.replies import MOST_TEXT, Contents, Saved, reply
 from sandyard.integrations.mcp.sandboxes import Sandboxes, SandboxName
-from sandyard.model.errors import invalid
+from sandyard.model.errors import SandyardError, invalid
 from sandyard.model.files import Manifest
-from sandyard.model.units import GIB, MIB
+from sandyard.model.text import encoding_of
+from sandyard.model.units import GIB, MIB, format_size
 
 SandboxPath = Annotated[str, Field(description="In the sandbox; a relative one starts in its working folder")]
 HostPath = Annotated[str, Field(description="On the user's machine, within a folder that they allowed")]
@@ -22,13 +24,19 @@ HostPath = Annotated[str, Field(description="On the user's machine, within a fol
 _LARGEST_EDITED, _LARGEST_DOWNLOAD, _MOST_LISTED = 8 * MIB, GIB, 200
 
 
-def _encoding(start: bytes) -> str:
-    """A mark of the byte order stays a part of the text."""
-    return {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}.get(start[:2], "utf-8")
+@contextmanager
+def _size_limit(path: str, limit: int) -> Iterator[None]:
+    """Replace the SDK's advice to raise `max_size`, which a model cannot follow."""
+    try:
+        yield
+    except SandyardError as error:
+        if error.subtype == "too_large":
+            error.message = f"{path!r} is larger than {format_size(limit)}; change it or split it with a command"
+        raise
 
 
 async def _part(box: AsyncSandbox, path: str, offset: int) -> tuple[bytes, bytes]:
-    """Its first bytes, and one more than can be shown from `offset` on."""
+    """Return a file's first bytes, and from `offset` on at least one byte more than can be shown."""
     start, part, seen = b"", b"", 0
     async with aclosing(box.files.stream(path)) as pieces:
         async for piece in pieces:
@@ -54,18 +62,21 @@ def _page(kind: str, text: str, next_offset: int | None) -> Contents:
 
 def _copied(manifest: Manifest) -> CallToolResult:
     files = sum(item.type == "file" for item in manifest.items)
-    return reply(Saved(path=manifest.destination, size=manifest.size, files=files))
+    named = [f"{path}: {why}"[:300] for path, why in [*manifest.left_out.items()][:20]]
+    if more := len(manifest.left_out) - len(named):
+        named.append(f"and {more} more")
+    return reply(Saved(path=manifest.destination, size=manifest.size, files=files, left_out=named or None))
 
 
-class Files:
-    """`host` is held from a path's check to the end of its use, or a download could put a link in its way."""
+class FileTools:
+    """The file tools. `host` is held from a path's check to the end of its use, so no download can swap in a link."""
 
     def __init__(self, sandboxes: Sandboxes, host: anyio.Lock) -> None:
         self._sandboxes, self._host, self._editing = sandboxes, host, anyio.Lock()
 
     async def read_file(
         self, sandbox: SandboxName, path: SandboxPath, offset: Annotated[int, Field(ge=0)] = 0
-    ) -> Annotated[CallToolResult, Contents]:
+    ) -> CallToolResult:
         """Read a text file, look at a picture, or list a folder. For a long one, pass `next_offset` as `offset`."""
         box = await self._sandboxes.use(sandbox)
         try:
@@ -76,7 +87,7 @@ class Files:
             if offset or len(part) > replies.LARGEST_PICTURE:
                 raise invalid("a picture is read whole, with no offset, up to 3 MiB; scale it down", "too_large")
             return reply(Contents(kind=kind), part)
-        if (encoding := _encoding(start)) == "utf-8" and b"\0" in start:
+        if (encoding := encoding_of(start)) == "utf-8" and b"\0" in start:
             return reply(Contents(kind="binary", more="It is not text: look at it with a command, or download it."))
         decoder, is_last = codecs.getincrementaldecoder(encoding)("replace"), len(part) <= MOST_TEXT
         text = decoder.decode(part[:MOST_TEXT], is_last).removeprefix("\ufeff")
@@ -98,10 +109,12 @@ class Files:
         """Replace a piece of text in a file. Its encoding and line endings are kept."""
         box = await self._sandboxes.use(sandbox)
         async with self._editing:
-            data = await box.files.read(path, max_size=_LARGEST_EDITED)
-            how = (encoding := _encoding(data)), "surrogateescape" if encoding == "utf-8" else "surrogatepass"
+            with _size_limit(path, _LARGEST_EDITED):
+                data = await box.files.read(path, max_size=_LARGEST_EDITED)
+            encoding = encoding_of(data)
+            errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
             try:
-                text = data.decode(*how)
+                text = data.decode(encoding, errors)
             except UnicodeError:
                 raise invalid(f"{path!r} is not text", "not_text") from None
             if 0 < text.count("\r\n") == text.count("\n"):
@@ -111,7 +124,7 @@ class Files:
                 raise invalid(
                     f"`old` is in {path!r} {count} times, so nothing was changed; {advice}", "no_single_match"
                 )
-            written = await box.files.write(path, text.replace(old, new).encode(*how))
+            written = await box.files.write(path, text.replace(old, new).encode(encoding, errors))
         return reply(Saved(path=written.path, size=written.size))
 
     async def upload(
@@ -133,4 +146,5 @@ class Files:
         box = await self._sandboxes.use(sandbox)
         async with self._host:
             destination = self._sandboxes.grants.path(host_path, write=True)
-            return _copied(await box.files.download(path, destination, max_size=_LARGEST_DOWNLOAD))
+            with _size_limit(path, _LARGEST_DOWNLOAD):
+                return _copied(await box.files.download(path, destination, max_size=_LARGEST_DOWNLOAD))

@@ -1,10 +1,11 @@
-"""What the operator allowed. Nothing that a tool is given can add to it."""
+"""The permissions that the operator gave the MCP server. No argument of a tool can add to them."""
 
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from sandyard.home import Home
 from sandyard.model.errors import ErrorCode, SandyardError, invalid
 from sandyard.model.image import Reference
 from sandyard.model.network import Network, NetworkSetting, parse_target
@@ -22,9 +23,19 @@ def image_named(name: str) -> Reference:
         raise invalid(str(error)) from None
 
 
+def _check_not_ours(path: Path) -> None:
+    """Refuse Sandyard's home, which holds its keys, and its config, whose writer can run anything here."""
+    home = Home.locate()
+    link = Path(os.path.realpath(home.config.parent), home.config.name)  # if it is one, it must not be replaced
+    for ours in (home.path, link, Path(os.path.realpath(link))):
+        if path.is_relative_to(ours) or ours.is_relative_to(path):
+            message = f"{path} is, holds or lies in Sandyard's own {ours}, which no tool can use; name another path"
+            raise SandyardError(ErrorCode.PERMISSION_DENIED, "not_granted", message)
+
+
 @dataclass(frozen=True)
 class Grants:
-    """The folders are real paths."""
+    """The permissions from the command line. The folders have their links resolved."""
 
     network: NetworkSetting
     ttl: float
@@ -36,11 +47,12 @@ class Grants:
     sandboxes: Sequence[str] = ()
 
     def path(self, given: str | Path, *, write: bool = False) -> Path:
-        """A relative one starts in the first folder. No link leads out."""
+        """Resolve a path within the allowed folders. A relative one starts in the first, and no link leads out."""
         folders = self.writable if write else [*self.readable, *self.writable]
         if folders and "\0" not in str(given):
             real = Path(os.path.realpath(folders[0] / os.path.expanduser(given)))
             if any(map(real.is_relative_to, folders)):
+                _check_not_ours(real)
                 return real
         raise not_granted(f"the host's path {str(given)[:200]!r}", "--write FOLDER" if write else "--read FOLDER")
 
@@ -54,7 +66,7 @@ class Grants:
                 raise not_granted(f"reaching {entry}", f"--allow {entry}")
 
     def check_image(self, image: str | None) -> None:
-        """A pull is a way out to any host, so it must have been named."""
+        """Refuse an image that the operator did not name, since a pull can reach any host."""
         if image and image_named(image) not in map(image_named, self.images):
             raise not_granted(f"the image {image[:200]}", f"--image {image[:200]}")
 

@@ -1,22 +1,22 @@
-"""What tools answer. Each answer is bounded, and its `more` says how to get the rest."""
+"""The results of tools. Each is bounded in size, and its `more` says how to get the rest."""
 
 import base64
-import functools
 import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
-from typing import ParamSpec
+from typing import Any
 
 from mcp.types import CallToolResult, ImageContent, TextContent
 
 from sandyard.model.base import Model, to_json
-from sandyard.model.errors import ErrorCode, SandyardError
+from sandyard.model.errors import Effect, ErrorCode, SandyardError
 from sandyard.model.units import KIB, MIB
 
-_P = ParamSpec("_P")
-
 MOST_TEXT = 16 * KIB
-LARGEST_PICTURE, MOST_PICTURES = 3 * MIB, 4
+LARGEST_PICTURE = 3 * MIB
+_MOST_PICTURES = 4
+# This is 8 MiB in base64. Over stdio, the TypeScript SDKs close the connection at a message of more than 10 MiB.
+_MOST_PICTURE_BYTES = 6 * MIB
 
 _PICTURES = {
     b"\x89PNG\r\n\x1a\n": "image/png",
@@ -77,6 +77,7 @@ class Saved(Reply):
     path: str
     size: int
     files: int = 1
+    left_out: list[str] | None = None
 
 
 class Url(Reply):
@@ -102,6 +103,33 @@ class TaskResult(Reply):
     folder: str | None
 
 
+class Error(Reply):
+    code: str
+    subtype: str
+    message: str
+    retryable: bool
+    effect: Effect
+    request_id: str | None = None
+    sandbox_id: str | None = None
+    process_id: str | None = None
+
+
+def allowing_errors(schema: dict[str, Any]) -> dict[str, Any]:
+    """Widen a tool's output schema to its errors, which the TypeScript SDK 1.x checks against it too."""
+    widened = schema | {
+        "properties": schema["properties"] | {"error": Error.model_json_schema()},
+        "anyOf": [{"required": schema["required"]}, {"required": ["error"]}],
+    }
+    del widened["required"]
+    return widened
+
+
+def has_room_for(picture: bytes, chosen: Sequence[bytes]) -> bool:
+    """Return whether a result that has the `chosen` pictures can take this one too."""
+    total = len(picture) + sum(map(len, chosen))
+    return len(picture) <= LARGEST_PICTURE and len(chosen) < _MOST_PICTURES and total <= _MOST_PICTURE_BYTES
+
+
 def picture_type(data: bytes) -> str | None:
     if data[:4] + data[8:12] == b"RIFFWEBP":
         return "image/webp"
@@ -109,7 +137,7 @@ def picture_type(data: bytes) -> str | None:
 
 
 def whole_characters(data: bytes, most: int) -> bytes:
-    """At most that many bytes, not cut within a character of UTF-8."""
+    """Return at most `most` bytes, without cutting a UTF-8 character."""
     end = most
     while len(data) > most and end > max(most - 3, 0) and data[end] & 0xC0 == 0x80:
         end -= 1
@@ -117,20 +145,26 @@ def whole_characters(data: bytes, most: int) -> bytes:
 
 
 def clipped(text: str, most: int) -> str:
-    """Keeps its start and its end."""
+    """Shorten a text to its start and its end."""
     if len(text) <= most:
         return text
     return f"{text[: most // 2]}\n[{len(text) - most // 2 * 2:,} characters left out]\n{text[len(text) - most // 2 :]}"
 
 
 def _result(data: object, pictures: Sequence[bytes], *, is_error: bool) -> CallToolResult:
+    """Build a result. One with pictures has no structured content, since many clients would show only that.
+
+    A tool that can return pictures therefore declares no output schema, which would make it compulsory.
+    """
     text = to_json(data, ensure_ascii=False).encode(errors="replace").decode()
     images = [
         ImageContent(type="image", data=base64.b64encode(each).decode(), mime_type=picture_type(each) or "image/png")
         for each in pictures
     ]
     return CallToolResult(
-        content=[TextContent(type="text", text=text), *images], structured_content=json.loads(text), is_error=is_error
+        content=[TextContent(type="text", text=text), *images],
+        structured_content=None if images else json.loads(text),
+        is_error=is_error,
     )
 
 
@@ -139,24 +173,11 @@ def reply(data: Reply, *pictures: bytes) -> CallToolResult:
 
 
 def refusal(error: SandyardError) -> CallToolResult:
-    """Leaves out the advice that only a shell or a program can follow."""
-    shown = error.info().model_dump(mode="json", exclude={"hint", "details"}, exclude_none=True)
+    """Build an error's result, without the advice that only a shell or a program can follow."""
+    shown = error.info().model_dump(mode="json", include=set(Error.model_fields), exclude_none=True)
     if error.code == ErrorCode.CONFIRMATION_REQUIRED:
-        cost = error.message.partition("; confirm")[0]
+        cost = error.details.get("reason", error.message)
         shown["message"] = f"{cost}; only the user can accept that, by starting `sandyard mcp` with --yes"
-    elif error.message.endswith("raise max_size"):
-        shown["message"] = f"{error.message.rpartition(';')[0]}; change it or split it with a command"
     elif error.effect == "unknown":
         shown["more"] = "It may have happened. Look before you repeat it, or repeat it with this request_id."
     return _result({"error": shown | {"message": clipped(shown["message"], 2000)}}, (), is_error=True)
-
-
-def with_errors(tool: Callable[_P, Awaitable[CallToolResult]]) -> Callable[_P, Awaitable[CallToolResult]]:
-    @functools.wraps(tool)
-    async def guarded(*args: _P.args, **kwargs: _P.kwargs) -> CallToolResult:
-        try:
-            return await tool(*args, **kwargs)
-        except SandyardError as error:
-            return refusal(error)
-
-    return guarded

@@ -26,6 +26,8 @@ _MOST_STDIN = MAX_INLINE_STDIN // 4
 def _output(info: ProcessInfo, stdout: str, stderr: str, cursor: int, more: list[str]) -> CallToolResult:
     if info.status == ProcessStatus.RUNNING:
         more = [*more, f"It is still running: call read_output with cursor {cursor} to wait for more."]
+    elif info.output_open:
+        more = [*more, f"Something that it left running can still write: read_output gives that from cursor {cursor}."]
     facts = {name: getattr(info, name) for name in ("process_id", "pid", "status", "exit_code", "message")}
     denials = [f"{each.host}{f':{each.port}' if each.port else ''} ({each.reason})" for each in info.denials]
     return reply(
@@ -40,11 +42,12 @@ def _pictures(result: CodeResult) -> list[bytes]:
     for display in result.results:
         with suppress(ValueError):
             data = base64.b64decode(str(display.formats.get("image/png") or display.formats.get("image/jpeg") or ""))
-            found += [data] * bool(replies.picture_type(data))
+            if replies.picture_type(data):
+                found.append(data)
     return found
 
 
-class Running:
+class CommandTools:
     def __init__(self, sandboxes: Sandboxes) -> None:
         self._sandboxes = sandboxes
 
@@ -64,7 +67,7 @@ class Running:
         process = await box.spawn(command, cwd=cwd, stdin=stdin, timeout=timeout, request_id=request_id)
         try:
             with anyio.move_on_after(wait):
-                async with aclosing(process.stream()) as chunks:
+                async with aclosing(process.stream(allow_gaps=True)) as chunks:
                     async for chunk in chunks:
                         collector.add(chunk)
         except anyio.get_cancelled_exc_class():
@@ -73,7 +76,7 @@ class Running:
             raise
         result = collector.result(process.latest)
         start = min(collector.cursor, MOST_TEXT // 2)
-        more = [f"Some output is left out: read_output gives it from cursor {start}."] * result.truncated
+        more = [f"Some output is left out: read_output gives it from cursor {start}."] if result.truncated else []
         return _output(result, result.stdout, result.stderr, collector.cursor, more)
 
     async def read_output(
@@ -87,7 +90,7 @@ class Running:
         process = await (await self._sandboxes.use(sandbox, for_seconds=wait)).process(process_id)
         kept, room, more = {"stdout": b"", "stderr": b""}, MOST_TEXT, []
         with anyio.move_on_after(wait or None):
-            async with aclosing(process.stream(cursor, follow=bool(wait))) as chunks:
+            async with aclosing(process.stream(cursor, follow=bool(wait), allow_gaps=True)) as chunks:
                 async for chunk in chunks:
                     taken = whole_characters(chunk.data, room)
                     kept[chunk.stream] += b"\n[%d bytes are no longer kept]\n" % chunk.skipped if chunk.skipped else b""
@@ -96,6 +99,8 @@ class Running:
                     if len(taken) < len(chunk.data):
                         more = [f"There is more: call this again with cursor {cursor}."]
                         break
+            if not more and (gone := process.latest.output_size - cursor) > 0:
+                more = [f"The last {gone} bytes of its output are no longer kept."]
         stdout, stderr = (data.decode(errors="replace") for data in kept.values())
         return _output(process.latest, stdout, stderr, cursor, more)
 
@@ -106,27 +111,29 @@ class Running:
         language: Literal["python", "bash", "javascript"] = "python",
         timeout: Annotated[Timeout, Field(description="Interrupt it after this many seconds")] = 50,
         request_id: RequestId = None,
-    ) -> Annotated[CallToolResult, CodeOutput]:
+    ) -> CallToolResult:
         """Run code as a notebook's cell: variables and imports are kept for the next call. Gives what it printed,
         the value of its last expression, and matplotlib's figures as images."""
         box = await self._sandboxes.use(sandbox, for_seconds=timeout)
         result = await box.run_code(code, language=language, timeout=timeout, request_id=request_id)
-        pictures, more = _pictures(result), []
-        shown = [each for each in pictures if len(each) <= replies.LARGEST_PICTURE][: replies.MOST_PICTURES]
-        if len(shown) < len(pictures):
-            more.append(f"{len(pictures) - len(shown)} pictures are left out: show fewer or smaller ones at a time.")
+        pictures, shown, more = _pictures(result), list[bytes](), []
+        for picture in pictures:
+            if replies.has_room_for(picture, shown):
+                shown.append(picture)
+        if left_out := len(pictures) - len(shown):
+            more.append(f"It leaves out {left_out} of its {len(pictures)} pictures: show fewer or smaller ones.")
         error = result.error and (result.error.traceback or f"{result.error.name}: {result.error.value}")
         values = [display.text or "" for display in result.results]
         whole = [result.stdout, result.stderr, "\n".join(values), error or ""]
         if len(values) > 10 or sum(map(len, whole)) > MOST_TEXT:
             share = MOST_TEXT // sum(map(bool, whole)) if any(whole) else 0
-            await box.files.write(
-                path := f"/tmp/output-{result.process_id}.txt", "\n".join(whole).encode(errors="replace")
-            )
+            path = f"/tmp/output-{result.process_id}.txt"
+            await box.files.write(path, "\n".join(whole).encode(errors="replace"))
             more.append(
                 f"Some output is left out: read_file gives {'its start' if result.truncated else 'all'} at {path}."
             )
-            values, whole = [clipped(whole[2], share)] * bool(values), [clipped(text, share) for text in whole]
+            values = [clipped(whole[2], share)] if values else []
+            whole = [clipped(text, share) for text in whole]
         fields = {"stdout": whole[0], "stderr": whole[1], "error": whole[3] or None, "more": " ".join(more) or None}
         output = CodeOutput.model_validate(
             fields | {"status": result.status, "values": values, "state_lost": result.state_lost}

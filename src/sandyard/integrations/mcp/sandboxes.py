@@ -1,4 +1,4 @@
-"""The tools for sandboxes. Only those that this server has made, or was lent, can be used."""
+"""The tools for sandboxes. They can use only those that this server created, or that the operator named."""
 
 import secrets
 from contextlib import suppress
@@ -21,6 +21,8 @@ RequestId = Annotated[
     str | None, Field(description="Only to repeat a call whose outcome is unknown: it then happens at most once")
 ]
 
+TASK_LABEL = "sandyard.mcp.tool"  # on the sandboxes of `run_task`
+
 
 def _box(info: SandboxInfo) -> Box:
     return Box.model_validate(info, from_attributes=True)
@@ -37,18 +39,19 @@ class Sandboxes:
         return self.labels.items() <= info.labels.items()
 
     async def _made(self) -> list[SandboxInfo]:
-        """Without a task's, which is its runner's to use and to delete."""
-        return [info for info in await self.client.list(labels=self.labels) if not info.task_id]
+        """List the sandboxes that this server created, except a task's, which only its runner uses and deletes."""
+        return [info for info in await self.client.list(labels=self.labels) if TASK_LABEL not in info.labels]
 
     async def use(self, reference: str, *, for_seconds: float = 0) -> AsyncSandbox:
-        """One of its own then lives for the ttl, or as much of that as the policy allows."""
+        """Connect to an allowed sandbox. One of ours then lives for the ttl, as far as the policy allows."""
         box, ttl = await self.client.connect(reference), self.grants.ttl
+        soon = datetime.now(UTC) + timedelta(seconds=for_seconds + ttl * 0.9)
         if not self._has_made(info := box.latest):
             if info.id not in self.grants.sandboxes:
                 raise not_granted(f"using {info.id}, which was made elsewhere,", f"--sandbox {info.id}")
-        elif info.expires_at and info.expires_at < datetime.now(UTC) + timedelta(seconds=for_seconds + ttl * 0.9):
+        elif info.billable and info.expires_at and info.expires_at < soon:  # the server renews only the others
             with suppress(SandyardError):
-                await box.extend(ttl + for_seconds)
+                await box.extend(ttl + for_seconds, confirm=self.grants.confirm)
         return box
 
     async def create_sandbox(
@@ -60,6 +63,7 @@ class Sandboxes:
         isolation: Literal["container", "user-kernel", "vm"] = "container",
         cpus: float | None = None,
         memory: Annotated[str | None, Field(description="Such as 512M")] = None,
+        task_id: str | None = None,
         request_id: RequestId = None,
     ) -> Annotated[CallToolResult, Box]:
         """Make an isolated Linux sandbox. It has none of the host's files, and no network unless asked for.
@@ -83,7 +87,9 @@ class Sandboxes:
                 cpus=cpus,
                 memory=memory,
                 ttl=grants.ttl,
+                renew_ttl=True,
                 labels=self.labels,
+                task_id=task_id,
                 confirm=grants.confirm,
                 request_id=request_id,
                 wait=False,
@@ -92,8 +98,8 @@ class Sandboxes:
 
     async def list_sandboxes(self) -> Annotated[CallToolResult, Boxes]:
         """List the live sandboxes that you can use."""
-        lent = [(await self.client.connect(each)).latest for each in self.grants.sandboxes]
-        found = [*await self._made(), *(info for info in lent if not info.state.final)]
+        shared = [(await self.client.connect(each)).latest for each in self.grants.sandboxes]
+        found = [*await self._made(), *(info for info in shared if not info.state.final)]
         return reply(Boxes(sandboxes=[*map(_box, found)]))
 
     async def expose_port(self, sandbox: SandboxName, port: int) -> Annotated[CallToolResult, Url]:
@@ -108,7 +114,7 @@ class Sandboxes:
         return reply(_box(await box.delete()))
 
     async def close(self) -> None:
-        """What cannot be deleted now is left to its ttl."""
+        """Delete this server's sandboxes. Any that cannot be deleted now is left to its ttl."""
         with anyio.move_on_after(30, shield=True), suppress(SandyardError):
             if self.has_made_any:
                 await self.client.delete_all(labels=self.labels)

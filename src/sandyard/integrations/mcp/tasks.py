@@ -16,7 +16,7 @@ from sandyard.client.sending import local_errors
 from sandyard.integrations.mcp import replies
 from sandyard.integrations.mcp.grants import Grants, not_granted
 from sandyard.integrations.mcp.replies import MOST_TEXT, Delivered, TaskResult, clipped, reply
-from sandyard.integrations.mcp.sandboxes import Sandboxes
+from sandyard.integrations.mcp.sandboxes import TASK_LABEL, Sandboxes
 from sandyard.model.errors import SandyardError, invalid
 from sandyard.model.network import Network
 from sandyard.model.request import Isolation
@@ -59,7 +59,8 @@ class _Guard:
             grants.check_network(stage.network, stage.allow)
         # All of it is stated, or a template's own network would hold.
         stated = {"network": asked.network or Network.NONE, "labels": self.labels}
-        stated |= {"network": Network.NONE} if asked.network == Network.RESTRICTED and not asked.allow else {}
+        if asked.network == Network.RESTRICTED and not asked.allow:
+            stated["network"] = Network.NONE
         return task.model_copy(
             update={"sandbox": asked.model_copy(update=stated), "budget": min(task.budget, grants.ttl)}
         )
@@ -76,7 +77,7 @@ def _result(report: TaskReport, out: Path, *, is_kept: bool) -> CallToolResult:
     artifacts, pictures, room = [], list[bytes](), MOST_TEXT
     for artifact in report.artifacts[:_MOST_ARTIFACTS]:
         data, text = _start_of(out / (artifact.saved_as or ""), replies.LARGEST_PICTURE), None
-        if len(data) == artifact.size and replies.picture_type(data) and len(pictures) < replies.MOST_PICTURES:
+        if len(data) == artifact.size and replies.picture_type(data) and replies.has_room_for(data, pictures):
             pictures.append(data)
         elif len(data) == artifact.size and len(data) <= room and b"\0" not in data:
             text, room = data.decode(errors="replace"), room - len(data)
@@ -102,15 +103,16 @@ def _result(report: TaskReport, out: Path, *, is_kept: bool) -> CallToolResult:
     return reply(result, *pictures)
 
 
-class Tasks:
+class TaskTools:
     def __init__(self, sandboxes: Sandboxes, host: anyio.Lock) -> None:
         self._sandboxes, self._host = sandboxes, host
-        self._labels = sandboxes.labels | {"sandyard.mcp.tool": "run_task"}
+        self._labels = sandboxes.labels | {TASK_LABEL: "run_task"}
 
     def _run(self, task: dict[str, Any] | None, file: str | None, files: dict[str, str]) -> CallToolResult:
         grants = self._sandboxes.grants
         with tempfile.TemporaryDirectory(prefix="sandyard-mcp-") as scratch:
-            (given := Path(scratch, "given").resolve()).mkdir()
+            given = Path(scratch, "given").resolve()
+            given.mkdir()
             for name, text in files.items():
                 path = replace(grants, writable=[given]).path(name, write=True)
                 with local_errors(name):
@@ -126,7 +128,7 @@ class Tasks:
             return _result(report, out, is_kept=bool(grants.writable))
 
     async def _end(self, run: asyncio.Task[CallToolResult]) -> None:
-        """A runner stops once its sandbox is gone, which it may not have made yet."""
+        """Stop a run by deleting its sandbox, repeatedly, since the runner may not have created it yet."""
         with anyio.CancelScope(shield=True):
             while not run.done():
                 with suppress(SandyardError):
@@ -139,7 +141,7 @@ class Tasks:
         task: Annotated[dict[str, Any] | None, Field(description=_TASK)] = None,
         files: Annotated[dict[str, str] | None, Field(description=_FILES)] = None,
         file: Annotated[str | None, Field(description="In place of both, a task file in an allowed folder")] = None,
-    ) -> Annotated[CallToolResult, TaskResult]:
+    ) -> CallToolResult:
         """Produce files that pass a check, in one call: make a sandbox, upload the inputs, run the stages within a
         time budget, verify the artifacts, bring them back and delete the sandbox."""
         if (task is None) == (file is None) or (file and files):

@@ -1,4 +1,4 @@
-"""Makes of a workspace's tar a snapshot that the SDK will take back."""
+"""Turns a workspace's tar archive into a snapshot that the Agents SDK will restore."""
 
 import copy
 import io
@@ -16,13 +16,13 @@ _SOCKET = re.compile(r"tar: .*: socket ignored")
 
 
 def only_files_changed(made: ProcessResult) -> bool:
-    """GNU tar then exits 1 with a whole archive, as it does beside any server that writes a log."""
+    """Return whether GNU tar exited 1 only because files changed, as a log does. Its archive is then whole."""
     complaints = [line for line in made.stderr.splitlines() if not _SOCKET.fullmatch(line)]
     return made.exit_code == 1 and bool(complaints) and all(map(_CHANGED.fullmatch, complaints))
 
 
 def restorable(archive: bytes) -> io.BytesIO:
-    """The SDK refuses a whole snapshot for one hard link or pipe. So links become copies, and pipes are left out."""
+    """Turn hard links into copies and drop pipes, since the SDK refuses a whole snapshot for one of them."""
     try:
         with tarfile.open(fileobj=io.BytesIO(archive), mode="r:") as source:
             return _plain(source) if not all(map(_is_plain, source)) else io.BytesIO(archive)

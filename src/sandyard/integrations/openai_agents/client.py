@@ -15,7 +15,7 @@ from .session import SandyardSession, SandyardSessionState
 
 
 class SandyardOptions(BaseSandboxClientOptions):
-    """`request` has the keywords of `Sandbox.create`."""
+    """The options of a session. `request` has the keywords of `Sandbox.create`."""
 
     type: Literal["sandyard"] = "sandyard"
     request: dict[str, Any] = {}
@@ -23,7 +23,7 @@ class SandyardOptions(BaseSandboxClientOptions):
 
 
 class SandyardClient(BaseSandboxClient[SandyardOptions | None]):
-    """Uses `client`, or else the default server. `confirm` accepts what a billable backend costs."""
+    """A sandbox client that uses `client`, or else the default server. `confirm` accepts a backend's cost."""
 
     backend_id = "sandyard"
     supports_default_options = True
@@ -46,7 +46,7 @@ class SandyardClient(BaseSandboxClient[SandyardOptions | None]):
         return await self._sandboxes.create(confirm=self._confirm, **request)
 
     async def _find(self, sandbox_id: str) -> AsyncSandbox | None:
-        """None only if it is known to be gone: a server that does not answer must not lead to a second one."""
+        """Reconnect, or return None if the sandbox is known to be gone. A silent server must not cause a second."""
         try:
             box = await self._sandboxes.connect(sandbox_id)
         except SandyardError as error:
@@ -57,7 +57,7 @@ class SandyardClient(BaseSandboxClient[SandyardOptions | None]):
             await box.aclose()
             return None
         if box.latest.state in (State.STOPPED, State.PAUSED):
-            await box.resume()
+            await box.resume(confirm=self._confirm)
         await box.wait_ready()
         return box
 
@@ -71,19 +71,23 @@ class SandyardClient(BaseSandboxClient[SandyardOptions | None]):
         options, session_id = options or SandyardOptions(), uuid4()
         manifest = self._validate_manifest_for_create(manifest or Manifest())
         snapshot = resolve_snapshot(snapshot, str(session_id))
-        box = await self._create(options.request, manifest)
+        request = options.request
+        if options.exposed_ports:
+            stated = request.get("needs") or []
+            request = request | {"needs": [*([stated] if isinstance(stated, str) else stated), "ports"]}
+        box = await self._create(request, manifest)
         state = SandyardSessionState(
             session_id=session_id,
             snapshot=snapshot,
             manifest=manifest,
             exposed_ports=options.exposed_ports,
             sandbox_id=box.id,
-            request=options.request,
+            request=request,
         )
         return self._wrap_session(SandyardSession(state, box), instrumentation=self._instrumentation)
 
     async def resume(self, state: SandboxSessionState) -> SandboxSession:
-        """In the same sandbox if that is still there, or else in a new one, from the session's snapshot."""
+        """Resume in the same sandbox if it still exists, or else in a new one from the session's snapshot."""
         if not isinstance(state, SandyardSessionState):
             raise TypeError(f"this is the state of a {state.type!r} session; resume it with that client")
         state.assert_path_grants_rebound()
@@ -95,9 +99,9 @@ class SandyardClient(BaseSandboxClient[SandyardOptions | None]):
         return self._wrap_session(session, instrumentation=self._instrumentation)
 
     async def delete(self, session: SandboxSession) -> SandboxSession:
-        if not isinstance(session._inner, SandyardSession):
+        if not isinstance(session.state, SandyardSessionState):
             raise TypeError(f"this is a {session.state.type!r} session; delete it with that client")
-        await session._inner.shutdown()
+        await session.shutdown()
         return session
 
     def deserialize_session_state(self, payload: dict[str, object]) -> SandboxSessionState:

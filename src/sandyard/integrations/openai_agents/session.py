@@ -1,5 +1,6 @@
 """One sandbox, as the Agents SDK drives it."""
 
+import codecs
 import io
 import shlex
 import warnings
@@ -14,16 +15,19 @@ import anyio
 import anyio.to_thread
 from agents.sandbox import errors
 from agents.sandbox.session import BaseSandboxSession, SandboxSessionState, pty_types
+from agents.sandbox.session.pty_types import PtyExecUpdate, truncate_text_by_tokens
 from agents.sandbox.session.tar_workspace import shell_tar_exclude_args
 from agents.sandbox.types import ExecResult, ExposedPortEndpoint, User
 from agents.sandbox.util.tar_utils import UnsafeTarMemberError, prepare_tar_bytes_for_hydration, validate_tar_bytes
 
-from sandyard import AsyncSandbox, ProcessStatus, SandyardError
+from sandyard import AsyncProcess, AsyncSandbox, ProcessStatus, SandyardError
 from sandyard.integrations.common import CANNOT_RUN, exit_status, why_ended, why_unrunnable
 from sandyard.model.sandbox import Cleanup
+from sandyard.model.units import MIB
 
 from .archives import MAX_ARCHIVE, only_files_changed, restorable
-from .running import Running
+
+_MAX_UPDATE = MIB  # of one poll's output; the latest is kept
 
 
 class SandyardSessionState(SandboxSessionState):
@@ -50,7 +54,7 @@ def _about(error: SandyardError) -> dict[str, Any]:
 
 @contextmanager
 def _running(command: Sequence[str | Path]) -> Iterator[None]:
-    """The context has no `retry_safe`, with which the SDK would run the command again."""
+    """Translate a command's errors. The context omits `retry_safe`, which would make the SDK run it again."""
     try:
         yield
     except SandyardError as error:
@@ -75,13 +79,44 @@ def _writing(path: Path) -> Iterator[None]:
         raise errors.WorkspaceArchiveWriteError(path=path, message=error.message, **_about(error)) from error
 
 
+class _RunningCommand:
+    """A running command whose output the model polls."""
+
+    def __init__(self, process: AsyncProcess) -> None:
+        self.process = process
+        self._cursor = 0
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._lock = anyio.Lock()
+
+    async def poll(self, number: int, milliseconds: int, max_tokens: int | None) -> PtyExecUpdate:
+        """Return the output until the command ends or the time is up. The update has `number` only if it runs on."""
+        async with self._lock:
+            output, missed, ended, cursor = bytearray(), 0, False, self._cursor
+            with anyio.move_on_after(milliseconds / 1000):
+                async with aclosing(self.process.stream(cursor, allow_gaps=True)) as chunks:
+                    async for chunk in chunks:
+                        output += chunk.data
+                        missed += chunk.skipped + max(len(output) - _MAX_UPDATE, 0)
+                        del output[:-_MAX_UPDATE]
+                        cursor = chunk.cursor
+                ended = True
+                missed += max(self.process.latest.output_size - cursor, 0)
+            self._cursor = cursor
+            text = self._decoder.decode(output, final=ended)
+        if missed:
+            text = f"[sandyard: {missed:,} bytes left out]\n{text}"
+        info = self.process.latest
+        text, tokens = truncate_text_by_tokens(text + (why_ended(info) if ended else ""), max_tokens)
+        return PtyExecUpdate(None if ended else number, text.encode(), exit_status(info) if ended else None, tokens)
+
+
 class SandyardSession(BaseSandboxSession):
     state: SandyardSessionState
 
     def __init__(self, state: SandyardSessionState, box: AsyncSandbox, *, preserved: bool = False) -> None:
         self.state = state
         self.box = box
-        self._commands: dict[int, Running] = {}
+        self._commands: dict[int, _RunningCommand] = {}
         self._set_start_state_preserved(preserved)
 
     async def _prepare_backend_workspace(self) -> None:
@@ -89,7 +124,7 @@ class SandyardSession(BaseSandboxSession):
             await self.box.files.mkdir(self.state.manifest.root)
 
     async def _after_start_failed(self) -> None:
-        """`async with` would not close it. One that was resumed holds work, so that is left to its ttl."""
+        """Delete a new sandbox, which `async with` would not. A resumed one holds work, and is left to its ttl."""
         if not self._workspace_state_preserved_on_start():
             with suppress(SandyardError):
                 await self._shutdown_backend()
@@ -110,10 +145,10 @@ class SandyardSession(BaseSandboxSession):
         return (await self.box.info()).usable
 
     async def _validate_path_access(self, path: Path | str, *, for_write: bool = False) -> Path:
-        """Follows links, so that none leads a file tool out of the workspace."""
+        """Resolve links, so that none leads a file tool out of the workspace."""
         return Path(await self._validate_remote_path_access(path, for_write=for_write))
 
-    async def _surroundings(self, user: str | User | None) -> dict[str, Any]:
+    async def _exec_options(self, user: str | User | None) -> dict[str, Any]:
         manifest = self.state.manifest
         return {"cwd": manifest.root, "env": await manifest.environment.resolve(), "user": _name(user)}
 
@@ -124,12 +159,12 @@ class SandyardSession(BaseSandboxSession):
         shell: bool | list[str] = True,
         user: str | User | None = None,
     ) -> ExecResult:
-        """Switches users without the SDK's `sudo`, which cannot work where no program gains privileges."""
+        """Run a command, switching users without the SDK's `sudo`, which fails where no program gains privileges."""
         argv = self._prepare_exec_command(*command, shell=shell, user=None)
         if problem := why_unrunnable(argv):
             return ExecResult(stdout=b"", stderr=problem.encode(), exit_code=CANNOT_RUN)
         with _running(argv):
-            result = await self.box.exec(argv, timeout=timeout, **await self._surroundings(user))
+            result = await self.box.exec(argv, timeout=timeout, **await self._exec_options(user))
             status = exit_status(result)
         if result.status == ProcessStatus.TIMED_OUT:
             raise errors.ExecTimeoutError(command=argv, timeout_s=timeout)
@@ -152,39 +187,39 @@ class SandyardSession(BaseSandboxSession):
         tty: bool = False,
         yield_time_s: float | None = None,
         max_output_tokens: int | None = None,
-    ) -> pty_types.PtyExecUpdate:
+    ) -> PtyExecUpdate:
         argv = self._prepare_exec_command(*command, shell=shell, user=None)
         if problem := why_unrunnable(argv):
-            return pty_types.PtyExecUpdate(None, problem.encode(), CANNOT_RUN, None)
+            return PtyExecUpdate(None, problem.encode(), CANNOT_RUN, None)
         how = {"pty": True} if tty else {"stdin": b""}
         with _running(argv):
-            process = await self.box.spawn(argv, timeout=timeout, **await self._surroundings(user) | how)
+            process = await self.box.spawn(argv, timeout=timeout, **await self._exec_options(user) | how)
         number = pty_types.allocate_pty_process_id(set(self._commands))
-        self._commands[number] = Running(process)
+        self._commands[number] = _RunningCommand(process)
         wait = pty_types.clamp_pty_yield_time_ms(int(1000 * (10 if yield_time_s is None else yield_time_s)))
         try:
-            return await self._look(number, wait, max_output_tokens)
+            return await self._poll(number, wait, max_output_tokens)
         except anyio.get_cancelled_exc_class():
             await self._kill(number)  # nobody was told its number
             raise
 
     async def pty_write_stdin(
         self, *, session_id: int, chars: str, yield_time_s: float | None = None, max_output_tokens: int | None = None
-    ) -> pty_types.PtyExecUpdate:
+    ) -> PtyExecUpdate:
         process = self._resolve_pty_session_entry(pty_processes=self._commands, session_id=session_id).process
         if chars and not process.latest.terminal:
             raise RuntimeError("stdin is not available for this process")  # the SDK's tool looks for these words
         if chars:
-            with _running([process.latest.command_line]), suppress(BrokenPipeError):  # the look says how it ended
+            with _running([process.latest.command_line]), suppress(BrokenPipeError):  # the poll says how it ended
                 await process.write(chars)
         asked = int(1000 * (yield_time_s or 0))
         wait = pty_types.resolve_pty_write_yield_time_ms(yield_time_ms=asked, input_empty=not chars)
-        return await self._look(session_id, wait, max_output_tokens)
+        return await self._poll(session_id, wait, max_output_tokens)
 
-    async def _look(self, number: int, milliseconds: int, max_tokens: int | None) -> pty_types.PtyExecUpdate:
+    async def _poll(self, number: int, milliseconds: int, max_tokens: int | None) -> PtyExecUpdate:
         command = self._resolve_pty_session_entry(pty_processes=self._commands, session_id=number)
         with _running([command.process.latest.command_line]):
-            update = await command.look(number, milliseconds, max_tokens)
+            update = await command.poll(number, milliseconds, max_tokens)
         if update.process_id is None:
             self._commands.pop(number, None)
         return update
@@ -232,7 +267,7 @@ class SandyardSession(BaseSandboxSession):
             await self.box.files.write(target, _bytes_of(data, path), user=_name(user))
 
     async def persist_workspace(self) -> io.IOBase:
-        """Through a file, since a command's output is capped."""
+        """Archive the workspace through a file, since a command's output is capped."""
         root, archive = self._workspace_root_path(), f"/tmp/sandyard-{uuid4().hex}.tar"
         skipped = shlex.split(" ".join(shell_tar_exclude_args(self._persist_workspace_skip_relpaths())))
         with _reading(root):

@@ -1,4 +1,4 @@
-"""The skill that teaches an agent the command line, and putting it where an agent looks."""
+"""The skill that teaches an agent the command line, and its installer."""
 
 import hashlib
 import re
@@ -22,13 +22,13 @@ def _stamp(text: str) -> str:
 
 
 def _is_as_shipped(path: Path) -> bool:
-    """By this version or another. An editor may have changed its line endings."""
+    """Return whether a page is as some version shipped it, apart from line endings that an editor changed."""
     found = re.fullmatch(r"(.*)(\n<!-- as shipped [^\n]*\n)", path.read_text("utf-8-sig", "replace"), re.DOTALL)
     return bool(found and found[2] == _stamp(found[1]))
 
 
 def install(skills: Path, *, force: bool) -> Path:
-    """Leaves alone a page that someone has changed, unless forced, and any page that is not ours."""
+    """Install the skill. Keep any page that is not ours, and refuse to replace an edited one unless forced."""
     folder, shipped = skills / "sandyard", pages()
     with local_errors(folder):
         changed = [name for name in shipped if (folder / name).exists() and not _is_as_shipped(folder / name)]

@@ -1,1 +1,1 @@
-"""What every backend must do. Scripts keep to POSIX `sh`, and to programs that BusyBox has."""
+"""The tests that every backend must pass. Scripts keep to POSIX `sh`, and to programs that BusyBox has."""

@@ -40,31 +40,30 @@ def test_what_is_not_declared_is_refused_before_anything_is_made(target: Target)
     assert target.client.list(labels={"refused": "yes"}, include_ended=True) == []
 
 
+def _assert_refused(call: Callable[[], object], words: str) -> None:
+    with pytest.raises(SandyardError, match=words) as raised:
+        call()
+    assert (raised.value.code.value, raised.value.effect) == ("UNSUPPORTED", "none")
+
+
 def test_a_call_that_is_not_declared_is_refused(target: Target, box: Sandbox) -> None:
     calls: dict[str, Callable[[], object]] = {"stop": box.stop, "pause": box.pause, "terminals": box.shell}
     calls |= {"snapshots": box.snapshot}
     for name in calls.keys() - target.can.features:
-        with pytest.raises(SandyardError, match=f"does not offer {name}") as raised:
-            calls[name]()
-        assert (raised.value.code.value, raised.value.effect) == ("UNSUPPORTED", "none")
+        _assert_refused(calls[name], f"does not offer {name}")
     assert box.info().state == "ready"
 
 
 def test_a_process_is_fed_signalled_and_watched_or_that_is_refused(target: Target, shell: Sandbox) -> None:
-    def refused(call: Callable[[], object], name: str) -> None:
-        with pytest.raises(SandyardError, match=f"does not offer {name}") as raised:
-            call()
-        assert (raised.value.code.value, raised.value.effect) == ("UNSUPPORTED", "none")
-
     process = shell.spawn("sleep 600", stdin=b"")
     with pytest.raises(BrokenPipeError):
         process.write("late")
     if not target.can.interactive:
-        refused(lambda: shell.spawn("touch ran"), "interactive")
-        refused(lambda: shell.exec("touch ran", stdin=bytes(70_000)), "interactive")
-        refused(lambda: process.kill("TERM"), "interactive")
+        _assert_refused(lambda: shell.spawn("touch ran"), "does not offer interactive")
+        _assert_refused(lambda: shell.exec("touch ran", stdin=bytes(70_000)), "does not offer interactive")
+        _assert_refused(lambda: process.kill("TERM"), "does not offer interactive")
     if not target.can.watches:
-        refused(shell.files.watch, "watches")
+        _assert_refused(shell.files.watch, "does not offer watches")
     assert ([info.id for info in shell.processes(running=True)], shell.files.list()) == ([process.id], [])
     assert (process.kill().status.value, process.wait().exit_code, len(shell.processes())) == ("cancelled", None, 1)
 
@@ -78,10 +77,8 @@ def test_bytes_that_are_not_text_pass_or_are_refused(target: Target, shell: Sand
     for call in calls:
         if target.can.linux:
             call()
-            continue
-        with pytest.raises(SandyardError, match="UTF-8") as raised:
-            call()
-        assert (raised.value.code.value, raised.value.effect) == ("UNSUPPORTED", "none")
+        else:
+            _assert_refused(call, "UTF-8")
     assert [entry.name for entry in shell.files.list()] == ["x\udcff", "y\udcff", "z\udcff"] * target.can.linux
 
 
@@ -147,15 +144,12 @@ def test_network_open_has_more_than_loopback(target: Target) -> None:
 
 
 def test_a_memory_hog_is_killed_and_named(target: Target) -> None:
-    target.need(target.can.max_limits.memory, "a memory limit")
+    target.need_limit("memory", 128 << 20, "a memory limit")
     target.need_shell()
     with target.create(memory="128M") as small:
         result = small.exec(["dd", "if=/dev/zero", "of=/dev/null", "bs=1048576k", "count=1"])
-        assert (result.status.value, result.exit_code, "128 MiB" in str(result.message)) == (
-            "out_of_memory",
-            None,
-            True,
-        )
+        assert (result.status.value, result.exit_code) == ("out_of_memory", None)
+        assert "128 MiB" in str(result.message)
         assert small.exec("echo ok").stdout == "ok\n"
         assert small.exec("kill -KILL $$").status == "signalled"
 
@@ -174,7 +168,7 @@ def test_processes_stop_at_their_limit_and_can_be_killed(target: Target) -> None
 
 
 def _spin(box: Sandbox) -> tuple[int, int]:
-    """For two seconds. Returns how often it went round, and its CPU time in hundredths of a second."""
+    """Spin for two seconds, and return the number of loops and the CPU time in hundredths of a second."""
     loop = "trap 'read stat < /proc/$$/stat; echo $n ${stat##*)}; exit' TERM; echo; n=0; while :; do n=$((n+1)); done"
     process = box.spawn(loop)
     next(process.stream())
@@ -186,7 +180,7 @@ def _spin(box: Sandbox) -> tuple[int, int]:
 
 @pytest.mark.slow
 def test_a_cpu_hog_gets_no_more_than_its_share(target: Target, shell: Sandbox) -> None:
-    target.need(target.can.max_limits.cpus, "a CPU limit")
+    target.need_limit("cpus", 0.1, "a CPU limit")
     with target.create(cpus=0.1) as slow:
         rounds, used = _spin(slow)
     assert slow.latest.limits and slow.latest.limits.cpus == 0.1
@@ -197,7 +191,7 @@ def test_a_cpu_hog_gets_no_more_than_its_share(target: Target, shell: Sandbox) -
 
 
 def test_the_disk_is_full_at_its_limit(target: Target) -> None:
-    target.need(target.can.max_limits.disk, "a disk limit")
+    target.need_limit("disk", 64 << 20, "a disk limit")
     with target.create(disk="64M") as small, pytest.raises(OSError, match="disk"):
         small.files.write("large", (secrets.token_bytes(1 << 20) for _ in range(128)))
 

@@ -89,11 +89,9 @@ def test_a_file_of_any_size_round_trips_with_its_hash(box: Sandbox, size: int) -
 
 def test_a_tree_round_trips_with_modes_links_and_empty_things(box: Sandbox, tree: Path, scratch: Path) -> None:
     sent = box.files.upload(tree, "project")
-    assert (box.files.stat("project/to-lib").type, box.files.stat("project/dangling").target) == (
-        "symlink",
-        "/no/such/place",
-    )
-    received = box.files.download("project", scratch / "new/copy")
+    assert box.files.stat("project/to-lib").type == "symlink"
+    assert box.files.stat("project/dangling").target == "/no/such/place"
+    received = box.files.download("project", scratch / "new/copy", unsafe_links=True)
     assert snapshot(scratch / "new/copy") == snapshot(tree)
     assert sorted(sent.items, key=lambda item: item.path) == sorted(received.items, key=lambda item: item.path)
     data = next(item for item in received.items if item.path == "lib/deep/data.bin")
@@ -126,12 +124,8 @@ def test_a_gibibyte_moves_both_ways_in_flat_memory(target: Target, box: Sandbox,
         manifest = box.files.download("large", scratch / "large")
         assert growth() < 64_000_000
     with (scratch / "large").open("rb") as copy:
-        assert (
-            written.sha256
-            == manifest.items[0].sha256
-            == hashlib.file_digest(copy, "sha256").hexdigest()
-            == digest.hexdigest()
-        )
+        assert hashlib.file_digest(copy, "sha256").hexdigest() == digest.hexdigest()
+    assert written.sha256 == manifest.items[0].sha256 == digest.hexdigest()
 
 
 def test_a_write_that_breaks_off_leaves_the_old_file(box: Sandbox) -> None:
@@ -152,11 +146,8 @@ def test_a_write_keeps_the_mode_and_goes_through_a_link(shell: Sandbox) -> None:
     shell.files.write("real", "1", mode=0o750)
     shell.exec("ln -s real link", check=True)
     shell.files.write("link", "2")
-    assert (shell.files.read_text("real"), shell.files.stat("real").mode, shell.files.stat("link").type) == (
-        "2",
-        0o750,
-        "symlink",
-    )
+    assert (shell.files.read_text("real"), shell.files.stat("real").mode) == ("2", 0o750)
+    assert shell.files.stat("link").type == "symlink"
 
 
 def test_a_user_owns_all_that_is_written_as_them(target: Target, box: Sandbox) -> None:

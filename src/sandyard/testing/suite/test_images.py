@@ -1,4 +1,4 @@
-"""For a backend that declares `images`. Those that run a program need a static BusyBox to build images from."""
+"""Tests of a backend that declares `images`. Those that run a program need a static BusyBox to build from."""
 
 import secrets
 import shutil

@@ -54,7 +54,7 @@ def test_expiry_under_a_command_is_an_error_with_the_output_so_far(target: Targe
 @pytest.mark.slow
 def test_extend_outlasts_the_first_deadline_and_never_shortens(target: Target) -> None:
     with target.create(ttl=2) as box:
-        first, extended = box.latest.expires_at, box.extend("10m").expires_at
+        first, extended = box.latest.expires_at, box.extend("10m", confirm=True).expires_at
         assert first and extended and extended > first + timedelta(minutes=9)
         assert box.extend(1).expires_at == extended
         eventually(lambda: datetime.now(UTC) > first + timedelta(seconds=0.5))
@@ -83,7 +83,7 @@ def test_a_sandbox_and_its_processes_outlive_the_server(target: Target, shell: S
     for data in (b"\x10\x11" * 100_000, os.urandom(3_000_000)):  # the first is what detaches a terminal
         shell.files.write("f", data)
         assert shell.files.read("f") == data
-    assert shell.extend("20m").usable
+    assert shell.extend("20m", confirm=True).usable
 
 
 def test_a_result_outlives_the_server_and_then_its_sandbox(target: Target, shell: Sandbox) -> None:
@@ -94,3 +94,14 @@ def test_a_result_outlives_the_server_and_then_its_sandbox(target: Target, shell
     shell.delete()
     for result in (first, process.wait()):
         assert (result.stdout, result.stderr, result.exit_code) == ("out\n", "err\n", 3)
+
+
+@pytest.mark.slow
+def test_a_ttl_that_is_renewed_waits_for_a_caller_and_then_runs_out(target: Target) -> None:
+    target.need_shell()
+    target.need(not target.billable, "that it is free, as a sandbox that is renewed must be")
+    with target.create(ttl=3, renew_ttl=True) as box:
+        assert box.exec("sleep 5; echo finished").stdout == "finished\n"
+        last_call = time.time()
+        eventually(lambda: box.info().state == "expired")
+        assert box.latest.ended_at and box.latest.ended_at.timestamp() > last_call + 2

@@ -11,7 +11,7 @@ from sandyard.testing.target import Target
 
 def test_only_what_is_allowed_is_relayed_and_the_workload_cannot_change_that(target: Target) -> None:
     target.need(target.can.gateway and target.can.secrets, "a gateway")
-    with target.create(inherit_auth=True) as box:
+    with target.create(inherit_auth=True, confirm_inherit_auth=True) as box:
         assert "401" in box.network.probe(f"http://{API_HOST}/healthz").checks[-1].detail
         box.network.set(allow="allowed.invalid:1")
         for denied, layer in (("denied.invalid", "dns"), (f"{API_HOST}:81", "tcp")):
@@ -26,10 +26,8 @@ def test_secrets_are_in_memory_and_no_key_comes_unasked(target: Target) -> None:
     os.environ["CONFORMANCE"] = value = os.urandom(16).hex()
     target.client.secrets.set("CONFORMANCE")
     with target.create(secrets="CONFORMANCE") as box:
-        assert (box.files.read_text("/run/secrets/CONFORMANCE"), box.files.list("/run/secrets")[0].mode) == (
-            value,
-            0o400,
-        )
+        assert box.files.read_text("/run/secrets/CONFORMANCE") == value
+        assert box.files.list("/run/secrets")[0].mode == 0o400
         assert " /run/secrets tmpfs " in box.files.read_text("/proc/self/mounts")
         with pytest.raises(FileNotFoundError):
             box.files.read(KEY_FILE)

@@ -53,12 +53,12 @@ def test_five_gigabytes_of_output_take_flat_memory(target: Target, shell: Sandbo
     with peak_growth(os.getpid(), target.server_pid()) as growth:
         result = shell.exec("dd if=/dev/zero bs=1000000 count=5000 2>/dev/null; echo end")
         assert growth() < 100 << 20
-    assert (result.exit_code, result.truncated, result.stdout_size) == (0, True, 5_000_000_004)
-    assert result.stdout_bytes.endswith(b"\0end\n")
+    assert (result.exit_code, result.truncated, result.stdout_size, result.ok) == (0, True, 5_000_000_004, False)
+    assert result.stdout_kept.endswith(b"\0end\n")
 
 
 @pytest.mark.needs("interactive")
-def test_readers_that_vanish_or_stall_hold_nothing_up(shell: Sandbox) -> None:
+def test_readers_that_vanish_or_stall_hold_no_other_reader_up(shell: Sandbox) -> None:
     process = shell.spawn("until [ -e stop ]; do seq 20000; sleep 0.01; done; echo done")
     stalled = process.stream()
     cursor = next(stalled).cursor
@@ -102,9 +102,6 @@ def test_results_and_output_outlive_their_sandbox(shell: Sandbox) -> None:
     assert (result.exit_code, result.truncated, result.stdout, result.stderr) == (2, False, "out\n", "err\n")
     result = long.wait()
     assert (result.exit_code, result.truncated, result.gap_at) == (0, True, {"stdout": 512 << 10})
-    assert (result.stdout_bytes[: 512 << 10], result.stdout_bytes[-512 << 10 :]) == (
-        whole[: 512 << 10],
-        whole[-512 << 10 :],
-    )
+    assert (result.ok, result.stdout_kept) == (False, whole[: 512 << 10] + whole[-512 << 10 :])
     assert b"".join(chunk.data for chunk in running.stream(follow=False)) == b"one\ntwo\n"
     assert (running.latest.status.value, running.latest.result_known) == ("cancelled", False)

@@ -22,7 +22,7 @@ def test_a_snapshot_keeps_files_links_and_modes(target: Target, afterwards: Exit
     target.need(target.can.snapshots, "snapshots")
     with target.create() as box:
         box.exec("mkdir kept; echo 1 > kept/a; ln kept/a kept/b; ln -s a kept/c; chmod 750 kept", check=True)
-        snapshot = box.snapshot()
+        snapshot = box.snapshot(confirm=True)
         afterwards.callback(target.client.snapshots.delete, snapshot.id)
     with target.create(image=None, snapshot=snapshot.id) as copy:
         entries = {entry.name: entry.type for entry in copy.files.list("kept")}
@@ -56,7 +56,7 @@ def test_a_volume_outlives_its_sandbox(target: Target, afterwards: ExitStack) ->
 
 
 def test_a_disk_grows_only_where_that_is_declared(target: Target) -> None:
-    target.need(target.can.max_limits.disk, "a disk limit")
+    target.need_limit("disk", 32 * MIB, "a disk limit")
     with target.create(disk="32M") as box:
         before = box.storage.inspect()
         assert (before.complete, before.can_grow) == (True, target.can.resize)

@@ -16,8 +16,10 @@ def _wait_until(moment: datetime | None) -> None:
 def test_a_stop_keeps_files_and_ends_processes(target: Target, shell: Sandbox) -> None:
     target.need(target.can.stop, "stop")
     done = shell.exec("mkdir d; echo kept > d/f; ln -s d link; echo said", request_id=shell.id)
-    process = shell.spawn(f"echo before; {(command := sleeper())}")
-    next(process.stream())
+    process = shell.spawn(f"echo before; {(command := sleeper())}", stdin=b"")
+    if target.can.interactive:  # or else there is output only once a command has ended
+        next(process.stream())
+    said = "before\n" if target.can.interactive else ""
     for _ in range(2):
         assert (shell.stop().state.value, shell.latest.usable, shell.latest.expires_at) == ("stopped", False, None)
     for call in (partial(shell.files.read, "d/f"), partial(shell.exec, "true"), partial(shell.extend, 60), shell.pause):
@@ -29,7 +31,7 @@ def test_a_stop_keeps_files_and_ends_processes(target: Target, shell: Sandbox) -
     assert (shell.files.read("link/f"), any(command in line for line in commands_in(shell))) == (b"kept\n", False)
     with pytest.raises(SandyardError, match="stopped") as raised:
         process.wait()
-    assert raised.value.result and (raised.value.result.stdout, raised.value.result.status) == ("before\n", "cancelled")
+    assert raised.value.result and (raised.value.result.stdout, raised.value.result.status) == (said, "cancelled")
     again = shell.exec("mkdir d; echo kept > d/f; ln -s d link; echo said", request_id=shell.id)
     assert (again.id, again.replayed, again.stdout) == (done.id, True, "said\n")
     assert (shell.stop().state.value, shell.delete().cleanup.value) == ("stopped", "confirmed")
@@ -54,9 +56,9 @@ def test_expiry_can_stop_with_the_server_dead_and_a_resume_has_its_own_ttl(targe
         target.kill_server()
         _wait_until(box.latest.expires_at)
         assert (box.info().state.value, box.latest.expired_by) == ("stopped", "ttl")
-        assert box.resume(2).usable
+        assert box.resume(2, confirm=True).usable
         eventually(lambda: box.info().state == "stopped")
-        box.resume(60)
+        box.resume(60, confirm=True)
         assert box.files.read("f") == b"kept"
 
 
@@ -90,7 +92,5 @@ def test_a_paused_sandbox_ends_at_its_ttl_with_the_server_dead(target: Target) -
         deadline = box.pause().expires_at
         target.kill_server()
         _wait_until(deadline)
-        assert (box.info().state.value, "its ttl ran out" in [event.message for event in box.events()]) == (
-            "expired",
-            True,
-        )
+        assert box.info().state.value == "expired"
+        assert "its ttl ran out" in [event.message for event in box.events()]

@@ -12,7 +12,7 @@ def _needs_terminals(target: Target) -> None:
 
 
 def expect(terminal: Process, pattern: str) -> str:
-    """All that it has shown, once that matches."""
+    """Wait until the terminal's output matches, and return all of it."""
     shown = ""
     for chunk in terminal.stream():
         if re.search(pattern, shown := shown + chunk.data.decode(errors="replace")):

@@ -1,4 +1,4 @@
-// The calls that sandyard.backends.hosted.files describes.
+// The file calls that sandyard.backends.hosted.remote describes.
 import { Buffer } from "node:buffer";
 import { createHash } from "node:crypto";
 import { posix } from "node:path";
@@ -32,7 +32,7 @@ function matcher(glob) {
 
 export class Files {
   constructor(workspace, clock) {
-    Object.assign(this, { fs: workspace.fs, provider: workspace.provider(), clock });
+    Object.assign(this, { workspace, fs: workspace.fs, clock });
   }
 
   async #about(path, work) {
@@ -113,6 +113,17 @@ export class Files {
     return old;
   }
 
+  async append(path, bytes) {
+    const old = await this.#find(path);
+    if (old) this.workspace.provider().writeRangeSync(path, bytes, old.size);
+    else await this.fs.writeFile(path, bytes, { mode: 0o600 });
+  }
+
+  /** A subclass whose `append` keeps the bytes elsewhere writes them to `path` in this, and drops them in the next. */
+  async gather(path) {}
+
+  async discard(path) {}
+
   #actions = {
     folder: async ({ path, mode }) => {
       if ((await this.#find(path, "stat"))?.isDirectory) return false;
@@ -128,13 +139,10 @@ export class Files {
       this.clock.fixed = null;
       return done;
     },
-    append: async ({ other, data }) => {
-      const [old, bytes] = [await this.#find(other), Buffer.from(data, "base64")];
-      if (old) this.provider.writeRangeSync(other, bytes, old.size);
-      else await this.fs.writeFile(other, bytes, { mode: 0o600 });
-    },
+    append: ({ other, data }) => this.append(other, Buffer.from(data, "base64")),
     publish: async ({ path, other, mode, mtime, sha256 }) => {
       const [old, hash] = [await this.#toReplace(path), createHash("sha256")];
+      await this.gather(other);
       for await (const piece of await this.fs.readFile(other)) hash.update(piece);
       if (hash.digest("hex") !== sha256) throw failure("EBADMSG");
       await this.#actions.stamp({ path: other, mode: mode ?? (old?.isFile ? old.mode : 0o644), mtime });
@@ -146,6 +154,9 @@ export class Files {
     },
     move: ({ path, other }) => this.fs.rename(path, other),
     remove: ({ path }) => this.fs.rm(path),
-    erase: ({ path }) => this.fs.rm(path, { recursive: true, force: true }),
+    erase: async ({ path }) => {
+      await this.discard(path);
+      await this.fs.rm(path, { recursive: true, force: true });
+    },
   };
 }

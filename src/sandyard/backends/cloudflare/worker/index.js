@@ -1,6 +1,7 @@
 // Sandyard's bridge. Every call is POST /v1/MARK/CALL or /v1/MARK/SANDBOX/CALL, with JSON both ways.
 import { createHash, timingSafeEqual } from "node:crypto";
 import { Refusal, answer, unknownCall } from "./answers.js";
+import { look } from "./attached.js";
 
 export { WorkspaceServiceProxy } from "@cloudflare/computer";
 export { Register } from "./register.js";
@@ -24,11 +25,12 @@ function admit(request, key) {
 async function route(request, env) {
   admit(request, env.BRIDGE_KEY);
   const [, mark, id, call] = ROUTE.exec(new URL(request.url).pathname) ?? [];
-  if (request.method !== "POST" || !mark || !(id || call === "list")) throw unknownCall();
+  if (request.method !== "POST" || !mark || !(id || ["list", "look"].includes(call))) throw unknownCall();
   if (!(Number(request.headers.get("Content-Length") ?? NaN) <= MOST_BODY))
     throw new Refusal(413, "too_large", "a call needs a Content-Length of at most 16 MiB");
   const body = await request.json().catch(() => null);
   if (!body) throw new Refusal(400, "bad_body", "the body is not a JSON object");
+  if (!id && call === "look") return Response.json((await look(env, body.object)) ?? {});
   if (!id) return Response.json(await env.REGISTERS.getByName(mark).list(body.after ?? "", body.limit));
   return env.SANDBOXES.getByName(`${mark}/${id}`).call(call, { ...body, mark, id });
 }

@@ -1,6 +1,7 @@
 import { Workspace } from "@cloudflare/computer";
 import { DurableObject } from "cloudflare:workers";
 import { Refusal, answer, unknownCall } from "./answers.js";
+import { Attached } from "./attached.js";
 import { Files } from "./files.js";
 import { Processes } from "./processes.js";
 import { runInShell } from "./shell.js";
@@ -13,7 +14,10 @@ const CALLS = {
   processes: ["start", "wait", "kill", "output"],
 };
 
-/** One sandbox. Its `life` is { mark, id, boot, deadline }, and once it has expired all that is left of it. */
+/**
+ * One sandbox. Its `life` is { mark, id, boot, deadline, object }, and once it has expired all that is left of it.
+ * With an `object`, its files are that one's, and so are not among what it erases.
+ */
 export class Sandbox extends DurableObject {
   #open = null; // made on demand, since a Workspace writes its tables even for an ID that nobody created
 
@@ -26,16 +30,22 @@ export class Sandbox extends DurableObject {
     const { ctx, env } = this;
     const clock = { fixed: null };
     const workspace = new Workspace({ storage: ctx.storage, now: () => clock.fixed ?? Date.now() });
-    const files = new Files(workspace, clock);
+    const [own, object] = [new Files(workspace, clock), this.#life?.object];
+    const files = object ? new Attached(env, object, own) : own;
     const processes = new Processes(runInShell.bind(null, ctx, env), ctx.storage.kv, files);
     return (this.#open = { workspace, files, processes });
   }
 
   /** How the shell's isolate reaches the files. It is given nothing else. */
   async __getWorkspaceStub() {
-    this.#mustLive();
+    if (this.#mustLive().object) return this.#parts.files.forShell(() => this.#mustLive());
     await this.#parts.workspace.ready();
     return this.#parts.workspace.stub();
+  }
+
+  /** Tells another bridge, which has a binding to this class, that this is not for it to attach. */
+  isSandyards() {
+    return true;
   }
 
   #mustLive() {
@@ -61,16 +71,21 @@ export class Sandbox extends DurableObject {
     await this.ctx.storage.setAlarm(deadline);
   }
 
-  #create({ mark, id, seconds }) {
+  #create({ mark, id, seconds }, object) {
     return this.#alone(async () => {
       await this.env.REGISTERS.getByName(mark).add(id); // first, so that nothing is ever unlisted
       if (this.#life?.deadline <= Date.now()) await this.#erase();
-      const life = this.#life ?? { mark, id, boot: crypto.randomUUID() };
+      const life = this.#life ?? { mark, id, boot: crypto.randomUUID(), object };
       await this.#liveUntil(life, Date.now() + seconds * 1000);
       await this.#parts.workspace.fs.mkdir(WORKDIR, { recursive: true });
       await this.#parts.workspace.fs.mkdir("/tmp", { recursive: true });
       return { boot: life.boot, workdir: WORKDIR };
     });
+  }
+
+  async #attach(body) {
+    const workdir = await new Attached(this.env, body.object).workdir();
+    return { ...(await this.#create(body, body.object)), workdir };
   }
 
   #delete({ mark, id }) {
@@ -95,9 +110,10 @@ export class Sandbox extends DurableObject {
   }
 
   async #dispatch(call, body) {
-    if (["create", "extend"].includes(call) && !(body.seconds > 0))
+    if (["create", "attach", "extend"].includes(call) && !(body.seconds > 0))
       throw new Refusal(400, "bad_body", "it needs a number of seconds");
     if (call === "create") return this.#create(body);
+    if (call === "attach") return this.#attach(body);
     if (call === "delete") return this.#delete(body);
     if (call === "find") return { left: this.#life ? (this.#life.deadline - Date.now()) / 1000 : null };
     const life = this.#mustLive();

@@ -1,0 +1,1 @@
+"""Attaches a container that Sandyard did not make. The `docker` and `kubernetes` drivers share this."""

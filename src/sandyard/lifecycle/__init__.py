@@ -1,1 +1,0 @@
-"""The one writer of sandbox state, and the reconciler."""

@@ -1,0 +1,1 @@
+"""These programs are sent into a sandbox as text."""

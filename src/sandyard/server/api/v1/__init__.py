@@ -1,0 +1,1 @@
+"""Sandyard's own operations. A handler's docstring is its description in OpenAPI."""

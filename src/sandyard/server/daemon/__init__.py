@@ -1,0 +1,1 @@
+"""The server's process: it builds the parts, listens, and runs the background work."""

@@ -1,1 +1,0 @@
-"""E2B's HTTP API, translated onto the same admission, lifecycle and execution as ours."""

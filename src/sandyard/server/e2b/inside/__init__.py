@@ -1,1 +1,0 @@
-"""Programs that are sent into a sandbox as text."""
