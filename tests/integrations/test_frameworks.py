@@ -11,7 +11,9 @@ from xml.etree import ElementTree
 import pytest
 
 from sandyard.integrations.common import exit_status, needs_extra
+from support.harbor_python import harbor_python
 from support.harness import REPO, refusal
+from support.task_images import BASE, base_image
 
 pytestmark = pytest.mark.timeout(600)  # a test here is a whole suite, each of whose checks has the usual limit
 
@@ -19,6 +21,8 @@ NO_TELEMETRY = {
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
     "LANGSMITH_TRACING": "false",
     "LANGCHAIN_TRACING_V2": "false",
+    "HARBOR_TELEMETRY": "0",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "HF_HUB_OFFLINE": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "OTEL_SDK_DISABLED": "true",
@@ -29,13 +33,15 @@ NO_TELEMETRY = {
 def run_checks(scratch, pytestconfig):
     """Gives each check's outcome by its name, once none has failed."""
 
-    def run(name):
+    def run(name, *options, python=sys.executable, **variables):
         report, folders = scratch / "report.xml", {f"XDG_{kind}_HOME": str(scratch) for kind in ("DATA", "STATE")}
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
-        command = [sys.executable, "-m", "pytest", "-q", f"--junitxml={report}", f"--basetemp={scratch / 'tmp'}"]
+        command = [python, "-m", "pytest", "-q", *options, f"--junitxml={report}", f"--basetemp={scratch / 'tmp'}"]
         command += ["-p", "no:cacheprovider", f"tests/integrations/checks/{name}_checks.py"]
-        command += ["--long"] * pytestconfig.getoption("long")
-        done = subprocess.run(command, cwd=REPO, env=inherited | NO_TELEMETRY | folders, capture_output=True, text=True)
+        command += ["--long"] * (pytestconfig.getoption("long") and "--noconftest" not in options)
+        done = subprocess.run(
+            command, cwd=REPO, env=inherited | NO_TELEMETRY | folders | variables, capture_output=True, text=True
+        )
         assert done.returncode == 0, done.stdout + done.stderr
         cases = ElementTree.parse(report).iter("testcase")
         return {
@@ -53,6 +59,14 @@ def of_suite(outcomes, suite):
 @pytest.mark.matrix
 def test_inspect_passes_all_50_of_its_own_checks_and_runs_evals(run_checks, needs_users):
     assert of_suite(run_checks("inspect"), "TestSelfCheck") == ["passed"] * 50
+
+
+@pytest.mark.matrix
+def test_harbor_runs_trials_as_on_docker(run_checks, own, needs_users, needs_limits):
+    own.client.images.import_(base_image(), BASE)  # which starts the server, since Harbor's Python has no drivers
+    variables = {"SANDYARD_HOME": str(own.home), "PYTHONPATH": str(REPO / "src"), "PYTHONDONTWRITEBYTECODE": ""}
+    outcomes = run_checks("harbor", "--noconftest", python=harbor_python(), **variables)
+    assert set(outcomes.values()) == {"passed"}
 
 
 @pytest.mark.matrix
@@ -74,6 +88,7 @@ def test_smolagents_runs_an_agent_through_the_e2b_api(run_checks, needs_users):
     ("module", "package", "extra"),
     [
         ("inspect_ai", "inspect_ai", "inspect"),
+        ("harbor", "harbor", "harbor"),
         ("deepagents", "deepagents", "deepagents"),
         ("openai_agents", "agents", "openai-agents"),
     ],

@@ -2,9 +2,12 @@
 
 import runpy
 import sys
+from contextlib import suppress
 
+import psutil
 import pytest
 
+from sandyard.testing.target import eventually
 from support.harness import REPO
 
 EXAMPLES = REPO / "examples/frameworks"
@@ -12,6 +15,15 @@ EXAMPLES = REPO / "examples/frameworks"
 
 def example(name):
     return runpy.run_path(str(EXAMPLES / name))["add_up"]
+
+
+def kill_sandbox(installation, box):
+    """Kills it behind the server's back, and returns once the server has noticed."""
+    launcher = installation.launcher_of(box)
+    for process in [*launcher.children(), launcher]:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    eventually(lambda: not installation.client.connect(box.id).latest.usable)
 
 
 @pytest.fixture(scope="session", autouse=True)

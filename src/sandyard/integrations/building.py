@@ -4,18 +4,19 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Unpack
 from weakref import WeakValueDictionary
 
 import anyio
 import anyio.to_thread
 
-from sandyard import AsyncClient
+from sandyard import AsyncClient, SandyardError
 from sandyard.model.catalog import BuildOptions
-from sandyard.model.image import Reference
+from sandyard.model.image import ImageInfo, Reference
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Build:
     dockerfile: Path
     args: Mapping[str, str] = field(default_factory=dict)
     target: str | None = None
+    on_log: Callable[[str], object] | None = None
 
 
 def image_name(framework: str, task: str, identity: object) -> str:
@@ -58,42 +60,71 @@ def _fingerprint(build: Build) -> str:
 
 
 class Builder:
-    """Remembers the images that this process has built.
+    """Remembers the images that it has built.
 
-    A process's first use of a task always goes to the server, whose cache of steps knows whether a base image has
-    changed. Later uses need no call, until a file of the task changes.
+    Its first use of a task always goes to the server, whose cache of steps knows whether a base image has changed.
+    Later uses need no call. With `watch`, a change to one of the task's files leads to a new build. Without it, every
+    use gets the first build's image, or its failure.
     """
 
-    def __init__(self) -> None:
-        self._built: dict[str, tuple[str, str]] = {}  # by name: the fingerprint, and the image by its digest
+    def __init__(self, *, watch: bool) -> None:
+        self._watch = watch
+        self._built: dict[str, tuple[str, str | SandyardError]] = {}  # by name: the inputs, and what came of them
         self._locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
 
     async def image(
-        self,
-        client: AsyncClient,
-        name: str,
-        build: Build,
-        *,
-        on_log: Callable[[str], object] | None = None,
-        confirm: bool = False,
-        **options: Unpack[BuildOptions],
+        self, client: AsyncClient, name: str, build: Build, *, confirm: bool = False, **options: Unpack[BuildOptions]
     ) -> str:
         """Return the image by its digest, so that no later build under the same name can take its place."""
         options = options | {"build_args": dict(build.args) or None, "target": build.target}
-        async with self._locks.setdefault(name, anyio.Lock()):
-            fingerprint = f"{await anyio.to_thread.run_sync(_fingerprint, build)} {options!a}"
-            known, image = self._built.get(name, (None, ""))
-            if known != fingerprint:
-                info = await client.images.build(
+        files = await anyio.to_thread.run_sync(_fingerprint, build) if self._watch else ""
+
+        last_words = ""
+
+        def on_log(text: str) -> None:
+            nonlocal last_words
+            last_words = (last_words + text)[-2000:]
+            if build.on_log:
+                build.on_log(text.rstrip())
+
+        async def make() -> ImageInfo:
+            try:
+                return await client.images.build(
                     build.context, name, file=build.dockerfile, on_log=on_log, confirm=confirm, **options
                 )
-                image = f"{Reference.parse(name).name}@{info.digest}"
-                self._built[name] = fingerprint, image
-            return image
+            except SandyardError as error:
+                if error.subtype == "step_failed":
+                    error.message += f"; its output ends:\n{last_words.rstrip()}"
+                raise
 
-    def forget(self, image: str) -> bool:
-        """Have an image built again at its next use. Return whether this builder had built it."""
-        names = [name for name, (_, built) in self._built.items() if built == image]
-        for name in names:
-            del self._built[name]
-        return bool(names)
+        return await self._once(name, f"{files} {options!a}", make)
+
+    async def configured(self, client: AsyncClient, name: str, image: str, instructions: Sequence[str]) -> str:
+        """Return `image` with instructions added that read no file and run nothing, such as USER."""
+        text = "\n".join([f"FROM {image}", *instructions, ""])
+
+        async def make() -> ImageInfo:
+            with TemporaryDirectory() as folder:
+                await anyio.Path(folder, "Dockerfile").write_text(text, "utf-8")
+                return await client.images.build(folder, name)
+
+        return await self._once(name, text, make)
+
+    async def _once(self, name: str, inputs: str, make: Callable[[], Awaitable[ImageInfo]]) -> str:
+        async with self._locks.setdefault(name, anyio.Lock()):
+            known, outcome = self._built.get(name, (None, ""))
+            if known != inputs:
+                try:
+                    outcome = f"{Reference.parse(name).name}@{(await make()).digest}"
+                except SandyardError as error:
+                    if self._watch or error.retryable:
+                        raise
+                    outcome = error
+                self._built[name] = inputs, outcome
+        if isinstance(outcome, SandyardError):
+            raise outcome.with_traceback(None)
+        return outcome
+
+    def forget(self, *names: str) -> bool:
+        """Have these images built again at their next use. Return whether any had been built."""
+        return any([self._built.pop(name, None) for name in names])  # noqa: C419 - each must be popped

@@ -1,5 +1,6 @@
 """Inspect AI's `sandbox="sandyard"`. Inspect finds it by its entry point."""
 
+import logging
 import os
 import shlex
 import socket
@@ -11,17 +12,26 @@ from typing import Any, Literal, overload
 from uuid import uuid4
 
 import anyio
-from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
+from pydantic import BaseModel
 
 from sandyard import AsyncClient, AsyncSandbox, ProcessResult, ProcessStatus, SandboxInfo, SandyardError
-from sandyard.documents.document import Document
+from sandyard.integrations.building import Build, Builder, image_name
 from sandyard.integrations.common import CANNOT_RUN, exit_status, needs_extra, why_ended, why_unrunnable
+from sandyard.integrations.containers import RENEWED_TTL, forbids_open_network, like_docker, raise_if_not_its_doing
+from sandyard.integrations.inspect_config import (
+    DOCKER_FILES,
+    OWN_FILES,
+    SandyardConfig,
+    current_origin,
+    is_for_docker,
+    load,
+    plan_for,
+)
 from sandyard.model.base import printable
-from sandyard.model.errors import file_error, invalid
+from sandyard.model.errors import ErrorCode, file_error
 from sandyard.model.process import MAX_OUTPUT
-from sandyard.model.request import SandboxRequest
 from sandyard.model.sandbox import Cleanup
-from sandyard.model.validation import User, parse
+from sandyard.model.validation import parse
 
 with needs_extra("inspect"):
     from inspect_ai.util import (
@@ -36,41 +46,12 @@ with needs_extra("inspect"):
         sandboxenv,
     )
 
-DEFAULT_TTL = "1h"  # from its last call; a model can think, or wait for its turn, for longer than the usual default
+__all__ = ["SandyardConfig", "SandyardEnvironment"]
 
+_KEEP_ALIVE = ["tail", "-f", "/dev/null"]  # the command that Inspect gives a container of Docker's
+_NOT_IN_REQUEST = {"user", "build_network", "build_allow", "build_cpus", "build_memory"}
 
-class SandyardConfig(SandboxRequest):
-    """The request for each sample's sandbox. `user` is the user to act as when Inspect names none."""
-
-    user: User | None = None
-    confirm: bool = False
-    confirm_inherit_auth: bool = False
-    dataset_token_env: str | list[str] | None = None
-
-    @model_serializer(mode="wrap")
-    def _only_what_was_stated(self, everything: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Omit defaults, which a retry would read back from the log as stated, overriding the template's."""
-        return {name: value for name, value in everything(self).items() if name in self.model_fields_set}
-
-    def __hash__(self) -> int:
-        """Hash only some fields, since Inspect keeps configs in sets and this one holds lists."""
-        return hash((self.template, self.image, self.snapshot))
-
-
-def _load(config: BaseModel | str | None) -> SandyardConfig:
-    if isinstance(config, SandyardConfig):
-        return config
-    if isinstance(config, SandboxRequest):
-        return parse(SandyardConfig, config.model_dump(exclude_unset=True))
-    if not config:
-        return SandyardConfig()
-    if not isinstance(config, str):
-        raise invalid(f"sandyard cannot use a {type(config).__name__}; give a SandyardConfig, or the path of a file")
-    try:
-        document = Document.read(Path(config), "bad_config")
-    except OSError as error:
-        raise invalid(f"the sandbox config {config!r} cannot be read: {error.strerror}", "bad_config") from None
-    return document.validate(SandyardConfig, document.value or {})
+_log = logging.getLogger(__name__)
 
 
 def _owner_label() -> dict[str, str]:
@@ -78,17 +59,33 @@ def _owner_label() -> dict[str, str]:
     return {"inspect.by": f"{os.getuid()}@{socket.gethostname()}"[:255]}
 
 
-@contextmanager
-def _translate_errors() -> Iterator[None]:
-    """Translate the errors that Inspect shows to the model. Any other, as of an unknown outcome, fails the sample."""
+def _is_asleep_on_request(error: SandyardError) -> bool:
+    """Return whether someone stopped or paused the sandbox, as opposed to a restart of its machine or a clock."""
+    return error.subtype in ("sandbox_stopped", "sandbox_paused") and "failure" not in error.details
+
+
+async def _build(builder: Builder, task_name: str, dockerfile: Path, settings: SandyardConfig) -> str:
+    """Build as Inspect's Docker sandbox does: in the Dockerfile's folder, and with the network."""
+    network = settings.build_network or ("restricted" if settings.build_allow else "open")
+    name = image_name("inspect", task_name, (dockerfile, network, settings.build_allow, settings.backend))
     try:
-        yield
+        async with AsyncClient() as client:
+            return await builder.image(
+                client,
+                name,
+                Build(dockerfile.parent, dockerfile, on_log=_log.info),
+                confirm=settings.confirm,
+                backend=settings.backend,
+                network=network,
+                allow=settings.build_allow,
+                cpus=settings.build_cpus,
+                memory=settings.build_memory,
+            )
     except SandyardError as error:
-        if error.effect == "none" and error.subtype in ("no_such_user", "user_unavailable"):
-            raise SandboxUserUnsupportedError(error.message) from error
-        if error.effect == "none" and ("state" in error.details or error.subtype == "sandbox_exhausted"):
-            raise SandboxUnavailableError(error.message) from error
-        raise
+        message = f"{dockerfile} could not be built: {error.message}"
+        if forbids_open_network(error):
+            message += "; to build with less network, set build_allow or build_network in sandyard.yaml"
+        raise SandyardError(error.code, error.subtype, message, details=error.details) from error
 
 
 def _was_denied(result: ProcessResult, program: str) -> bool:
@@ -107,15 +104,33 @@ class SandyardEnvironment(SandboxEnvironment):
     """Inspect's view of a sandbox. `sandbox().as_type(SandyardEnvironment).box` gives a solver the whole SDK."""
 
     _run = uuid4().hex  # labels the sandboxes of the current eval; Inspect runs one at a time in a process
+    # It does not watch, since an eval's logs often lie in the build's context, and all its samples must be alike.
+    _builder = Builder(watch=False)
 
     def __init__(self, box: AsyncSandbox, user: str | int | None = None) -> None:
         super().__init__()
         self.box = box
         self._user = user
+        self._memory_advice: str | None = None
+        self._failure: SandyardError | None = None
+
+    @contextmanager
+    def _translate_errors(self) -> Iterator[None]:
+        """Translate the errors that Inspect shows to the model. Any other, as of a lost sandbox, fails the sample."""
+        try:
+            yield
+        except SandyardError as error:
+            if error.effect == "none" and error.subtype in ("no_such_user", "user_unavailable"):
+                raise SandboxUserUnsupportedError(error.message) from error
+            if error.effect == "none" and (_is_asleep_on_request(error) or error.subtype == "sandbox_exhausted"):
+                raise SandboxUnavailableError(error.message) from error
+            if not isinstance(error, OSError) and error.code != ErrorCode.INVALID_ARGUMENT:
+                self._failure = self._failure or error
+            raise
 
     @classmethod
     def config_files(cls) -> list[str]:
-        return ["sandyard.yaml", "sandyard.toml", "sandyard.json"]
+        return [*OWN_FILES, *DOCKER_FILES]
 
     @classmethod
     def config_deserialize(cls, config: dict[str, Any]) -> BaseModel:
@@ -123,20 +138,33 @@ class SandyardEnvironment(SandboxEnvironment):
 
     @classmethod
     async def task_init(cls, task_name: str, config: BaseModel | str | None) -> None:
-        _load(config)
+        if not is_for_docker(config):
+            load(config)
 
     @classmethod
     async def sample_init(
         cls, task_name: str, config: BaseModel | str | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
-        settings = _load(config)
-        request = settings.model_dump(exclude={"user"})
+        plan = plan_for(config, current_origin())
+        settings = plan.settings
+        request = settings.model_dump(exclude=_NOT_IN_REQUEST)
         if "ttl" not in request:
-            request |= {"ttl": DEFAULT_TTL, "renew_ttl": True}
+            request |= RENEWED_TTL
+        if plan.dockerfile:
+            request["image"] = await _build(SandyardEnvironment._builder, task_name, plan.dockerfile, settings)
+        elif plan.image:
+            request["image"] = plan.image
+        if plan.for_docker:
+            request = like_docker(_KEEP_ALIVE) | request
+            if settings.model_fields_set & {"cpus", "memory", "max_processes", "disk"}:
+                request["limits"] = settings.limits
         about = {"inspect.task": task_name, "inspect.sample": str(metadata.get("__sample_id__", ""))}
         labels = {key: printable(text)[:255] for key, text in about.items() if text}
         request["labels"] = settings.labels | labels | _owner_label() | {"inspect.run": SandyardEnvironment._run}
-        return {"default": cls(await AsyncSandbox.create(**request), settings.user)}
+        environment = cls(await AsyncSandbox.create(**request), settings.user)
+        if plan.for_docker and not settings.memory:
+            environment._memory_advice = "state `memory` in sandyard.yaml"
+        return {"default": environment}
 
     @classmethod
     async def sample_cleanup(
@@ -146,15 +174,20 @@ class SandyardEnvironment(SandboxEnvironment):
         environments: dict[str, SandboxEnvironment],
         interrupted: bool,
     ) -> None:
+        ours = [environment.as_type(SandyardEnvironment) for environment in environments.values()]
         with anyio.CancelScope(shield=True):
-            for environment in environments.values():
-                async with environment.as_type(SandyardEnvironment).box:
+            for environment in ours:
+                async with environment.box:
                     pass  # leaving deletes it
+        for environment in ours:
+            if environment._failure and not interrupted:
+                raise environment._failure  # a tool or a scorer may have caught it, and made a score of it
 
     @classmethod
     async def task_cleanup(cls, task_name: str, config: BaseModel | str | None, cleanup: bool) -> None:
         """Find by label what no sample cleaned up, even a sandbox whose create was never answered."""
         labels, SandyardEnvironment._run = {"inspect.run": SandyardEnvironment._run}, uuid4().hex
+        SandyardEnvironment._builder = Builder(watch=False)
         async with AsyncClient() as client:
             if cleanup:
                 _report_unconfirmed(await client.delete_all(labels=labels))
@@ -187,7 +220,7 @@ class SandyardEnvironment(SandboxEnvironment):
         if problem := why_unrunnable(list(cmd)):
             return ExecResult(False, CANNOT_RUN, "", problem)
         limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE  # for each of the two streams
-        with _translate_errors():
+        with self._translate_errors():
             result = await self.box.exec(
                 list(cmd),
                 stdin=input,
@@ -197,7 +230,8 @@ class SandyardEnvironment(SandboxEnvironment):
                 timeout=timeout or None,
                 max_output=min(2 * limit, MAX_OUTPUT),
             )
-        status = exit_status(result)
+            await raise_if_not_its_doing(self.box, result, memory_advice=self._memory_advice)
+            status = exit_status(result)
         if result.status == ProcessStatus.TIMED_OUT:
             message = f"the command timed out after {timeout} seconds"
             raise SandboxTimeoutError(message, result.stdout + result.stderr, reason="command")
@@ -209,7 +243,7 @@ class SandyardEnvironment(SandboxEnvironment):
         return ExecResult(result.ok, status, result.stdout, result.stderr + why_ended(result))
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
-        with _translate_errors():
+        with self._translate_errors():
             await self.box.files.write(file, contents, user=user or self._user)
 
     @overload
@@ -221,7 +255,7 @@ class SandyardEnvironment(SandboxEnvironment):
     async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
         limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
         try:
-            with _translate_errors():
+            with self._translate_errors():
                 contents = await self.box.files.read(file, user=user or self._user, max_size=limit)
         except SandyardError as error:
             if error.subtype == "too_large":

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import suppress
 
 import anyio
 import inspect_ai
@@ -10,9 +11,11 @@ from inspect_ai import Task
 from inspect_ai.dataset import Sample
 from inspect_ai.log import read_eval_log
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
+from inspect_ai.scorer import Score, accuracy, scorer
 from inspect_ai.solver import generate, solver, use_tools
 from inspect_ai.tool import bash, text_editor
 from inspect_ai.util import (
+    ComposeConfig,
     OutputLimitExceededError,
     SandboxEnvironmentSpec,
     SandboxTimeoutError,
@@ -24,7 +27,9 @@ from inspect_ai.util._sandbox.limits import override_max_exec_output_size
 
 from sandyard import SandyardError
 from sandyard.integrations.inspect_ai import SandyardConfig, SandyardEnvironment
-from support.frameworks import EXAMPLES, only_loopback  # noqa: F401
+from sandyard.testing.images import Member
+from support.frameworks import EXAMPLES, kill_sandbox, only_loopback  # noqa: F401
+from support.task_images import BASE, base_image
 
 TestSelfCheck = type(
     "TestSelfCheck", (), {name: staticmethod(getattr(self_check, name)) for name in self_check.__all__}
@@ -180,3 +185,171 @@ async def test_endings_come_in_inspects_terms(sandbox_env):
         await sandbox_env.exec(["true"])
     with pytest.raises(ConnectionError):
         await sandbox_env.connection()
+
+
+# Tasks that were written for Docker
+
+
+@pytest.fixture(scope="module")
+def images(shared):
+    shared.client.images.import_(base_image(), BASE)
+    shared.client.images.import_(base_image(Member("name", b"python\n")), "python:3.12-bookworm")
+
+
+@pytest.fixture
+def beside(images, tmp_path, monkeypatch):
+    """Writes files beside the task. A Dockerfile with no text makes an image whose /name is the file's name."""
+
+    def write(files):
+        for name, text in files.items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).write_text(text or f"FROM {BASE}\nRUN echo {name} > /name")
+
+    (folder := tmp_path / "task").mkdir()
+    monkeypatch.chdir(folder)
+    return write
+
+
+@pytest.fixture
+def outputs(evaluate):
+    """Runs a script in each sample of a task that declares `declared`, under `--sandbox sandyard`."""
+
+    def run(script, declared="docker", given=None, samples=(None,), **options):
+        @solver
+        def act():
+            async def solve(state, _):
+                state.metadata["output"] = (await sandbox().exec(["sh", "-c", script])).stdout.strip()
+                return state
+
+            return solve
+
+        task = Task([Sample("go", sandbox=each) for each in samples], solver=act(), sandbox=declared, name="docker")
+        log = evaluate(task, sandbox=SandboxEnvironmentSpec("sandyard", given), **options)
+        return log.error.message if log.error else [sample.metadata["output"] for sample in log.samples]
+
+    return run
+
+
+def test_a_task_file_for_docker_runs_in_its_dockerfiles_image_and_scores(evaluate, beside, tmp_path, monkeypatch):
+    source = (EXAMPLES / "inspect_task.py").read_text().replace('sandbox="sandyard"', 'sandbox="docker"')
+    beside({"add.py": source, "Dockerfile": f"FROM {BASE}\nWORKDIR /app\nCOPY add /bin/", "add": "echo $(($1 + $2))"})
+    monkeypatch.chdir(tmp_path)
+    log = evaluate("task/add.py", calling(("bash", {"command": "sh /bin/add $(cat /app/n.txt)"})), sandbox="sandyard")
+    assert (log.status, log.results.scores[0].metrics["accuracy"].value) == ("success", 1)
+
+
+OWN = {"sandyard.yaml": "env: {A: set}"}
+BOTH = {"Dockerfile": "", "sub/Dockerfile": ""}
+
+
+@pytest.mark.parametrize(
+    ("files", "options", "expected"),
+    [
+        ({}, {}, ["python"]),
+        (BOTH | {"compose.yaml": "services: {}"}, {"declared": ("docker", "sub/Dockerfile")}, ["sub/Dockerfile"]),
+        (BOTH | OWN, {"declared": ("docker", "sub/Dockerfile")}, ["sub/Dockerfile set"]),
+        (BOTH | OWN, {"declared": "sandyard"}, ["Dockerfile set"]),
+        (BOTH, {"given": "sub/Dockerfile"}, ["sub/Dockerfile"]),
+        (
+            BOTH | {"big.yaml": "env: {A: big}"},
+            {"given": "big.yaml", "samples": [None, ("docker", "sub/Dockerfile")]},
+            ["Dockerfile big", "sub/Dockerfile big"],
+        ),
+        ({"compose.yaml": "services: {}", "sandyard.yaml": "image: python:3.12-bookworm"}, {}, ["python"]),
+        (BOTH | {"sandyard.yaml": "{template: base, env: {A: base}}"}, {"declared": "sandyard"}, ["base"]),
+    ],
+    ids=["default", "named", "settings", "native", "given", "samples", "replaced", "upgrade"],
+)
+def test_a_sample_runs_in_the_environment_that_is_declared(beside, outputs, files, options, expected):
+    beside(files)
+    assert outputs("echo $(cat /name) $A", **options) == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "options", "problem"),
+    [
+        ({"compose.yaml": "services: {}"}, {}, "compose.yaml, which Sandyard cannot run"),
+        ({"docker-compose.yml": "services: {}"} | OWN, {}, "docker-compose.yml, which Sandyard cannot run"),
+        ({"odd.yaml": "services: {}"}, {"declared": ("docker", "odd.yaml")}, "odd.yaml, which Sandyard cannot run"),
+        ({}, {"declared": ("docker", ComposeConfig(services={"default": {"image": BASE}}))}, "a ComposeConfig"),
+        ({}, {"samples": [("docker", "one-compose.yaml")]}, "one-compose.yaml, which Sandyard cannot run"),
+        ({}, {"declared": ("k8s", "values.yaml")}, "a config for k8s"),
+        ({}, {"declared": ("docker", "Gone.Dockerfile")}, "Gone.Dockerfile"),
+        ({"Dockerfile": f"FROM {BASE}\nRUN echo no such pack''age; false"}, {}, "no such package"),
+    ],
+    ids=["found", "settings", "odd name", "object", "sample", "provider", "missing", "failed"],
+)
+def test_an_environment_that_cannot_be_given_is_an_error_and_nothing_takes_its_place(
+    beside, outputs, files, options, problem
+):
+    beside({"Dockerfile": ""} | files)
+    assert problem in outputs("true", **options)
+
+
+def test_an_eval_builds_once_and_the_next_one_sees_a_change(beside, outputs):
+    for word in ("old", "new"):
+        beside({"Dockerfile": f"FROM {BASE}\nCOPY word /\nRUN cat /proc/sys/kernel/random/uuid > /id", "word": word})
+        [only] = set(outputs("cat /word /id", samples=[None] * 4))
+        assert only.startswith(word)
+
+
+def test_the_sandbox_starts_as_inspects_container_does(beside, outputs):
+    entry = 'echo "$@" > /given; (sleep 0.3; touch /up) &\nexec "$@"'
+    lines = 'COPY entry /\nENTRYPOINT ["sh", "/entry"]\nHEALTHCHECK --interval=0.1s CMD test -e /up'
+    beside({"Dockerfile": f"FROM {BASE}\n{lines}", "entry": entry})
+    assert outputs("echo $PWD $(cat /given) $(ls /up)") == ["/ tail -f /dev/null /up"]
+    assert outputs("pwd", "sandyard", SandyardConfig(image=BASE)) == ["/"]
+
+
+def test_a_build_has_the_network_within_the_policy_and_its_samples_have_none(beside, evaluate, outputs, shared):
+    async def look(env):
+        networks.append(env.as_type(SandyardEnvironment).box.latest.network)
+
+    networks = []
+    beside({"Dockerfile": f"FROM {BASE}\nRUN echo policy > /name"})
+    shared.configure('[policy]\nnetworks = ["none", "restricted"]\n')
+    try:
+        assert "set build_allow or build_network" in outputs("true")
+        assert evaluate(doing(look, SandyardConfig(build_allow="a.test"))).status == "success"
+    finally:
+        shared.configure("[policy]\n")
+    assert networks == ["none"]
+
+
+@pytest.mark.parametrize("when", ["before a tool", "under a tool", "caught by a scorer"])
+@pytest.mark.parametrize("how", ["killed", "deleted"])
+def test_a_sandbox_that_is_lost_is_an_error_of_the_sample_and_no_score(evaluate, shared, when, how):
+    @solver
+    def sabotage():
+        async def solve(state, generate):
+            box = sandbox().as_type(SandyardEnvironment).box
+
+            async def lose():
+                while when == "under a tool" and not await box.processes(running=True):
+                    await anyio.sleep(0.01)
+                if how == "deleted":
+                    await box.delete()
+                else:
+                    await anyio.to_thread.run_sync(kill_sandbox, shared, box)
+
+            if when != "under a tool":
+                await lose()
+                return state if when == "caught by a scorer" else await generate(state)
+            async with anyio.create_task_group() as group:
+                group.start_soon(lose)
+                return await generate(state)
+
+        return solve
+
+    @scorer(metrics=[accuracy()])
+    def forgiving():
+        async def score(state, target):
+            with suppress(Exception):
+                await sandbox().read_file("answer")
+            return Score(value=0)
+
+        return score
+
+    task = Task([Sample("go")], solver=[use_tools(bash()), sabotage()], scorer=forgiving(), sandbox="sandyard")
+    log = evaluate(task, calling(("bash", {"command": "sleep 60"})))
+    assert (log.status, log.results, "SandyardError" in log.samples[0].error.traceback) == ("error", None, True)
