@@ -126,9 +126,9 @@ async def test_files_move_as_with_docker_cp(task, tmp_path):
     (local / "tool").chmod(0o750)
     async with started(task(dockerfile="WORKDIR /app\nUSER ada")) as env:
         await env.upload_dir(source_dir=local, target_dir="/logs/agent")
-        for target in ("/tmp", "/new/folder/", "relative/name"):
+        for target in ("/tmp", "/new/folder/", "tmp/relative"):
             await env.upload_file(source_path=local / "tool", target_path=target)
-        modes = await env.exec("stat -c '%u %a' /logs/agent /{logs/agent,tmp,new/folder}/tool /relative/name")
+        modes = await env.exec("stat -c '%u %a' /logs/agent /{logs/agent,tmp,new/folder}/tool /tmp/relative")
         assert modes.stdout == "0 777\n" + "0 750\n" * 4
         await env.exec("cd /logs/agent; mkdir -m 700 own; echo y > own/f; ln -s /etc/passwd out; mkfifo pipe")
         await env.download_dir(source_dir="/logs/agent", target_dir=local)
@@ -156,7 +156,7 @@ async def test_an_image_with_no_workdir_starts_in_the_root_folder(task):
 async def test_the_entrypoint_gets_harbors_command_and_its_healthcheck_is_waited_for(task):
     entry = script('echo "$@" > /given; (sleep 0.3; touch /up) &\nexec "$@"')
     dockerfile = (
-        'COPY --chmod=755 entry /\nENTRYPOINT ["/entry"]\nCMD ["unused"]\nHEALTHCHECK --interval=0.1s CMD test -e /up'
+        'COPY entry /\nENTRYPOINT ["sh", "/entry"]\nCMD ["unused"]\nHEALTHCHECK --interval=0.1s CMD test -e /up'
     )
     async with started(task(dockerfile=dockerfile, files={"environment/entry": entry})) as env:
         assert (await env.exec("cat /given /up")).stdout == "sh -c sleep infinity\n"
