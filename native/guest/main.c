@@ -16,6 +16,7 @@
 #include "../common/netlink.h"
 #include "../common/system.h"
 #include "attached.h"
+#include "console.h"
 #include "disk_watch.h"
 #include "image.h"
 #include "lifetime.h"
@@ -103,6 +104,7 @@ int main(int argc, char **argv) {
         if (!strcmp(name, "--owner")) owner = value;
         if (!strcmp(name, "--results")) results = value;
         if (!strcmp(name, "--results-output")) results_output = strtoull(value, NULL, 10);
+        if (!strcmp(name, "--console") && !console_setup(value)) die(name);
         if (!strcmp(name, "--lifetime") && !lifetime_setup(strtoull(value, NULL, 10))) die(name);
         if (!strcmp(name, "--open-files") && !limit_open_files(strtoull(value, NULL, 10))) die(name);
         disk_watch_option(name, value);

@@ -13,6 +13,7 @@
 
 #include "../common/descendants.h"
 #include "../common/system.h"
+#include "console.h"
 #include "disk_watch.h"
 #include "loop.h"
 #include "memory_watch.h"
@@ -140,6 +141,7 @@ struct process *process_start(const struct start_request *request) {
     activity->next = active;
     active = process;
     record_count++;
+    if (request->is_main) console_set_main(process);
     return process;
 }
 
@@ -243,6 +245,7 @@ static bool claim_oom_kill(const struct activity *activity) {
 static void finish(struct process *process) {
     struct activity *activity = process->activity;
     streams_drain(process);
+    console_drain(process);
     process->output_open = streams_are_open(activity);
     close_fd(&activity->input);
     process->ended_at = clock_ms(CLOCK_REALTIME);
@@ -384,6 +387,7 @@ void processes_turn(void) {
         free_activity(process->activity);
         process->activity = NULL;
     }
+    console_turn();
     loop_watch(exits[0], POLLIN, read_exit_reports, NULL);
     loop_watch(signals_fd, POLLIN, reap_children, NULL);
 }

@@ -61,7 +61,7 @@ struct start_request {
     uint64_t timeout_ms, max_output;
     const uint8_t *input;
     size_t input_size;
-    bool keep_input_open;
+    bool keep_input_open, is_main;
 };
 
 /* `oom_counter` is a cgroup file with an `oom_kill` line, or -1. */

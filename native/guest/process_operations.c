@@ -75,6 +75,7 @@ void open_start(struct channel *channel, struct reader *request) {
     start.command.terminal = take_u32(request);
     start.keep_input_open = take_u8(request);
     start.input = take_bytes(request, &start.input_size);
+    start.is_main = request->left > 0 && take_u8(request);
 
     channel->advance = advance_wait;
     if (request->bad || !start.command.argv[0] || strlen(start.id) > MAX_PROCESS_ID)

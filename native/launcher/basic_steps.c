@@ -41,6 +41,12 @@ static bool change_owner(char **arguments) {
 /* symlink TARGET PATH */
 static bool make_link(char **arguments) { return symlink(arguments[0], arguments[1]) == 0; }
 
+/* fifo PATH OCTAL_MODE */
+static bool make_fifo(char **arguments) {
+    mode_t mode = (mode_t)strtoul(arguments[1], NULL, 8);
+    return mkfifo(arguments[0], mode) == 0 && chmod(arguments[0], mode) == 0;
+}
+
 /* write PATH TEXT */
 static bool write_file(char **arguments) {
     int fd = open(arguments[0], O_WRONLY | O_CLOEXEC);
@@ -122,5 +128,6 @@ const struct verb basic_verbs[] = {
     {"listen", 2, listen_at},         {"hostname", 1, set_hostname},
     {"loopback", 0, raise_loopback},  {"netlink", 2, send_netlink},
     {"replace", 2, replace_file},     {"create", 2, create_file},
-    {"keep-if", 1, keep_if},          {NULL, 0, NULL},
+    {"keep-if", 1, keep_if},          {"fifo", 2, make_fifo},
+    {NULL, 0, NULL},
 };

@@ -1,9 +1,21 @@
 """The `template`, `snapshot` and `storage` commands."""
 
+import json
 from functools import partial
 from typing import Annotated, Any
 
-from sandyard.cli.options import AllowOption, Group, RequestId, SandboxArgument, client, connect, variables
+from sandyard.cli.options import (
+    AllowOption,
+    Group,
+    ReadyWhenOption,
+    RequestId,
+    SandboxArgument,
+    StartOption,
+    client,
+    connect,
+    start_of,
+    variables,
+)
 from sandyard.cli.output import facts, out, table
 from sandyard.cli.parser import Argument, Flag, Option
 from sandyard.cli.prompts import ConfirmCost, Yes, confirm_deletion, with_cost_confirmation
@@ -22,6 +34,8 @@ def _settings(values: dict[str, Any]) -> str:
     def shown(key: str, value: Any) -> object:
         if key in ("memory", "disk", "shm_size") and value:
             return format_size(value)
+        if key in ("start", "ready_when"):
+            return json.dumps(value)
         return ",".join(value) if isinstance(value, list) else value or "unknown"
 
     return " ".join(f"{key}={shown(key, value)}" for key, value in values.items())
@@ -44,6 +58,8 @@ def create(
     env: Annotated[list[str] | None, Option("KEY[=VALUE]", "A variable for every command.", "--env", "-e")] = None,
     network: Annotated[str | None, Option("MODE", "none, restricted or open.")] = None,
     allow: AllowOption = None,
+    start: StartOption = None,
+    ready_when: ReadyWhenOption = None,
     wait: Annotated[bool, Flag("Wait until it is ready.", "--wait/--no-wait")] = True,
     yes: ConfirmCost = False,
     request_id: RequestId = None,
@@ -51,6 +67,7 @@ def create(
     """Make a template, or its next revision, and try it in a sandbox."""
     settings: dict[str, Any] = {"image": image, "snapshot": snapshot, "cpus": cpus, "memory": memory, "disk": disk}
     settings |= {"max_processes": max_processes, "shm_size": shm_size, "network": network, "allow": allow or None}
+    settings |= {"start": start_of(start), "ready_when": ready_when}
     info = client().templates.create(
         name, env=variables(env), wait=wait, confirm=yes, request_id=out.request_id(request_id), **settings
     )

@@ -4,7 +4,16 @@ from functools import partial
 from typing import Annotated, Any
 
 from sandyard import Sandbox
-from sandyard.cli.options import AllowOption, DenyOption, client, pairs, variables
+from sandyard.cli.options import (
+    AllowOption,
+    DenyOption,
+    ReadyWhenOption,
+    StartOption,
+    client,
+    pairs,
+    start_of,
+    variables,
+)
 from sandyard.cli.output import out, table
 from sandyard.cli.parser import Flag, Include, Option
 from sandyard.cli.prompts import ConfirmKey, with_both_confirmations
@@ -18,6 +27,11 @@ def request_options(
     template: Annotated[str | None, Option("NAME", "Default: base.")] = None,
     image: Annotated[str | None, Option("REF", "An OCI image. It is pulled if it is missing.")] = None,
     snapshot: Annotated[str | None, Option("NAME", "Start from this snapshot's files.")] = None,
+    start: StartOption = None,
+    ready_when: ReadyWhenOption = None,
+    default_workdir: Annotated[
+        str | None, Option("PATH", "The working folder if the image states none. Default: /workspace.")
+    ] = None,
     dataset: Annotated[
         list[str] | None, Option("MOUNT", "Mount a dataset: NAME:PATH:read|write[:current|none|VERSION].")
     ] = None,
@@ -42,6 +56,7 @@ def request_options(
     gpus: Annotated[int | None, Option("N", "GPUs, on a backend that has them.")] = None,
     limits: Annotated[str | None, Option("MODE", "best_effort runs even where a limit cannot be enforced.")] = None,
     isolation: Annotated[str | None, Option("CLASS", "At least this. Default: container.")] = None,
+    no_new_privileges: Annotated[bool, Flag("Keep programs such as sudo from gaining privileges.")] = False,
     network: Annotated[str | None, Option("MODE", "none (default), restricted or open.")] = None,
     allow: AllowOption = None,
     deny: DenyOption = None,
@@ -67,7 +82,9 @@ def request_options(
     for flag in ("secret", "dataset", "volume", "need"):
         request[f"{flag}s"] = request.pop(flag)
     request["labels"] = pairs("--label", request.pop("label"))
-    return request | {"env": variables(env), "inherit_auth": inherit_auth or None, "renew_ttl": renew_ttl or None}
+    for flag in ("inherit_auth", "renew_ttl", "no_new_privileges"):
+        request[flag] = request[flag] or None
+    return request | {"env": variables(env), "start": start_of(start)}
 
 
 RequestFlags = Annotated[dict[str, Any], Include(request_options)]

@@ -78,6 +78,7 @@ def _show_sandbox(info: SandboxInfo) -> None:
         **{f"at {mount.path}": _mount(mount) for mount in info.mounts},
         "image": info.image,
         "digest": info.image_digest,
+        "main process": info.main_process_id,
         "limits": info.limits and _limits(info.limits),
         "labels": _labels(info),
         "owner": info.owner,

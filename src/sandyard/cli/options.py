@@ -100,10 +100,20 @@ def variables(items: list[str] | None, flag: str = "--env") -> dict[str, str]:
     return pairs(flag, [item if "=" in item else f"{item}={os.environ[item]}" for item in items or []])
 
 
+def start_of(text: str | None) -> bool | str | None:
+    return {"true": True, "false": False}.get(text.lower(), text) if text else text
+
+
 TaskOption = Annotated[str | None, Option("ID", "Only of this task.", "--task", "--task-id")]
 AllowOption = Annotated[
     list[str] | None,
     Option("HOST", "Let it reach a host, *.domain, host:port, CIDR or group, such as package-indexes."),
+]
+StartOption = Annotated[
+    str | None, Option("COMMAND", "Run this in place of the image's CMD; true runs a bare CMD too, and false nothing.")
+]
+ReadyWhenOption = Annotated[
+    str | None, Option("CHECK", "Wait for a port, for a command to exit 0, or for `healthcheck`, the image's own.")
 ]
 DenyOption = Annotated[list[str] | None, Option("CIDR", "Keep it from these addresses, whatever else is allowed.")]
 DiscardFlag = Annotated[bool, Flag("Throw away what it wrote to datasets.", "--discard")]

@@ -269,6 +269,7 @@ class GuestPlane(Connection):
                 _terminal_size(launch.terminal),
                 u8(launch.keep_stdin_open),
                 blob(launch.stdin),
+                u8(launch.main),
             ]
         operation = Operation.START if launch else Operation.WAIT
         with self._call(operation, *fields, context=launch.context if launch else None) as channel:

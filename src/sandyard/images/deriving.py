@@ -9,6 +9,7 @@ from typing import Any
 from sandyard.images.blobs import Blobs
 from sandyard.images.manifests import MAX_DOCUMENT, digest_of, new_config
 from sandyard.model.image import Image, ImageError, Layer, variables_of, workdir_of
+from sandyard.model.startup import Startup
 from sandyard.model.validation import go_arch
 
 MOST_LAYERS = 120  # Docker runs no more
@@ -23,6 +24,13 @@ def settings_of(image: Image, blobs: Blobs) -> dict[str, Any]:
     """Return the `config` object within the image's config blob."""
     stated = json.loads(blobs.path(image.config_digest).read_bytes()).get("config") if image.config_digest else None
     return {key: value for key, value in (stated or {}).items() if value and key != "Image"}
+
+
+def startup_of(image: Image, blobs: Blobs) -> Startup:
+    try:
+        return Startup.read(settings_of(image, blobs))
+    except ValueError as error:
+        raise ImageError("corrupt", f"its image cannot be started: {error}") from None
 
 
 async def derive(

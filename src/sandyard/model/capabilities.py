@@ -76,6 +76,8 @@ class Capabilities(Model):
         default=True,
         description="Whether it runs the server's stored images, and not only those that it can pull by itself",
     )
+    entrypoints: bool = Field(default=True, description="Whether it knows its images' ENTRYPOINT, CMD and HEALTHCHECK")
+    no_new_privileges: bool = Field(default=False, description="Whether it can keep programs from gaining privileges")
     base_image: str | None = Field(
         default=None, description="The image behind the template `base`, if that is an image"
     )

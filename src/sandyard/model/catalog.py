@@ -12,8 +12,9 @@ from sandyard.model.image import ImageName
 from sandyard.model.money import Cost
 from sandyard.model.names import Name
 from sandyard.model.network import Allow, Network, WithNetwork
-from sandyard.model.request import Cpus, Disk, Memory, ProcessCount, SettingOptions, SharedMemory
+from sandyard.model.request import Cpus, Disk, Memory, ProcessCount, SettingOptions, SharedMemory, StartOptions
 from sandyard.model.sizes import TooManyValuesError, load_json
+from sandyard.model.startup import ReadyWhen, Start
 from sandyard.model.units import MIB, Duration, DurationLike, SizeLike
 from sandyard.model.validation import Environment, Label, parse
 
@@ -36,6 +37,8 @@ class Defaults(Settings):
     max_processes: ProcessCount | None = None
     shm_size: SharedMemory | None = Field(default=None, description="The size of /dev/shm")
     env: Environment = {}
+    start: Start | None = None
+    ready_when: ReadyWhen | None = None
 
 
 class TemplateRequest(Defaults):
@@ -74,7 +77,7 @@ class TemplateInfo(Model):
     replayed: Replayed = False
 
 
-class TemplateOptions(SettingOptions, total=False):
+class TemplateOptions(SettingOptions, StartOptions, total=False):
     image: str | None
     snapshot: str | None
     max_processes: int | None

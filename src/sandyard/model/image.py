@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field, JsonValue
 
 from sandyard.model.base import Input, Model, Replayed
 from sandyard.model.errors import ErrorCode, SandyardError
+from sandyard.model.startup import Startup
 from sandyard.model.validation import Arch
 
 DOCKER_HUB = "docker.io"
@@ -174,6 +175,12 @@ class Image(Model):
     workdir: str  # with an empty one, its sandboxes are given no folders
     over: str | None = None  # the driver whose `base` template lies below its layers
     at_provider: ProviderCopy | None = None  # and then `over` is that provider's driver
+    startup: Startup | None = None  # the store's records leave this in the config's blob
+
+    def with_default_workdir(self, folder: str | None) -> "Image":
+        """Return the image with `folder` as its working folder, unless it states one or lies on a template."""
+        states_none = self.workdir and self.startup and not self.startup.working_dir and not self.over
+        return self.model_copy(update={"workdir": folder}) if folder and states_none else self
 
     def chain(self) -> list[str]:
         """Return an ID for each layer that also covers all the layers below it."""

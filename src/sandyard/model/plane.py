@@ -10,6 +10,7 @@ from sandyard.model.errors import ErrorCode, SandyardError
 from sandyard.model.process import ProcessStatus, StdinInfo, TerminalSize
 from sandyard.model.request import Isolation, Network
 from sandyard.model.sandbox import Limits
+from sandyard.model.startup import Startup
 
 
 class Instance(Model):
@@ -26,6 +27,8 @@ class Instance(Model):
     host: str | None = None  # what the driver's `host` said
     own_image: str | None = None  # if its image is the backend's own, the name that `export_image` takes
     other_users: bool = True  # if not, a call that names a user is refused
+    startup: Startup | None = None  # its image's; a driver need give it only for an image of the backend's own
+    main_process_id: str | None = None  # the server sets this
 
     def user_for(self, asked: str | None) -> str:
         if asked and not self.other_users and asked != self.user:
@@ -65,6 +68,7 @@ class Launch:
     stdin: bytes
     keep_stdin_open: bool
     terminal: TerminalSize | None = None
+    main: bool = False  # what is written to /proc/1/fd/1 and /proc/1/fd/2 joins its output, where that can be done
 
 
 @dataclass(frozen=True)

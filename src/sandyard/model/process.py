@@ -45,7 +45,7 @@ def _parse_signal(value: object) -> int:
     raise ValueError(f"{value!r:.40} is not a signal; write a name such as TERM, or a number from 1 to 64")
 
 
-def _check_command(command: object) -> str | list[str]:
+def check_command(command: object) -> str | list[str]:
     if isinstance(command, str):
         return check_c_string(command, MAX_ARGUMENT_BYTES, "the script")
     if not isinstance(command, list | tuple) or not all(isinstance(word, str) for word in command):
@@ -59,7 +59,7 @@ def _check_command(command: object) -> str | list[str]:
 
 
 CommandLine = Annotated[
-    str | list[str], PlainValidator(_check_command, json_schema_input_type=str | list[str]), Limit(MAX_ARGUMENTS)
+    str | list[str], PlainValidator(check_command, json_schema_input_type=str | list[str]), Limit(MAX_ARGUMENTS)
 ]
 
 
@@ -138,6 +138,7 @@ class ProcessInfo(Model):
     command: str | list[str] = Field(description="The command, cut off after 4,096 characters")
     user: str
     terminal: bool = Field(description="Whether it runs on a terminal")
+    main: bool = Field(default=False, description="Whether it is the main process of one of the sandbox's boots")
     status: ProcessStatus
     exit_code: int | None
     signal: int | None = Field(description="The Linux number of the signal that ended it")

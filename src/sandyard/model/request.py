@@ -13,8 +13,9 @@ from sandyard.model.names import Name
 from sandyard.model.network import Allow, Deny, WithNetwork
 from sandyard.model.network import Network as Network
 from sandyard.model.secrets import SecretNames
+from sandyard.model.startup import ReadyWhen, Start
 from sandyard.model.units import MAX_DURATION, MIB, Duration, DurationLike, DurationOrZero, Size, SizeLike, format_size
-from sandyard.model.validation import Arch, Environment, Label, Labels
+from sandyard.model.validation import Arch, Environment, Label, Labels, SandboxPath
 
 MIN_MEMORY = 16 * MIB
 
@@ -40,6 +41,13 @@ def _check_memory(size: int) -> int:
     return size
 
 
+def _check_absolute(path: str) -> str:
+    if not path.startswith("/"):
+        raise ValueError(f"{path[:80]!r} is no absolute path; write one such as / or /app")
+    return path
+
+
+Workdir = Annotated[SandboxPath, AfterValidator(_check_absolute)]
 Cpus = Annotated[float, Field(ge=0.01, le=4096, allow_inf_nan=False)]
 Memory = Annotated[Size, AfterValidator(_check_memory)]
 Disk = Annotated[Size, AfterValidator(_check_memory)]
@@ -78,6 +86,9 @@ class Requirements(WithNetwork):
         default=None, description="The hosts, *.domains, CIDRs and groups that it may reach; implies `restricted`"
     )
     needs: Features = Field(default=[], description="The optional features that it will use, and its backend must have")
+    no_new_privileges: bool | None = Field(
+        default=None, description="Whether to turn off sudo and all else by which a program gains privileges"
+    )
 
     @model_validator(mode="after")
     def _check_one_source(self) -> Self:
@@ -91,6 +102,11 @@ class SandboxRequest(Requirements):
 
     name: Name | None = None
     snapshot: Name | None = Field(default=None, description="The ID or name of a snapshot to start from")
+    start: Start | None = None
+    ready_when: ReadyWhen | None = None
+    default_workdir: Workdir | None = Field(
+        default=None, description="The working folder if its image states no WORKDIR; by default /workspace"
+    )
     deny: Deny = Field(default=[], description="The addresses and CIDRs that it may never reach, under any name")
     datasets: DatasetMounts = []
     volumes: VolumeMounts = []
@@ -181,13 +197,22 @@ class SettingOptions(TypedDict, total=False):
     allow: str | Sequence[str] | None
 
 
-class RequestOptions(SettingOptions, total=False):
+class StartOptions(TypedDict, total=False):
+    """The keyword arguments that say how a sandbox starts, which a template takes too."""
+
+    start: bool | str | Sequence[str] | None
+    ready_when: int | str | Sequence[str] | Mapping[str, object] | None
+
+
+class RequestOptions(SettingOptions, StartOptions, total=False):
     """The fields of `SandboxRequest` as keyword arguments, in every form that it accepts."""
 
     name: str | None
     template: str | None
     image: str | None
     snapshot: str | None
+    default_workdir: str | None
+    no_new_privileges: bool | None
     datasets: str | Sequence[str | Mapping[str, object]] | None
     dataset_token_env: str | Sequence[str] | None  # the SDK sends these variables' values apart from the request
     volumes: str | Sequence[str | Mapping[str, object]] | None

@@ -20,7 +20,7 @@ RETENTION = 7 * 86400
 
 
 class State(StrEnum):
-    """The stage of a sandbox's life. `running` is `ready` with a live process, and the last five states are final."""
+    """The stage of a sandbox's life. `running` is `ready` with a live command, and the last five states are final."""
 
     REQUESTED = "requested"
     PROVISIONING = "provisioning"
@@ -79,6 +79,7 @@ class FailureCategory(StrEnum):
     CAPACITY_UNAVAILABLE = "capacity_unavailable"
     IMAGE_FAILURE = "image_failure"
     POLICY_DENIED = "policy_denied"
+    START_FAILURE = "start_failure"
     STARTUP_TIMEOUT = "startup_timeout"
     EXECUTION_TIMEOUT = "execution_timeout"
     INFRASTRUCTURE_ERROR = "infrastructure_error"
@@ -166,6 +167,7 @@ class SandboxInfo(Model):
     )
     limits: Limits | None
     workdir: str | None
+    main_process_id: str | None = Field(default=None, description="The main process of its latest boot, if any")
     labels: dict[str, str]
     task_id: str | None
     tenant: str

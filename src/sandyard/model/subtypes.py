@@ -109,6 +109,7 @@ Subtype = Union[  # noqa: UP007
     Annotated[Literal["capacity_unavailable"], "No backend has room for the sandbox now."],
     Annotated[Literal["image_failure"], "The image could not be fetched or used; `details` gives the cause."],
     Annotated[Literal["policy_denied"], "The policy, or the backend's own rules, did not allow this."],
+    Annotated[Literal["start_failure"], "The sandbox's main process failed, or its `ready_when` cannot pass."],
     Annotated[Literal["startup_timeout"], "The sandbox was not ready within its `startup_timeout`."],
     Annotated[Literal["execution_timeout"], "The sandbox ran out of time while it was at work."],
     Annotated[Literal["infrastructure_error"], "The backend, or the machine under it, failed."],

@@ -49,6 +49,7 @@ from sandyard.server.node.helpers import Helpers
 from sandyard.server.node.hooks.base import Hook, Owner
 from sandyard.server.node.hooks.canaries import CanariesHook
 from sandyard.server.node.hooks.image import ImageHook
+from sandyard.server.node.hooks.main_process import MainProcessHook
 from sandyard.server.node.hooks.mounts import MountsHook
 from sandyard.server.node.hooks.network import NetworkHook
 from sandyard.server.node.hooks.previews import BindAddress, PreviewsHook
@@ -187,6 +188,7 @@ class Services:
                 NetworkHook(runner, database, config, vault, indexes, self.sockets.serve_sandbox),
                 SecretsHook(vault, keyring),
                 CanariesHook(),
+                MainProcessHook(runner),
                 PreviewsHook(runner, database, key, keyring, address),
             ]
 

@@ -128,6 +128,7 @@ class DockerDriver(Driver, Stopping):
         try:
             host = probe.identity_of(info := await self.engine.info())
             image, name = await self._image(image, capabilities.arch, request.arch)
+            image = image.with_default_workdir(request.default_workdir)
             specification = container.specification(
                 request,
                 limits,
@@ -157,6 +158,7 @@ class DockerDriver(Driver, Stopping):
             image_digest=image.digest,
             own_image=name if is_own else None,
             host=host,
+            startup=image.startup,
         )
 
     def assurances(self, instance: Instance, isolation: Isolation) -> Assurances:

@@ -17,6 +17,7 @@ from sandyard.concurrency import KeyedLock
 from sandyard.images.exporting import archive
 from sandyard.model.image import Image, Reference, variables_of, workdir_of
 from sandyard.model.sandbox import FailureCategory
+from sandyard.model.startup import Startup
 from sandyard.model.validation import normalize_arch
 
 Origin = Literal["built", "pulled", "unknown"]
@@ -69,6 +70,7 @@ def _as_image(name: str, inspected: Mapping[str, Any]) -> Image:
         env=variables_of(config.get("Env")),
         user=config.get("User") or "0",
         workdir=workdir_of(config.get("WorkingDir")),
+        startup=Startup.model_validate(config),
     )
 
 

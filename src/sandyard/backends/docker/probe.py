@@ -27,6 +27,7 @@ def down(options: DockerOptions, detail: str, remedy: str = _START) -> Capabilit
         ports=True,
         secrets=True,
         shm_size=True,
+        no_new_privileges=True,
         maturity="supported",
         checks=[Check(name="engine", ok=False, detail=detail, remedy=remedy)],
     )
@@ -104,6 +105,7 @@ def capabilities_of(options: DockerOptions, info: Mapping[str, Any]) -> Capabili
         max_gpus=_gpus(info) if options.gpus is None else options.gpus,
         users=True,
         shm_size=isolation == Isolation.CONTAINER,
+        no_new_privileges=True,
         terminals=isolation != Isolation.USER_KERNEL,  # the gVisor that is tested has no Ctrl-C
         maturity="supported",
         checks=[Check(name="engine", ok=True, detail=f"{engine}, with the runtime {runtime}"), limits],

@@ -188,7 +188,7 @@ class Pods:
         """Wait for the pod, and set its guest up. Return None if the image has changed since it was described."""
         pod, _ = await asyncio.gather(self._wait_for_start(plan), self._redeliver_guest(plan.arch))
         self._descriptions.pop(plan.image, None)
-        if not (image := status.Description.of(pod)):
+        if not (image := status.Description.of(pod, plan.request.default_workdir)):
             raise BackendError(FailureCategory.IMAGE_FAILURE, f"the image {plan.image} hides its USER and WORKDIR")
         if image.image_id != status.image_id(pod):
             return None

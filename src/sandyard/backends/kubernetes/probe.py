@@ -68,6 +68,8 @@ def _capabilities(options: KubernetesOptions, found: _Findings) -> Capabilities:
         max_gpus=int(found.maximum(options.gpu_resource)) if options.gpus is None else options.gpus,
         users=True,
         shm_size=isolation == Isolation.CONTAINER,
+        no_new_privileges=True,
+        entrypoints=False,
         terminals=isolation != Isolation.USER_KERNEL,
         maturity="supported" if isolation == Isolation.CONTAINER else "preview",
         checks=found.checks,

@@ -231,10 +231,12 @@ class Description:
     workdir: str
 
     @classmethod
-    def of(cls, pod: _Pod) -> Self | None:
+    def of(cls, pod: _Pod, default_workdir: str | None) -> Self | None:
         text = (pod["metadata"].get("annotations") or {}).get(DESCRIPTION, "")
         if said := _state(pod, DESCRIBE, "terminated"):
             text = f"{_containers(pod)[DESCRIBE].get('imageID') or ''}\n{said.get('message')}"
         if not (found := re.fullmatch(r"([^\n]*)\n([0-9:]{1,21})\n([01])\n(/[^\0]*)", text, re.DOTALL)):
             return None
-        return cls(text, found[1], found[2], found[3] == "1", WORKSPACE if found[4] == "/" else found[4])
+        return cls(
+            text, found[1], found[2], found[3] == "1", default_workdir or WORKSPACE if found[4] == "/" else found[4]
+        )

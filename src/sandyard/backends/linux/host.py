@@ -136,6 +136,7 @@ def capabilities_of(arch: str, host: Host | None, found: list[Check], *, disk_in
         max_limits=host.maximum if host else Limits(),
         users=bool(host and host.setup.ids != IdMode.SINGLE),
         shm_size=True,
+        no_new_privileges=True,
         disk_in_memory=disk_in_memory,
         terminals=True,
         maturity="supported",

@@ -39,6 +39,8 @@ _DEVICE_LINKS = {
     "ptmx": "pts/ptmx",
 }
 
+_CONSOLE = "/proc/1/fd"
+
 GUEST_SOCKET, CONTROL_SOCKET, GUEST_LOG, FILES = "guest.sock", "control.sock", "guest.log", "fs"
 DISK = f"{FILES}/disk"
 DISK_DESCRIPTOR = 6  # in the guest, of the tmpfs that holds its writable layers
@@ -227,6 +229,15 @@ def _build_root(plan: Plan, spec: SandboxSpec) -> None:
         plan.inside("?write", APT_AS_ROOT, 'APT::Sandbox::User "root";\n')
 
 
+def _mount_console(plan: Plan) -> None:
+    """Put pipes where programs expect the output of process 1. The guest reads them into the main process's log."""
+    _mount(plan, _CONSOLE, "tmpfs", _INERT, "mode=555", "size=4k", "nr_inodes=4")
+    plan.inside("symlink", "/dev/null", f"{_CONSOLE}/0")
+    for descriptor in (1, 2):
+        plan.inside("fifo", f"{_CONSOLE}/{descriptor}", "622")
+    plan.inside("cover", _CONSOLE, _CONSOLE, _READ_ONLY)
+
+
 def _mount_the_rest(plan: Plan, spec: SandboxSpec) -> None:
     root = spec.root
     _mount(plan, "/dev", "tmpfs", _NO_SUID | _NO_EXEC, "mode=755", "size=1m", "nr_inodes=1024")
@@ -266,6 +277,7 @@ def _mount_the_rest(plan: Plan, spec: SandboxSpec) -> None:
     plan.inside("?attach", "sys", "/sys")
     for read_only in (*masks.READ_ONLY, "/proc/1"):
         plan.inside("cover", read_only, read_only, _READ_ONLY)
+    _mount_console(plan)
     for masked in masks.MASKED:
         plan.inside("mask", masked)
     plan.inside("mask-each", masks.CPUS, masks.MASKED_FOR_EACH_CPU)
@@ -339,7 +351,7 @@ def launch_plan(spec: SandboxSpec) -> Plan:
     _confine(plan, spec)
     oom_counter = 5 if spec.limits.memory else -1
     arguments = "--oom-counter", oom_counter, "--workdir", root.workdir, "--owner", root.user, "--relay", 1
-    _run_guest(plan, *arguments, *_watch_arguments(spec))
+    _run_guest(plan, *arguments, "--console", _CONSOLE, *_watch_arguments(spec))
     plan.redirect("join-user-namespace")
     plan.redirect("join-network-namespace")
     for step in redirect.steps():

@@ -72,6 +72,7 @@ class MicroVmDriver(HostBoundDriver):
             max_limits=maximum,
             users=True,
             shm_size=True,
+            no_new_privileges=True,
             terminals=True,
             maturity="preview",
             checks=found.checks,

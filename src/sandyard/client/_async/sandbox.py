@@ -46,7 +46,10 @@ async def _own_transport() -> AsyncIterator[AsyncTransport]:
 
 
 class AsyncSandbox:
-    """A sandbox, from `create` or `connect`. `latest` is the state that the server last reported."""
+    """A sandbox, from `create` or `connect`. `latest` is the state that the server last reported.
+
+    `main` is the main process of its latest boot, such as its image's ENTRYPOINT, or None if that had none.
+    """
 
     def __init__(self, transport: AsyncTransport, info: SandboxInfo, *, delete_on_exit: bool) -> None:
         self._transport = transport
@@ -55,6 +58,7 @@ class AsyncSandbox:
         self._owns_transport = False
         self.id = info.id
         self.latest = info
+        self.main: AsyncProcess | None = None
         self.files = AsyncFiles(transport, f"{self._path}/files")
         self.network = AsyncNetwork(transport, f"{self._path}/network")
         self.storage = AsyncStorage(transport, f"{self._path}/storage")
@@ -136,9 +140,15 @@ class AsyncSandbox:
         if self._owns_transport:
             await self._transport.aclose()
 
+    async def _take_in(self, info: SandboxInfo) -> SandboxInfo:
+        self.latest = info
+        if info.main_process_id != (self.main and self.main.id):
+            self.main = await self.process(info.main_process_id) if info.main_process_id else None
+        return info
+
     async def _describe(self, wait: float) -> SandboxInfo:
-        self.latest = await self._transport.call(SandboxInfo, "GET", self._path, query={"wait": wait or None})
-        return self.latest
+        info = await self._transport.call(SandboxInfo, "GET", self._path, query={"wait": wait or None})
+        return await self._take_in(info)
 
     async def info(self) -> SandboxInfo:
         """Fetch the sandbox's current state."""
@@ -162,8 +172,8 @@ class AsyncSandbox:
     ) -> SandboxInfo:
         fields = body.model_dump(exclude_defaults=True) if body else None  # an older server refuses newer fields
         options = {"body": fields, "query": {"wait": 300, "confirm": confirm or None}, "no_timeout": True}
-        self.latest = await self._transport.change(SandboxInfo, "POST", f"{self._path}/{route}", request_id, **options)
-        return self.latest
+        info = await self._transport.change(SandboxInfo, "POST", f"{self._path}/{route}", request_id, **options)
+        return await self._take_in(info)
 
     async def stop(self, *, request_id: str | None = None) -> SandboxInfo:
         """End the sandbox's processes, and keep its files for `retain`. Its ttl does not run while it is stopped."""
@@ -412,7 +422,9 @@ class AsyncSandbox:
 
 async def connect_at(transport: AsyncTransport, sandbox: str) -> AsyncSandbox:
     info = await transport.call(SandboxInfo, "GET", f"/sandboxes/{segment(sandbox)}")
-    return AsyncSandbox(transport, info, delete_on_exit=False)
+    box = AsyncSandbox(transport, info, delete_on_exit=False)
+    await box._take_in(info)
+    return box
 
 
 async def create_at(
@@ -440,6 +452,7 @@ async def create_at(
 
     try:
         box = await post((_POLL_INTERVAL if on_wait else transport.long_poll) if wait else 0)
+        await box._take_in(box.latest)
         if wait and box.latest.state.starting:
             await box.wait_ready(on_wait=on_wait)
     except SandyardError as error:

@@ -47,7 +47,10 @@ def _own_transport() -> Iterator[Transport]:
 
 
 class Sandbox:
-    """A sandbox, from `create` or `connect`. `latest` is the state that the server last reported."""
+    """A sandbox, from `create` or `connect`. `latest` is the state that the server last reported.
+
+    `main` is the main process of its latest boot, such as its image's ENTRYPOINT, or None if that had none.
+    """
 
     def __init__(self, transport: Transport, info: SandboxInfo, *, delete_on_exit: bool) -> None:
         self._transport = transport
@@ -56,6 +59,7 @@ class Sandbox:
         self._owns_transport = False
         self.id = info.id
         self.latest = info
+        self.main: Process | None = None
         self.files = Files(transport, f"{self._path}/files")
         self.network = Network(transport, f"{self._path}/network")
         self.storage = SandboxStorage(transport, f"{self._path}/storage")
@@ -137,9 +141,15 @@ class Sandbox:
         if self._owns_transport:
             self._transport.close()
 
+    def _take_in(self, info: SandboxInfo) -> SandboxInfo:
+        self.latest = info
+        if info.main_process_id != (self.main and self.main.id):
+            self.main = self.process(info.main_process_id) if info.main_process_id else None
+        return info
+
     def _describe(self, wait: float) -> SandboxInfo:
-        self.latest = self._transport.call(SandboxInfo, "GET", self._path, query={"wait": wait or None})
-        return self.latest
+        info = self._transport.call(SandboxInfo, "GET", self._path, query={"wait": wait or None})
+        return self._take_in(info)
 
     def info(self) -> SandboxInfo:
         """Fetch the sandbox's current state."""
@@ -161,8 +171,8 @@ class Sandbox:
     def _change(self, route: str, body: Input | None, request_id: str | None, *, confirm: bool = False) -> SandboxInfo:
         fields = body.model_dump(exclude_defaults=True) if body else None  # an older server refuses newer fields
         options = {"body": fields, "query": {"wait": 300, "confirm": confirm or None}, "no_timeout": True}
-        self.latest = self._transport.change(SandboxInfo, "POST", f"{self._path}/{route}", request_id, **options)
-        return self.latest
+        info = self._transport.change(SandboxInfo, "POST", f"{self._path}/{route}", request_id, **options)
+        return self._take_in(info)
 
     def stop(self, *, request_id: str | None = None) -> SandboxInfo:
         """End the sandbox's processes, and keep its files for `retain`. Its ttl does not run while it is stopped."""
@@ -409,7 +419,9 @@ class Sandbox:
 
 def connect_at(transport: Transport, sandbox: str) -> Sandbox:
     info = transport.call(SandboxInfo, "GET", f"/sandboxes/{segment(sandbox)}")
-    return Sandbox(transport, info, delete_on_exit=False)
+    box = Sandbox(transport, info, delete_on_exit=False)
+    box._take_in(info)
+    return box
 
 
 def create_at(
@@ -437,6 +449,7 @@ def create_at(
 
     try:
         box = post((_POLL_INTERVAL if on_wait else transport.long_poll) if wait else 0)
+        box._take_in(box.latest)
         if wait and box.latest.state.starting:
             box.wait_ready(on_wait=on_wait)
     except SandyardError as error:

@@ -261,7 +261,8 @@ class Router:
                 another_works = any(not other.problem for other in route.probed.values())
                 if backend.implied and capabilities.problem and another_works and not asked.backend:
                     continue
-                request = entitlements.on(backend.name).with_allowed_ttl(need.request, capabilities.max_lifetime)
+                there = entitlements.on(backend.name)
+                request = there.with_allowed_privileges(there.with_allowed_ttl(need.request, capabilities.max_lifetime))
                 verdict = routing.judge(request, backend.name, backend.terms.driver, capabilities, resolved)
                 if verdict.outcome != "unsuitable":
                     offer = self._offer(Need(request, need.fallback), backend, capabilities, resolved)

@@ -146,6 +146,27 @@ def fail(db: Connection, sandbox_id: str, failure: Failure, creation: Creation) 
     return end(db, sandbox_id, State.FAILED, failure.message, failure=failure)
 
 
+def begin_main(
+    db: Connection, sandbox_id: str, instance: Instance, ttl: float, main: ProcessRecord | None
+) -> ProcessRecord | None:
+    """Record that a boot runs its caller's code before it is ready. Its time counts even if it never becomes so.
+
+    Return the record of its main process, which a server that died may have written already.
+    """
+    record = load(db, sandbox_id)
+    if record.state.final:
+        raise record.info().unusable()
+    sandboxes.save(db, replace(record, up_since=instance.expires_at - ttl, expires_at=instance.expires_at))
+    if main and (earlier := processes.get(db, main.id)):
+        return earlier
+    for process in processes.running_in(db, sandbox_id):
+        advance_process(db, process.cut_short(ProcessStatus.LOST, "its sandbox has restarted since"))
+    if main:
+        processes.add(db, main)
+        events.add_command(db, main)
+    return main
+
+
 def become_ready(db: Connection, sandbox_id: str, instance: Instance, ttl: float) -> SandboxRecord:
     """Record that a create or a resume has succeeded. A sandbox that was ended meanwhile stays so."""
     record = load(db, sandbox_id)
@@ -271,7 +292,6 @@ def stay_stopped(db: Connection, sandbox_id: str, failure: Failure) -> SandboxRe
     record = load(db, sandbox_id)
     if not record.desired_state:
         return record
-    keys.end_inherited(db, record.id)
     message = f"sandbox {record.id} could not be resumed, and stays stopped: {failure.message}"
     is_bug = failure.native == BUG
     code = ErrorCode.INTERNAL if is_bug else ErrorCode.UNAVAILABLE
@@ -280,7 +300,8 @@ def stay_stopped(db: Connection, sandbox_id: str, failure: Failure) -> SandboxRe
     error.details["failure"] = failure.model_dump(mode="json")
     if request_id := record.desired_state.request_id:
         idempotency.settle(db, record.tenant, request_id, "failed", error.info().model_dump(mode="json"))
-    return _save(db, replace(record, desired_state=None), "resume_failed", failure.message, request_id)
+    down = _go_down(db, record, time.time(), "its sandbox stayed stopped", on_request=False)
+    return _save(db, replace(down, desired_state=None, expires_at=None), "resume_failed", failure.message, request_id)
 
 
 def _expire(

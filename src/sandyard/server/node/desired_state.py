@@ -59,20 +59,21 @@ async def _boot(
         async with asyncio.timeout(request.startup_timeout):
             await pooled.make_room(record.placement)
             instance = await required(driver.stopping).resume(record.id, request, record.instance)
-            connection = await link.set_up(record, driver, instance, await driver.connect(record.id, instance))
+            boot = instance, await driver.connect(record.id, instance)
+            connection = await link.set_up(record, lease, driver, boot, request.ttl)
     except BackendError as error:
         failure = error.failure
     except PlaneLostError as loss:
         failure = Failure(category=FailureCategory.INFRASTRUCTURE_ERROR, message=f"its guest did not answer: {loss}")
     except TimeoutError:
         message = f"it was not ready within its startup_timeout of {format_duration(request.startup_timeout)}"
-        failure = Failure(category=FailureCategory.STARTUP_TIMEOUT, message=message)
+        failure = Failure(category=FailureCategory.STARTUP_TIMEOUT, message=message + link.holdup)
     except Exception as error:
         if is_transient(error):
             raise
         failure = unexpected_failure(error)
     else:
-        record = await link.become_ready(lease, connection, driver, request.ttl)
+        record = await link.become_ready(lease, connection, request.ttl)
         connection.note_call()
         return record
     with suppress(BackendError):

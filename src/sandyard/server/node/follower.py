@@ -302,7 +302,7 @@ class Follower:
                         self.answered.set()
                         timer = asyncio.get_running_loop().call_later(_START_WRITE_DELAY, self._begin_copying)
         except SandyardError:
-            if self.launch and not self.record.start_confirmed:  # refused, so it never ran
+            if self.launch and not (self.record.start_confirmed or self.record.main):  # refused, so it never ran
                 await self._database.run(self._forget)
             raise
         finally:

@@ -53,35 +53,40 @@ class Link:
         """How the guest broke the protocol, if that closed the connection. Nothing that it says is believed then."""
         return self.latest.plane.protocol_error if self.latest and isinstance(self.latest.plane, GuestPlane) else None
 
+    @property
+    def holdup(self) -> str:
+        """What a start that has run out of time was waiting for, as the end of a sentence."""
+        return "".join(f": {why}" for hook in self._hooks if (why := hook.holdup()))
+
     async def set_up(
-        self, record: SandboxRecord, driver: Driver, instance: Instance, plane: DataPlane
+        self, record: SandboxRecord, lease: Lease, driver: Driver, boot: tuple[Instance, DataPlane], ttl: float
     ) -> SandboxConnection:
         """Prepare a new boot, and close its data plane if that fails. `become_ready` follows."""
+        instance, plane = boot
         connection = SandboxConnection(record, instance, plane, self._renewal.schedule)
         with _closed_on_error(plane):
             check_plane(plane, record.placement.features if record.placement else ())
             for hook in self._hooks:
                 await hook.before_ready(connection, driver)
+            for hook in self._hooks:
+                hook.on_connect(connection, driver)
+            for hook in self._hooks:
+                await hook.after_connect(connection, lease, ttl)
         return connection
 
-    async def become_ready(
-        self, lease: Lease, connection: SandboxConnection, driver: Driver, ttl: float
-    ) -> SandboxRecord:
+    async def become_ready(self, lease: Lease, connection: SandboxConnection, ttl: float) -> SandboxRecord:
         """Record a new boot as ready, and let calls use it, unless the sandbox was ended meanwhile."""
         with _closed_on_error(connection.plane):
             record = await lease.run(transitions.become_ready, connection.instance, ttl)
         if record.state.final:
             connection.plane.close()
         else:
-            self._hold(connection, record, driver)
+            self._hold(connection, record)
         return record
 
-    def _hold(self, connection: SandboxConnection, record: SandboxRecord, driver: Driver) -> None:
-        """Make this the connection that calls use. If a hook fails, none does, since it might not mask secrets."""
+    def _hold(self, connection: SandboxConnection, record: SandboxRecord) -> None:
+        """Make this the connection that calls use. If a hook has failed, none does, since it might not mask secrets."""
         connection.record = record
-        with _closed_on_error(connection.plane):
-            for hook in self._hooks:
-                hook.on_connect(connection, driver)
         if self.latest:
             self.latest.plane.close()
         self.latest = connection
@@ -95,7 +100,9 @@ class Link:
         with _closed_on_error(plane):
             for hook in self._hooks:
                 await hook.on_reconnect(connection, driver)
-        self._hold(connection, record, driver)
+            for hook in self._hooks:
+                hook.on_connect(connection, driver)
+        self._hold(connection, record)
         await self._followers.resume(connection)
 
     async def _watch(self, connection: SandboxConnection) -> None:

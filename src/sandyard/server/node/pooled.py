@@ -18,7 +18,7 @@ from sandyard.server.store.records import Placement
 # These choose the backend, or are the server's business alone. Any other field must be the same as the pool's.
 _IGNORED_FIELDS = {
     *("environment_class", "fallback_class", "backend", "isolation", "arch", "region", "placement", "limits"),
-    "needs",
+    *("needs", "start", "ready_when"),
     *("name", "labels", "task_id", "env", "network", "allow", "deny", "secrets", "inherit_auth", "template"),
     *("ttl", "renew_ttl", "idle_timeout", "queue_timeout", "startup_timeout"),
 }

@@ -1,10 +1,7 @@
 """Starting commands at most once, and reading, feeding and killing the processes that they become."""
 
 import asyncio
-import base64
 import hashlib
-import posixpath
-import time
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager, suppress
 from dataclasses import replace
@@ -16,7 +13,7 @@ from sandyard.backends.contract import Terminals
 from sandyard.model.access import Caller, Permission
 from sandyard.model.base import Page
 from sandyard.model.errors import ErrorCode, SandyardError, file_error, invalid, outcome_unknown
-from sandyard.model.plane import Context, Launch, PlaneLostError, ProcessState, Reading, UnknownProcessError
+from sandyard.model.plane import Launch, PlaneLostError, ProcessState, Reading, UnknownProcessError
 from sandyard.model.process import SIGKILL, Chunk, Command, ProcessInfo, ProcessStatus, StdinInfo, TerminalSize
 from sandyard.model.sandbox import State
 from sandyard.server.control import transitions
@@ -26,48 +23,14 @@ from sandyard.server.control.vault import Vault
 from sandyard.server.node.connection import SandboxConnection
 from sandyard.server.node.follower import OUT_OF_REACH, SHORT_OUTPUT, UNSENT_GRACE, current_state, lost
 from sandyard.server.node.followers import Followers
+from sandyard.server.node.launching import launch_of, new_process
 from sandyard.server.node.runners import Runners
 from sandyard.server.store import events, output, processes, sandboxes
 from sandyard.server.store.database import Database
 from sandyard.server.store.idempotency import IdempotencyRecord
 from sandyard.server.store.processes import ProcessRecord
 
-_KEPT_CHARACTERS = 4096
 _ALWAYS = 1 << 63
-
-
-def _shortened(command: str | list[str]) -> str | list[str]:
-    if isinstance(command, str):
-        return command if len(command) <= _KEPT_CHARACTERS else command[:_KEPT_CHARACTERS] + "…"
-    kept: list[str] = []
-    room = _KEPT_CHARACTERS
-    for word in command:
-        if len(word) > room:
-            return [*kept, word[: max(room, 0)] + "…"]
-        kept.append(word)
-        room -= len(word) + 1
-    return kept
-
-
-def _launch(command: Command, connection: SandboxConnection, secrets: dict[str, str]) -> Launch:
-    instance = connection.instance
-    cwd = posixpath.join(instance.workdir, command.cwd) if command.cwd else instance.workdir
-    return Launch(
-        command=command.command,
-        context=Context(user=instance.user_for(command.user), cwd=cwd),
-        env=({"TERM": "xterm-256color"} if command.terminal else {})
-        | instance.env
-        | connection.network_env
-        | connection.env
-        | connection.record.request.env
-        | command.env
-        | secrets,
-        timeout=command.timeout,
-        max_output=command.max_output,
-        stdin=base64.b64decode(command.stdin_base64),
-        keep_stdin_open=command.keep_stdin_open,
-        terminal=command.terminal,
-    )
 
 
 def _find(db: Connection, tenant: str, reference: str, process_id: str) -> ProcessRecord:
@@ -140,7 +103,7 @@ class Processes:
     async def _prepare(self, caller: Caller, reference: str, command: Command) -> tuple[SandboxConnection, Launch]:
         connection = await self._runners.connect(caller, reference)
         await connection.wait_for_network()
-        return connection, _launch(command, connection, self._vault.variables(caller.tenant, command.secrets))
+        return connection, launch_of(command, connection, self._vault.variables(caller.tenant, command.secrets))
 
     async def _send(
         self, connection: SandboxConnection, record: ProcessRecord, launch: Launch, *, new: bool
@@ -164,23 +127,7 @@ class Processes:
         sandbox = connection.record
         if command.terminal:
             sandbox.require("terminals")
-        new = ProcessRecord(
-            id=new_id("proc_"),
-            sandbox_id=sandbox.id,
-            tenant=context.tenant,
-            task_id=sandbox.request.task_id,
-            backend=sandbox.placement.backend if sandbox.placement else None,
-            boot_id=connection.plane.boot_id,
-            request_id=context.request_id,
-            command=_shortened(command.command),
-            user=launch.context.user,
-            secrets=command.secrets,
-            terminal=bool(command.terminal),
-            timeout=command.timeout,
-            max_output=command.max_output,
-            max_output_stated="max_output" in command.model_fields_set,
-            created_at=time.time(),
-        )
+        new = new_process(new_id("proc_"), context.request_id, command, connection)
 
         def record_start(db: Connection) -> None:
             if not sandboxes.is_ready(db, sandbox.id):

@@ -190,7 +190,7 @@ class Start:
             try:
                 await driver.extend(record.id, instance, deadline)
                 instance = instance.model_copy(update={"expires_at": deadline})
-                return await self._link.set_up(record, driver, instance, plane)
+                return await self._link.set_up(record, self._lease, driver, (instance, plane), record.request.ttl)
             except BaseException as error:
                 plane.close()
                 if isinstance(error, SetupError) or not isinstance(error, BackendError | PlaneLostError):
@@ -236,7 +236,8 @@ class Start:
         self._check_not_interrupted()
         instance = await self._create(spec, driver)
         try:
-            return await self._link.set_up(record, driver, instance, await driver.connect(record.id, instance))
+            boot = instance, await driver.connect(record.id, instance)
+            return await self._link.set_up(record, self._lease, driver, boot, record.request.ttl)
         except SetupError:
             raise
         except (BackendError, PlaneLostError) as error:
@@ -254,7 +255,7 @@ class Start:
             message = f"its image was not pulled within {format_duration(LONGEST_PULL)}; use `sandyard image pull`"
         elif was_pulling:
             message += ", and its image was still being pulled"
-        return Failure(category=FailureCategory.STARTUP_TIMEOUT, message=message)
+        return Failure(category=FailureCategory.STARTUP_TIMEOUT, message=message + self._link.holdup)
 
     async def _attempt(self, record: SandboxRecord) -> SandboxRecord:
         """Start the sandbox on the backend that it has been given to."""
@@ -275,7 +276,7 @@ class Start:
             except ImageError as error:
                 failure = Failure(category=FailureCategory.IMAGE_FAILURE, message=error.message, native=error.details)
             else:
-                return await self._link.become_ready(self._lease, connection, driver, record.request.ttl)
+                return await self._link.become_ready(self._lease, connection, record.request.ttl)
         search.pull = None
         if not backend_works and await self._may_move_on(record, driver, search, failure):
             self._last_failure = failure

@@ -57,7 +57,10 @@ class ImageRecord:
 
 def add(db: Connection, record: ImageRecord) -> None:
     image = record.image
-    db.execute(insert(images), vars(record) | {"image": image.model_dump(), "arch": image.arch, "digest": image.digest})
+    db.execute(
+        insert(images),
+        vars(record) | {"image": image.model_dump(exclude={"startup"}), "arch": image.arch, "digest": image.digest},
+    )
 
 
 def remove(db: Connection, record: ImageRecord) -> None:

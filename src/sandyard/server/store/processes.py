@@ -57,6 +57,7 @@ class ProcessRecord:
     output_open: bool = False  # it has ended, and something that it left running could still write when last seen
     output_dropped_to: int = 0  # the cursor up to which its stored output has given way to newer
     backend: str | None = None
+    main: bool = False
 
     @property
     def running(self) -> bool:
@@ -87,6 +88,7 @@ class ProcessRecord:
             command=self.command,
             user=self.user,
             terminal=self.terminal,
+            main=self.main,
             status=self.status,
             exit_code=result.exit_code,
             signal=result.signal,

@@ -187,7 +187,7 @@ class SandboxRecord:
     node: str = ""
     holder: str = ""
     epoch: int = 0
-    busy: bool = False  # it has a live process
+    busy: bool = False  # it has a live process, besides its main one
 
     def up_for(self, at: float) -> float:
         """Return the length of its open interval."""
@@ -321,6 +321,7 @@ class SandboxRecord:
             inherit_auth=request.inherit_auth,
             limits=self.instance.limits if self.instance else None,
             workdir=self.instance.workdir if self.instance else None,
+            main_process_id=self.instance.main_process_id if self.instance else None,
             labels=request.labels,
             task_id=request.task_id,
             tenant=self.tenant,

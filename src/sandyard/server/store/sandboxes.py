@@ -19,7 +19,7 @@ from sandyard.server.store.tables import labels, processes, sandboxes, uses
 
 NOT_CLEANED_UP = sandboxes.c.cleanup.in_([cleanup.value for cleanup in Cleanup if cleanup != Cleanup.CONFIRMED])
 _STOPPED = (sandboxes.c.state == State.STOPPED.value) & sandboxes.c.backend.is_(None)
-_RUNNING = processes.c.status == ProcessStatus.RUNNING.value
+_RUNNING = (processes.c.status == ProcessStatus.RUNNING.value) & ~processes.c.main
 _BUSY = exists().where(processes.c.sandbox_id == sandboxes.c.id, _RUNNING)
 _ALL = select(sandboxes, sandboxes.c.goal.label("desired_state"), _BUSY.label("busy"))
 _BY_ID = Prepared(_ALL.where(sandboxes.c.id == bindparam("id")))

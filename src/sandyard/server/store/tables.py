@@ -165,6 +165,7 @@ processes = Table(
     Column("output_open", Boolean, nullable=False, server_default=false()),  # since it ended
     Column("output_dropped_to", BigInteger, nullable=False, server_default="0"),
     Column("backend", _Text),  # its sandbox's, for the metrics
+    Column("main", Boolean, nullable=False, server_default=false()),
     Index("processes_by_status", "sandbox_id", "status"),
 )
 

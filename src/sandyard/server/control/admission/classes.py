@@ -36,6 +36,8 @@ def _filled(asked: SandboxRequest, name: str | None, classes: Mapping[str, Requi
     if asked.image or asked.template or asked.snapshot:
         values |= {"image": asked.image, "template": asked.template}
     values["needs"] = sorted({*asked.needs, *given.needs})
+    if given.no_new_privileges:
+        values["no_new_privileges"] = True
     if given.placement == "private":
         values["placement"] = "private"
     isolation = given.isolation or asked.isolation or Isolation.CONTAINER

@@ -64,6 +64,7 @@ class Rules(Input):
     max_gpus: int | None = Field(default=None, ge=0)
     billable: bool | None = None
     inherit_auth: bool | None = None
+    no_new_privileges: bool | None = None
     require_task_id: bool | None = None
     required_labels: list[Label] | None = None
 
@@ -150,6 +151,8 @@ class RuleSet:
             yield self._violation("pin_backend", f"{who} may name a backend; ask for a class or an isolation instead")
         if rules.inherit_auth is False and request.inherit_auth:
             yield self._violation("inherit_auth", "its sandbox would get a key to this API")
+        if rules.no_new_privileges and request.no_new_privileges is False:
+            yield self._violation("no_new_privileges", "its programs could gain privileges, as with sudo")
         if rules.max_gpus is not None and (request.gpus or 0) > rules.max_gpus:
             yield self._violation("max_gpus", f"it asks for {request.gpus} GPUs, and the most is {rules.max_gpus}")
 

@@ -117,6 +117,11 @@ def _missed_as_declared(
         yield f"keeps a stopped sandbox for at most {format_duration(capabilities.max_retain)}, which retain is over"
     if request.shm_size and not capabilities.shm_size:
         yield "cannot set shm_size"
+    if request.no_new_privileges and not capabilities.no_new_privileges:
+        yield "cannot enforce no_new_privileges"
+    reads_config = request.start or (request.ready_when and request.ready_when.healthcheck)
+    if reads_config and request.image and not capabilities.entrypoints:
+        yield "cannot read an image's ENTRYPOINT, CMD or HEALTHCHECK"
 
 
 def _missed_in_memory(request: SandboxRequest, capabilities: Capabilities) -> Iterator[str]:
@@ -163,6 +168,8 @@ def _missed_as_probed(request: SandboxRequest, capabilities: Capabilities) -> It
         yield "cannot deny single addresses"
     if request.holds_secrets and not (capabilities.secrets and (capabilities.gateway or not request.inherit_auth)):
         yield f"cannot be given {'a key' if request.inherit_auth else 'secrets'}"
+    if request.ready_when and request.ready_when.port and not capabilities.ports:
+        yield "cannot reach a port, as ready_when needs; give it a command"
     if request.on_expiry == "stop" and not capabilities.stop:
         yield "cannot stop a sandbox and keep its files"
     if request.max_processes and request.max_processes < capabilities.min_processes:

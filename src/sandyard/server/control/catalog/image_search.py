@@ -3,9 +3,12 @@
 import asyncio
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from sandyard.backends.contract import BackendError, Driver, ExportableImages, Images
 from sandyard.backends.registry import Drivers, capabilities_of
+from sandyard.concurrency import in_thread
+from sandyard.images import deriving
 from sandyard.model.access import DEFAULT_TENANT
 from sandyard.model.capabilities import Verdict
 from sandyard.model.image import Image, ImageError, Reference
@@ -63,6 +66,9 @@ class ImageFinder:
         if isinstance(image, Image) and image.over not in (None, placement.driver):
             raise ImageError("unsupported", f"its image lies on the template base of the driver {image.over}")
         search.clock.allow_for(image)
+        if isinstance(image, Image) and not (image.at_provider or search.resolved.serves == "build"):
+            startup = await in_thread(partial(deriving.startup_of, image, self._images.blobs))
+            return image.model_copy(update={"startup": startup}).with_default_workdir(search.request.default_workdir)
         return image
 
     def _requester(self, search: ImageSearch, name: Reference) -> Requester:

@@ -12,7 +12,9 @@ from sandyard.model.image import Image
 from sandyard.model.plane import Folder
 from sandyard.model.sandbox import FailureCategory
 from sandyard.server.control.catalog.image_search import ImageSearch
+from sandyard.server.control.leases import Lease
 from sandyard.server.node.connection import SandboxConnection
+from sandyard.server.node.followers import Followers
 from sandyard.server.store.records import SandboxRecord
 
 
@@ -30,6 +32,7 @@ class Owner(Protocol):
 
     id: str
     tasks: Tasks
+    followers: Followers
 
     async def connect(self) -> SandboxConnection:
         """Return the sandbox's connection, or raise the `SandyardError` that says why it has none."""
@@ -60,6 +63,13 @@ class Hook:
 
     def on_connect(self, connection: SandboxConnection, driver: Driver) -> None:
         """Set what is kept only in memory, such as `connection.env`. This follows either of the two steps above."""
+
+    async def after_connect(self, connection: SandboxConnection, lease: Lease, ttl: float) -> None:
+        """Run something in a new boot, which has its network and variables by now. It is ready once this returns."""
+
+    def holdup(self) -> str | None:
+        """Say what `after_connect` was waiting for, for the message of a start that has run out of time."""
+        return None
 
     def on_takeover(self) -> None:
         """Take up a sandbox that another node has served until now."""
