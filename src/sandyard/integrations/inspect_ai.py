@@ -17,7 +17,14 @@ from pydantic import BaseModel
 from sandyard import AsyncClient, AsyncSandbox, ProcessResult, ProcessStatus, SandboxInfo, SandyardError
 from sandyard.integrations.building import Build, Builder, image_name
 from sandyard.integrations.common import CANNOT_RUN, exit_status, needs_extra, why_ended, why_unrunnable
-from sandyard.integrations.containers import RENEWED_TTL, forbids_open_network, like_docker, raise_if_not_its_doing
+from sandyard.integrations.containers import (
+    INSPECT_KEEP_ALIVE,
+    RENEWED_TTL,
+    forbids_open_network,
+    give_head_start,
+    like_docker,
+    raise_if_not_its_doing,
+)
 from sandyard.integrations.inspect_config import (
     DOCKER_FILES,
     OWN_FILES,
@@ -48,7 +55,6 @@ with needs_extra("inspect"):
 
 __all__ = ["SandyardConfig", "SandyardEnvironment"]
 
-_KEEP_ALIVE = ["tail", "-f", "/dev/null"]  # the command that Inspect gives a container of Docker's
 _NOT_IN_REQUEST = {"user", "build_network", "build_allow", "build_cpus", "build_memory"}
 
 _log = logging.getLogger(__name__)
@@ -60,7 +66,7 @@ def _owner_label() -> dict[str, str]:
 
 
 def _is_asleep_on_request(error: SandyardError) -> bool:
-    """Return whether someone stopped or paused the sandbox, as opposed to a restart of its machine or a clock."""
+    """Return whether someone stopped or paused the sandbox, as opposed to a restart of its machine."""
     return error.subtype in ("sandbox_stopped", "sandbox_paused") and "failure" not in error.details
 
 
@@ -155,15 +161,23 @@ class SandyardEnvironment(SandboxEnvironment):
         elif plan.image:
             request["image"] = plan.image
         if plan.for_docker:
-            request = like_docker(_KEEP_ALIVE) | request
+            request = like_docker(INSPECT_KEEP_ALIVE) | request
             if settings.model_fields_set & {"cpus", "memory", "max_processes", "disk"}:
                 request["limits"] = settings.limits
+        elif settings.image:
+            request.setdefault("default_workdir", "/")
         about = {"inspect.task": task_name, "inspect.sample": str(metadata.get("__sample_id__", ""))}
         labels = {key: printable(text)[:255] for key, text in about.items() if text}
         request["labels"] = settings.labels | labels | _owner_label() | {"inspect.run": SandyardEnvironment._run}
         environment = cls(await AsyncSandbox.create(**request), settings.user)
         if plan.for_docker and not settings.memory:
             environment._memory_advice = "state `memory` in sandyard.yaml"
+        try:
+            if plan.for_docker:
+                await give_head_start(environment.box)
+        except BaseException:
+            await cls.sample_cleanup(task_name, config, {"default": environment}, interrupted=True)
+            raise
         return {"default": environment}
 
     @classmethod

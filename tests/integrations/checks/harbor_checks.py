@@ -6,14 +6,17 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from datetime import timedelta
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import pytest
 from harbor.trial.hooks import TrialEvent
 
+from sandyard.binaries import host_arch
 from sandyard.integrations.harbor import SandyardEnvironment
 from sandyard.integrations.harbor.variables import interpolate
+from sandyard.model.validation import go_arch
 from sandyard.testing.target import eventually
 from support import harbor_tasks
 from support.frameworks import kill_sandbox, only_loopback  # noqa: F401
@@ -166,6 +169,14 @@ async def test_an_entrypoint_with_no_healthcheck_has_the_head_start_that_docker_
     dockerfile = """ENTRYPOINT ["sh", "-c", "sleep 0.4; touch /scene; exec \\"$@\\"", "-"]"""
     async with started(task(dockerfile=dockerfile)) as env:
         assert await env.is_file("/scene")
+        assert (await env.box.processes())[-1].started_at - env.box.main.latest.started_at < timedelta(seconds=3)
+
+
+async def test_an_entrypoint_that_fails_is_an_error_with_its_output(task):
+    result = await run_trial(
+        task(dockerfile='ENTRYPOINT ["sh", "-c", "echo no $((6 * 7)); exit 3"]', passes_if="false")
+    )
+    assert error_of(result).endswith("exited 3 as it started, and wrote: no 42")
 
 
 async def test_the_agent_and_the_verifier_are_the_users_that_the_task_names(task):
@@ -188,6 +199,13 @@ async def test_concurrent_trials_share_one_build_and_a_change_is_never_missed(ta
         f"FROM {BASE}\nRUN ln -s /bin/true /true\nCOPY --chmod=755 task.sh /tool"
     )
     (folder / "environment/task.sh").write_text(script("/true"))
+    assert reward(await run_trial(folder)) == 1
+
+
+async def test_an_image_that_is_deleted_between_two_trials_is_built_again(task, home):
+    assert reward(await run_trial(folder := task("gone", dockerfile="RUN echo gone"))) == 1
+    [name] = [image.name for image in home.client.images.list() if image.name.startswith("localhost/harbor/gone:")]
+    home.client.images.delete(name)
     assert reward(await run_trial(folder)) == 1
 
 
@@ -323,6 +341,7 @@ services:
     environment: {A: no, B: "${FROM_TASK:-unset}", C: "$$${MISSING:-default}"}
     volumes: ["${HOST_AGENT_LOGS_PATH}:${ENV_AGENT_LOGS_PATH}"]
     shm_size: 8m
+    platform: linux/$ARCH
     deploy: {resources: {limits: {cpus: "${CPUS}", memory: 100M}}}
 """
 
@@ -331,6 +350,7 @@ async def test_a_compose_file_that_only_configures_the_main_service_is_honoured(
     files = {
         "environment/docker-compose.yaml": COMPOSE,
         "environment/inner/Other": f"FROM {BASE} AS chosen\nARG WORD\nRUN echo $WORD > /word\nFROM {BASE}",
+        "environment/.env": f"ARCH={go_arch(host_arch())}",
         "environment/variables": "A=overridden\nD='from a file'\n",
     }
     async with started(task(toml='[environment]\ncpus = 1\nenv = {FROM_TASK = "b"}', files=files)) as env:
@@ -341,7 +361,7 @@ async def test_a_compose_file_that_only_configures_the_main_service_is_honoured(
 
 async def test_a_compose_file_sets_the_main_process_and_its_healthcheck(task, tmp_path):
     main = {
-        "entrypoint": ["sh", "-c", 'sleep 0.3; echo "$0" > /said; sleep 600'],
+        "entrypoint": ["sh", "-c", 'sleep 0.3; echo "$0" > /said; exec sleep infinity'],
         "command": "'two words'",
         "healthcheck": {"test": "test -s /said", "interval": "100ms", "retries": 50},
     }

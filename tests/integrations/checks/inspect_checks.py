@@ -276,8 +276,9 @@ def test_a_sample_runs_in_the_environment_that_is_declared(beside, outputs, file
         ({}, {"declared": ("k8s", "values.yaml")}, "a config for k8s"),
         ({}, {"declared": ("docker", "Gone.Dockerfile")}, "Gone.Dockerfile"),
         ({"Dockerfile": f"FROM {BASE}\nRUN echo no such pack''age; false"}, {}, "no such package"),
+        ({"Dockerfile": f'FROM {BASE}\nENTRYPOINT ["false"]'}, {}, "exited 1 as it started"),
     ],
-    ids=["found", "settings", "odd name", "object", "sample", "provider", "missing", "failed"],
+    ids=["found", "settings", "odd name", "object", "sample", "provider", "missing", "failed", "entrypoint"],
 )
 def test_an_environment_that_cannot_be_given_is_an_error_and_nothing_takes_its_place(
     beside, outputs, files, options, problem

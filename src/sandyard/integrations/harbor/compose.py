@@ -11,9 +11,8 @@ import yaml
 from dotenv import dotenv_values
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
+from sandyard.integrations.containers import HARBOR_KEEP_ALIVE
 from sandyard.integrations.harbor.variables import interpolate
-
-KEEP_ALIVE = ["sh", "-c", "sleep infinity"]  # the command that Harbor gives every container
 
 _MAIN = "main"
 _LOG_FOLDERS = ("/logs", "/logs/agent", "/logs/verifier", "/logs/artifacts")
@@ -104,7 +103,7 @@ class Service(_Section):
     image: str | None = None
     build: _Build | None = None
     platform: str | None = None
-    command: _Words = KEEP_ALIVE
+    command: _Words = HARBOR_KEEP_ALIVE
     entrypoint: _Words | None = None
     user: str | None = None
     working_dir: str | None = None
@@ -242,7 +241,7 @@ def read_service(paths: Sequence[Path], folder: Path, variables: Mapping[str, st
         where = " with ".join(map(str, paths))
         main["environment"] = main.pop("env_file", {}) | main.get("environment", {})
         # These keep a container up, or give its idle command a terminal. A sandbox stays up in any case.
-        is_idle = _words(main.get("command", KEEP_ALIVE)) == KEEP_ALIVE
+        is_idle = _words(main.get("command", HARBOR_KEEP_ALIVE)) == HARBOR_KEEP_ALIVE
         for key in ("restart", "stdin_open", "tty"):
             if is_idle or main.get(key) in ("no", "false"):
                 main.pop(key, None)

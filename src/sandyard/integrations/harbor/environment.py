@@ -22,7 +22,7 @@ from harbor.models.trial.config import ResourceMode
 from sandyard import AsyncClient, AsyncSandbox, SandyardError
 from sandyard.integrations.building import Build, Builder, image_name
 from sandyard.integrations.common import CANNOT_RUN, exit_status, why_ended, why_unrunnable
-from sandyard.integrations.containers import RENEWED_TTL, like_docker, raise_if_not_its_doing
+from sandyard.integrations.containers import RENEWED_TTL, give_head_start, like_docker, raise_if_not_its_doing
 from sandyard.integrations.harbor.commands import output_of
 from sandyard.integrations.harbor.compose import ComposeError, Service, read_service
 from sandyard.integrations.harbor.failures import TrialFailure, explained, is_path_mistake
@@ -154,7 +154,8 @@ class SandyardEnvironment(BaseEnvironment):
         options, memory = self.options, self._effective_memory_mb
         request = like_docker(self._service.command)
         request.update({"ttl": options.ttl} if options.ttl else RENEWED_TTL)
-        if ResourceMode.LIMIT in (self._cpu_resource_mode, self._memory_resource_mode):
+        modes = self._cpu_resource_mode, self._memory_resource_mode
+        if ResourceMode.LIMIT in modes or options.request.keys() & {"disk", "max_processes"}:
             request["limits"] = "required"
         request |= {
             "cpus": self._effective_cpus,
@@ -204,6 +205,7 @@ class SandyardEnvironment(BaseEnvironment):
             self._box = await self._create(self._client, force_build)
             self.logger.debug(f"The sandbox is {self._box.id}")
             await self._make_log_folders()
+            await give_head_start(self._box)
         await self._upload_environment_dir_after_start()
 
     async def _make_log_folders(self) -> None:

@@ -15,7 +15,7 @@ from sandyard.model.validation import Label, parse
 
 # The request's fields that the task, Harbor or another option decides.
 _TAKEN = {
-    **dict.fromkeys(("image", "template", "snapshot", "start", "ready_when", "default_workdir"), "the task decides it"),
+    **dict.fromkeys(("image", "template", "snapshot"), "the task decides it"),
     **{name: f"use --ek {name}=" for name in ("network", "allow", "backend", "ttl")},
     "name": "every trial has a sandbox of its own",
     "timeout_seconds": "use --ek ttl=",
