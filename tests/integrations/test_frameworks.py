@@ -38,7 +38,10 @@ def run_checks(scratch, pytestconfig):
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
         command = [python, "-m", "pytest", "-q", *options, f"--junitxml={report}", f"--basetemp={scratch / 'tmp'}"]
         command += ["-p", "no:cacheprovider", f"tests/integrations/checks/{name}_checks.py"]
-        command += ["--long"] * (pytestconfig.getoption("long") and "--noconftest" not in options)
+        if "--noconftest" in options:
+            command += ["-m", "not long"] * (not pytestconfig.getoption("long"))
+        else:
+            command += ["--long"] * pytestconfig.getoption("long")
         done = subprocess.run(
             command, cwd=REPO, env=inherited | NO_TELEMETRY | folders | variables, capture_output=True, text=True
         )

@@ -14,9 +14,11 @@ from weakref import WeakValueDictionary
 import anyio
 import anyio.to_thread
 
-from sandyard import AsyncClient, SandyardError
+from sandyard import AsyncClient, AsyncSandbox, SandyardError
 from sandyard.model.catalog import BuildOptions
 from sandyard.model.image import ImageInfo, Reference
+
+_ATTEMPTS = 3  # one finds an image gone, one the image below it, and one builds both
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,11 @@ def _fingerprint(build: Build) -> str:
     return digest.hexdigest()
 
 
+class _GoneError(Exception):
+    def __init__(self, error: SandyardError) -> None:
+        self.error = error
+
+
 class Builder:
     """Remembers the images that it has built.
 
@@ -70,6 +77,7 @@ class Builder:
     def __init__(self, *, watch: bool) -> None:
         self._watch = watch
         self._built: dict[str, tuple[str, str | SandyardError]] = {}  # by name: the inputs, and what came of them
+        self._ours: set[str] = set()
         self._locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
 
     async def image(
@@ -108,7 +116,11 @@ class Builder:
                 await anyio.Path(folder, "Dockerfile").write_text(text, "utf-8")
                 return await client.images.build(folder, name)
 
-        return await self._once(name, text, make)
+        try:
+            return await self._once(name, text, make)
+        except SandyardError as error:
+            self._raise_if_ours(image, error)
+            raise
 
     async def _once(self, name: str, inputs: str, make: Callable[[], Awaitable[ImageInfo]]) -> str:
         async with self._locks.setdefault(name, anyio.Lock()):
@@ -116,6 +128,7 @@ class Builder:
             if known != inputs:
                 try:
                     outcome = f"{Reference.parse(name).name}@{(await make()).digest}"
+                    self._ours.add(outcome)
                 except SandyardError as error:
                     if self._watch or error.retryable:
                         raise
@@ -125,6 +138,27 @@ class Builder:
             raise outcome.with_traceback(None)
         return outcome
 
-    def forget(self, *names: str) -> bool:
-        """Have these images built again at their next use. Return whether any had been built."""
-        return any([self._built.pop(name, None) for name in names])  # noqa: C419 - each must be popped
+    def _raise_if_ours(self, image: str, error: SandyardError) -> None:
+        """If `error` may mean that an image of this builder's is gone, have it built again at its next use."""
+        if error.subtype == "image_failure" and image in self._ours:
+            self._built = {name: each for name, each in self._built.items() if each[1] != image}
+            raise _GoneError(error)
+
+    async def start(
+        self, get_image: Callable[[], Awaitable[str]], create: Callable[[str], Awaitable[AsyncSandbox]]
+    ) -> AsyncSandbox:
+        """Create a sandbox from the image that `get_image` gives, and build that again if it is gone.
+
+        Someone may have deleted it, or another process may have built the same task and so replaced it.
+        """
+        for _ in range(_ATTEMPTS):
+            try:
+                image = await get_image()
+                try:
+                    return await create(image)
+                except SandyardError as error:
+                    self._raise_if_ours(image, error)
+                    raise
+            except _GoneError as gone:
+                last = gone.error
+        raise last

@@ -7,6 +7,7 @@ import socket
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, overload
 from uuid import uuid4
@@ -156,9 +157,7 @@ class SandyardEnvironment(SandboxEnvironment):
         request = settings.model_dump(exclude=_NOT_IN_REQUEST)
         if "ttl" not in request:
             request |= RENEWED_TTL
-        if plan.dockerfile:
-            request["image"] = await _build(SandyardEnvironment._builder, task_name, plan.dockerfile, settings)
-        elif plan.image:
+        if plan.image:
             request["image"] = plan.image
         if plan.for_docker:
             request = like_docker(INSPECT_KEEP_ALIVE) | request
@@ -169,7 +168,13 @@ class SandyardEnvironment(SandboxEnvironment):
         about = {"inspect.task": task_name, "inspect.sample": str(metadata.get("__sample_id__", ""))}
         labels = {key: printable(text)[:255] for key, text in about.items() if text}
         request["labels"] = settings.labels | labels | _owner_label() | {"inspect.run": SandyardEnvironment._run}
-        environment = cls(await AsyncSandbox.create(**request), settings.user)
+        if plan.dockerfile:
+            builder = SandyardEnvironment._builder
+            build = partial(_build, builder, task_name, plan.dockerfile, settings)
+            box = await builder.start(build, lambda image: AsyncSandbox.create(image=image, **request))
+        else:
+            box = await AsyncSandbox.create(**request)
+        environment = cls(box, settings.user)
         if plan.for_docker and not settings.memory:
             environment._memory_advice = "state `memory` in sandyard.yaml"
         try:

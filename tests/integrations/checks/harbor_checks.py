@@ -202,11 +202,13 @@ async def test_concurrent_trials_share_one_build_and_a_change_is_never_missed(ta
     assert reward(await run_trial(folder)) == 1
 
 
-async def test_an_image_that_is_deleted_between_two_trials_is_built_again(task, home):
-    assert reward(await run_trial(folder := task("gone", dockerfile="RUN echo gone"))) == 1
-    [name] = [image.name for image in home.client.images.list() if image.name.startswith("localhost/harbor/gone:")]
-    home.client.images.delete(name)
-    assert reward(await run_trial(folder)) == 1
+@pytest.mark.parametrize("user", [None, pytest.param("ada", marks=pytest.mark.long)])
+async def test_an_image_that_is_gone_is_built_again_for_every_trial_that_misses_it(task, home, user):
+    files = {"environment/docker-compose.yaml": user and f"services: {{main: {{user: {user}}}}}"}
+    assert reward(await run_trial(folder := task("gone", dockerfile="RUN echo gone", files=files))) == 1
+    names = [image.name for image in home.client.images.list() if image.name.startswith("localhost/harbor/gone:")]
+    assert [home.client.images.delete(name) for name in names]
+    assert [reward(each) for each in await asyncio.gather(*(run_trial(folder) for _ in range(3)))] == [1] * 3
 
 
 async def test_a_build_that_fails_is_an_error_with_the_steps_output(task):
@@ -231,7 +233,7 @@ network_mode = "public"
     [
         ({}, ["a b", "", "a", "a b"]),
         ({"allow": "a.test"}, ["a", "", "a", "a"]),
-        ({"network": "none"}, ["", "", "", ""]),
+        pytest.param({"network": "none"}, ["", "", "", ""], marks=pytest.mark.long),
     ],
 )
 async def test_the_build_and_each_phase_reach_what_is_declared_and_the_user_allows(task, sites, options, reached):
@@ -282,7 +284,7 @@ async def test_the_steps_of_a_task_share_one_sandbox(task):
 
 
 @pytest.mark.parametrize("toml", ["", SEPARATE], ids=["shared", "separate"])
-@pytest.mark.parametrize("how", ["killed", "deleted"])
+@pytest.mark.parametrize("how", ["killed", pytest.param("deleted", marks=pytest.mark.long)])
 @pytest.mark.parametrize("agent", ["raises", "passes over it", "has finished"])
 async def test_a_sandbox_that_is_lost_to_the_agent_gives_an_error_and_no_score(task, home, toml, how, agent):
     async def act(env):

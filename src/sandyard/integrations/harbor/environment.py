@@ -175,21 +175,16 @@ class SandyardEnvironment(BaseEnvironment):
             **networks[0],
         }
 
-    async def _create(self, client: AsyncClient, force_build: bool, *, may_rebuild: bool = True) -> AsyncSandbox:
-        request = self._request()
-        try:
-            image = await self._image(client, force_build)
-        except SandyardError as error:
-            message = f"the image of {self.environment_name} could not be built: {explained(error)}"
-            raise SandboxBuildFailedError(message) from error
-        try:
-            return await client.create(image=image, confirm=self.options.confirm, **request)
-        except SandyardError as error:
-            # Someone may have deleted the image, or built another under its name.
-            names = self._image_name("built"), self._image_name("configured")
-            if not (may_rebuild and error.subtype == "image_failure" and _builder.forget(*names)):
-                raise
-        return await self._create(client, force_build, may_rebuild=False)
+    async def _create(self, client: AsyncClient, force_build: bool) -> AsyncSandbox:
+        async def get_image() -> str:
+            try:
+                return await self._image(client, force_build)
+            except SandyardError as error:
+                message = f"the image of {self.environment_name} could not be built: {explained(error)}"
+                raise SandboxBuildFailedError(message) from error
+
+        request, confirm = self._request(), self.options.confirm
+        return await _builder.start(get_image, lambda image: client.create(image=image, confirm=confirm, **request))
 
     async def start(self, force_build: bool) -> None:
         """Build the image and start the sandbox. As on Docker, `force_build` only passes over a prebuilt image."""
