@@ -2,6 +2,7 @@
  * arguments. */
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,6 +11,7 @@
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "../common/folders.h"
@@ -55,6 +57,18 @@ static bool limit_open_files(rlim_t wanted) {
     return setrlimit(RLIMIT_NOFILE, &(struct rlimit){wanted, wanted}) == 0;
 }
 
+/* Drops the capabilities that the launcher has lent for the set-up, which are the inheritable ones. */
+static bool return_lent_capabilities(void) {
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct sets[2];
+    if (syscall(SYS_capget, &header, sets) < 0) return false;
+    for (size_t half = 0; half < COUNT(sets); half++) {
+        uint32_t kept = sets[half].permitted & ~sets[half].inheritable;
+        sets[half] = (struct __user_cap_data_struct){kept, kept, 0};
+    }
+    return syscall(SYS_capset, &header, sets) == 0;
+}
+
 int main(int argc, char **argv) {
     /* This must come first, since it shuts other processes out of the guest's memory and descriptors. */
     if (prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_NAME, "sandyard-guest") < 0) die("prctl");
@@ -89,7 +103,7 @@ int main(int argc, char **argv) {
     if (is_attached && !(key = attached_start(argv[2]))) die("--attach");
     if (is_attached) spawn_inherit_environment();
 
-    bool relays = false, is_pod = false;
+    bool relays = false, is_pod = false, has_borrowed = false;
     int listener = -1, logs = -1, oom_counter = -1;
     const char *workdir = NULL, *owner = "", *results = NULL;
     uint64_t results_output = 32 << 20;
@@ -101,6 +115,7 @@ int main(int argc, char **argv) {
         if (!strcmp(name, "--workdir")) workdir = value;
         if (!strcmp(name, "--relay")) relays = atoi(value);
         if (!strcmp(name, "--pod")) is_pod = atoi(value);
+        if (!strcmp(name, "--borrowed")) has_borrowed = atoi(value);
         if (!strcmp(name, "--owner")) owner = value;
         if (!strcmp(name, "--results")) results = value;
         if (!strcmp(name, "--results-output")) results_output = strtoull(value, NULL, 10);
@@ -126,6 +141,7 @@ int main(int argc, char **argv) {
     logs_setup(logs);
     results_setup(results, results_output);
     disk_watch_setup();
+    if (has_borrowed && !return_lent_capabilities()) die("dropping capabilities");
     connections_setup(new_boot_id(), open_operation);
     bool reachable;
     if (listener >= 0) reachable = listeners_use_socket(listener);

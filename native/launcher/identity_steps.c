@@ -95,15 +95,25 @@ static bool install_filter(char **arguments) {
     return ok;
 }
 
-/* capabilities MASK: keeps these, and permanently drops all others. */
+static bool set_capabilities(uint64_t held, uint64_t inheritable) {
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct sets[2];
+    for (int half = 0; half < 2; half++) {
+        uint32_t part = (uint32_t)(held >> 32 * half);
+        sets[half] = (struct __user_cap_data_struct){part, part, (uint32_t)(inheritable >> 32 * half)};
+    }
+    return syscall(SYS_capset, &header, sets) == 0;
+}
+
+/* capabilities MASK [LENT]: keeps these, and permanently drops all others. The program that is run next also has the
+ * LENT ones, which no process can regain once that has dropped them. */
 static bool keep_capabilities(char **arguments) {
-    uint64_t mask = strtoull(arguments[0], NULL, 10);
+    uint64_t mask = strtoull(arguments[0], NULL, 10), lent = arguments[1] ? strtoull(arguments[1], NULL, 10) : 0;
+    /* Only what is still in the bounding set can be made inheritable. */
+    if (lent && !set_capabilities(mask | lent | 1U << CAP_SETPCAP, lent)) return false;
     for (unsigned long number = 0; number < 64; number++)
         if (!(mask >> number & 1) && prctl(PR_CAPBSET_DROP, number, 0, 0, 0) < 0 && errno != EINVAL) return false;
-    uint32_t low = (uint32_t)mask, high = (uint32_t)(mask >> 32);
-    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
-    struct __user_cap_data_struct sets[] = {{low, low, 0}, {high, high, 0}};
-    return syscall(SYS_capset, &header, sets) == 0;
+    return set_capabilities(mask | lent, lent);
 }
 
 /* The kernel forgets the parent-death signal when IDs change, so it is asked for last. If the launcher

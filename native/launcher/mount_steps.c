@@ -4,12 +4,15 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/fsuid.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "../common/folders.h"
@@ -18,6 +21,7 @@
 
 /* These come from the kernel's interface. Older C libraries lack them, and newer ones clash with <linux/mount.h>. */
 enum { CALL_OPEN_TREE = 428, CALL_MOVE_MOUNT, CALL_FSOPEN, CALL_FSCONFIG, CALL_FSMOUNT, CALL_MOUNT_SETATTR = 442 };
+enum { CALL_OPENAT2 = 437, RESOLVE_NO_LINKS = 4 };
 enum { CLONE_TREE = 1, CLOSE_ON_EXEC = 1, RECURSIVE = 0x8000, FROM_EMPTY_PATH = 4, TO_FOLLOW_LINKS = 0x10 };
 enum { SET_FLAG = 0, SET_STRING = 1, CREATE = 6, ATTRIBUTE_IDMAP = 0x100000 };
 enum { PROPAGATE_PRIVATE = 1 << 18, PROPAGATE_RECURSIVELY = 1 << 14, UNMOUNT_LAZILY = 2 };
@@ -39,13 +43,56 @@ static bool make_private(char **arguments) {
     return syscall(SYS_mount, NULL, "/", NULL, PROPAGATE_PRIVATE | PROPAGATE_RECURSIVELY, NULL) == 0;
 }
 
+static bool clone_into(const char *slot, int folder, const char *path, int flags, const char *wanted) {
+    int tree = (int)syscall(CALL_OPEN_TREE, folder, path, CLONE_TREE | O_CLOEXEC | flags);
+    struct attributes attributes = {.set = strtoull(wanted, NULL, 10), .propagation = PROPAGATE_PRIVATE};
+    if (tree >= 0 && !set_attributes(tree, attributes)) close_fd(&tree);
+    return slot_set(slot, tree);
+}
+
 /* tree SLOT PATH ATTRIBUTES [recursive]: makes a detached bind mount. */
 static bool clone_tree(char **arguments) {
-    int flags = CLONE_TREE | O_CLOEXEC | (arguments[3] ? RECURSIVE : 0);
-    int tree = (int)syscall(CALL_OPEN_TREE, AT_FDCWD, arguments[1], flags);
-    struct attributes attributes = {.set = strtoull(arguments[2], NULL, 10), .propagation = PROPAGATE_PRIVATE};
-    if (tree >= 0 && !set_attributes(tree, attributes)) close_fd(&tree);
-    return slot_set(arguments[0], tree);
+    return clone_into(arguments[0], AT_FDCWD, arguments[1], arguments[3] ? RECURSIVE : 0, arguments[2]);
+}
+
+/* tree-with-no-link SLOT FOLDER ATTRIBUTES: makes a recursive one, of a path that somebody else may be changing. */
+static bool clone_tree_with_no_link(char **arguments) {
+    struct {
+        uint64_t flags, mode, resolve;
+    } how = {O_PATH | O_DIRECTORY | O_CLOEXEC, 0, RESOLVE_NO_LINKS};
+    int folder = (int)syscall(CALL_OPENAT2, AT_FDCWD, arguments[1], &how, sizeof how);
+    bool ok = folder >= 0 && clone_into(arguments[0], folder, "", AT_EMPTY_PATH | RECURSIVE, arguments[2]);
+    close_fd(&folder);
+    return ok;
+}
+
+static int open_of_process(pid_t pid, const char *name, int flags) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
+    return open(path, flags | O_CLOEXEC);
+}
+
+/* idmap-only SLOT UID_MAP GID_MAP: maps only these IDs in this tree. Such a map can come only from a user namespace,
+ * so a child holds one for a moment. */
+static bool map_tree_only(char **arguments) {
+    pid_t parent = getpid();
+    pid_t holder = (pid_t)syscall(SYS_clone, CLONE_NEWUSER | SIGCHLD, NULL, NULL, NULL, NULL);
+    if (holder == 0) {
+        while (getppid() == parent) sleep(1);
+        _exit(0);
+    }
+    if (holder < 0) return false;
+    int users = open_of_process(holder, "uid_map", O_WRONLY), groups = open_of_process(holder, "gid_map", O_WRONLY);
+    int namespace = open_of_process(holder, "ns/user", O_RDONLY);
+    struct attributes attributes = {.set = ATTRIBUTE_IDMAP, .user_namespace = (uint64_t)namespace};
+    bool ok = write_all(users, arguments[1], strlen(arguments[1])) &&
+              write_all(groups, arguments[2], strlen(arguments[2])) && set_attributes(slot_get(arguments[0]), attributes);
+    int cause = errno;
+    close_fd(&users);
+    close_fd(&groups);
+    close_fd(&namespace);
+    if (kill(holder, SIGKILL) < 0 || waitpid(holder, NULL, 0) < 0) return false;
+    return ok || fail_with(cause);
 }
 
 /* idmap SLOT: maps the host's root to the sandbox's root in this tree. */
@@ -153,7 +200,9 @@ static bool pivot(char **arguments) {
 const struct verb mount_verbs[] = {
     {"private", 0, make_private},
     {"tree", 3, clone_tree},
+    {"tree-with-no-link", 3, clone_tree_with_no_link},
     {"idmap", 1, map_tree},
+    {"idmap-only", 3, map_tree_only},
     {"filesystem", 3, make_filesystem},
     {"attach", 2, attach_tree},
     {"cover", 3, cover_path},

@@ -15,17 +15,6 @@ INSTALLATION_LABEL, ID_LABEL = "sandyard.installation", "sandyard.sandbox"
 GUEST_FOLDER = "/.sandyard"
 GUEST = f"{GUEST_FOLDER}/guest"
 RESULTS = "/.sandyard-results"  # the guest writes it as it ends, once nothing else runs
-CAPABILITIES = [
-    "CHOWN",
-    "DAC_OVERRIDE",
-    "FOWNER",
-    "FSETID",
-    "KILL",
-    "SETGID",
-    "SETUID",
-    "NET_BIND_SERVICE",
-    "SYS_CHROOT",
-]
 
 _OOM_COUNTERS = ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"]
 _OPEN_FILES = 65536  # as on `local`; runtimes give anything from 1,024 to a billion

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from sandyard.cli.options import (
     AllowOption,
+    EnvFiles,
     Group,
     ReadyWhenOption,
     RequestId,
@@ -56,6 +57,7 @@ def create(
     disk: Annotated[str | None, Option("SIZE", "Disk limit.")] = None,
     shm_size: Annotated[str | None, Option("SIZE", "Size of /dev/shm.")] = None,
     env: Annotated[list[str] | None, Option("KEY[=VALUE]", "A variable for every command.", "--env", "-e")] = None,
+    env_file: EnvFiles = None,
     network: Annotated[str | None, Option("MODE", "none, restricted or open.")] = None,
     allow: AllowOption = None,
     start: StartOption = None,
@@ -67,10 +69,8 @@ def create(
     """Make a template, or its next revision, and try it in a sandbox."""
     settings: dict[str, Any] = {"image": image, "snapshot": snapshot, "cpus": cpus, "memory": memory, "disk": disk}
     settings |= {"max_processes": max_processes, "shm_size": shm_size, "network": network, "allow": allow or None}
-    settings |= {"start": start_of(start), "ready_when": ready_when}
-    info = client().templates.create(
-        name, env=variables(env), wait=wait, confirm=yes, request_id=out.request_id(request_id), **settings
-    )
+    settings |= {"env": variables(env, files=env_file), "start": start_of(start), "ready_when": ready_when}
+    info = client().templates.create(name, wait=wait, confirm=yes, request_id=out.request_id(request_id), **settings)
     if info.uncertain:
         out.note("uncertain", f"backend {info.backend} did not confirm {', '.join(info.uncertain)}")
     out.done(info, f"{info.name}:{info.revision} {info.status} {info.image_digest or ''}".rstrip())

@@ -8,7 +8,16 @@ import time
 from typing import Annotated, NamedTuple
 
 from sandyard.cli.following import feed_stdin, follow_and_finish, prepare_for_stdin
-from sandyard.cli.options import RequestId, SandboxArgument, UserOption, command, find_sandbox, transport, variables
+from sandyard.cli.options import (
+    EnvFiles,
+    RequestId,
+    SandboxArgument,
+    UserOption,
+    command,
+    find_sandbox,
+    transport,
+    variables,
+)
 from sandyard.cli.output import out
 from sandyard.cli.parser import Argument, Flag, Include, Option
 from sandyard.client._sync import handle
@@ -96,11 +105,12 @@ def exec_(
     invocation: InvocationOptions,
     background: Annotated[bool, Flag("Print its process ID and return.", "--background", "-d")] = False,
     env: Annotated[list[str] | None, Option("KEY[=VALUE]", "A variable.", "--env", "-e")] = None,
+    env_file: EnvFiles = None,
     request_id: RequestId = None,
 ) -> int:
     """Run a command in a sandbox, and exit as it does."""
-    if env:
-        invocation.options["env"] = variables(env)
+    if env or env_file:
+        invocation.options["env"] = variables(env, files=env_file)
     request_id = out.request_id(request_id)
     found = find_sandbox(sandbox)
     if background:

@@ -7,6 +7,7 @@ from sandyard import Sandbox
 from sandyard.cli.options import (
     AllowOption,
     DenyOption,
+    EnvFiles,
     ReadyWhenOption,
     StartOption,
     client,
@@ -36,7 +37,12 @@ def request_options(
         list[str] | None, Option("MOUNT", "Mount a dataset: NAME:PATH:read|write[:current|none|VERSION].")
     ] = None,
     dataset_token_env: Annotated[list[str] | None, Option("VARIABLE", "The one that holds a dataset's token.")] = None,
-    volume: Annotated[list[str] | None, Option("MOUNT", "Mount a volume: NAME:PATH[:read|write].")] = None,
+    volume: Annotated[
+        list[str] | None, Option("MOUNT", "Mount a volume: NAME:PATH[:read|write].", "--volume", "-v")
+    ] = None,
+    mount: Annotated[
+        list[str] | None, Option("MOUNT", "Mount a folder of the host: SRC:DEST[:ro|rw]. Default: ro.")
+    ] = None,
     environment_class: Annotated[
         str | None, Option("NAME", "A class of environment, from the config.", "--class")
     ] = None,
@@ -56,7 +62,10 @@ def request_options(
     gpus: Annotated[int | None, Option("N", "GPUs, on a backend that has them.")] = None,
     limits: Annotated[str | None, Option("MODE", "best_effort runs even where a limit cannot be enforced.")] = None,
     isolation: Annotated[str | None, Option("CLASS", "At least this. Default: container.")] = None,
-    no_new_privileges: Annotated[bool, Flag("Keep programs such as sudo from gaining privileges.")] = False,
+    no_new_privileges: Annotated[
+        bool | None,
+        Flag("Whether programs such as sudo are kept from gaining privileges.", "--no-new-privileges/--new-privileges"),
+    ] = None,
     network: Annotated[str | None, Option("MODE", "none (default), restricted or open.")] = None,
     allow: AllowOption = None,
     deny: DenyOption = None,
@@ -70,6 +79,7 @@ def request_options(
         list[str] | None, Option("FEATURE", "Only a backend that has this, such as snapshots, terminal or ports.")
     ] = None,
     env: Annotated[list[str] | None, Option("KEY[=VALUE]", "A variable for every command.", "--env", "-e")] = None,
+    env_file: EnvFiles = None,
     label: Annotated[list[str] | None, Option("KEY=VALUE", "A label to find it by.", "--label", "-l")] = None,
     task_id: Annotated[str | None, Option("ID", "The task that it belongs to.", "--task-id", "--task")] = None,
     queue_timeout: Annotated[str | None, Option("DURATION", "How long it may wait for room. Default: 0.")] = None,
@@ -79,12 +89,13 @@ def request_options(
     backend: Annotated[str | None, Option("NAME", "Use this configured backend and no other.")] = None,
 ) -> dict[str, Any]:
     request = dict(locals())
-    for flag in ("secret", "dataset", "volume", "need"):
+    for flag in ("secret", "dataset", "volume", "mount", "need"):
         request[f"{flag}s"] = request.pop(flag)
     request["labels"] = pairs("--label", request.pop("label"))
-    for flag in ("inherit_auth", "renew_ttl", "no_new_privileges"):
+    for flag in ("inherit_auth", "renew_ttl"):
         request[flag] = request[flag] or None
-    return request | {"env": variables(env), "start": start_of(start)}
+    del request["env_file"]
+    return request | {"env": variables(env, files=env_file), "start": start_of(start)}
 
 
 RequestFlags = Annotated[dict[str, Any], Include(request_options)]

@@ -76,6 +76,7 @@ def _show_sandbox(info: SandboxInfo) -> None:
         "snapshot": info.snapshot,
         "attached to": info.attached and f"{info.attached.native_id} (at the end: {info.attached.on_end})",
         **{f"at {mount.path}": _mount(mount) for mount in info.mounts},
+        "host folders": ", ".join(info.host_mounts),
         "image": info.image,
         "digest": info.image_digest,
         "main process": info.main_process_id,

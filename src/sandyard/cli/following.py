@@ -85,6 +85,8 @@ def follow(process: ProcessHandle) -> None:
         pass_output(process)
     if process.record["message"]:
         out.status(process.record["message"])
+    if hint := process.record.get("hint"):
+        out.note("hint", hint)
     denials = [denial["message"] for denial in process.record.get("denials", [])]
     for message in denials:
         out.status(message)

@@ -92,8 +92,15 @@ def pairs(flag: str, items: list[str] | None) -> dict[str, str]:
     return dict(item.split("=", 1) for item in items or [])
 
 
-def variables(items: list[str] | None, flag: str = "--env") -> dict[str, str]:
-    """Parse KEY=VALUE items. A name alone takes this shell's value, which keeps it off the command line."""
+def variables(items: list[str] | None, flag: str = "--env", *, files: list[str] | None = None) -> dict[str, str]:
+    """Parse KEY=VALUE items, which override those of `files`.
+
+    A name alone takes this shell's value, which keeps it off the command line.
+    """
+    if files:
+        from sandyard.cli.env_files import read_env_file
+
+        return {name: value for path in files for name, value in read_env_file(path).items()} | variables(items, flag)
     for item in items or []:
         if "=" not in item and item not in os.environ:
             raise errors.invalid(f"{flag} {item}: no such variable is set here; write {item}=VALUE")
@@ -109,6 +116,7 @@ AllowOption = Annotated[
     list[str] | None,
     Option("HOST", "Let it reach a host, *.domain, host:port, CIDR or group, such as package-indexes."),
 ]
+EnvFiles = Annotated[list[str] | None, Option("FILE", "Variables, one KEY=VALUE to a line, as Docker reads them.")]
 StartOption = Annotated[
     str | None, Option("COMMAND", "Run this in place of the image's CMD; true runs a bare CMD too, and false nothing.")
 ]

@@ -178,6 +178,7 @@ def run(
     yes: ConfirmCost = False,
     plan_only: DryRunFlag = False,
     request_id: RequestId = None,
+    rm: Annotated[bool, Flag("Accepted as by Docker; the sandbox is always deleted.", hidden=True)] = False,
 ) -> int:
     """Run one command in a new sandbox, and delete the sandbox."""
     parse(Command, {"command": invocation.command, **invocation.options})  # before a sandbox is made for it

@@ -62,10 +62,26 @@ def body_of(command: Command) -> dict[str, object]:
     return command.model_dump(exclude_defaults=True) | stated
 
 
+def _with_real_source(mount: str | Mapping[str, object]) -> str | Mapping[str, object]:
+    """Make a mount's source absolute, and resolve its links, since a server follows none."""
+
+    def real(path: str | os.PathLike[str]) -> str:
+        return os.path.realpath(os.path.expanduser(path)) if path else ""
+
+    if isinstance(mount, str):
+        source, colon, rest = mount.partition(":")
+        return real(source) + colon + rest if colon else mount
+    if isinstance(mount, Mapping) and isinstance(folder := mount.get("source"), str | os.PathLike):
+        return {**mount, "source": real(folder)}
+    return mount
+
+
 def sandbox_request(request: RequestOptions) -> dict[str, Any]:
     """Return the headers, query and body of a create, a fork or a dry run."""
     headers = token_headers(request.pop("dataset_token_env", None))
     query = {"confirm_inherit_auth": request.pop("confirm_inherit_auth", None) or None}
+    if mounts := request.get("mounts"):
+        request["mounts"] = [*map(_with_real_source, [mounts] if isinstance(mounts, str | Mapping) else mounts)]
     return {"headers": headers, "query": query, "body": parse(SandboxRequest, request).model_dump(exclude_unset=True)}
 
 

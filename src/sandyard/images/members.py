@@ -11,10 +11,12 @@ from collections.abc import Iterator
 from typing import IO
 from urllib.parse import quote, unquote_to_bytes
 
+from sandyard.images.owners import plain_capabilities
 from sandyard.model.attributes import (
     ACCESS_ACL,
     DEFAULT_ACL,
     EMPTY_ACL,
+    FILE_CAPABILITIES,
     Extents,
     Xattrs,
     acl_of_mode,
@@ -64,6 +66,12 @@ def xattrs_of(member: tarfile.TarInfo) -> Xattrs:
     if found.get(DEFAULT_ACL) == EMPTY_ACL:
         del found[DEFAULT_ACL]
     return {name: value for name, value in found.items() if is_saved(name)}
+
+
+def capabilities_of(member: tarfile.TarInfo) -> Xattrs:
+    """Return the attribute that holds its file capabilities, if it has any."""
+    value = member.pax_headers.get(XATTR + FILE_CAPABILITIES, "").encode(errors="surrogateescape")
+    return {FILE_CAPABILITIES: plain_capabilities(value)} if value and member.isreg() else {}
 
 
 def is_unusual(name: str, value: bytes) -> bool:

@@ -17,7 +17,8 @@ from typing import IO
 
 from sandyard.images.archives import END, OPAQUE, OPAQUE_XATTR, WHITEOUT, Encoder, entry
 from sandyard.images.members import SAVED_ROOT, add_xattrs, extents_of, set_mtime, shown_by_overlay, stored_size
-from sandyard.model.attributes import Xattrs, find_extents, map_acl_ids, read_xattrs
+from sandyard.images.owners import in_sandbox, plain_capabilities
+from sandyard.model.attributes import FILE_CAPABILITIES, Xattrs, find_extents, map_acl_ids, read_xattrs
 
 _MOST_DEPTH, _PIECE = 255, 1 << 20
 
@@ -32,7 +33,7 @@ def _opened(name: str, parent: int | None, flags: int) -> Iterator[int]:
 
 
 def _xattrs(parent: int, name: str) -> Xattrs:
-    return read_xattrs(f"/proc/self/fd/{parent}/{name}")
+    return read_xattrs(f"/proc/self/fd/{parent}/{name}", also=FILE_CAPABILITIES)
 
 
 def _data(descriptor: int, member: tarfile.TarInfo) -> Iterator[bytes]:
@@ -56,13 +57,15 @@ class Packer:
             self._archive.writelines(self._encoder.encode(member, data))
 
     def _sandbox_id(self, number: int) -> int:
-        return max(number - self._first_id, 0)
+        return in_sandbox(number, self._first_id)
 
     def _member(self, path: str, kind: bytes, status: os.stat_result, xattrs: Xattrs) -> tarfile.TarInfo:
         """Describe a file. If the archive has it already under another name, the member is a hard link."""
         uid, gid = self._sandbox_id(status.st_uid), self._sandbox_id(status.st_gid)
         member = entry(path or ".", kind, stat.S_IMODE(status.st_mode), uid=uid, gid=gid)
         set_mtime(member, status.st_mtime_ns)
+        if (capabilities := xattrs.pop(FILE_CAPABILITIES, None)) and self._is_layer:
+            xattrs[FILE_CAPABILITIES] = plain_capabilities(capabilities)
         add_xattrs(member, map_acl_ids(shown_by_overlay(xattrs) if self._is_layer else xattrs, self._sandbox_id))
         is_shared = status.st_nlink > 1 and kind != tarfile.DIRTYPE
         if is_shared and (first := self._linked.setdefault((status.st_dev, status.st_ino), path)) != path:

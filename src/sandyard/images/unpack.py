@@ -21,16 +21,24 @@ from pathlib import Path
 from typing import IO, Literal
 
 from sandyard.images.archives import DAMAGE, OPAQUE, OPAQUE_XATTR, ROOT_XATTR, WHITEOUT, decompressed
-from sandyard.images.members import SAVED_ROOT, escape_for_overlay, extract, mtime_of, stored_size, xattrs_of
+from sandyard.images.members import (
+    SAVED_ROOT,
+    capabilities_of,
+    escape_for_overlay,
+    extract,
+    mtime_of,
+    stored_size,
+    xattrs_of,
+)
+from sandyard.images.owners import LOW_IDS, on_disk, xattrs_on_disk
 from sandyard.images.tar_reader import members
-from sandyard.model.attributes import ACLS, DEFAULT_ACL, Xattrs, map_acl_ids, read_xattrs
+from sandyard.model.attributes import ACLS, DEFAULT_ACL, Xattrs, read_xattrs
 
 # A layer's folder holds FILES, and WHOLE if those stand in for all the layers below it too.
 FILES, WHOLE, PARTIAL = "fs", "whole", ".partial"
 MOST_STACKED = 64
 MOST_ENTRIES = 2_000_000
 _MOST_LINKS, _MOST_DEPTH = 40, 255
-_IDS, _NOBODY = 65536, 65534
 _BAD_LAYER_ERRNOS = errno.ENAMETOOLONG, errno.ENOENT, errno.EMLINK, errno.EFBIG
 
 Parts = tuple[str, ...]
@@ -118,8 +126,8 @@ def _split(name: str) -> Parts:
 class Layer:
     """A layer that is being unpacked above finished ones. `first_id` is None if all files have one owner."""
 
-    def __init__(self, root: str, lower: list[str], first_id: int | None, kind: Kind = "image") -> None:
-        self._root, self._kind = root, kind
+    def __init__(self, root: str, lower: list[str], first_id: int | None, kind: Kind, id_count: int) -> None:
+        self._root, self._kind, self._id_count = root, kind, id_count
         self._below = View(lower)
         self._first_id = first_id
         self._folders: dict[Parts, _Folder] = {(): _Folder()}  # those that are there
@@ -133,12 +141,9 @@ class Layer:
     def _path(self, parts: Parts) -> str:
         return "/".join([self._root, *parts])
 
-    def _host_id(self, number: int) -> int:
-        return number if self._first_id is None else self._first_id + (number if 0 <= number < _IDS else _NOBODY)
-
     def _own(self, path: str, uid: int, gid: int) -> None:
         if self._first_id is not None:
-            os.lchown(path, self._host_id(uid), self._host_id(gid))
+            os.lchown(path, *(on_disk(number, self._first_id, self._id_count) for number in (uid, gid)))
 
     def _set_xattrs(self, parts: Parts, xattrs: Xattrs) -> None:
         """Set attributes. A failure is an error for what Sandyard saved, and otherwise ignored, as engines do."""
@@ -279,8 +284,11 @@ class Layer:
             self._link(parts, member.linkname)
             return
         path, mode, mtime = self._path(parts), member.mode & 0o7777, mtime_of(member)
-        xattrs = map_acl_ids(xattrs_of(member), self._host_id)
-        xattrs = xattrs if self._kind == "plain" else escape_for_overlay(xattrs)
+        xattrs = xattrs_of(member)
+        if self._kind != "plain":
+            xattrs = escape_for_overlay(xattrs) | capabilities_of(member)
+        if self._first_id is not None:
+            xattrs = xattrs_on_disk(xattrs, self._first_id, self._id_count)
         if member.isdir():
             self._make_folder(parts, None)
             self._own(path, member.uid, member.gid)
@@ -336,7 +344,13 @@ def _fill(layer: Layer, blob: Path, most_bytes: int) -> None:
 
 
 def unpack(
-    folder: Path, chain: list[str], blob: Path, first_id: int | None, most_bytes: int, kind: Kind = "image"
+    folder: Path,
+    chain: list[str],
+    blob: Path,
+    first_id: int | None,
+    most_bytes: int,
+    kind: Kind = "image",
+    id_count: int = LOW_IDS,
 ) -> None:
     """Unpack the last layer of `chain`. Its folder appears only when it is complete and on disk."""
     lower = [str(folder / name / FILES) for name in stack(folder, chain[:-1]) if kind == "image"]
@@ -346,7 +360,7 @@ def unpack(
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir()
             partial.chmod(0o755)
-            layer = Layer(str(partial / FILES), [] if whole else lower, first_id, kind)
+            layer = Layer(str(partial / FILES), [] if whole else lower, first_id, kind, id_count)
             if whole:
                 layer.take_over(View(lower))
                 (partial / WHOLE).touch()
@@ -373,7 +387,8 @@ def main(job: str) -> None:
         try:
             if not (folder / chain[index]).exists():
                 path = Path(order["store"], blob)
-                unpack(folder, chain[: index + 1], path, order["first_id"], order["most_bytes"], order["kind"])
+                settings = {name: order[name] for name in ("first_id", "most_bytes", "kind", "id_count")}
+                unpack(folder, chain[: index + 1], path, **settings)
         except (BadLayerError, OSError, *DAMAGE) as error:
             print(json.dumps({"layer": index, "errno": getattr(error, "errno", None), "message": str(error)}))
             sys.exit(1)

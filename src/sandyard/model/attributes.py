@@ -12,6 +12,7 @@ from itertools import pairwise
 
 ACCESS_ACL, DEFAULT_ACL = "system.posix_acl_access", "system.posix_acl_default"
 ACLS = ACCESS_ACL, DEFAULT_ACL
+FILE_CAPABILITIES = "security.capability"  # only layers keep it: on a caller's own disk it would be a privilege
 MAX_EXTENTS = 20_000  # with more, a file's map would be larger than readers of tar accept
 
 # The offset and length of each run of data in a sparse file, in order. The rest of the file is holes.
@@ -29,7 +30,7 @@ def is_saved(name: str) -> bool:
     return name.startswith("user.") or name in ACLS
 
 
-def read_xattrs(path: str, *, only: str | None = None) -> Xattrs:
+def read_xattrs(path: str, *, only: str | None = None, also: str | None = None) -> Xattrs:
     """Read the saved attributes of a path, without following a link at its end."""
     if not hasattr(os, "listxattr"):
         return {}
@@ -39,7 +40,7 @@ def read_xattrs(path: str, *, only: str | None = None) -> Xattrs:
         if error.errno != errno.ENOTSUP:
             raise
         return {}
-    wanted = (name for name in sorted(names) if is_saved(name) and only in (None, name))
+    wanted = (name for name in sorted(names) if (is_saved(name) or name == also) and only in (None, name))
     return {name: os.getxattr(path, name, follow_symlinks=False) for name in wanted}
 
 

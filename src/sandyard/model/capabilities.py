@@ -97,6 +97,7 @@ class Capabilities(Model):
     users: bool = Field(default=False, description="Whether commands can run as other users")
     snapshots: bool = Field(default=False, description="Whether it takes snapshots, which commits and builds need too")
     mounts: bool = Field(default=False, description="Whether it mounts datasets and volumes")
+    host_mounts: bool = Field(default=False, description="Whether it mounts folders of the server's machine")
     shm_size: bool = Field(default=False, description="Whether the size of /dev/shm can be set")
     resize: bool = Field(default=False, description="Whether a sandbox's `disk` can grow")
     disk_in_memory: bool = Field(

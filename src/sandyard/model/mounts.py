@@ -55,7 +55,9 @@ def _from_text(data: Any, keys: tuple[str, ...], least: int, form: str) -> Any:
     if not least <= len(parts := data.split(":")) <= len(keys):
         raise ValueError(f"{data[:80]!r} is no mount; write {form}")
     given = dict(zip(keys, parts, strict=False))
-    return given | ({"mode": {"ro": "read", "rw": "write"}.get(parts[2], parts[2])} if parts[2:] else {})
+    if mode := given.get("mode"):
+        given["mode"] = {"ro": "read", "rw": "write"}.get(mode, mode)
+    return given
 
 
 class VolumeMount(Input):
@@ -68,6 +70,10 @@ class VolumeMount(Input):
     @model_validator(mode="before")
     @classmethod
     def _read_text(cls, data: Any) -> Any:
+        if isinstance(data, str) and data.startswith(("/", ".", "~")):
+            raise ValueError(
+                f"a volume has a name; for a folder of the host, write --mount {data[:80]} (in Python, mounts)"
+            )
         return _from_text(data, ("name", "path", "mode"), 2, "NAME:PATH[:read|write]")
 
 
@@ -96,6 +102,43 @@ class DatasetMount(Input):
         return self
 
 
+def _check_host_path(path: str) -> str:
+    if not path.startswith("/") or len(path) > 4000 or not path.isprintable():
+        raise ValueError(f"{path[:80]!r} is no absolute path of a folder on the server's machine")
+    return posixpath.normpath("/" + path.lstrip("/"))
+
+
+HostPath = Annotated[str, AfterValidator(_check_host_path)]
+
+
+class HostMount(Input):
+    """A folder of the server's machine to mount in a sandbox. It can also be written as `SOURCE:PATH[:ro|rw]`."""
+
+    source: HostPath = Field(description="The folder, with no symbolic link in its path")
+    path: Annotated[str, AfterValidator(_check_point)]
+    mode: Mode = "read"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_text(cls, data: Any) -> Any:
+        return _from_text(data, ("source", "path", "mode"), 2, "SOURCE:PATH[:ro|rw]")
+
+
+class HostFolder(Input):
+    """A folder that a policy lets sandboxes mount, with all below it. It can also be written as `PATH[:ro|rw]`."""
+
+    path: HostPath
+    mode: Mode = "read"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_text(cls, data: Any) -> Any:
+        return _from_text(data, ("path", "mode"), 1, "PATH[:ro|rw]")
+
+    def covers(self, mount: HostMount) -> bool:
+        return is_within(mount.source, self.path) and mount.mode in ("read", self.mode)
+
+
 def _listed(value: object) -> object:
     return [value] if isinstance(value, str | dict) else value
 
@@ -110,10 +153,15 @@ VolumeMounts = Annotated[
     Field(max_length=MOST_MOUNTS),
     BeforeValidator(_listed, json_schema_input_type=str | list[str | VolumeMount]),
 ]
+HostMounts = Annotated[
+    list[HostMount],
+    Field(max_length=MOST_MOUNTS),
+    BeforeValidator(_listed, json_schema_input_type=str | list[str | HostMount]),
+]
 
 
-def check_apart(datasets: list[DatasetMount], volumes: list[VolumeMount]) -> None:
-    for one, other in permutations([mount.path for mount in datasets] + [mount.path for mount in volumes], 2):
+def check_apart(datasets: list[DatasetMount], volumes: list[VolumeMount], of_host: list[HostMount]) -> None:
+    for one, other in permutations([mount.path for mounts in (datasets, volumes, of_host) for mount in mounts], 2):
         if is_within(one, other):
             raise ValueError(f"the mounts at {other} and {one} overlap; give each a folder of its own")
     written = [mount.name for mount in datasets if mount.mode == "write"]

@@ -152,6 +152,7 @@ class ProcessInfo(Model):
     stdout_size: int | None = Field(description="The bytes written to stdout, kept or not; null until the end")
     stderr_size: int | None = Field(description="The bytes written to stderr, kept or not; null until the end")
     denials: list[Denial] = Field(default=[], description="The sandbox's connections that were blocked while it ran")
+    hint: str | None = Field(default=None, description="How the sandbox may explain its failure, and what to do")
     started_at: datetime
     ended_at: datetime | None
     replayed: Replayed = False
@@ -267,6 +268,7 @@ class ProcessResult(ProcessInfo):
             raise self.loss()
         last_words = self.stderr.strip()[-1000:]
         why = self.message or f"the command exited with code {self.exit_code}"
+        why += f" ({self.hint})" if self.hint else ""
         error = self._error("command_failed", f"{why}: {last_words}" if last_words else why)
         error.result = self
         raise error

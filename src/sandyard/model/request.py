@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 
 from sandyard.model.base import Input
 from sandyard.model.image import ImageName
-from sandyard.model.mounts import DatasetMounts, VolumeMounts, check_apart
+from sandyard.model.mounts import DatasetMounts, HostMounts, VolumeMounts, check_apart
 from sandyard.model.names import Name
 from sandyard.model.network import Allow, Deny, WithNetwork
 from sandyard.model.network import Network as Network
@@ -87,7 +87,8 @@ class Requirements(WithNetwork):
     )
     needs: Features = Field(default=[], description="The optional features that it will use, and its backend must have")
     no_new_privileges: bool | None = Field(
-        default=None, description="Whether to turn off sudo and all else by which a program gains privileges"
+        default=None,
+        description="Whether programs such as sudo gain no privileges; the default is the backend's",
     )
 
     @model_validator(mode="after")
@@ -110,6 +111,7 @@ class SandboxRequest(Requirements):
     deny: Deny = Field(default=[], description="The addresses and CIDRs that it may never reach, under any name")
     datasets: DatasetMounts = []
     volumes: VolumeMounts = []
+    mounts: HostMounts = []
     environment_class: Label | None = Field(default=None, description="A named set of requirements in the config")
     fallback_class: Label | None = Field(
         default=None, description="The class to use if the first choice is unavailable"
@@ -148,7 +150,7 @@ class SandboxRequest(Requirements):
             raise ValueError("a snapshot takes the place of a template or an image; give only one of them")
         if self.datasets and self.inherit_auth:
             raise ValueError("a sandbox with a dataset cannot inherit a key, which could end up in its files")
-        check_apart(self.datasets, self.volumes)
+        check_apart(self.datasets, self.volumes, self.mounts)
         return self
 
     @model_validator(mode="before")
@@ -216,6 +218,7 @@ class RequestOptions(SettingOptions, StartOptions, total=False):
     datasets: str | Sequence[str | Mapping[str, object]] | None
     dataset_token_env: str | Sequence[str] | None  # the SDK sends these variables' values apart from the request
     volumes: str | Sequence[str | Mapping[str, object]] | None
+    mounts: str | Sequence[str | Mapping[str, object]] | None
     shm_size: SizeLike | None
     environment_class: str | None
     fallback_class: str | None

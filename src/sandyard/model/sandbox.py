@@ -161,7 +161,9 @@ class SandboxInfo(Model):
     deny: list[str] = Field(default=[], description="The addresses that it may never reach")
     secrets: list[str] = Field(default=[], description="The names of its secrets")
     inherit_auth: bool = Field(default=False, description="Whether it holds a short-lived key to this API")
+    no_new_privileges: bool | None = Field(default=None, description="As its request or the policy has stated it")
     mounts: list[MountInfo] = []
+    host_mounts: list[str] = Field(default=[], description="Its folders of the host, each as `SOURCE:PATH:MODE`")
     produced_version: int | None = Field(
         default=None, description="The version committed to its first writable dataset"
     )

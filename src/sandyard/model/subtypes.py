@@ -68,6 +68,8 @@ Subtype = Union[  # noqa: UP007
     Annotated[Literal["pin_backend"], "The policy does not let this caller name a backend."],
     Annotated[Literal["max_gpus"], "The request asks for more GPUs than the policy allows."],
     Annotated[Literal["inherit_auth"], "The policy does not allow a sandbox to inherit a key."],
+    Annotated[Literal["no_new_privileges"], "The policy does not let programs gain privileges."],
+    Annotated[Literal["host_mounts"], "The policy does not let this caller mount that folder of the host."],
     Annotated[Literal["tenants"], "The backend's policy does not serve this tenant."],
     Annotated[Literal["require_task_id"], "The policy requires a `task_id`, and the request has none."],
     Annotated[Literal["required_labels"], "The request lacks a label that the policy requires."],

@@ -92,6 +92,8 @@ def _record_output(journal: Journal, step: Step, process: Process) -> None:
 def _note_end(journal: Journal, step: Step, info: ProcessInfo) -> None:
     seconds = (info.ended_at - info.started_at).total_seconds() if info.ended_at else None
     step.exit_code = info.exit_code
+    if info.hint:
+        journal.remark(f"during {step.name!r}: {info.hint}")
     for denial in info.denials:
         journal.watcher.denied(step, denial)
         journal.remark(f"during {step.name!r}, {denial.without_advice}")

@@ -156,6 +156,8 @@ def _without_ttl(request: object) -> object:
 def _without_work(request: SandboxRequest) -> SandboxRequest:
     if request.writes_datasets:
         raise wrong_key("datasets", "a task delivers artifacts, and cannot write to a dataset; mount it with read")
+    if request.mounts:
+        raise wrong_key("mounts", "a task's sandbox gets no folder of the host; list the files under inputs")
     return request
 
 
@@ -187,6 +189,6 @@ class Task(_Part):
 def task_schema() -> dict[str, Any]:
     """Return the JSON Schema of a task file, for editors."""
     schema = Task.model_json_schema()
-    for key in ("ttl", "renew_ttl"):
+    for key in ("ttl", "renew_ttl", "mounts"):
         del schema["$defs"]["SandboxRequest"]["properties"][key]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

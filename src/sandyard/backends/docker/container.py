@@ -8,9 +8,8 @@ from datetime import datetime
 from functools import cache
 from typing import Any
 
-from sandyard.backends import masks, redirect, watches
+from sandyard.backends import masks, privileges, redirect, watches
 from sandyard.backends.contained import (
-    CAPABILITIES,
     GUEST,
     GUEST_FOLDER,
     ID_LABEL,
@@ -86,6 +85,7 @@ def specification(
         arguments += watches.disk_arguments(min_free_disk, ["/", *(each.path for _, each in volumes if each.writable)])
     arguments += watches.memory_arguments(limits.watched_memory, ["/dev/shm"])
     memory = limits.memory or limits.watched_memory
+    may_gain = request.no_new_privileges is False  # never by default, since its root can be the host's
     gpus = [{"Count": request.gpus, "Capabilities": [["gpu"]]}] if request.gpus else []
     return {
         "Image": image,
@@ -102,8 +102,8 @@ def specification(
             "NetworkMode": "none",
             "ExtraHosts": ["sandbox:127.0.0.1"],
             "CapDrop": ["ALL"],
-            "CapAdd": CAPABILITIES,
-            "SecurityOpt": ["no-new-privileges", *podman_options],
+            "CapAdd": [*(privileges.DOCKERS if may_gain else privileges.FEW)],
+            "SecurityOpt": podman_options if may_gain else ["no-new-privileges", *podman_options],
             "ReadonlyPaths": [*masks.READ_ONLY, GUEST_FOLDER],
             "MaskedPaths": masked,
             "IpcMode": "private",

@@ -10,8 +10,8 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
 
-from sandyard.backends import redirect
-from sandyard.backends.contained import CAPABILITIES, GUEST, GUEST_FOLDER, ID_LABEL, INSTALLATION_LABEL, guest_arguments
+from sandyard.backends import privileges, redirect
+from sandyard.backends.contained import GUEST, GUEST_FOLDER, ID_LABEL, INSTALLATION_LABEL, guest_arguments
 from sandyard.backends.kubernetes.options import KubernetesOptions
 from sandyard.binaries import binary
 from sandyard.model.image import Reference, variables_of
@@ -69,9 +69,9 @@ def _against_eviction(options: KubernetesOptions) -> dict[str, str]:
     return annotations
 
 
-def _security(*capabilities: str, as_root: bool = True) -> dict[str, Any]:
+def _security(*capabilities: str, as_root: bool = True, may_gain: bool = False) -> dict[str, Any]:
     return {
-        "allowPrivilegeEscalation": False,
+        "allowPrivilegeEscalation": may_gain,
         "capabilities": {"drop": ["ALL"], "add": [*capabilities]},
         **({"runAsUser": 0, "runAsGroup": 0} if as_root else {}),
     }
@@ -179,7 +179,7 @@ class PodPlan:
         volumes = self._volumes()
         first = []
         cut_off = ["--cut-off", *(word for step in redirect.steps() if self.gateway for word in step)]
-        arguments, powers = ["--pod", "1", *guest_arguments(self.request.ttl)], [*CAPABILITIES, "SETPCAP"]
+        arguments, powers = ["--pod", "1", *guest_arguments(self.request.ttl)], [*privileges.FEW, "SETPCAP"]
         arguments += ["--results", _TERMINATION_LOG, "--results-output", "0"]  # whoever can list pods can read this
         if self.trusted:
             arguments, powers = cut_off + arguments, [*powers, "NET_ADMIN"]
@@ -188,7 +188,10 @@ class PodPlan:
         if not description:
             describe = ["--describe", _TERMINATION_LOG]
             first.append(self._container(DESCRIBE, self.image, describe, _security(as_root=False)))
-        sandbox = self._container(SANDBOX, self.image, arguments, _security(*powers))
+        may_gain = self.request.no_new_privileges is False  # never by default, since its root can be the node's
+        if may_gain:  # and not NET_RAW, which the baseline Pod Security Standard refuses
+            powers += ["AUDIT_WRITE", "MKNOD", "SETFCAP"]
+        sandbox = self._container(SANDBOX, self.image, arguments, _security(*powers, may_gain=may_gain))
         sandbox["env"].append({"name": "SANDYARD_GUEST_KEY", "value": secrets.token_hex(16)})
         sandbox["volumeMounts"] += [{"name": volume["name"], "mountPath": path} for path, volume in volumes.items()]
         if self.request.gpus:

@@ -10,8 +10,9 @@ from enum import StrEnum
 from pathlib import Path
 
 from sandyard.backends.linux.system import HERE, System
+from sandyard.images.owners import ALL_IDS, HIGH_OFFSET, LOW_IDS
 
-RANGE = 65536
+RANGE = LOW_IDS
 
 # Above what useradd hands out as subordinate IDs, and below systemd's limit for containers.
 _FIRST_ID = 0x40000000
@@ -24,6 +25,11 @@ class IdMode(StrEnum):
     SHARED = "shared"  # root, where mounts cannot be ID-mapped: one unprivileged range for all
     SUBORDINATE = "subordinate"  # an ordinary user, with a range from /etc/subuid
     SINGLE = "single"  # an ordinary user, as the sandbox's only one
+
+    @property
+    def id_count(self) -> int:
+        """How many user IDs a sandbox has, and as many groups."""
+        return {IdMode.SUBORDINATE: LOW_IDS, IdMode.SINGLE: 1}.get(self, ALL_IDS)
 
 
 SHARED_BASE = _FIRST_ID + _RANGES * RANGE
@@ -61,7 +67,7 @@ def candidates(system: System = HERE) -> list[IdMode]:
     """List the modes to try, best first. The host's own root is never a sandbox's root."""
     uid, _ = system.ids()
     rows = [[int(word) for word in line.split()] for line in system.read("/proc/self/uid_map").splitlines()]
-    if uid == 0 and any(first <= _FIRST_ID and first + count >= SHARED_BASE + RANGE for first, _, count in rows):
+    if uid == 0 and any(first <= _FIRST_ID and first + count >= HIGH_OFFSET + ALL_IDS for first, _, count in rows):
         return [IdMode.PRIVATE, IdMode.SHARED]
     if any(outside == 0 and first == uid for first, outside, _ in rows):
         return [IdMode.SHARED]

@@ -57,14 +57,14 @@ def numbers_of(user: str, users: str, groups: str) -> tuple[int, int]:
     name, _, group = user.partition(":")
     account = _lookup(users, name) or ["", "", name, "0"]
     gid = (_lookup(groups, group) or ["", "", group])[2] if group else account[3]
-    uid, gid = (text if text.isascii() and text.isdigit() and len(text) < 10 else "0" for text in (account[2], gid))
+    uid, gid = (text if text.isascii() and text.isdigit() and len(text) <= 10 else "0" for text in (account[2], gid))
     return int(uid), int(gid)
 
 
-def image_root(image: Image, store: Path, layers: list[str], used: list[str], only_user: tuple[int, int]) -> RootFs:
+def image_root(image: Image, store: Path, layers: list[str], used: list[str], user_ids: tuple[int, int]) -> RootFs:
     """Describe an image's root. `layers` are mounted, top first, and `used` must stay. Both are in `store`."""
     stack, uses = [MOUNT_POINTS, *layers], [store / name for name in used]
-    return RootFs(store, stack, image.env, image.user, image.workdir, files=_WRITTEN, only_user=only_user, uses=uses)
+    return RootFs(store, stack, image.env, image.user, image.workdir, files=_WRITTEN, user_ids=user_ids, uses=uses)
 
 
 async def run_unpacker(store: Path, chain: list[str], blobs: list[Path], mode: IdMode, kind: unpack.Kind) -> bytes:
@@ -77,6 +77,7 @@ async def run_unpacker(store: Path, chain: list[str], blobs: list[Path], mode: I
         "first_id": FIRST_IDS[mode],
         "most_bytes": shutil.disk_usage(store).free,
         "kind": kind,
+        "id_count": mode.id_count,
     }
     return await launcher.run_program(mode, sys.executable, "-P", "-m", unpack.__name__, json.dumps(job))
 
@@ -119,8 +120,7 @@ class Layers:
         layers = [f"{name}/{unpack.FILES}" for name in unpack.stack(store, image.chain())]
         view = unpack.View([str(store / layer) for layer in layers])
         tables = (_table(view, name) for name in ("passwd", "group"))
-        only_user = numbers_of(image.user, *tables) if mode == IdMode.SINGLE else (0, 0)
-        return image_root(image, store, layers, image.chain(), only_user)
+        return image_root(image, store, layers, image.chain(), numbers_of(image.user, *tables))
 
     async def keep_only(self, images: list[Image], in_use: set[Path]) -> None:
         wanted = {MOUNT_POINTS, *(name for image in images for name in image.chain())}

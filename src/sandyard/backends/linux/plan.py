@@ -6,13 +6,14 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 
-from sandyard.backends import masks, redirect, watches
+from sandyard.backends import masks, privileges, redirect, watches
 from sandyard.backends.linux import ids
 from sandyard.backends.linux.cgroups import SWAP_FILES
 from sandyard.backends.linux.ids import IdMode
 from sandyard.backends.linux.seccomp import compile_filter
 from sandyard.backends.linux.spec import Facts, RootFs, SandboxSpec, facts_of
 from sandyard.images.archives import APT_AS_ROOT
+from sandyard.images.owners import ALL_IDS, HIGH_OFFSET, LOW_IDS, SPARE_GROUP, SPARE_USER, on_disk
 from sandyard.model import secrets
 from sandyard.model.request import SandboxRequest
 from sandyard.model.units import MIB
@@ -24,8 +25,7 @@ _READ_ONLY, _NO_SUID, _NO_DEV, _NO_EXEC = 1, 2, 4, 8
 _NO_ATIME, _STRICT_ATIME, _NO_DIR_ATIME = 0x10, 0x20, 0x80
 _INERT = _NO_SUID | _NO_DEV | _NO_EXEC
 
-# chown, dac_override, fowner, fsetid, kill, setgid, setuid, net_bind_service, sys_chroot
-_CAPABILITIES = sum(1 << number for number in (0, 1, 3, 4, 5, 6, 7, 10, 18))
+_SYS_ADMIN = 1 << 21
 
 # Linux's numbers, which the server's own system may not share.
 _CPU, _FILE_SIZE, _DATA, _STACK, _PROCESSES, _OPEN_FILES, _ADDRESS_SPACE = 0, 1, 2, 3, 6, 7, 9
@@ -74,17 +74,25 @@ class Plan:
         return os.fsencode("\0".join([*self._words, "0", ""]))
 
 
-def _map_ids(plan: Plan, mode: IdMode, facts: Facts, base: int = 0, only_user: tuple[int, int] = (0, 0)) -> None:
+def _subordinate_map(kind: ids.Subordinate, wanted: int, spare: int) -> list[int]:
+    """Return rows of (inside, outside, count). If `wanted` is beyond the range, it takes the place of `spare`."""
+    if not LOW_IDS <= wanted < ALL_IDS:
+        return [0, kind.own, 1, 1, kind.first, LOW_IDS - 1]
+    below, above = (1, kind.first, spare - 1), (spare + 1, kind.first + spare, LOW_IDS - 1 - spare)
+    return [0, kind.own, 1, *below, wanted, kind.first + spare - 1, 1, *above]
+
+
+def _map_ids(plan: Plan, mode: IdMode, facts: Facts, base: int = 0, user_ids: tuple[int, int] = (0, 0)) -> None:
     if mode == IdMode.SUBORDINATE:
-        for kind in facts.subordinates:
-            plan.outside("map-with", kind.helper, "PID", 0, kind.own, 1, 1, kind.first, ids.RANGE - 1)
+        for kind, wanted, spare in zip(facts.subordinates, user_ids, (SPARE_USER, SPARE_GROUP), strict=False):
+            plan.outside("map-with", kind.helper, "PID", *_subordinate_map(kind, wanted, spare))
     elif mode == IdMode.SINGLE:
         plan.outside("map", "setgroups", "deny")
-        plan.outside("map", "uid_map", f"{only_user[0]} {facts.uid} 1")
-        plan.outside("map", "gid_map", f"{only_user[1]} {facts.gid} 1")
+        plan.outside("map", "uid_map", f"{user_ids[0]} {facts.uid} 1")
+        plan.outside("map", "gid_map", f"{user_ids[1]} {facts.gid} 1")
     else:
         for file in ("uid_map", "gid_map"):
-            plan.outside("map", file, f"0 {base} {ids.RANGE}")
+            plan.outside("map", file, f"0 {base} {LOW_IDS}\n{LOW_IDS} {HIGH_OFFSET + LOW_IDS} {ALL_IDS - LOW_IDS}")
 
 
 def _clean_up(plan: Plan, mode: IdMode, cgroups: Sequence[Path | str], paths: Sequence[str] = (FILES,)) -> None:
@@ -138,6 +146,16 @@ def _take_from_host(plan: Plan, spec: SandboxSpec) -> None:
         take("saved", root.saved[0].parent.parent, _READ_ONLY | _NO_DEV, "idmap")
     for index, (source, folder) in enumerate(spec.mounts):
         take(f"mount{index}", source, _NO_SUID | _NO_DEV | (0 if folder.writable else _READ_ONLY), "idmap")
+    for index, each in enumerate(spec.host_folders):
+        slot, attributes = f"folder{index}", _NO_SUID | _NO_DEV | (0 if each.writable else _READ_ONLY)
+        if setup.ids == IdMode.PRIVATE:
+            plan.before("tree-with-no-link", slot, each.source, attributes)
+            users = (on_disk(number, spec.base_id, ALL_IDS) for number in root.user_ids)
+            plan.before(
+                "idmap-only", slot, *(f"{owner} {user} 1" for owner, user in zip(each.owner, users, strict=True))
+            )
+        else:
+            plan.inside("tree-with-no-link", slot, each.source, attributes)
     for index, tree in enumerate(root.host_trees):
         how = [] if tree.layer else ["recursive"]
         take(f"host{index}", tree.path, _READ_ONLY | _NO_DEV, "?idmap" if tree.as_owner else None, *how)
@@ -153,7 +171,7 @@ def _saved_at(root: RootFs, path: Path) -> Iterator[str]:
             yield f"saved/{folder.relative_to(layer.parent.parent)}"
 
 
-def _overlay(plan: Plan, slot: str, upper: str, lowers: list[str], numbers: Iterator[int], *, durable: bool) -> None:
+def _overlay(plan: Plan, slot: str, upper: str, lowers: list[str], numbers: Iterator[int], spec: SandboxSpec) -> None:
     work, layers = f"{upper}.work", [f"{next(numbers):x}" for _ in lowers]
     for lower, short in zip(lowers, layers, strict=True):  # since a mount's option holds only 255 bytes
         plan.inside("symlink", lower, short)
@@ -161,9 +179,11 @@ def _overlay(plan: Plan, slot: str, upper: str, lowers: list[str], numbers: Iter
     plan.inside("remove", work)  # an earlier boot may have marked it as volatile, and then it would be refused
     plan.inside("mkdir", work)
     options = [f"lowerdir={':'.join(layers)}", f"upperdir={upper}", f"workdir={work}", "userxattr"]
-    if not durable:
+    if not spec.durable:
         options.append("volatile")  # unmounting any other overlay syncs the host's whole disk
-    plan.inside("filesystem", slot, "overlay", _NO_DEV, *options)
+    # Without this, a program whose file capabilities the sandbox lacks would not start at all.
+    attributes = _NO_DEV if spec.like_docker else _NO_DEV | _NO_SUID
+    plan.inside("filesystem", slot, "overlay", attributes, *options)
 
 
 def _mount(plan: Plan, path: str | Path, kind: str, attributes: int, *options: str) -> None:
@@ -204,7 +224,7 @@ def _build_root(plan: Plan, spec: SandboxSpec) -> None:
     if root.saved:
         plan.inside("attach", "saved", "saved")
     lowers = [*_saved_at(root, Path("/")), *(f"store/{layer}" for layer in root.layers)]
-    _overlay(plan, "root", f"{holder}/root", lowers, numbers, durable=spec.durable)
+    _overlay(plan, "root", f"{holder}/root", lowers, numbers, spec)
     for index, tree in enumerate(root.host_trees):
         if tree.layer:
             plan.inside("attach", f"host{index}", f"host{index}")
@@ -213,7 +233,7 @@ def _build_root(plan: Plan, spec: SandboxSpec) -> None:
                 plan.inside("mkdir", "empty")
                 plan.inside("public", f"host{index}", "empty")
             lowers = [*_saved_at(root, tree.path), f"store/{tree.layer}", f"host{index}"]
-            _overlay(plan, f"host{index}", f"{holder}/{tree.layer}", lowers, numbers, durable=spec.durable)
+            _overlay(plan, f"host{index}", f"{holder}/{tree.layer}", lowers, numbers, spec)
     if spec.device:  # the next boot needs a few files of its own, even if this one fills the disk
         plan.inside("?mkdir", "disk/spare" + "/-" * 32)
     # The kernel gives out these two only while the host's are in view. Some containers cover parts of /sys.
@@ -250,6 +270,9 @@ def _mount_the_rest(plan: Plan, spec: SandboxSpec) -> None:
     memory = spec.limits.memory or spec.limits.watched_memory
     shared = spec.request.shm_size or (memory // 2 if memory else 512 * MIB)
     _mount(plan, "/dev/shm", "tmpfs", _NO_SUID | _NO_DEV, "mode=1777", f"size={shared}", "nr_inodes=4096")
+    if spec.like_docker:
+        plan.inside("?filesystem", "queues", "mqueue", _INERT)
+        plan.inside("?attach", "queues", "/dev/mqueue")
     if spec.request.holds_secrets:
         _mount(plan, secrets.FOLDER, "tmpfs", _INERT, "mode=1777", "size=4m", "nr_inodes=128")
 
@@ -267,10 +290,14 @@ def _mount_the_rest(plan: Plan, spec: SandboxSpec) -> None:
     show_host_trees(under_hidden=True)
     for index, (_, folder) in enumerate(spec.mounts):
         plan.inside("attach", f"mount{index}", folder.path)
+    for index, each in enumerate(spec.host_folders):
+        plan.inside("attach", f"folder{index}", each.path)
 
     plan.inside("attach", "proc", "/proc")
     plan.inside("?write", "/proc/sys/net/ipv4/ip_unprivileged_port_start", 0)
-    plan.inside("?write", "/proc/sys/net/ipv4/ping_group_range", "0 0")
+    # The kernel takes only groups that exist, in the host's order, so the widest range that it accepts is left.
+    for groups in ((root.user_ids[1],) * 2, (0, spec.setup.ids.id_count - 1)):
+        plan.inside("?write", "/proc/sys/net/ipv4/ping_group_range", "{} {}".format(*groups))
     # A sandbox's watches also count against the user who started it, so one must not be able to take them all.
     for setting, maximum in spec.setup.facts.inotify_limits.items():
         plan.inside("write", setting, max(maximum // 4, 1))
@@ -301,9 +328,14 @@ def _confine(plan: Plan, spec: SandboxSpec) -> None:
     }
     for number, values in limits.items():
         plan.inside("rlimit", number, *values)
-    plan.inside("no-new-privileges")
-    plan.inside("seccomp", compile_filter(spec.setup.facts.arch, only_root=spec.only_root).hex())
-    plan.inside("capabilities", _CAPABILITIES)
+    may_gain = spec.like_docker and spec.has_root
+    if not may_gain:
+        plan.inside("no-new-privileges")
+    rules = compile_filter(spec.setup.facts.arch, like_docker=spec.like_docker, id_count=spec.ids_for_chown)
+    plan.inside("seccomp", rules.hex())
+    # With no "no-new-privileges", the guest needs one more capability to install its own filter. It then drops that.
+    kept = privileges.mask(privileges.DOCKERS if spec.like_docker else privileges.FEW)
+    plan.inside("capabilities", kept, _SYS_ADMIN if may_gain else 0)
 
 
 def _begin(namespaces: int, request: SandboxRequest) -> Plan:
@@ -330,6 +362,7 @@ def _watch_arguments(spec: SandboxSpec) -> list[str]:
     if spec.min_free_disk is not None:
         on_disk: list[str | int] = [] if spec.setup.in_memory else [_FILES_DESCRIPTOR]
         on_disk += [folder.path for _, folder in spec.mounts if folder.writable]
+        on_disk += [folder.path for folder in spec.host_folders if folder.writable]
         arguments += watches.disk_arguments(spec.min_free_disk, on_disk)
         if spec.device and not spec.setup.in_memory:
             arguments += ["--backing-file", Path(DISK).name]
@@ -340,10 +373,10 @@ def launch_plan(spec: SandboxSpec) -> Plan:
     """Compile the plan that starts a sandbox. The launcher runs it in the sandbox's folder."""
     setup, root = spec.setup, spec.root
     plan = _begin(NAMESPACES, spec.request)
-    _map_ids(plan, setup.ids, setup.facts, spec.base_id, root.only_user)
+    _map_ids(plan, setup.ids, setup.facts, spec.base_id, root.user_ids)
     _limit(plan, spec)
     _take_from_host(plan, spec)
-    if root.only_user == (0, 0):
+    if spec.has_root:
         plan.inside("become-root")
     _build_root(plan, spec)
     _mount_the_rest(plan, spec)
@@ -351,7 +384,7 @@ def launch_plan(spec: SandboxSpec) -> Plan:
     _confine(plan, spec)
     oom_counter = 5 if spec.limits.memory else -1
     arguments = "--oom-counter", oom_counter, "--workdir", root.workdir, "--owner", root.user, "--relay", 1
-    _run_guest(plan, *arguments, "--console", _CONSOLE, *_watch_arguments(spec))
+    _run_guest(plan, *arguments, "--console", _CONSOLE, "--borrowed", 1, *_watch_arguments(spec))
     plan.redirect("join-user-namespace")
     plan.redirect("join-network-namespace")
     for step in redirect.steps():

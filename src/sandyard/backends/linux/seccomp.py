@@ -5,11 +5,12 @@ from functools import cache
 
 from sandyard.backends.linux import syscalls
 
-AUDIT_ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
+AUDIT_ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7, "i386": 0x40000003}
 
-_LOAD, _EQUAL, _AT_LEAST, _ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
+_LOAD, _JUMP, _EQUAL, _AT_LEAST, _ANY_BIT, _RETURN = 0x20, 0x05, 0x15, 0x35, 0x45, 0x06
 _NUMBER, _ARCH, _FIRST_ARGUMENT = 0, 4, 16
-_ALLOW, _SKIP, _EPERM, _ENOSYS, _EAFNOSUPPORT = 0x7FFF0000, 0x50000, 0x50001, 0x50026, 0x50061
+_ALLOW, _SKIP, _EPERM, _ENOSYS = 0x7FFF0000, 0x50000, 0x50001, 0x50026
+_EOPNOTSUPP, _EAFNOSUPPORT = 0x5005F, 0x50061
 
 # Calls from here on are recent enough that programs fall back when they seem to be missing. That matters for
 # clone3, whose flags a filter cannot read.
@@ -18,8 +19,12 @@ _FIRST_RECENT = 424
 _NAMESPACE_FLAGS = 0x7E020000
 _NEW_TIME_NAMESPACE = 0x80  # in clone's flags this bit is part of the exit signal
 _FAMILIES = (1, 2, 10, 16)  # Unix, IPv4, IPv6, netlink. Notably not vsock, which ignores network namespaces.
+_PACKET_FAMILY = 17
+# All that i386's socketcall can do but make a socket, whose family lies in memory where a filter cannot read it.
+_SOCKETCALLS = (*range(2, 8), *range(9, 21))
 _PERSONALITIES = (0, 8, 0x20000, 0x20008, 0x40000, 0xFFFFFFFF)
-_CHOWNS = {"chown": 1, "fchown": 1, "lchown": 1, "fchownat": 2}  # the index of each one's user, which its group follows
+# The index of each one's user, which its group follows.
+_CHOWNS = {"chown": 1, "fchown": 1, "lchown": 1, "chown32": 1, "fchown32": 1, "lchown32": 1, "fchownat": 2}
 _UNCHANGED = 0xFFFFFFFF
 
 _Instruction = tuple[int, int, int, int]
@@ -47,32 +52,34 @@ def _search(runs: list[tuple[int, int]]) -> list[_Instruction]:
     return [(_AT_LEAST, len(below), 0, runs[middle][0]), *below, *_search(runs[middle:])]
 
 
-def _fake_chown(owner_argument: int) -> list[_Instruction]:
-    """Let a chown through if its user and group are both root or unchanged. Any other does nothing, and succeeds."""
+def _fake_chown(owner_argument: int, id_count: int) -> list[_Instruction]:
+    """Let a chown through if its user and group both exist or are unchanged. Any other does nothing, and succeeds."""
     tests = []
     for index in (owner_argument, owner_argument + 1):
         load = _LOAD, 0, 0, _FIRST_ARGUMENT + 8 * index
-        tests += [load, (_EQUAL, 2, 0, 0), (_EQUAL, 1, 0, _UNCHANGED), _give(_SKIP)]
+        tests += [load, (_AT_LEAST, 0, 2, id_count), (_EQUAL, 1, 0, _UNCHANGED), _give(_SKIP)]
     return [*tests, _give(_ALLOW)]
 
 
-@cache
-def compile_filter(arch: str, *, only_root: bool = False) -> bytes:
-    """Compile the filter. With `only_root` the sandbox has no other ID, so chown is faked, or dpkg, tar and cp would
-    die. A change of a process's own user is never faked: it would go on as root while it believed otherwise."""
+def _rules(arch: str, families: tuple[int, ...], id_count: int | None) -> list[_Instruction]:
+    """Compile the rules for the calls of one architecture."""
     numbers = syscalls.allowed(arch)
-    program = [(_LOAD, 0, 0, _ARCH), (_EQUAL, 1, 0, AUDIT_ARCH[arch]), _give(_ENOSYS), (_LOAD, 0, 0, _NUMBER)]
-    for name, test in {
-        "clone": _no_bit_of(_NAMESPACE_FLAGS),
-        "unshare": _no_bit_of(_NAMESPACE_FLAGS | _NEW_TIME_NAMESPACE),
-        "socket": _one_of(_FAMILIES, _EAFNOSUPPORT),
-        "socketpair": _one_of(_FAMILIES, _EAFNOSUPPORT),
-        "personality": _one_of(_PERSONALITIES, _EPERM),
-    }.items():
-        program += [(_EQUAL, 0, len(test) + 1, numbers[name]), (_LOAD, 0, 0, _FIRST_ARGUMENT), *test]
-    for name, owner_argument in _CHOWNS.items():
-        if only_root and name in numbers:
-            test = _fake_chown(owner_argument)
+    first_argument = _LOAD, 0, 0, _FIRST_ARGUMENT
+    tests = {
+        "clone": [first_argument, *_no_bit_of(_NAMESPACE_FLAGS)],
+        "unshare": [first_argument, *_no_bit_of(_NAMESPACE_FLAGS | _NEW_TIME_NAMESPACE)],
+        "socket": [first_argument, *_one_of(families, _EAFNOSUPPORT)],
+        "socketpair": [first_argument, *_one_of(families, _EAFNOSUPPORT)],
+        "socketcall": [first_argument, *_one_of(_SOCKETCALLS, _ENOSYS)],
+        "personality": [first_argument, *_one_of(_PERSONALITIES, _EPERM)],
+    }
+    if arch == "i386":  # the guest's check of how much it would take is only for the native call
+        tests["fallocate"] = [_give(_EOPNOTSUPP)]
+    if id_count:
+        tests |= {name: _fake_chown(owner_argument, id_count) for name, owner_argument in _CHOWNS.items()}
+    program = [(_LOAD, 0, 0, _NUMBER)]
+    for name, test in tests.items():
+        if name in numbers:
             program += [(_EQUAL, 0, len(test), numbers[name]), *test]
 
     allowed = set(numbers.values())
@@ -82,4 +89,19 @@ def compile_filter(arch: str, *, only_root: bool = False) -> bytes:
         action = _ALLOW if number in allowed else refusal
         if not runs or runs[-1][1] != action:
             runs.append((number, action))
-    return b"".join(struct.pack("<HBBI", *instruction) for instruction in program + _search(runs))
+    return program + _search(runs)
+
+
+@cache
+def compile_filter(arch: str, *, like_docker: bool = False, id_count: int | None = None) -> bytes:
+    """Compile the filter. `like_docker` adds packet sockets, and 32-bit programs on x86.
+
+    With `id_count` the sandbox has only so many IDs, and a chown to any other is faked, or dpkg, tar and cp would die.
+    A change of a process's own user is never faked: it would go on as root while it believed otherwise.
+    """
+    families = (*_FAMILIES, _PACKET_FAMILY) if like_docker else _FAMILIES
+    program = [(_LOAD, 0, 0, _ARCH)]
+    for each in (arch, "i386") if like_docker and arch == "x86_64" else (arch,):
+        rules = _rules(each, families, id_count)
+        program += [(_EQUAL, 1, 0, AUDIT_ARCH[each]), (_JUMP, 0, 0, len(rules)), *rules]
+    return b"".join(struct.pack("<HBBI", *instruction) for instruction in [*program, _give(_ENOSYS)])

@@ -49,6 +49,16 @@ class HostTree:
 
 
 @dataclass(frozen=True)
+class HostFolder:
+    """One of the host's folders that a request has asked for. `owner` is its user and group there."""
+
+    source: Path
+    path: str
+    writable: bool
+    owner: tuple[int, int]
+
+
+@dataclass(frozen=True)
 class RootFs:
     store: Path  # the folder that holds the layers
     layers: list[str]  # top first
@@ -58,7 +68,7 @@ class RootFs:
     host_trees: list[HostTree] = field(default_factory=list)
     hidden: dict[Path, bool] = field(default_factory=dict)  # for empty mounts to cover; True for a folder
     files: dict[str, str] = field(default_factory=dict)  # written over the layers' own
-    only_user: tuple[int, int] = (0, 0)  # the IDs inside, where there can be only one user
+    user_ids: tuple[int, int] = (0, 0)  # those of `user` and its group
     saved: list[Path] = field(default_factory=list)  # snapshots' layers, top first and in one folder, above all that
     uses: list[Path] = field(default_factory=list)  # what must stay while a sandbox has this root
 
@@ -94,6 +104,7 @@ class SandboxSpec:
     process_rlimit: int | None = None  # a weak stand-in where no cgroup counts processes
     device: str | None = None  # the block device of its disk
     mounts: Sequence[tuple[Path, Folder]] = ()
+    host_folders: Sequence[HostFolder] = ()
     min_free_disk: int | None = None  # what it must leave of the host's disk; with None, that is not watched
 
     @property
@@ -109,8 +120,32 @@ class SandboxSpec:
         return [hierarchy.folder(self.sandbox_id) for hierarchy in self.setup.cgroups]
 
     @property
+    def has_root(self) -> bool:
+        """Whether it has a root user. Where it can have only one user, that is its image's."""
+        return self.setup.ids != IdMode.SINGLE or self.root.user_ids == (0, 0)
+
+    @property
     def only_root(self) -> bool:
-        return self.setup.ids == IdMode.SINGLE and self.root.only_user == (0, 0)
+        return self.setup.ids == IdMode.SINGLE and self.has_root
+
+    @property
+    def ids_for_chown(self) -> int | None:
+        """The number of IDs beyond which a chown is faked, or None if none is.
+
+        A user's own folder cannot be ID-mapped, so a real chown there would give its files to a subordinate ID.
+        """
+        if self.setup.ids != IdMode.SUBORDINATE:
+            return 1 if self.only_root else None
+        return 1 if any(folder.writable for folder in self.host_folders) else self.setup.ids.id_count
+
+    @property
+    def like_docker(self) -> bool:
+        """Whether it gets Docker's capabilities, and programs can gain them.
+
+        By default an image does. `base` does not, since its setuid programs are the host's, without their settings.
+        """
+        stated = self.request.no_new_privileges
+        return not (self.root.host_trees if stated is None else stated)
 
     @property
     def durable(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from sandyard.backends.contract import BackendError, Gateway, Images, Installation, Resizing, refused
 from sandyard.backends.limits import DefaultLimits
@@ -15,6 +16,7 @@ from sandyard.backends.linux.launched import (
     translate_errors,
 )
 from sandyard.backends.linux.plan import DISK
+from sandyard.backends.local.host_mounts import checked
 from sandyard.backends.local.machine import Machine, machine_at
 from sandyard.backends.local.snapshots import LocalSnapshots
 from sandyard.backends.local.volumes import LocalVolumes
@@ -39,6 +41,7 @@ class LocalDriver(HostBoundDriver):
         assert isinstance(options, DefaultLimits)
         self._machine = machine_at(installation.folder, installation.blobs)
         super().__init__(self._machine.sandboxes)
+        self._state_folder = installation.folder.parent
         self.default_limits = options.defaults
         self._min_free_disk = installation.min_free_disk
         self.images = _Images(self._machine)
@@ -75,13 +78,14 @@ class LocalDriver(HostBoundDriver):
     ) -> Instance:
         host = await self._machine.working_host()
         layers, mode, root = self._machine.layers, host.setup.ids, host.base
+        of_host = [await in_thread(partial(checked, mount, self._state_folder, mode)) for mount in request.mounts]
         async with translate_errors("it did not start"):
             await self.sandboxes.prepare(sandbox_id, request, resuming=resuming)
             if image:
                 root = layers.over(root, image, mode) if image.over else layers.root_of(image, mode)
             mounts = [(self.volumes.path(folder.key, mode), folder) for folder in folders]
             spec = host.spec(sandbox_id, request, self.default_limits, self._min_free_disk())
-            spec = replace(spec, image=image, root=root, mounts=mounts, resuming=resuming)
+            spec = replace(spec, image=image, root=root, mounts=mounts, host_folders=of_host, resuming=resuming)
             deadline = await self._machine.start(host, spec)
         return instance_of(spec, deadline, await self.host())
 

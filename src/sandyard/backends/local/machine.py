@@ -57,7 +57,8 @@ class Machine:
                 if self.host:
                     self.disks = self.host.setup.disks
                 in_memory = not self.disks if self.host else self._capabilities.disk_in_memory
-                self._capabilities = capabilities_of(host_arch(), self.host, found, disk_in_memory=in_memory)
+                probed = capabilities_of(host_arch(), self.host, found, disk_in_memory=in_memory)
+                self._capabilities = probed.model_copy(update={"host_mounts": True})
             return self._capabilities
 
     async def working_host(self) -> Host:

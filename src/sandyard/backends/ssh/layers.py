@@ -4,7 +4,7 @@ import errno
 from pathlib import Path
 
 from sandyard.backends.contract import BackendError
-from sandyard.backends.linux.ids import IdMode
+from sandyard.backends.linux.ids import ROOT_OWNERS, IdMode
 from sandyard.backends.linux.launcher import LaunchError
 from sandyard.backends.linux.layers import FIRST_IDS, MOUNT_POINTS, image_root, numbers_of
 from sandyard.backends.linux.spec import RootFs, Setup
@@ -31,7 +31,7 @@ class Layers:
         chain, layer = image.chain(), image.layers[index]
         free = MachineInfo.of((await launcher.ask(session.link, ("describe", store)))[str(store)]).free_disk
         blob = blob_path(self._blobs, layer.digest)
-        changes = trees.layer_changes(blob, FIRST_IDS[setup.ids], free, is_first=not index)
+        changes = trees.layer_changes(blob, FIRST_IDS[setup.ids], setup.ids.id_count, free, is_first=not index)
         try:
             below = chain[index - 1] if index else None
             await trees.make(session.link, setup.ids, setup.facts, store / chain[index], changes, below)
@@ -57,12 +57,12 @@ class Layers:
             async with self._locks(chain[0]):  # images that share any layer share their first
                 for index in range(await self._count(session, store, chain), len(chain)):
                     await self._send(session, setup, store, image, index)
-        only_user = 0, 0
-        if setup.ids == IdMode.SINGLE and chain and image.user not in ("", "0", "root"):
+        user_ids = 0, 0
+        if setup.ids not in ROOT_OWNERS and chain and image.user not in ("", "0", "root"):
             tables = [str(store / chain[-1] / "etc" / name) for name in ("passwd", "group")]
             items = await launcher.ask(session.link, *(("survey", path, 0, "files") for path in tables))
-            only_user = numbers_of(image.user, *(items[path].text if path in items else "" for path in tables))
-        return image_root(image, store, chain[-1:], chain[-1:], only_user)
+            user_ids = numbers_of(image.user, *(items[path].text if path in items else "" for path in tables))
+        return image_root(image, store, chain[-1:], chain[-1:], user_ids)
 
     async def keep_only(self, sandboxes: Sandboxes, images: list[Image]) -> None:
         wanted = {MOUNT_POINTS, *(name for image in images for name in image.chain())}

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from sandyard.backends.linux.ids import RANGE, IdMode
+from sandyard.backends.linux.ids import IdMode
 from sandyard.backends.linux.launcher import LaunchError
 from sandyard.backends.linux.layers import TRASH
 from sandyard.backends.linux.plan import cleanup_plan, owner_plan
@@ -23,6 +23,7 @@ from sandyard.concurrency import produce
 from sandyard.images.archives import OPAQUE, ROOT_XATTR, WHITEOUT, decompressed
 from sandyard.images.members import (
     SAVED_ROOT,
+    capabilities_of,
     escape_for_overlay,
     extents_of,
     mtime_of,
@@ -30,12 +31,13 @@ from sandyard.images.members import (
     stored_size,
     xattrs_of,
 )
+from sandyard.images.owners import LOW_IDS, on_disk, xattrs_on_disk
 from sandyard.images.tar_reader import members
 from sandyard.images.unpack import MOST_ENTRIES, PARTIAL, BadLayerError
-from sandyard.model.attributes import Xattrs, map_acl_ids, placed
+from sandyard.model.attributes import Xattrs, placed
 
 _CHANGE = struct.Struct("<IIIIqqQQII")
-_NOBODY, _MAX_DEPTH, _MAX_ATTRIBUTE = 65534, 255, 1 << 16
+_MAX_DEPTH, _MAX_ATTRIBUTE = 255, 1 << 16
 
 _KINDS = {tarfile.DIRTYPE: "d", tarfile.SYMTYPE: "l", tarfile.FIFOTYPE: "q"}
 Changes = Generator[bytes]
@@ -44,13 +46,13 @@ Changes = Generator[bytes]
 class Tree:
     """Encodes changes. `first_id` is the ID of a sandbox's root there, or None where there is one owner."""
 
-    def __init__(self, first_id: int | None) -> None:
-        self._first_id = first_id
+    def __init__(self, first_id: int | None, id_count: int = LOW_IDS) -> None:
+        self._first_id, self._id_count = first_id, id_count
         self._provided = {"/"}
         self.is_saved = False  # Sandyard wrote the layer, so an attribute that cannot be set is a failure
 
     def _id(self, number: int) -> int:
-        return 0 if self._first_id is None else self._first_id + (number if 0 <= number < RANGE else _NOBODY)
+        return 0 if self._first_id is None else on_disk(number, self._first_id, self._id_count)
 
     def change(
         self,
@@ -87,7 +89,7 @@ class Tree:
 
     def attributes(self, path: str, xattrs: Xattrs) -> Changes:
         if self._first_id is not None:
-            xattrs = map_acl_ids(xattrs, self._id)
+            xattrs = xattrs_on_disk(xattrs, self._first_id, self._id_count)
         for name, value in escape_for_overlay(xattrs).items():
             if self.is_saved or (len(value) <= _MAX_ATTRIBUTE and len(name) <= 255):
                 yield self.attribute(path, name, value, required=self.is_saved)
@@ -148,13 +150,14 @@ def _addition(tree: Tree, path: str, member: tarfile.TarInfo, archive: IO[bytes]
     if xattrs or member.sparse is not None:
         yield from tree.attributes(path, xattrs)
         yield describe("m", path)  # a write changes the time, and an ACL the mode
+    yield from tree.attributes(path, capabilities_of(member))  # last, since a write or a chown removes them
 
 
-def layer_changes(blob: Path, first_id: int | None, max_bytes: int, *, is_first: bool) -> Changes:
+def layer_changes(blob: Path, first_id: int | None, id_count: int, max_bytes: int, *, is_first: bool) -> Changes:
     """Yield a layer's changes. This raises `BadLayerError`, and whatever reading a damaged archive raises."""
     if not is_first:
         yield from _removals(Tree(first_id), blob, max_bytes)
-    tree, times = Tree(first_id), {}
+    tree, times = Tree(first_id, id_count), {}
     for path, member, archive in _entries(blob, max_bytes):
         if not (posixpath.basename(path).startswith(WHITEOUT) or member.ischr() or member.isblk()):
             yield from _addition(tree, path, member, archive)

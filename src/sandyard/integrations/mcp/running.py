@@ -28,6 +28,8 @@ def _output(info: ProcessInfo, stdout: str, stderr: str, cursor: int, more: list
         more = [*more, f"It is still running: call read_output with cursor {cursor} to wait for more."]
     elif info.output_open:
         more = [*more, f"Something that it left running can still write: read_output gives that from cursor {cursor}."]
+    if info.hint:
+        more = [*more, f"A hint: {info.hint}."]
     facts = {name: getattr(info, name) for name in ("process_id", "pid", "status", "exit_code", "message")}
     denials = [f"{each.host}{f':{each.port}' if each.port else ''} ({each.reason})" for each in info.denials]
     return reply(

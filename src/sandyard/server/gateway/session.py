@@ -141,8 +141,10 @@ class Session:
             await self._relay.refuse(attempt)
 
     async def _reject(self, attempt: Attempt, target: Target, denial: Denial) -> None:
-        # A program looks up its own name and its peers' addresses, and gets on without them.
-        if attempt.port or ("." in target.name and not target.name.endswith(".arpa")):
+        # A program looks up its own name, its peers' addresses and services such as `_http._tcp.HOST`, and gets on
+        # without them.
+        is_optional = "." not in target.name or target.name.endswith(".arpa") or target.name.startswith("_")
+        if attempt.port or not is_optional:
             self._on_outcome(target, DeniedError(denial))
         await (self._relay.refuse(attempt) if attempt.port else self._relay.answer(attempt, NO_SUCH_NAME))
 

@@ -18,6 +18,7 @@ from sandyard.model.units import format_duration, format_size
 from sandyard.retrying import Backoff
 from sandyard.server.control.transitions import advance_process
 from sandyard.server.node.connection import SandboxConnection
+from sandyard.server.node.hints import SCANNED_BYTES, hint_for
 from sandyard.server.store import events, idempotency, output, processes
 from sandyard.server.store.database import Database
 from sandyard.server.store.output import HEAD, TAIL, Segment
@@ -44,6 +45,7 @@ class Transcript:
     def __init__(self, connection: SandboxConnection, record: ProcessRecord) -> None:
         self._connection, self._record = connection, record
         self.cursor = 0  # all output before this has been taken or passed over
+        self.last = b""  # the end of what has been taken
         self._growing: list[Segment] = []
         self._unsaved: list[Segment] = []  # these no longer change, so the store's thread can read them
 
@@ -52,7 +54,8 @@ class Transcript:
         if (start := max(begins, self.cursor)) < (end := min(chunk.cursor, end)):
             if not self._growing or self._growing[-1].end != start or start == HEAD:
                 self._growing.append(Segment(start, start))
-            self._growing[-1].append(chunk.stream, chunk.data[start - begins : end - begins])
+            self._growing[-1].append(chunk.stream, data := chunk.data[start - begins : end - begins])
+            self.last = (self.last + data[-SCANNED_BYTES:])[-SCANNED_BYTES:]
             self.cursor = end
 
     def offer(self, chunk: Chunk) -> None:
@@ -108,7 +111,9 @@ def _describe(state: ProcessState, record: ProcessRecord, limits: Limits) -> str
     return None
 
 
-def ended(record: ProcessRecord, state: ProcessState, limits: Limits, denials: dict[Denial, float]) -> ProcessRecord:
+def ended(
+    record: ProcessRecord, state: ProcessState, limits: Limits, denials: dict[Denial, float], last_output: bytes = b""
+) -> ProcessRecord:
     result = ProcessResult(
         known=True,
         message=_describe(state, record, limits),
@@ -118,6 +123,7 @@ def ended(record: ProcessRecord, state: ProcessState, limits: Limits, denials: d
         stdout_size=state.stdout_size,
         stderr_size=state.stderr_size,
         denials=[denial for denial, at in denials.items() if at >= record.created_at][-10:],
+        hint=hint_for(last_output) if state.exit_code else None,
         stdin=state.stdin,
     )
     return replace(
@@ -316,5 +322,6 @@ class Follower:
         await self.transcript.catch_up(final)
         if self.connection.dropped and self.transcript.cursor < final.output_size:
             raise PlaneLostError("its sandbox was ended in the same instant")
-        await self._record_end(ended(self.record, final, self.connection.instance.limits, self.connection.denials))
+        limits, denials = self.connection.instance.limits, self.connection.denials
+        await self._record_end(ended(self.record, final, limits, denials, self.transcript.last))
         self.ending = False

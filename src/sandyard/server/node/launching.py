@@ -32,6 +32,7 @@ def launch_of(command: Command, connection: SandboxConnection, secrets: dict[str
         command=command.command,
         context=Context(user=instance.user_for(command.user), cwd=cwd),
         env=({"TERM": "xterm-256color"} if command.terminal else {})
+        | ({"HOSTNAME": "sandbox"} if instance.startup else {})  # as an engine gives it to an image's commands
         | instance.env
         | connection.network_env
         | connection.env

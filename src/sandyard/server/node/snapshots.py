@@ -46,7 +46,10 @@ from sandyard.server.store.database import Database
 from sandyard.server.store.images import ImageRecord
 from sandyard.server.store.records import SandboxRecord
 
-_NOT_FORKED = {"name", "template", "image", "snapshot", "datasets", "volumes", "secrets", "inherit_auth", "env"}
+_NOT_FORKED = {
+    *("name", "template", "image", "snapshot", "env"),
+    *("datasets", "volumes", "mounts", "secrets", "inherit_auth"),
+}
 _NETWORK = {"network", "allow", "deny"}
 
 

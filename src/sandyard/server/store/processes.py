@@ -27,6 +27,7 @@ class ProcessResult(Model):
     stdout_size: int | None = None
     stderr_size: int | None = None
     denials: list[Denial] = []
+    hint: str | None = None
     stdin: StdinInfo | None = None
 
 
@@ -102,6 +103,7 @@ class ProcessRecord:
             stdout_size=result.stdout_size,
             stderr_size=result.stderr_size,
             denials=result.denials,
+            hint=result.hint,
             started_at=moment(self.created_at),
             ended_at=moment(self.ended_at),
             replayed=replayed,

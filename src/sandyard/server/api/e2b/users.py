@@ -60,10 +60,10 @@ async def read_accounts(call: E2bCall, sandbox_id: str, boot: Boot) -> None:
 
 
 @cache
-def _setup_command(*, is_base: bool) -> Command:
+def _setup_command(*, is_base: bool, has_sudo: bool) -> Command:
     folder = resources.files(__package__) / "inside"
     script = (folder / "prepare.sh").read_text() + (folder / "sudo.py").read_text() + "END_OF_SUDO\n"
-    argv = ["/bin/sh", "-s", "prepare-for-e2b", "base" if is_base else "other"]
+    argv = ["/bin/sh", "-s", "prepare-for-e2b", "base" if is_base else "other", "sudo" if has_sudo else ""]
     return Command(command=argv, stdin_base64=base64.b64encode(script.encode()).decode(), user="0", cwd="/", timeout=60)
 
 
@@ -75,7 +75,8 @@ async def _run_setup(call: E2bCall, info: SandboxInfo, boot: Boot) -> None:
         return
     once = call.with_request_id(f"e2b-prepare-{info.id}-{boot.info.boot_id}")
     try:
-        process = await processes.start_process(once, info.id, _setup_command(is_base=not info.source_image))
+        command = _setup_command(is_base=not info.source_image, has_sudo=not info.no_new_privileges)
+        process = await processes.start_process(once, info.id, command)
         await processes.describe_process(call.for_lookup(), info.id, process.id, wait=60)
     except SandyardError as error:
         if error.subtype not in ("user_unavailable", "request_id_reused"):

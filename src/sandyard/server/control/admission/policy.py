@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, IPvAnyNetwork
 
 from sandyard.model.base import Input
 from sandyard.model.image import DOCKER_HUB, Reference
+from sandyard.model.mounts import HostFolder
 from sandyard.model.names import Name
 from sandyard.model.network import Allow, parse_target
 from sandyard.model.request import Isolation, Network, SandboxRequest
@@ -65,6 +66,7 @@ class Rules(Input):
     billable: bool | None = None
     inherit_auth: bool | None = None
     no_new_privileges: bool | None = None
+    host_mounts: list[HostFolder] | None = None
     require_task_id: bool | None = None
     required_labels: list[Label] | None = None
 
@@ -153,6 +155,12 @@ class RuleSet:
             yield self._violation("inherit_auth", "its sandbox would get a key to this API")
         if rules.no_new_privileges and request.no_new_privileges is False:
             yield self._violation("no_new_privileges", "its programs could gain privileges, as with sudo")
+        for mount in request.mounts if rules.host_mounts is not None else ():
+            if not any(folder.covers(mount) for folder in rules.host_mounts or ()):
+                allowed = [f"{folder.path} to {folder.mode}" for folder in rules.host_mounts or ()]
+                yield self._violation(
+                    "host_mounts", _not_among(f"the folder {mount.source}, to {mount.mode},", allowed)
+                )
         if rules.max_gpus is not None and (request.gpus or 0) > rules.max_gpus:
             yield self._violation("max_gpus", f"it asks for {request.gpus} GPUs, and the most is {rules.max_gpus}")
 

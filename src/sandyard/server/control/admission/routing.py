@@ -108,6 +108,8 @@ def _missed_as_declared(
         yield f"has no template {template}"
     if (request.datasets or request.volumes) and not capabilities.mounts:
         yield "cannot mount datasets or volumes"
+    if request.mounts and not capabilities.host_mounts:
+        yield "cannot mount a folder of the server's machine"
     if (request.snapshot or resolved.serves == "build") and not capabilities.snapshots:
         yield "has no snapshots or builds"
     if capabilities.max_lifetime and request.ttl > capabilities.max_lifetime:

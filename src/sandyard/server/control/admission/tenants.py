@@ -173,7 +173,7 @@ class Tenants:
 
         rules = in_force("policy", lambda policy: policy)
         soft = in_force("policy.unless_approved", lambda policy: policy.unless_approved)
-        cautious = {"min_isolation": Isolation.CONTAINER, "pin_backend": "admin"}
+        cautious = {"min_isolation": Isolation.CONTAINER, "pin_backend": "admin", "host_mounts": []}
         stated = [each.rules for each in rules + soft]
         unstated = {key: value for key, value in cautious.items() if not any(getattr(each, key) for each in stated)}
         policies = {"policy": self._policy, f"tenants.{name}.policy": settings.policy}

@@ -20,15 +20,15 @@ prepare() {
   if [ "$1" = base ]; then
     add_user
     chown :user / && chmod 1775 / # at E2B, a file call of `user` can make /app
-    if [ "$python" ]; then
+    if [ "$python" ] && [ "$2" ]; then
       mkdir -p "${sudo%/*}" && { echo "#!$python -IS" && cat; } >"$sudo" && chmod 755 "$sudo"
     fi
   fi
-  if grep -qs sandyard-sudo "$sudo" && mkfifo -m 620 "$fifo" && chown :user "$fifo"; then
+  if [ "$2" ] && grep -qs sandyard-sudo "$sudo" && mkfifo -m 620 "$fifo" && chown :user "$fifo"; then
     exec 3<>"$fifo"
     while read -r name <&3; do "$sudo" --for "$name" 3<&- & done </dev/null >/dev/null 2>&1 &
   fi
   exit 0
 }
 
-prepare "$2" <<'END_OF_SUDO'
+prepare "$2" "$3" <<'END_OF_SUDO'
