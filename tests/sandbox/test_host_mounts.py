@@ -31,7 +31,8 @@ def test_a_folder_is_read_only_unless_asked(shared, checkout):
     with shared.client.create(mounts=f"{checkout}:/src") as box:
         (checkout / "b.txt").write_text("two\n")
         assert box.exec("cat /src/*.txt").stdout == "one\ntwo\n"
-        assert "Read-only" in box.exec("echo x >>/src/a.txt").stderr
+        assert "Read-only" in box.exec("echo x >>/src/a.txt; mkdir /src/new").stderr
+        assert (checkout / "a.txt").read_text() == "one\n"
         assert box.latest.host_mounts == [f"{checkout}:/src:read"]
 
 

@@ -151,9 +151,8 @@ def _take_from_host(plan: Plan, spec: SandboxSpec) -> None:
         if setup.ids == IdMode.PRIVATE:
             plan.before("tree-with-no-link", slot, each.source, attributes)
             users = (on_disk(number, spec.base_id, ALL_IDS) for number in root.user_ids)
-            plan.before(
-                "idmap-only", slot, *(f"{owner} {user} 1" for owner, user in zip(each.owner, users, strict=True))
-            )
+            maps = (f"{owner} {user} 1" for owner, user in zip(each.owner, users, strict=True))
+            plan.before("idmap-only", slot, *maps)
         else:
             plan.inside("tree-with-no-link", slot, each.source, attributes)
     for index, tree in enumerate(root.host_trees):
