@@ -14,16 +14,18 @@ from dataclasses import dataclass
 from decimal import Decimal
 from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path
-from typing import ClassVar, Protocol, runtime_checkable
+from typing import IO, ClassVar, Protocol, runtime_checkable
 
 from pydantic import JsonValue
 
 from sandyard.backends.watches import DEFAULT_MIN_FREE_DISK
+from sandyard.images.archives import decompressed
+from sandyard.images.blobs import blob_path
 from sandyard.model.base import Input
 from sandyard.model.capabilities import Assurances, Capabilities
 from sandyard.model.errors import Effect, ErrorCode, SandyardError
 from sandyard.model.files import FileEntry, FileEvent
-from sandyard.model.image import Image
+from sandyard.model.image import Image, Layer
 from sandyard.model.plane import (
     Attempt,
     Context,
@@ -48,8 +50,13 @@ class Installation:
 
     mark: str  # the installation's ID, which tells its resources from another's
     folder: Path  # belongs to the driver, and may not exist yet
-    blobs: Path  # holds images' configs and layers, each named by the hex digits of its digest
+    blobs: Path  # holds images' configs and layers, named by their digests' hex digits; see `open_layer`
     min_free_disk: Callable[[], int] = lambda: DEFAULT_MIN_FREE_DISK  # bytes that sandboxes must leave on a shared disk
+    shares_blobs: bool = False  # other servers fetch them from this one, so they must stay as they are
+
+    def open_layer(self, layer: Layer) -> AbstractContextManager[IO[bytes]]:
+        """Open a layer as an uncompressed archive. Its blob may be gone, since `local` has the same files unpacked."""
+        return decompressed(blob_path(self.blobs, layer.digest))
 
 
 @dataclass(frozen=True)

@@ -139,6 +139,7 @@ class Drivers:
     home: Path
     blobs: Path
     min_free_disk: Callable[[], int]
+    shares_blobs: bool
     _instances: dict[tuple[str, str], Driver] = field(default_factory=dict, init=False)
 
     def get(self, driver: str, options: dict[str, JsonValue]) -> Driver:
@@ -146,7 +147,8 @@ class Drivers:
         if key not in self._instances:
             kind = driver_class(driver)
             installation_id = self.node if kind.host_bound else self.installation_id
-            installation = Installation(installation_id, self.home / driver, self.blobs, self.min_free_disk)
+            folder = self.home / driver
+            installation = Installation(installation_id, folder, self.blobs, self.min_free_disk, self.shares_blobs)
             self._instances[key] = kind(installation, parse(kind.Options, options))
         return self._instances[key]
 

@@ -9,16 +9,18 @@ import sys
 import tarfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from sandyard.images.members import UNUSUAL_XATTR, XATTR, add_xattrs, extents_of, stored_size, xattrs_of
+from sandyard.images.thin import ThinBlob, thin_path
 from sandyard.model.attributes import ACCESS_ACL, DEFAULT_ACL, EMPTY_ACL, acl_of_mode
 
 if sys.version_info >= (3, 14):
-    from compression import zstd
+    from compression import zstd as zstd
 else:
-    from backports import zstd
+    from backports import zstd as zstd
 
 _OPENERS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -56,7 +58,7 @@ NOT_KEPT = (
 DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, tarfile.TarError, ValueError, OverflowError)
 
 
-def opener_for(start: bytes) -> Callable[..., IO[bytes]] | None:
+def opener_for(start: bytes) -> Callable[..., Any] | None:
     """Return the function that decompresses a stream with these first 16 bytes, if it is compressed."""
     return next((opener for magic, opener in _OPENERS.items() if start.startswith(magic)), None)
 
@@ -67,9 +69,21 @@ def opener_of(path: Path) -> Callable[..., Any] | None:
         return opener_for(file.read(16))
 
 
-def decompressed(path: Path) -> IO[bytes]:
-    opener = opener_of(path)
-    return opener(path, "rb") if opener else path.open("rb")
+def open_blob(path: Path) -> IO[bytes]:
+    """Open a file as it is stored or, if a thin blob has taken its place, as the uncompressed archive."""
+    try:
+        return path.open("rb")
+    except FileNotFoundError:
+        return cast(IO[bytes], ThinBlob(thin_path(path)))
+
+
+@contextmanager
+def decompressed(path: Path) -> Iterator[IO[bytes]]:
+    with open_blob(path) as file:
+        opener = opener_for(file.read(16))
+        file.seek(0)
+        with opener(file, "rb") if opener else nullcontext(file) as stream:
+            yield stream
 
 
 def entry(name: str, kind: bytes = tarfile.REGTYPE, mode: int = 0o644, **more: Any) -> tarfile.TarInfo:

@@ -13,6 +13,7 @@ from typing import IO, Protocol
 from sandyard.concurrency import KeyedLock
 from sandyard.images.archives import DAMAGE
 from sandyard.images.manifests import Descriptor
+from sandyard.images.thin import thin_path
 from sandyard.model.access import DEFAULT_TENANT
 from sandyard.model.image import ImageError
 from sandyard.model.units import MIB, format_size
@@ -131,7 +132,8 @@ class Blobs:
             for folder in (self.folder, self._incoming):
                 folder.mkdir(parents=True, exist_ok=True)
             is_own = blob.digest in owned or tenant in self._fetched_by.get(path.name, ())
-            if not (is_own and path.exists()):
+            is_thin = blob.digest in owned and thin_path(path).exists()
+            if not (is_thin or (is_own and path.exists())):
                 await fetch_verified(source, blob, partial, on_size)
                 partial.replace(path)
             self._fetched_by.setdefault(path.name, set()).add(tenant)
@@ -141,7 +143,7 @@ class Blobs:
     async def restore(self, source: Source, digest: str) -> None:
         """Fetch a blob that belongs to a recorded image, if this server lacks it."""
         async with self._locks(digest):
-            if not self.path(digest).exists():
+            if not (self.path(digest).exists() or thin_path(self.path(digest)).exists()):
                 self.folder.mkdir(parents=True, exist_ok=True)
                 with self.scratch() as copy:
                     await fetch_verified(source, Descriptor(digest=digest, size=0), copy, lambda _: None)
@@ -154,6 +156,8 @@ class Blobs:
     def _wanted_by(self, path: Path) -> list[str]:
         """Return the tenants whose next pull could reuse this file."""
         blob, _, tenant = path.name.partition(".")
+        if path.parent == self.folder and path.name != blob:  # a thin one is of no use without its image
+            return []
         if path.parent == self.folder:
             return [each for each in self._fetched_by.get(blob, ()) if self._worth_keeping.get((blob, each))]
         tenant = tenant or DEFAULT_TENANT
@@ -167,6 +171,7 @@ class Blobs:
     def remove_all_but(self, digests: Iterable[str], rooms: Mapping[str, int]) -> None:
         """Remove all other blobs, except the newest of unfinished pulls that fit into their tenant's room."""
         needed, left = {self.path(digest) for digest in digests}, {**rooms}
+        needed |= set(map(thin_path, needed))
         others = [
             path
             for path in (*self.folder.glob("*"), *self._incoming.glob("*"))

@@ -65,9 +65,10 @@ class ImageFetch:
         async with self._download_slots:
             path = await self._blob(blob, on_size)
             if not (layer := self._known.get(blob.digest)):
+                stored_size = path.stat().st_size
                 with decompressed(path) as stream:
                     found, size = await measure(stream, self._reservation.largest_image)
-                layer = Layer(digest=blob.digest, diff_id=found, size=path.stat().st_size, unpacked_size=size)
+                layer = Layer(digest=blob.digest, diff_id=found, size=stored_size, unpacked_size=size)
         self._unpacked += layer.unpacked_size
         self._reservation.grow_image(layer.unpacked_size, whole=self._total + self._unpacked)
         if layer.diff_id != diff_id:

@@ -134,6 +134,7 @@ class Services:
             home.path,
             blobs.folder,
             lambda: config.last_good.server.min_free_disk,
+            shares_blobs=database.is_shared,
         )
         self.output_cap = OutputCap(database, lambda: config.last_good.server.max_stored_output)
         self.scrubber = Scrubber(database, key, self.output_cap, self.last_tasks)

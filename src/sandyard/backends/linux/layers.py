@@ -115,6 +115,10 @@ class Layers:
         uses = [*base.uses, *(self._folder / mode / name for name in image.chain())]
         return replace(base, saved=[folder / unpack.FILES for folder in folders], uses=uses)
 
+    def folders_of(self, image: Image, mode: IdMode) -> list[Path]:
+        """Return where each layer's files are once it is unpacked, bottom first."""
+        return [self._folder / mode / name / unpack.FILES for name in image.chain()]
+
     def root_of(self, image: Image, mode: IdMode) -> RootFs:
         store = self._folder / mode
         layers = [f"{name}/{unpack.FILES}" for name in unpack.stack(store, image.chain())]

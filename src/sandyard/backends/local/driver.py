@@ -44,7 +44,7 @@ class LocalDriver(HostBoundDriver):
         self._state_folder = installation.folder.parent
         self.default_limits = options.defaults
         self._min_free_disk = installation.min_free_disk
-        self.images = _Images(self._machine)
+        self.images = _Images(self._machine, thins_blobs=not installation.shares_blobs)
         self.snapshots = LocalSnapshots(self.sandboxes)
         self.resizing = _Resizing(self._machine)
         self.volumes = LocalVolumes(self._machine, self.create)
@@ -94,14 +94,23 @@ class LocalDriver(HostBoundDriver):
 
 
 class _Images(LaunchedImages[Machine]):
+    def __init__(self, machine: Machine, *, thins_blobs: bool) -> None:
+        super().__init__(machine)
+        self.thins_blobs = thins_blobs
+
     async def prepare_image(self, image: Image) -> None:
         host = await self._owner.working_host()
         async with translate_errors("its image could not be unpacked", timeout=None):
             await self._owner.layers.unpack(image, host.setup.ids)
 
     async def keep_only_images(self, images: list[Image]) -> None:
+        machine = self._owner
         async with translate_errors("old layers could not be removed"):
-            await self._owner.layers.keep_only(images, self._owner.sandboxes.in_use())
+            of_thin_blobs = {folder.parent for folder in machine.thinner.needed_folders()}
+            await machine.layers.keep_only(images, machine.sandboxes.in_use() | of_thin_blobs)
+        if machine.host and self.thins_blobs:
+            mode = machine.host.setup.ids
+            machine.thinner.schedule([(image, machine.layers.folders_of(image, mode)) for image in images])
 
 
 class _Resizing(FeatureOf[Machine], Resizing):

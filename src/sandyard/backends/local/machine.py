@@ -17,6 +17,7 @@ from sandyard.backends.linux.plan import DISK, launch_plan
 from sandyard.backends.linux.sandboxes import Sandboxes
 from sandyard.backends.linux.spec import SandboxSpec, Setup
 from sandyard.backends.linux.system import HERE
+from sandyard.backends.local.thinner import Thinner
 from sandyard.binaries import binary, host_arch
 from sandyard.concurrency import KeyedLock, in_thread
 from sandyard.model.capabilities import Capabilities, Check
@@ -46,6 +47,7 @@ class Machine:
         self._cleaned_up = False
         self.sandboxes = Sandboxes(folder / "sandboxes")
         self.layers = Layers(folder / "layers", blobs, self.sandboxes.tasks)
+        self.thinner = Thinner(blobs, folder / "thinning", self.sandboxes.tasks)
         self.volume_locks = KeyedLock()
         self.host: Host | None = None
 
