@@ -403,9 +403,18 @@ def test_compose_variables_have_every_form():
             interpolate(wrong, {})
 
 
-async def test_a_mount_is_refused_and_a_kept_sandbox_is_stopped(task, home, tmp_path):
-    mounts = [{"type": "bind", "source": str(tmp_path), "target": "/data"}]
-    assert "cannot mount /data" in error_of(await run_trial(task(), environment={"mounts": mounts}))
+async def test_a_folder_is_mounted_as_asked_and_any_other_mount_is_refused(task, tmp_path):
+    (data := tmp_path / "data").mkdir(0o755)
+    bind = {"type": "bind", "source": str(data)}
+    mounts = [bind | {"target": "/rw"}, bind | {"target": "/ro", "read_only": True}]
+    folder = task(solution="touch /rw/a /ro/b", passes_if="[ -e /ro/a ]")
+    assert reward(await run_trial(folder, environment={"mounts": mounts})) == 1
+    assert ([*data.iterdir()], data.stat().st_mode & 0o777) == ([data / "a"], 0o755)
+    mounts = [{"type": "volume", "source": "cache", "target": "/data"}]
+    assert "cannot mount the volume cache" in error_of(await run_trial(folder, environment={"mounts": mounts}))
+
+
+async def test_a_kept_sandbox_is_stopped_and_has_its_labels(task, home):
     assert reward(await run_trial(task(), keep=True, request={"labels": {"team": "x"}})) == 1
     [kept] = home.client.delete_all(labels={"team": "x", "harbor.task": "task"}, state="stopped")
     assert kept.labels["harbor.session"].endswith("__env")

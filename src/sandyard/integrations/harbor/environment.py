@@ -170,6 +170,10 @@ class SandyardEnvironment(BaseEnvironment):
         return request | {
             "backend": options.backend,
             "needs": needs,
+            "mounts": [
+                {"source": each["source"], "path": each["target"], "mode": "read" if each.get("read_only") else "write"}
+                for each in self._host_mounts
+            ],
             "env": self._service.environment | self._startup_env(),
             "labels": (request.get("labels") or {}) | {key: printable(text)[:255] for key, text in about.items()},
             **networks[0],
@@ -192,9 +196,8 @@ class SandyardEnvironment(BaseEnvironment):
             self._service = await asyncio.to_thread(self._read_service) if self._compose_files else Service()
         except ComposeError as error:
             raise SandboxBuildFailedError(str(error)) from None
-        if self._host_mounts:
-            targets = ", ".join(mount["target"] for mount in self._host_mounts)
-            raise SandboxBuildFailedError(f"Sandyard's environment cannot mount {targets}; leave --mounts out")
+        for mount in (each for each in self._host_mounts if each["type"] != "bind"):
+            raise SandboxBuildFailedError(f"Sandyard cannot mount the {mount['type']} {mount['source']}; bind a folder")
         with self._failure.watch():
             self._client = AsyncClient()
             self._box = await self._create(self._client, force_build)
@@ -204,7 +207,8 @@ class SandyardEnvironment(BaseEnvironment):
         await self._upload_environment_dir_after_start()
 
     async def _make_log_folders(self) -> None:
-        if folders := self._mount_targets(writable_only=True):
+        mounted = {mount["target"] for mount in self._host_mounts}  # the mode of a user's folder stays as it is
+        if folders := [target for target in self._mount_targets() if target not in mounted]:
             made = await self.box.exec(["bash", "-c", self._ensure_dirs_command(folders)], cwd="/", user=_ROOT)
             if not made.ok:
                 why = made.stderr.strip() or made.ending
@@ -262,8 +266,8 @@ class SandyardEnvironment(BaseEnvironment):
             is_stated = self._effective_memory_mb or "memory" in self._service.request()
             advice = None if is_stated else "pass --override-memory-mb"
             await raise_if_not_its_doing(self.box, ended := process.latest, memory_advice=advice)
-            for denial in ended.denials:
-                self.logger.debug(denial.without_advice)
+            for note in filter(None, [ended.hint, *(denial.without_advice for denial in ended.denials)]):
+                self.logger.debug(note)
             return ExecResult(stdout=output + why_ended(ended) or None, return_code=exit_status(ended))
 
     async def upload_file(self, source_path: Path | str, target_path: str) -> None:

@@ -22,6 +22,7 @@ _TAKEN = {
     "cpus": "use --override-cpus",
     "memory": "use --override-memory-mb",
     "gpus": "use --override-gpus",
+    "mounts": "use --mounts",
     "env": "use Harbor's environment.env",
 }
 
