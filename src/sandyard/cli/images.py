@@ -1,25 +1,29 @@
 """`image`: the store of OCI images."""
 
+import json
 import os
 import re
 import sys
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 from sandyard.cli.creating import DryRunFlag
 from sandyard.cli.files import as_bad_input
 from sandyard.cli.options import AllowOption, Group, RequestId, SandboxArgument, client, variables
-from sandyard.cli.output import out
+from sandyard.cli.output import facts, out
 from sandyard.cli.parser import Argument, Flag, Option
 from sandyard.cli.prompts import ConfirmCost, Yes, confirm_deletion, with_cost_confirmation
+from sandyard.client.arguments import read_secret
 from sandyard.model.base import printable
 from sandyard.model.catalog import ImageDryRun
 from sandyard.model.errors import invalid
 from sandyard.model.image import ImageInfo, ImageRequest, Progress, Reference
-from sandyard.model.units import format_size
+from sandyard.model.image_details import ImageDetails
+from sandyard.model.units import format_duration, format_size
 from sandyard.model.validation import parse
 
-group = Group("Pull, import, build, commit, export, list and delete OCI images. None of it needs Docker.")
+group = Group("Pull, import, build, commit, export, inspect, list and delete OCI images. None of it needs Docker.")
 
 Name = Annotated[str, Argument("NAME", "[REGISTRY/]NAME[:TAG][@DIGEST]")]
 Registry = Annotated[str, Argument("REGISTRY", "HOST[:PORT]")]
@@ -78,6 +82,24 @@ def _show_log(text: str) -> None:
     print("\n".join(lines), end="", file=sys.stderr, flush=True)
 
 
+def _secrets(items: list[str] | None) -> dict[str, bytes | Path]:
+    """Read --secret as Docker does. An error quotes nothing, since the value itself may have been given."""
+    secrets: dict[str, bytes | Path] = {}
+    for item in items or []:
+        fields = [each.partition("=") for each in item.split(",")]
+        options = {"src" if key == "source" else key: value for key, _, value in fields}
+        is_known = options.keys() <= {"id", "src", "env", "type"} and options.get("type") in (None, "file", "env")
+        if not (is_known and all(options.values()) and "id" in options) or options.keys() >= {"src", "env"}:
+            raise invalid("--secret: write id=ID,src=FILE or id=ID,env=VARIABLE, and never the value itself")
+        name = options["id"]
+        source = options.get("env") or options.get("src") or name
+        if "env" in options or options.get("type") == "env" or (options.keys() == {"id"} and name in os.environ):
+            secrets[name] = read_secret(source, None)
+        else:
+            secrets[name] = Path(source)
+    return secrets
+
+
 @group.command(
     "build", "sandyard image build . --tag app:1", "sandyard image build app -t app:2 --allow package-indexes"
 )
@@ -86,13 +108,16 @@ def build(
     context: Annotated[str, Argument("[FOLDER]", "What COPY and ADD take from.")] = ".",
     file: Annotated[str | None, Option("FILE", "Default: FOLDER/Dockerfile.", "--file", "-f")] = None,
     build_arg: Annotated[list[str] | None, Option("KEY[=VALUE]", "The value of an ARG.")] = None,
+    secret: Annotated[list[str] | None, Option("id=ID,src=FILE", "For a secret mount; or env=VARIABLE.")] = None,
     target: Annotated[str | None, Option("STAGE", "Default: the last.")] = None,
     no_cache: Annotated[bool, Flag("Run every step again.")] = False,
-    network: Annotated[str | None, Option("MODE", "For RUN: none (default) or open.")] = None,
+    network: Annotated[str | None, Option("MODE", "For RUN and ADD: none (default) or open.")] = None,
     allow: AllowOption = None,
     cpus: Annotated[float | None, Option("N", "For each RUN.")] = None,
     memory: Annotated[str | None, Option("SIZE", "For each RUN.")] = None,
     disk: Annotated[str | None, Option("SIZE", "For each RUN.")] = None,
+    max_processes: Annotated[int | None, Option("N", "For each RUN. Default: 4096.")] = None,
+    shm_size: Annotated[str | None, Option("SIZE", "For each RUN.")] = None,
     step_timeout: Annotated[str | None, Option("DURATION", "For each RUN. Default: 1h.")] = None,
     backend: Annotated[str | None, Option("NAME", "Run the steps there.")] = None,
     yes: ConfirmCost = False,
@@ -102,7 +127,8 @@ def build(
     """Build an image from a Dockerfile. Each RUN gets a sandbox, and each step is cached."""
     options: dict[str, Any] = {"file": file, "build_args": variables(build_arg, "--build-arg"), "target": target}
     options |= {"no_cache": no_cache, "network": network, "allow": allow, "cpus": cpus, "memory": memory, "disk": disk}
-    options |= {"step_timeout": step_timeout, "backend": backend}
+    options |= {"step_timeout": step_timeout, "backend": backend, "secrets": _secrets(secret)}
+    options |= {"max_processes": max_processes, "shm_size": shm_size}
     with as_bad_input():
         if plan_only:
             _planned(client().images.dry_run_build(context, tag, **options))
@@ -137,6 +163,32 @@ def export(name: Name, file: Annotated[str, Argument("FILE", "Or - for stdout.")
         size = client().images.export(name, sys.stdout.buffer if file == "-" else file, arch=arch)
     out.status(f"wrote {format_size(size)}")
     out.done({"name": name, "path": file, "size": size})
+
+
+def _show_details(image: ImageDetails) -> None:
+    def listed(words: list[str]) -> str | None:
+        return json.dumps(words, ensure_ascii=False) if words else None
+
+    rows: list[tuple[str, object]] = [("image", image.name), ("digest", image.digest), ("arch", image.arch)]
+    rows += [("source", image.source), ("size", format_size(image.size))]
+    rows += [("entrypoint", listed(image.entrypoint)), ("cmd", listed(image.cmd))]
+    if check := image.healthcheck:
+        stated = check.model_dump(exclude={"test"}, exclude_none=True)
+        options = (f"{key} {value if key == 'retries' else format_duration(value)}" for key, value in stated.items())
+        rows.append(("healthcheck", ", ".join([str(listed(check.test)), *options])))
+    rows += [("user", image.user), ("workdir", image.workdir), ("shell", listed(image.shell))]
+    rows += [("ports", " ".join(image.ports)), ("stop signal", image.stop_signal)]
+    rows += [("env", f"{name}={value}") for name, value in image.env.items()]
+    rows += [("label", f"{name}={value}") for name, value in image.labels.items()]
+    rows += [*(("volume", path) for path in image.volumes), *(("onbuild", line) for line in image.onbuild)]
+    rows += [("layer", f"{layer.digest} {format_size(layer.size)}") for layer in image.layers]
+    facts(row for row in rows if row[1])
+
+
+@group.command("inspect", "sandyard image inspect python:3.12-slim", "sandyard image inspect app:1 --json")
+def inspect(name: Name, arch: Arch = None) -> None:
+    """Show a stored image's whole config, and its layers."""
+    out.done(client().images.inspect(name, arch=arch), _show_details)
 
 
 @group.command("login", "sandyard image login registry.example.org --username ada --from-env REGISTRY_TOKEN")

@@ -1,15 +1,18 @@
 """Reads a build's Dockerfile and context from a local folder."""
 
+import base64
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from sandyard.client import patterns
+from sandyard.client.arguments import given, read_secret
 from sandyard.client.sending import DetailedUpload, LocalPath, TreeUpload, local_errors
-from sandyard.model.catalog import MAX_DOCKERFILE
+from sandyard.model import patterns
+from sandyard.model.catalog import MAX_DOCKERFILE, BuildOptions, BuildRequest
 from sandyard.model.errors import invalid
 from sandyard.model.text import decode
 from sandyard.model.tree import MAX_DEPTH
+from sandyard.model.validation import parse
 
 
 def _text(path: Path) -> str:
@@ -48,6 +51,28 @@ def _ignoring(folder: Path, text: str) -> Callable[[str], bool]:
             return all(is_ignored(relative + name) for name in names)
 
     return is_ignored
+
+
+def _encoded(secrets: object) -> dict[str, str]:
+    problem = "secrets: give a dict from each ID to its value, or to the Path of a file that holds it"
+    if not isinstance(secrets, Mapping):
+        raise invalid(problem)
+    encoded = {}
+    for name, stated in secrets.items():
+        if not isinstance(stated, str | bytes | os.PathLike):
+            raise invalid(problem)
+        value = read_secret("", stated) if isinstance(stated, os.PathLike) else os.fsencode(stated)
+        encoded[name] = base64.b64encode(value).decode()
+    return encoded
+
+
+def open_build(
+    context: LocalPath, file: LocalPath | None, name: str, options: BuildOptions
+) -> tuple[BuildRequest, TreeUpload]:
+    """Return a build's request, and the upload of its context."""
+    text, files = open_context(context, file)
+    stated = given(**options) | {"name": name, "dockerfile": text, "secrets": _encoded(options.get("secrets") or {})}
+    return parse(BuildRequest, stated), files
 
 
 def open_context(context: LocalPath, file: LocalPath | None) -> tuple[str, TreeUpload]:

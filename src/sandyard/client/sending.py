@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from sandyard.client import patterns
+from sandyard.model import patterns
 from sandyard.model.attributes import ACCESS_ACL, find_extents, mode_without_acl, read_xattrs
 from sandyard.model.errors import SandyardError, file_error, invalid
 from sandyard.model.files import Kind, Manifest, ManifestEntry

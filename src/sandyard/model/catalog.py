@@ -1,10 +1,13 @@
 """Templates, snapshots, builds and a sandbox's storage."""
 
+import base64
+import os
+import re
 from collections.abc import Mapping
 from datetime import datetime
-from typing import IO, Literal, Self
+from typing import IO, Annotated, Literal, Self
 
-from pydantic import Field, JsonValue, model_validator
+from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from sandyard.model.base import Input, Model, Replayed, to_json
 from sandyard.model.errors import invalid
@@ -13,11 +16,13 @@ from sandyard.model.money import Cost
 from sandyard.model.names import Name
 from sandyard.model.network import Allow, Network, WithNetwork
 from sandyard.model.request import Cpus, Disk, Memory, ProcessCount, SettingOptions, SharedMemory
-from sandyard.model.sizes import TooManyValuesError, load_json
+from sandyard.model.secrets import MAX_SECRET
+from sandyard.model.sizes import Limit, TooManyValuesError, load_json
 from sandyard.model.units import MIB, Duration, DurationLike, SizeLike
 from sandyard.model.validation import Environment, Label, parse
 
 MAX_DOCKERFILE = MIB // 4
+MAX_BUILD_SECRETS = 16
 
 
 class Settings(WithNetwork):
@@ -30,11 +35,16 @@ class Settings(WithNetwork):
     allow: Allow | None = Field(default=None, description="The hosts that it may reach; implies `restricted`")
 
 
-class Defaults(Settings):
-    """A template's values for the fields that a sandbox's request leaves out."""
+class Limited(Settings):
+    """The settings, with the limits on processes and on shared memory."""
 
     max_processes: ProcessCount | None = None
     shm_size: SharedMemory | None = Field(default=None, description="The size of /dev/shm")
+
+
+class Defaults(Limited):
+    """A template's values for the fields that a sandbox's request leaves out."""
+
     env: Environment = {}
 
 
@@ -88,6 +98,9 @@ class BuildOptions(SettingOptions, total=False):
     no_cache: bool | None
     backend: str | None
     step_timeout: DurationLike | None
+    max_processes: int | None
+    shm_size: SizeLike | None
+    secrets: Mapping[str, str | bytes | os.PathLike[str]] | None  # each is the value, or a `Path` to read it from
 
 
 class SnapshotRequest(Input):
@@ -120,7 +133,24 @@ class SnapshotInfo(Model):
         return self.snapshot_id
 
 
-class BuildRequest(Settings):
+def _check_secrets(secrets: dict[str, str]) -> dict[str, str]:
+    """No message quotes anything, since a value may have been given in place of its ID."""
+    for name, value in secrets.items():
+        if not re.fullmatch(r"[!-~]{1,255}", name):
+            raise ValueError("a secret's ID is up to 255 ASCII characters, with no space")
+        try:
+            size = len(base64.b64decode(value, validate=True))
+        except ValueError:
+            raise ValueError("a secret's value must be in base64") from None
+        if size > MAX_SECRET:
+            raise ValueError("a secret is larger than the limit of 64 KiB")
+    return secrets
+
+
+BuildSecrets = Annotated[dict[str, str], AfterValidator(_check_secrets), Limit(MAX_BUILD_SECRETS, things="secrets")]
+
+
+class BuildRequest(Limited):
     """A request to build an image from a Dockerfile. The resources and network apply to each RUN step."""
 
     name: ImageName
@@ -130,13 +160,22 @@ class BuildRequest(Settings):
     no_cache: bool = False
     backend: Label | None = None
     step_timeout: Duration | None = Field(default=None, description="By default an hour, or what the policy allows")
+    secrets: BuildSecrets = Field(
+        default={}, repr=False, description="The values in base64, by ID, for `RUN --mount=type=secret`; none is stored"
+    )
+
+    def secret_values(self) -> dict[str, bytes]:
+        return {name: base64.b64decode(value) for name, value in self.secrets.items()}
+
+    def without_secret_values(self) -> Self:
+        return self.model_copy(update={"secrets": dict.fromkeys(self.secrets, "")})
 
 
 class ImageDryRun(Model):
     """Where a build or a commit would be done, and what it would cost. Nothing is made."""
 
     name: str
-    backend: str | None = Field(description="Null for a build with no RUN step, which needs no sandbox")
+    backend: str | None = Field(description="Null for a build that needs no sandbox")
     run_steps: int = Field(
         default=0, description="The most sandboxes that a build would make; a cached step needs none"
     )

@@ -42,6 +42,10 @@ from sandyard.server.control.vault import Vault
 from sandyard.server.gateway.indexes import IndexFinder
 from sandyard.server.listeners import LaterSockets, Listener
 from sandyard.server.node.archives import Archives
+from sandyard.server.node.builds.build import Workshop
+from sandyard.server.node.builds.cache_mounts import CacheMounts
+from sandyard.server.node.builds.flights import Flights
+from sandyard.server.node.builds.running import StepSandboxes
 from sandyard.server.node.builds.service import Builds
 from sandyard.server.node.cells import Cells
 from sandyard.server.node.files import Files
@@ -208,6 +212,6 @@ class Services:
         self.helpers = Helpers(database, self.requests, self.sandboxes, runners, self.tasks)
         self.snapshots = Snapshots(database, drivers, self.sandboxes, runners, cache, self.images)
         self.templates = Templates(database, cache, self.images, self.helpers, self.tasks)
-        self.builds = Builds(
-            database, drivers, cache, self.images, self.helpers, self.snapshots, self.processes, self.scheduler
-        )
+        steps = StepSandboxes(database, quota, resolver, self.helpers, self.snapshots, self.processes)
+        workshop = Workshop(cache, Flights(), steps, CacheMounts(database, self.volumes, data_quota))
+        self.builds = Builds(database, drivers, self.images, self.scheduler, workshop)

@@ -8,14 +8,15 @@ from itertools import chain
 from typing import Any, BinaryIO, Unpack
 
 from sandyard.client import archiving, sending
-from sandyard.client.arguments import given, login_route, read_secret
-from sandyard.client.context import open_context
+from sandyard.client.arguments import login_route, read_secret
+from sandyard.client.context import open_build
 from sandyard.client.endpoint import RETRY_DELAYS, connection_lost, request_id_or_new, segment
 from sandyard.client.http import BrokenStreamError
 from sandyard.model.base import Page
-from sandyard.model.catalog import BuildOptions, BuildRequest, CommitRequest, ImageDryRun, build_head
+from sandyard.model.catalog import BuildOptions, CommitRequest, ImageDryRun, build_head
 from sandyard.model.errors import invalid
 from sandyard.model.image import ImageInfo, ImageRequest, LoginInfo, LoginRequest, Progress
+from sandyard.model.image_details import ImageDetails
 from sandyard.model.secrets import as_line
 from sandyard.model.validation import parse
 
@@ -92,9 +93,12 @@ class Images(Resource):
         request_id: str | None = None,
         **options: Unpack[BuildOptions],
     ) -> ImageInfo:
-        """Build the Dockerfile in `context`, or `file`. A RUN has no network without `allow` or `network`."""
-        text, files = runtime.in_thread(open_context, context, file)
-        head = build_head(parse(BuildRequest, given(**options) | {"name": name, "dockerfile": text}))
+        """Build the Dockerfile in `context`, or `file`. Its steps have no network without `allow` or `network`.
+
+        `secrets` maps the ID of each `RUN --mount=type=secret` to its value, or to the `Path` of a file with it.
+        """
+        request, files = runtime.in_thread(open_build, context, file, name, options)
+        head = build_head(request)
 
         def on_line(line: dict[str, Any]) -> None:
             if line["type"] == "log" and line["text"] and on_log:
@@ -123,10 +127,14 @@ class Images(Resource):
         **options: Unpack[BuildOptions],
     ) -> ImageDryRun:
         """Report where `build` would run its steps, and the most that they could cost. The context is not sent."""
-        text, _ = runtime.in_thread(open_context, context, file)
-        request = parse(BuildRequest, given(**options) | {"name": name, "dockerfile": text})
-        body = request.model_dump(mode="json", exclude_defaults=True)
+        request, _ = runtime.in_thread(open_build, context, file, name, options)
+        body = request.without_secret_values().model_dump(mode="json", exclude_defaults=True)
         return self._transport.call(ImageDryRun, "POST", "/images/build/dry-run", body=body)
+
+    def inspect(self, name: str, *, arch: str | None = None) -> ImageDetails:
+        """Return a stored image's whole config, and its layers. This pulls nothing."""
+        query = {"name": parse(ImageRequest, {"name": name}).name, "arch": arch}
+        return self._transport.call(ImageDetails, "GET", "/images/inspect", query=query)
 
     def export(self, name: str, destination: sending.LocalPath | BinaryIO, *, arch: str | None = None) -> int:
         """Write an archive for `docker load`, and return its size. A file appears only when it is complete."""

@@ -13,6 +13,8 @@ from sandyard.server.control.vault import Vault
 from sandyard.server.store.database import Database
 from sandyard.server.store.records import ResolvedSources
 
+_BUILD_STEP_TTL = 3600.0
+
 
 class Scheduler:
     def __init__(self, database: Database, resolver: Resolver, vault: Vault, router: Router) -> None:
@@ -37,6 +39,8 @@ class Scheduler:
         stated = request.model_fields_set
         if request.renew_ttl is None and "ttl" not in stated:
             request = request.model_copy(update={"renew_ttl": True})
+        if resolved and resolved.serves == "build" and "ttl" not in stated:
+            request = request.model_copy(update={"ttl": _BUILD_STEP_TTL})
         if not resolved:
             request, resolved = await self._resolver.resolve(caller, request, fleet)
         check_inheritance(caller, request)

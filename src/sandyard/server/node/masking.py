@@ -35,6 +35,8 @@ def hidden_values(vault: Vault, sandbox: SandboxRecord, boot_id: str) -> HiddenV
         return found
 
     of_boot = values(sandbox.request.secrets, sandbox.up_since or 0)
+    if sandbox.grant.supplies.has_unstored_secrets:  # any byte may be part of one, unless its build says which are
+        of_boot += [bytes([number]) for number in range(256)]
     if sandbox.request.inherit_auth:
         with suppress(SandyardError):
             of_boot.append(vault.inherited_key(sandbox.id, boot_id).encode())

@@ -81,6 +81,7 @@ class ResolvedSources(Model):
     mounts: list[MountInfo] = []
     recovery: float = 0  # how long undecided work is kept
     serves: Literal["build", "template"] | None = None  # the server made it for that, and deletes it
+    has_unstored_secrets: bool = False  # those of a build, which only the server that runs it knows
 
     def with_image(self, image: Image) -> "ResolvedSources":
         """Pin an image of the store, with what that demands of a backend."""

@@ -16,6 +16,7 @@ from sandyard.model.image import (
     Reference,
     RegistryName,
 )
+from sandyard.model.image_details import ImageDetails
 from sandyard.model.lines import ImageEndLine, LogLine, ProgressLine
 from sandyard.model.validation import Arch
 from sandyard.server.api.call import Call
@@ -127,6 +128,12 @@ async def dry_run_build(call: Call, body: BuildRequest) -> ImageDryRun:
 async def export_image(call: Call, name: ImageName, arch: Arch | None = None) -> AsyncGenerator[bytes]:
     """Download an image. If that fails midway, the connection is cut."""
     return call.services.images.export(call.caller, Reference.parse(name), arch)
+
+
+@operations.add("GET /v1/images/inspect", Permission.READ)
+async def inspect_image(call: Call, name: ImageName, arch: Arch | None = None) -> ImageDetails:
+    """Return a stored image's whole config, and its layers. This pulls nothing."""
+    return await call.services.images.inspect(call.caller, Reference.parse(name), arch)
 
 
 def _same_login(call: Call, registry: str, body: LoginRequest) -> list[object]:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable
 from contextlib import ExitStack, aclosing, suppress
+from dataclasses import replace
 from functools import partial
 
 from sqlalchemy import Connection
@@ -11,6 +12,7 @@ from sandyard.backends import contract
 from sandyard.backends.contract import BackendError, Driver, ExportableImages
 from sandyard.backends.registry import Backend, Drivers
 from sandyard.binaries import host_arch
+from sandyard.images import deriving
 from sandyard.images.blobs import measure
 from sandyard.images.exporting import archive
 from sandyard.images.manifests import digest_of
@@ -19,6 +21,7 @@ from sandyard.model.base import Page
 from sandyard.model.capabilities import Capabilities
 from sandyard.model.errors import ErrorCode, Hint, RefusalError, SandyardError, invalid
 from sandyard.model.image import Image, ImageError, ImageInfo, Progress, Reference
+from sandyard.model.image_details import ImageDetails
 from sandyard.model.storage import StorageLimits
 from sandyard.server.control.admission.entitlements import Entitlements, refuse_any
 from sandyard.server.control.admission.routing import ranked
@@ -309,13 +312,28 @@ class Images:
         await self._cache.keep(record, limits, admit)
         return record.info()
 
-    async def export(self, caller: Caller, name: Reference, arch: str | None) -> AsyncGenerator[bytes]:
+    async def _take(
+        self, caller: Caller, name: Reference, arch: str | None, holds: ExitStack
+    ) -> tuple[ImageRecord, Image]:
+        """Hold a stored image: with no `arch`, this host's, or else any."""
         records = await self._database.run(images.named, caller.tenant, name)
         records.sort(key=lambda record: record.image.arch != host_arch())
         wanted = next((record for record in records if arch in (None, record.image.arch)), None)
+        if not (wanted and (image := await self._cache.take(caller.tenant, name, wanted.image.arch, holds))):
+            raise _not_found(name)
+        return wanted, image
+
+    async def inspect(self, caller: Caller, name: Reference, arch: str | None) -> ImageDetails:
         with ExitStack() as holds:
-            if not (wanted and (image := await self._cache.take(caller.tenant, name, wanted.image.arch, holds))):
-                raise _not_found(name)
+            record, image = await self._take(caller, name, arch, holds)
+            config = (
+                {} if image.at_provider else await asyncio.to_thread(deriving.settings_of, image, self._cache.blobs)
+            )
+        return ImageDetails.of(replace(record, image=image).info(), image, config)
+
+    async def export(self, caller: Caller, name: Reference, arch: str | None) -> AsyncGenerator[bytes]:
+        with ExitStack() as holds:
+            wanted, image = await self._take(caller, name, arch, holds)
             check_portable(image, name, "exported")
             stored = Reference.parse(wanted.name)
             tag = None if stored.digest else str(stored)

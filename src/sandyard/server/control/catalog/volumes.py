@@ -37,7 +37,10 @@ class Volumes:
     def __init__(self, database: Database, folders: Folders, quota: DataQuota) -> None:
         self._database, self._folders, self._quota = database, folders, quota
 
-    async def create(self, context: RequestContext, wanted: VolumeRequest, fleet: Fleet) -> VolumeInfo:
+    async def create(
+        self, context: RequestContext, wanted: VolumeRequest, fleet: Fleet, archive: AsyncGenerator[bytes] | None = None
+    ) -> VolumeInfo:
+        """Make a volume, which is empty unless it gets an `archive`."""
         caller = context.caller
 
         def check(db: Connection) -> None:
@@ -65,7 +68,7 @@ class Volumes:
         driver = backend.terms.driver
         folder = FolderRecord(record.id, driver, backend.options, source_id=record.id, size=0, measured_at=now)
         try:
-            async with self._folders.made(folder, _empty()):
+            async with self._folders.made(folder, archive or _empty()):
                 return await self._database.run(add)
         except BackendError as error:
             raise error.as_refusal() from None

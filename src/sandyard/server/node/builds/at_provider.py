@@ -22,9 +22,11 @@ def check(wanted: BuildRequest, entitlements: Entitlements) -> None:
             raise stage.start.error(f"{who}; name the base image without a variable", unsupported=True)
         images = [stage.base]
         for step in stage.steps:
-            if step.name in ("COPY", "ADD") and "from" not in step.flags:
+            if step.name in ("COPY", "ADD") and not step.flag("from"):
                 raise step.error(f"{who}, and gets no context; fetch the files in a RUN step", unsupported=True)
-            images += [step.flags["from"]] if "from" in step.flags else []
+            if step.name == "ONBUILD" or step.all_flags("mount"):  # either could name an image that nothing checks
+                raise step.error(f"{who}, and takes no ONBUILD or --mount; leave that out", unsupported=True)
+            images += step.all_flags("from")
         for image in images:
             if image.lower() not in stage_names:
                 entitlements.check_image(Reference.parse(image))

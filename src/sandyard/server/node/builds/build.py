@@ -1,244 +1,292 @@
-"""One build: its stages and their steps. A step's layer is cached under all that went into it."""
+"""Carries a plan out. A step's layer is cached under all that went into it."""
 
 import hashlib
 import json
-import posixpath
-import re
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, ExitStack, contextmanager
-from dataclasses import dataclass, field
+import tarfile
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from sandyard.concurrency import in_thread
+from sandyard.concurrency import in_thread, produce
 from sandyard.images import deriving
+from sandyard.images.archives import END, entry, header
 from sandyard.images.manifests import digest_of
-from sandyard.model.base import suggest
-from sandyard.model.catalog import BuildRequest
-from sandyard.model.errors import SandyardError, invalid
-from sandyard.model.image import Image, Reference
-from sandyard.model.process import Command
-from sandyard.model.storage import StorageLimits
-from sandyard.model.validation import check_path, go_arch, normalize_arch, parse
+from sandyard.model.image import Image
+from sandyard.model.request import SandboxRequest
 from sandyard.server.control.catalog.image_cache import ImageCache
-from sandyard.server.control.catalog.images import check_portable
-from sandyard.server.node.builds import copying, dockerfile, views
-from sandyard.server.node.builds.copying import Copy
-from sandyard.server.node.builds.dockerfile import Instruction, Stage
-from sandyard.server.node.builds.settings import Budget, Settings
-from sandyard.server.node.builds.views import View
+from sandyard.server.node.builds import copying, mount_layers, selecting, views
+from sandyard.server.node.builds.cache_mounts import Cache, CacheMounts
+from sandyard.server.node.builds.copying import Source
+from sandyard.server.node.builds.downloads import Fetching, FileFetch
+from sandyard.server.node.builds.flights import Flights
+from sandyard.server.node.builds.job import Job
+from sandyard.server.node.builds.mounts import Mount
+from sandyard.server.node.builds.plan import PlannedStage, PlannedStep
+from sandyard.server.node.builds.remotes import Download, Remote
+from sandyard.server.node.builds.repositories import RepositoryFetch
+from sandyard.server.node.builds.running import StepSandboxes
+from sandyard.server.node.builds.steps import SCRIPT, Copy, Inline, Run
+from sandyard.server.node.builds.views import Node, View
+from sandyard.server.node.builds.web import Web
+from sandyard.server.node.builds.words import Allowance
+from sandyard.server.node.connection import SandboxConnection
 from sandyard.server.store.images import ImageRecord
 
-_CACHE_FORMAT = 2  # steps that were cached under the first had lost ACLs and exact times
+_CACHE_FORMAT = 3
+
+_Make = Callable[[], Awaitable[Image]]
+_Scratch = Callable[[], Path]
 
 
 @dataclass(frozen=True)
-class BuildHost:
-    """What a build gets from the server. `run` gives the layer that a command leaves on an image."""
+class Workshop:
+    """What all the builds of a server share."""
 
-    limits: StorageLimits
-    arch: str
     cache: ImageCache
-    holds: ExitStack
-    log: Callable[[str], None]
-    obtain: Callable[[Reference, str | None], Awaitable[Image]]
-    run: Callable[[Image, Command], AbstractAsyncContextManager[Path]]
-    emulates: Callable[[str], Awaitable[bool]]
+    flights: Flights
+    sandboxes: StepSandboxes
+    cache_mounts: CacheMounts
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where one build's steps run, and the request for each one's sandbox."""
+
+    backend: str
+    arch: str
+    request: SandboxRequest
 
 
 @dataclass
-class _StageState:
+class _Built:
+    """A stage so far."""
+
     image: Image
-    settings: Settings
     view: View = field(default_factory=View)
 
-
-@contextmanager
-def _at(step: Instruction) -> Iterator[None]:
-    try:
-        yield
-    except SandyardError as error:
-        if error.subtype == "sandbox_expired":
-            error.message = "it ran out of time; give a longer --step-timeout"
-        if "line" not in error.details:
-            error.message = f"Dockerfile line {step.line}, {step.name}: {error.message}"
-            error.details |= {"line": step.line, "instruction": step.name}
-        raise
-    except (ValueError, EOFError) as error:
-        raise step.error(error) from None
+    @property
+    def files_id(self) -> list[str]:
+        return self.image.chain()[-1:]
 
 
 class Build:
-    def __init__(self, request: BuildRequest, context: View, host: BuildHost) -> None:
-        self._request, self._context, self._host, self._blobs = request, context, host, host.cache.blobs
-        first, self._stages = dockerfile.read(request.dockerfile)
-        machine = {"PLATFORM": f"linux/{go_arch(host.arch)}", "OS": "linux", "ARCH": go_arch(host.arch)}
-        self._tenant = host.limits.tenant
-        self._budget = Budget()
-        self._global = Settings({}, request.build_args, {}, self._budget)
-        self._global.args = {side + key: value for side in ("BUILD", "TARGET") for key, value in machine.items()}
-        for step in first:
-            with _at(step):
-                self._global.apply(step)
-        self._made: dict[int, _StageState] = {}
+    def __init__(self, job: Job, workshop: Workshop, site: Site, holds: ExitStack, names: Allowance) -> None:
+        self._job, self._workshop, self._site, self._holds, self._names = job, workshop, site, holds, names
+        self._cache, self._blobs, self._tenant = workshop.cache, workshop.cache.blobs, job.context.tenant
+        self._built: dict[PlannedStage, _Built] = {}
+        self._conditions = site.request, job.request.secrets, job.request.build_args
 
     async def _derive(self, parent: Image, layer: Path | None, settings: dict[str, object]) -> Image:
-        image = await deriving.derive(self._blobs, parent, layer, settings, self._host.holds)
-        return await self._host.cache.hold(self._tenant, image, self._host.holds)
+        image = await deriving.derive(self._blobs, parent, layer, settings, self._holds)
+        return await self._cache.hold(self._tenant, image, self._holds)
 
-    async def _view(self, made: _StageState) -> View:
-        for layer in made.image.layers[made.view.layers :]:
-            await in_thread(partial(made.view.add_archive, self._blobs.path(layer.digest)))
-        return made.view
+    async def _for_sandbox(self, parent: Image, layer: Path | None, user: str, holds: ExitStack) -> Image:
+        """Return an image with no settings but its user, in which a sandbox makes no working folder."""
+        bare = await deriving.derive(self._blobs, parent, layer, {"User": user}, holds)
+        bare = bare.model_copy(update={"workdir": "", "digest": digest_of(f"bare {bare.digest}".encode())})
+        return await self._cache.hold(self._tenant, bare, holds)
 
-    def _stage_index(self, name: str) -> int | None:
-        """Return the index of the stage that a name or a number stands for, or None for an image's name."""
-        if re.fullmatch("[+-]?[0-9]{1,18}", name):
-            return int(name)
-        return next((index for index, stage in enumerate(self._stages) if stage.name == name.lower()), None)
+    async def _view(self, built: _Built) -> View:
+        for layer in built.image.layers[built.view.layers :]:
+            await in_thread(partial(built.view.add_archive, self._blobs.path(layer.digest)))
+        return built.view
 
-    async def _source(self, name: str, current: int, arch: str | None = None, *, is_base: bool = False) -> _StageState:
-        """Return an earlier stage, or an image. Only a stage's base may have its name, as in `FROM node AS node`."""
-        index = self._stage_index(name)
-        if index is not None and 0 <= index < current:
-            return await self._stage(index)
-        if index is not None and not (is_base and name.lower() == self._stages[current].name):
-            problem = f"there is no stage {name[:80]} before this one"
-            if index == current:
-                problem = f"stage {name[:80]} cannot use itself; name an earlier stage, or start a new one with FROM"
-            if name[0].isalpha():
-                problem += f"; for the image, write {name[:80].lower()}:latest"
-            raise ValueError(problem)
-        if name == "scratch":
-            image = deriving.nothing(arch or self._host.arch)
-        else:
-            image = await self._host.obtain(Reference.parse(name), arch)
-        check_portable(image, name, "built on")
-        return _StageState(image, Settings(deriving.settings_of(image, self._blobs), {}, {}, self._budget))
+    @asynccontextmanager
+    async def _room(self) -> AsyncIterator[tuple[_Scratch, Callable[[int], None], int]]:
+        """Yield a maker of scratch files, a function that reserves room for more bytes, and the room that there is."""
+        async with self._cache.quota.reserve(self._tenant) as reservation:
+            total = 0
 
-    async def _cached(self, made: _StageState, inputs: object, make: Callable[[], Awaitable[Image]]) -> None:
-        host = self._host
-        key = json.dumps([_CACHE_FORMAT, made.image.chain()[-1:], inputs])
-        name = "step/" + hashlib.sha256(key.encode()).hexdigest()
-        wanted = {"name": name, "arch": made.image.arch}
-        if not self._request.no_cache and (image := await host.cache.take_first(host.holds, self._tenant, **wanted)):
-            host.log("  cached\n")
-        else:
-            image = await make()
-            await host.cache.keep(ImageRecord(self._tenant, name, "cached", image), host.limits)
-        made.image = image
+            def reserve(size: int) -> None:
+                nonlocal total
+                reservation.grow_image(size, whole=(total := total + size))
 
-    async def _run(self, made: _StageState, step: Instruction) -> None:
-        settings = made.settings
-        argv = settings.command(step)
-        command = parse(Command, {"command": argv, "env": settings.variables, "cwd": settings.workdir})
-
-        async def make() -> Image:
-            bare = await deriving.derive(self._blobs, made.image, None, {"User": settings.user}, self._host.holds)
-            bare = bare.model_copy(update={"workdir": "", "digest": digest_of(f"bare {bare.digest}".encode())})
-            await self._host.cache.hold(self._tenant, bare, self._host.holds)
-            async with self._host.run(bare, command) as layer:
-                return await self._derive(made.image, layer, {})
-
-        if not made.image.layers:
-            raise ValueError("there is no program to run in an empty image")
-        reach = self._request.network, sorted(self._request.allow or ())  # some programs exit 0 with none
-        inputs = command.command, sorted(command.env.items()), command.cwd, settings.user, reach
-        await self._cached(made, inputs, make)
-
-    async def _write(self, made: _StageState, inputs: object, copy: Callable[[], Awaitable[Copy]]) -> None:
-        async def make() -> Image:
             with ExitStack() as files:
-                job = await copy(), await self._view(made), lambda: files.enter_context(self._blobs.scratch())
-                async with self._host.cache.quota.reserve(self._tenant) as reservation:
-                    layer = await in_thread(partial(copying.write_layer, *job, reservation.left_for_images))
-                    reservation.grow_image(layer.stat().st_size if layer else 0, whole=0)
-                    return await self._derive(made.image, layer, {})
+                yield lambda: files.enter_context(self._blobs.scratch()), reserve, reservation.left_for_images
 
-        await self._cached(made, inputs, make)
+    def _name(self, built: _Built, inputs: object) -> str:
+        key = json.dumps([_CACHE_FORMAT, built.files_id, inputs], default=asdict)
+        return "step/" + hashlib.sha256(key.encode()).hexdigest()
 
-    async def _copy(self, made: _StageState, step: Instruction, index: int) -> None:
-        settings = made.settings
-        flags = {key: settings.expand(step, value) for key, value in step.flags.items()}
-        *patterns, destination = settings.words(step)
-        if not patterns or not destination:
-            raise ValueError("write one or more sources, and then the destination")
-        if "chmod" in flags and not re.fullmatch("0?[0-7]{3,4}", flags["chmod"]):
-            raise ValueError("--chmod takes an octal number, such as 755")
-        other = await self._source(flags["from"], index) if "from" in flags else None
-        if posixpath.basename(destination) == ".":
-            destination += "/"
-        destination = posixpath.join(settings.workdir, destination)
+    async def _once(self, built: _Built, name: str, make: _Make) -> Image:
+        """Call `make`, unless another build of the tenant's is at this very step."""
 
-        def chosen(view: View) -> list[tuple[str, views.Node]]:
-            found = []
-            for pattern in patterns:
-                matches = view.matching(check_path(pattern or "."), self._budget.names.spend)
-                found += matches
-                for _, node in matches:
-                    self._budget.names.spend(sum(1 for _ in node.below()))
-                if not matches and not re.search(r"[*?[]", pattern):
-                    where = flags["from"] if other else "the context, or .dockerignore leaves it out"
-                    raise ValueError(f"{pattern[:200]!r} is not in {where}")
-            return found
+        async def take(made: Image) -> Image | None:
+            if image := await self._cache.take_first(self._holds, self._tenant, digest=made.digest):
+                self._job.say("  cached")
+            return image
 
-        async def copy() -> Copy:
-            sources = await in_thread(partial(chosen, await self._view(other) if other else self._context))
-            mode = int(flags["chmod"], 8) if "chmod" in flags else None
-            return Copy(sources, destination if sources else "/", flags.get("chown"), mode, step.name == "ADD")
+        if self._job.request.no_cache:
+            return await make()
+        on_wait = partial(self._job.say, "  waiting for another build, which is at this step")
+        key = self._tenant, built.image.arch, name
+        return await self._workshop.flights.share(key, self._conditions, make, take, on_wait)
 
-        files = other.image.chain()[-1:] if other else await in_thread(lambda: views.digest_of(chosen(self._context)))
-        await self._write(made, [step.name, patterns, destination, flags, files], copy)
+    async def _cached(self, built: _Built, inputs: object, make: _Make) -> Image:
+        name = self._name(built, inputs)
 
-    async def _step(self, made: _StageState, step: Instruction, index: int) -> None:
-        if step.name == "RUN":
-            await self._run(made, step)
-        elif step.name in ("COPY", "ADD"):
-            await self._copy(made, step, index)
+        async def earlier() -> Image | None:
+            if self._job.request.no_cache:
+                return None
+            if image := await self._cache.take_first(self._holds, self._tenant, name=name, arch=built.image.arch):
+                self._job.say("  cached")
+            return image
+
+        async def make_and_keep() -> Image:
+            if not (image := await earlier()):  # another build may have ended it during the first look
+                image = await make()
+                await self._cache.keep(ImageRecord(self._tenant, name, "cached", image), self._job.limits)
+            return image
+
+        return await earlier() or await self._once(built, name, make_and_keep)
+
+    async def _mounted(self, mount: Mount, planned: PlannedStep) -> Node:
+        """Return the files that a mount shows, or starts with."""
+        node = None
+        if mount.origin:
+            view = await self._view(self._built[planned.origins[mount.origin]])
+            node = await in_thread(partial(selecting.mounted, view, mount.source, mount.origin, self._names))
+        if mount.kind == "bind":
+            return node or planned.from_context[mount.source][0][1]
+        return mount_layers.folder_for(mount, node, int(time.time()))
+
+    async def _first_files(self, mount: Mount, planned: PlannedStep) -> AsyncGenerator[bytes]:
+        async with self._room() as (scratch, _, room):
+            await in_thread(partial(copying.write_folder, await self._mounted(mount, planned), path := scratch(), room))
+            with path.open("rb") as file:
+                async for piece in produce(iter(partial(file.read, 1 << 20), b"")):
+                    yield piece
+
+    def _caches(self, mounts: list[Mount], planned: PlannedStep) -> list[Cache]:
+        def origin(mount: Mount) -> list[str]:
+            return [*self._built[planned.origins[mount.origin]].files_id, mount.source] if mount.origin else []
+
+        caches = (mount for mount in mounts if mount.kind == "cache")
+        return [Cache(mount, origin(mount), partial(self._first_files, mount, planned)) for mount in caches]
+
+    async def _run_with_mounts(self, built: _Built, step: Run, planned: PlannedStep) -> Image:
+        job, site, below = self._job, self._site, await self._view(built)
+        step = replace(step, mounts=mount_layers.placed(step.mounts, below))
+        caches = self._workshop.cache_mounts.provided(
+            job, site.backend, self._caches(step.mounts, planned), step.mounts
+        )
+        async with caches as volumes, self._room() as (scratch, reserve, room):
+            in_layer = [each for each in step.mounts if each.kind != "secret"]
+            in_layer = [each for each in in_layer if all(each.target != volume.path for volume in volumes)]
+            contents = [(each.target, await self._mounted(each, planned)) for each in in_layer]
+            if step.script:
+                contents.append((SCRIPT, views.file_of(step.script, 0o755, scratch())))
+            if path := scratch() if contents else None:
+                await in_thread(partial(mount_layers.write_mounts, contents, below, path, room))
+                reserve(path.stat().st_size)
+            targets = [SCRIPT, *(each.target for each in step.mounts if each.target)]
+            with ExitStack() as holds:
+                image = await self._for_sandbox(built.image, path, step.user, holds)
+                async with self._workshop.sandboxes.run(job, site.request, image, step, volumes) as captured:
+                    await in_thread(partial(mount_layers.strip_mounts, captured, targets, below, layer := scratch()))
+                    return await self._derive(built.image, layer, {})
+
+    async def _run(self, built: _Built, step: Run, planned: PlannedStep, origins: object) -> Image:
+        async def make() -> Image:
+            if step.mounts or step.script:
+                return await self._run_with_mounts(built, step, planned)
+            image = await self._for_sandbox(built.image, None, step.user, self._holds)
+            async with self._workshop.sandboxes.run(self._job, self._site.request, image, step, []) as layer:
+                return await self._derive(built.image, layer, {})
+
+        request, command = self._job.request, step.command
+        reach = step.has_network and (request.network, sorted(request.allow or ()))  # some programs exit 0 with none
+        given = [mount.id in request.secrets for mount in step.mounts if mount.kind == "secret"]
+        inputs = command.command, sorted(command.env.items()), command.cwd, step.user, step.script, reach
+        return await self._cached(built, [*inputs, step.mounts, given, planned.context_digest, origins], make)
+
+    async def _start_fetcher(self, stack: AsyncExitStack) -> SandboxConnection:
+        """Start a sandbox that has no files and runs nothing, for its network."""
+        holds = stack.enter_context(ExitStack())
+        with self._blobs.scratch() as layer:
+            layer.write_bytes(header(entry("etc", tarfile.DIRTYPE, 0o755)) + END)
+            image = await self._for_sandbox(deriving.nothing(self._site.arch), layer, "0", holds)
+        return await stack.enter_async_context(self._workshop.sandboxes.started(self._job, self._site.request, image))
+
+    async def _local(self, source: str | Inline, step: Copy, planned: PlannedStep, scratch: _Scratch) -> list[Source]:
+        if isinstance(source, Inline):
+            return [Source(source.name, views.file_of(source.text, 0o644, scratch()))]
+        if step.origin:
+            view = await self._view(self._built[planned.origins[step.origin]])
+            found = await in_thread(partial(selecting.chosen, view, source, step, self._names))
         else:
-            await in_thread(partial(made.settings.apply, step))
-        if step.name == "WORKDIR":
+            found = planned.from_context[source]
+        return [Source(name, node, step.unpacks_local) for name, node in found]
 
-            async def folder() -> Copy:
-                return Copy([], made.settings.workdir, made.settings.user)
+    async def _write(
+        self, built: _Built, step: Copy, planned: PlannedStep, fetched: dict[Remote, list[Source]]
+    ) -> Image:
+        async with self._room() as (scratch, reserve, room):
+            sources: list[Source] = []
+            for each in step.sources:
+                sources += (
+                    fetched[each] if isinstance(each, Remote) else await self._local(each, step, planned, scratch)
+                )
+            layer = await in_thread(partial(copying.write_layer, step, sources, await self._view(built), scratch, room))
+            reserve(layer.stat().st_size if layer else 0)
+            return await self._derive(built.image, layer, {})
 
-            await self._write(made, [step.name, made.settings.workdir, made.settings.user], folder)
+    async def _add_remotes(self, built: _Built, step: Copy, planned: PlannedStep, inputs: object) -> Image:
+        """Ask what each URL holds now, and fetch it unless the step is cached for that."""
+        async with self._room() as (scratch, reserve, _), AsyncExitStack() as stack:
+            web = Web(partial(self._start_fetcher, stack))
+            fetching = Fetching(web, self._job.request.secret_values(), scratch, reserve, stack)
+            fetches = {
+                each: FileFetch(each, fetching) if isinstance(each, Download) else RepositoryFetch(each, fetching)
+                for each in step.sources
+                if isinstance(each, Remote)
+            }
 
-    async def _begin(self, stage: Stage, index: int) -> _StageState:
-        platform = self._global.expand(stage.start, stage.start.flags.get("platform", self._host.arch))
-        if (arch := normalize_arch(platform)) != self._host.arch and not await self._host.emulates(arch):
-            problem = f"it can be built only for {self._host.arch}, not {platform[:40]}"
-            raise stage.start.error(problem, unsupported=True)
-        stated = arch if "platform" in stage.start.flags else None
-        base = await self._source(self._global.expand(stage.start, stage.base), index, stated, is_base=True)
-        if base.settings.config.get("OnBuild"):
-            raise stage.start.error("its image has ONBUILD steps, which are not supported", unsupported=True)
-        settings = Settings(base.settings.config, self._request.build_args, self._global.args, self._budget)
-        settings.add_path()
-        settings.args |= base.settings.args
-        if not base.image.config_digest:  # as Docker has it for `scratch`
-            settings.config.setdefault("WorkingDir", "/")
-        return _StageState(base.image, settings)
+            async def make() -> Image:
+                fetched = {}
+                for remote, fetch in fetches.items():
+                    with web.explained(remote.url):
+                        found = [await fetch.files()]
+                    found = await in_thread(partial(selecting.without_excluded, found, step, self._names))
+                    fetched[remote] = [Source(name, node, step.unpacks_downloads) for name, node in found]
+                return await self._write(built, step, planned, fetched)
 
-    async def _stage(self, index: int) -> _StageState:
-        if index not in self._made:
-            stage = self._stages[index]
-            with _at(stage.start):
-                made = await self._begin(stage, index)
-            for number, step in enumerate((stage.start, *stage.steps)):
-                self._host.log(f"[{stage.name or f'stage {index}'} {number + 1}/{len(stage.steps) + 1}] {step}\n")
-                if number:
-                    with _at(step):
-                        await self._step(made, step, index)
-            self._made[index] = made
-        return self._made[index]
+            versions = []
+            for remote, fetch in fetches.items():
+                with web.explained(remote.url):
+                    versions.append(await fetch.version())
+            return await self._cached(built, [inputs, versions], make)
 
-    async def image(self) -> Image:
-        """Build the last stage, or the target, and only the stages that it needs."""
-        names, target = [stage.name for stage in self._stages], self._request.target
-        if target and target.lower() not in names:
-            known = [name for name in names if name]
-            raise invalid(f"there is no stage {target!r}; {suggest(target, known) if known else 'none has a name'}")
-        made = await self._stage(names.index(target.lower()) if target else len(names) - 1)
-        config = {key: value for key, value in made.settings.config.items() if value}
-        return await self._derive(made.image, None, config)
+    async def _step(self, built: _Built, step: Run | Copy, planned: PlannedStep) -> Image:
+        origins = [self._built[stage].files_id for stage in planned.origins.values()]
+        if isinstance(step, Run):
+            return await self._run(built, step, planned, origins)
+        inputs = step, planned.context_digest, origins
+        if any(isinstance(each, Remote) for each in step.sources):
+            name = self._name(built, ["remotes", inputs])
+            return await self._once(built, name, partial(self._add_remotes, built, step, planned, inputs))
+        return await self._cached(built, inputs, partial(self._write, built, step, planned, {}))
+
+    async def _stage(self, stage: PlannedStage) -> _Built:
+        if stage not in self._built:
+            built = _Built(
+                (await self._stage(stage.base)).image if isinstance(stage.base, PlannedStage) else stage.base
+            )
+            for number, planned in enumerate(stage.steps, 1):
+                for origin in planned.origins.values():
+                    await self._stage(origin)
+                self._job.say(f"[{stage.title} {number}/{len(stage.steps)}] {planned.instruction}")
+                if planned.step:
+                    with planned.instruction.blamed():
+                        built.image = await self._step(built, planned.step, planned)
+            self._built[stage] = built
+        return self._built[stage]
+
+    async def image(self, last: PlannedStage) -> Image:
+        built = await self._stage(last)
+        return await self._derive(
+            built.image, None, {key: value for key, value in last.settings.config.items() if value}
+        )

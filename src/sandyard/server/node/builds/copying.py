@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sandyard.images.archives import DAMAGE, END, WHITEOUT, Encoder, decompressed, entry, opener_for, renamed
+from sandyard.images.archives import DAMAGE, END, OPAQUE, WHITEOUT, Encoder, decompressed, entry, opener_for, renamed
 from sandyard.images.members import extract, stored_data, stored_size
 from sandyard.images.tar_reader import members
 from sandyard.model.units import MIB, format_size
+from sandyard.server.node.builds import modes
+from sandyard.server.node.builds.steps import Copy
 from sandyard.server.node.builds.views import Node, Parts, View
 
 
@@ -30,21 +32,22 @@ def owner_in(view: View, user: str) -> tuple[int, int]:
     return int(uid), int(group if group.isdigit() else row("group", group)[2] if group else gid)
 
 
+def _check_name(name: str) -> None:
+    if name.startswith(WHITEOUT):
+        raise ValueError(f"a layer cannot hold a name that starts with {WHITEOUT}")
+
+
 @dataclass(frozen=True)
-class Copy:
-    """What one instruction copies. With no `sources`, it only makes the folder."""
-
-    sources: list[tuple[str, Node]]
-    destination: str  # absolute; a slash at its end makes it a folder
-    owner: str | None = None
-    mode: int | None = None
-    unpacks: bool = False
+class Source:
+    name: str
+    node: Node
+    unpacks: bool = False  # if it is an archive
 
 
-class _Layer:
-    def __init__(self, below: View, copy: Copy) -> None:
-        self._below, self._mode = below, copy.mode
-        self._owner = dict(zip(("uid", "gid"), owner_in(below, copy.owner), strict=True)) if copy.owner else {}
+class Layer:
+    def __init__(self, below: View, owner: str | None = None, mode: str | None = None) -> None:
+        self._below, self._mode = below, mode
+        self._owner = dict(zip(("uid", "gid"), owner_in(below, owner), strict=True)) if owner else {}
         self.entries: dict[Parts, tuple[tarfile.TarInfo, Node | None]] = {}
 
     def folder(self, parts: Parts) -> None:
@@ -58,13 +61,12 @@ class _Layer:
                 raise ValueError(f"/{'/'.join(each)} is a file, where a folder is needed")
 
     def put(self, parts: Parts, node: Node) -> None:
-        if parts[-1].startswith(WHITEOUT):
-            raise ValueError(f"a layer cannot hold a name that starts with {WHITEOUT}")
+        _check_name(parts[-1])
         if (old := self._below.at(parts)) and old.member.isdir() != node.member.isdir():
             raise ValueError(f"/{'/'.join(parts)} would change between being a file and a folder")
         changes: dict[str, Any] = dict(self._owner)
         if self._mode is not None and not node.member.issym():
-            changes["mode"] = self._mode
+            changes["mode"] = modes.changed(node.member.mode, self._mode, is_folder=node.member.isdir())
         self.folder(parts[:-1])
         self.entries[parts] = renamed(node.member, "/".join(parts), **changes), node
 
@@ -78,9 +80,21 @@ class _Layer:
             if target:
                 self.put(target, node)
 
+    def cover(self, parts: Parts, node: Node) -> None:
+        """Put a node at a path in place of all that is there, as a mount does."""
+        self.folder(parts[:-1])
+        if parts in self.entries:
+            self.entries = {key: kept for key, kept in self.entries.items() if key[: len(parts)] != parts}
+        for place, each in ((parts, node), *node.below(parts)):
+            _check_name("".join(place[-1:]))
+            self.entries[place] = renamed(each.member, "/".join(place) or "."), each
+        if parts and node.member.isdir():
+            self.entries[*parts, OPAQUE] = entry("/".join((*parts, OPAQUE)), mode=0), None
+
     def write(self, path: Path, maximum: int) -> None:
         """Write the layer. Files go in the order of their source, which may be compressed."""
-        folders = [member for _, (member, _) in sorted(self.entries.items()) if member.isdir()]
+        ordered = sorted(self.entries.items(), key=lambda item: [name.replace(OPAQUE, "") for name in item[0]])
+        folders = [member for _, (member, node) in ordered if member.isdir() or not node]  # each with its opaque mark
         files = [(node, member) for member, node in self.entries.values() if node and not member.isdir()]
         files.sort(key=lambda pair: (str(pair[0].source), pair[0].member.offset_data))
         if sum(stored_size(member) for _, member in files) > maximum:
@@ -118,23 +132,34 @@ def _unpacked(node: Node, scratch: Callable[[], Path]) -> Node | None:
     return view.root
 
 
-def write_layer(copy: Copy, below: View, scratch: Callable[[], Path], maximum: int) -> Path | None:
+def write_folder(folder: Node, path: Path, maximum: int) -> None:
+    """Write a plain archive, whose first entry is the folder itself."""
+    layer = Layer(View())
+    layer.cover((), folder)
+    layer.write(path, maximum)
+
+
+def write_layer(
+    copy: Copy, sources: list[Source], below: View, scratch: Callable[[], Path], maximum: int
+) -> Path | None:
     """Write the layer and return its path, or return None if it would change nothing."""
-    layer, target = _Layer(below, copy), below.resolve(copy.destination)
+    if copy.sources and not sources:  # its wildcards match nothing
+        return None
+    layer, target = Layer(below, copy.owner, copy.mode), below.resolve(copy.destination)
     old = below.at(target)
     is_folder = copy.destination.endswith("/") or bool(old and old.member.isdir())
-    if len(copy.sources) > 1 and not is_folder:
+    nodes = [(each.name, (each.unpacks and _unpacked(each.node, scratch)) or each.node) for each in sources]
+    if len(nodes) > 1 and not (is_folder or nodes[0][1].member.isdir()):
         raise ValueError("with several sources, the destination must be a folder, and end with /")
-    if not copy.sources:
+    if not nodes:
         layer.folder(target)
         if old:
             return None
-    for name, source in copy.sources:
-        node = (copy.unpacks and _unpacked(source, scratch)) or source
+    for name, node in nodes:
         if node.member.isdir():
             layer.merge(target, node)
         else:
-            layer.put((*target, name) if is_folder else target, node)
+            layer.put((*target, name) if is_folder or len(nodes) > 1 else target, node)
     path = scratch()
     layer.write(path, maximum)
     return path

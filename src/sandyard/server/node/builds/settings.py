@@ -14,7 +14,7 @@ from sandyard.model.tree import MAX_ENTRIES
 from sandyard.model.units import parse_duration
 from sandyard.model.validation import MAX_ARGUMENT_BYTES, MAX_VARIABLES, check_c_string, check_path
 from sandyard.server.node.builds import words
-from sandyard.server.node.builds.dockerfile import Instruction
+from sandyard.server.node.builds.dockerfile import MAX_INSTRUCTIONS, Document, Instruction
 
 MAX_WORDS = 4096  # of one instruction
 
@@ -29,6 +29,7 @@ class Budget:
     ports: words.Allowance = field(default_factory=lambda: words.Allowance(200_000, "exposed ports"))
     characters: words.Allowance = field(default_factory=lambda: words.Allowance(8 << 20, "characters from variables"))
     names: words.Allowance = field(default_factory=lambda: words.Allowance(4 * MAX_ENTRIES, "paths to match or copy"))
+    triggers: words.Allowance = field(default_factory=lambda: words.Allowance(MAX_INSTRUCTIONS, "ONBUILD steps"))
 
 
 def _check_count(count: int, maximum: int, things: str) -> None:
@@ -73,18 +74,25 @@ class Settings:
     def expand(self, step: Instruction, text: str) -> str:
         return words.expand(text, ChainMap(self.args, self._env), step.escape, self._budget.characters)
 
+    def expand_document(self, document: Document) -> str:
+        if not document.expands:
+            return document.text
+        return words.expand(document.text, ChainMap(self.args, self._env), "\\", self._budget.characters, quotes="")
+
     def words(self, step: Instruction) -> list[str]:
-        parts = step.listed or words.split(step.text, step.escape)
-        _check_count(len(parts), MAX_WORDS, "words")
-        return [self.expand(step, each) for each in parts]
+        _check_count(len(step.args), MAX_WORDS, "words")
+        return [self.expand(step, each) for each in step.args]
+
+    @property
+    def shell(self) -> list[str]:
+        return self.config.get("Shell") or ["/bin/sh", "-c"]
 
     def command(self, step: Instruction) -> list[str]:
-        return [*self.config.get("Shell", ["/bin/sh", "-c"]), step.text] if step.listed is None else step.listed
+        return step.args if step.is_json else [*self.shell, step.text]
 
     def _pairs(self, step: Instruction) -> dict[str, str]:
-        parts = words.split(step.text, step.escape)
-        pairs = [each.split("=", 1) for each in parts] if "=" in parts[0] else [step.text.split(None, 1)]
-        if any(len(pair) < 2 or not pair[0] for pair in pairs):
+        pairs = [*zip(step.args[::3], step.args[1::3], strict=True)]
+        if not all(name for name, _ in pairs):
             raise ValueError("write NAME=VALUE, with quotes around a value that has spaces")
         return {self.expand(step, name): self.expand(step, value) for name, value in pairs}
 
@@ -99,16 +107,22 @@ class Settings:
         self.config["Env"] = [f"{name}={value}" for name, value in self._env.items()]
 
     def _arg(self, step: Instruction) -> None:
-        for name, has_default, default in (each.partition("=") for each in words.split(step.text, step.escape)):
-            own = self.expand(step, default) if has_default else self._defaults.get(name)
-            if (value := self._given.get(name, own)) is not None:
-                self.args[name] = value
+        for name, has_default, default in (each.partition("=") for each in step.args):
+            if not name:
+                raise ValueError("write NAME, or NAME=DEFAULT")
+            if name in self._given:
+                self.args[name] = self._given[name]
+            elif has_default:
+                self.args[name] = self.expand(step, default)
+            elif name in self._defaults:
+                self.args[name] = self._defaults[name]
         _check_count(len(self.args), MAX_VARIABLES, "arguments")
 
     def _expose(self, step: Instruction) -> None:
         exposed = dict(self.config.get("ExposedPorts") or {})
         for port in (each[0].lower() for word in self.words(step) for each in re.finditer(r"\S+", word)):
-            found = re.fullmatch(r"([0-9]{1,5})(?:-([0-9]{1,5}))?(?:/(tcp|udp|sctp))?", port)
+            own = port.rpartition(":")[2]  # Docker passes over a host's address and port before it
+            found = re.fullmatch(r"([0-9]{1,5})(?:-([0-9]{1,5}))?(?:/(tcp|udp|sctp))?", own)
             if not found or not int(found[1]) <= int(found[2] or found[1]) < 65536:
                 raise ValueError(f"{port[:40]!r} is no port; write 80, 53/udp or 8000-8010")
             numbers = range(int(found[1]), int(found[2] or found[1]) + 1)
@@ -118,14 +132,15 @@ class Settings:
         self.config["ExposedPorts"] = exposed
 
     def _healthcheck(self, step: Instruction) -> None:
-        kind, text = (*step.text.split(None, 1), "")[:2]
-        if (kind.upper(), bool(text)) not in (("NONE", False), ("CMD", True)):
+        kind, *command = step.args
+        if (kind.upper(), bool(command)) not in (("NONE", False), ("CMD", True)):
             raise ValueError("write HEALTHCHECK NONE, or HEALTHCHECK CMD and a command")
-        listed = Instruction(step.name, step.line, text, {}, step.escape).listed
-        check: dict[str, Any] = {"Test": ["CMD", *listed] if listed else ["CMD-SHELL", text] if text else ["NONE"]}
-        for flag, value in step.flags.items():
-            key = flag.title().replace("-", "")  # as in StartPeriod
-            check[key] = int(value) if flag == "retries" else round(parse_duration(value) * 1e9)
+        check: dict[str, Any] = {"Test": ["CMD" if step.is_json else "CMD-SHELL", *command] if command else ["NONE"]}
+        for flag, value in step.flags:
+            if flag == "retries" and not re.fullmatch("[0-9]{1,9}", value):
+                raise ValueError(f"--retries takes a whole number, not {value[:40]!r}")
+            if number := int(value) if flag == "retries" else round(parse_duration(value) * 1e9):
+                check[flag.title().replace("-", "")] = number  # as in StartPeriod
         self.config["Healthcheck"] = check
 
     def apply(self, step: Instruction) -> None:
@@ -151,9 +166,11 @@ class Settings:
                 path = posixpath.join(self.workdir, check_path(self.expand(step, step.text)))
                 config["WorkingDir"] = check_path(posixpath.normpath("/" + path.lstrip("/")))
             case "SHELL":
-                if not step.listed:
+                if not (step.is_json and step.args):
                     raise ValueError('write it as a JSON list, as in ["/bin/bash", "-c"]')
-                config["Shell"] = step.listed
+                config["Shell"] = step.args
+            case "ONBUILD":
+                config["OnBuild"] = [*config.get("OnBuild", []), step.text]
             case "CMD":
                 config["Cmd"], self._has_own_command = self.command(step), True
             case "ENTRYPOINT":

@@ -8,6 +8,7 @@ import hashlib
 import os
 import re
 import tarfile
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +21,7 @@ from sandyard.model.attributes import placed, with_holes
 from sandyard.model.errors import invalid
 from sandyard.model.tree import MAX_DEPTH, MAX_ENTRIES, NO_DETAILS, Details, Entry
 from sandyard.model.units import format_size
+from sandyard.model.validation import raw
 from sandyard.server.control.catalog.versions import Contents, tree_items
 
 Parts = tuple[str, ...]
@@ -147,6 +149,12 @@ class View:
         except DAMAGE as error:
             raise ValueError(f"an archive cannot be read ({error})") from None
         self.layers += 1
+
+
+def file_of(text: str, mode: int, spool: Path) -> Node:
+    """Return a file with this text, which goes into `spool`."""
+    size = spool.write_bytes(bytes(tarfile.BLOCKSIZE) + raw(text)) - tarfile.BLOCKSIZE
+    return Node(entry("", mode=mode, size=size, mtime=int(time.time()), offset_data=tarfile.BLOCKSIZE), spool)
 
 
 def digest_of(nodes: list[tuple[str, Node]]) -> str:
