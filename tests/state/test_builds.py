@@ -15,6 +15,7 @@ from sandyard.images.archives import zstd
 from sandyard.server.node.builds import dockerfile
 from sandyard.testing.images import Member, tar_of
 from sandyard.testing.target import eventually
+from support.builds import build
 from support.engines import busybox_root, run
 from support.folders import folder
 from support.harness import refusal
@@ -84,6 +85,25 @@ COPY --from=small / /small\r
 COPY --from=0 /out/c /followed\r
 ENTRYPOINT run it\r
 """,
+    "mounts": r"""
+FROM busybox:1 AS tools
+RUN mkdir -p /seed /var/cache /usr/lib && echo seeded > /seed/s && touch /usr/lib/hidden && ln -s usr/lib /lib
+ENV https_proxy=own
+ONBUILD COPY --chmod=640 a.txt /deferred
+ONBUILD ARG GIVEN
+FROM tools
+ARG TARGETPLATFORM
+ARG BUILDARCH
+WORKDIR /app
+RUN --mount=target=. --mount=type=tmpfs,target=/lib --mount=from=tools,source=/seed/s,target=/file \
+    --mount=type=cache,target=/var/cache/c,uid=5,gid=6,mode=700 --mount=type=ssh \
+    find . /usr/lib | sort > /out; cat /file >> /out; stat -c '%u %g %a' /var/cache/c >> /out; touch /lib/x /var/cache/c/x; \
+    echo $GIVEN $TARGETPLATFORM $BUILDARCH $https_proxy $HTTPS_PROXY $SSH_AUTH_SOCK >> /out
+RUN --mount=type=cache,target=/var/cache/c,uid=5,gid=6,mode=700 --mount=type=secret,id=absent,target=/absent \
+    --mount=type=secret,id=a,target=/a --mount=target=/rw,rw \
+    ls /var/cache/c /absent /a >> /out; stat -Lc '%u %a' /a >> /out; wc -c < /a >> /out; rm /rw/a.txt
+ONBUILD RUN later
+""",
     "escape": "# escape=`\nFROM scratch\nENV A=c:\\dir `\n  B=`$x\nCOPY src/ /\n",
 }
 
@@ -139,7 +159,9 @@ def test_the_same_files_and_config_as_docker_build(place, docker, context, scrat
     (scratch / "root.tar").write_bytes(busybox_root(users=True))
     docker.docker("import", scratch / "root.tar", "busybox:1")
     try:
-        build = "build", "--network", "none", "--build-arg", "GIVEN=given", "-t", "theirs:1", context
+        arguments = {"GIVEN": "given", "https_proxy": "http://proxy.invalid"}
+        flags = [f"--build-arg={key}={value}" for key, value in arguments.items()]
+        build = "build", "--network", "none", *flags, f"--secret=id=a,src={context}/a.txt", "-t", "theirs:1", context
         # Debian's own client, which needs no plug-in for BuildKit.
         run(
             "/usr/bin/docker",
@@ -148,7 +170,7 @@ def test_the_same_files_and_config_as_docker_build(place, docker, context, scrat
             *build,
             env=os.environ | {"DOCKER_BUILDKIT": "1", "DOCKER_CONFIG": str(scratch)},
         )
-        place.client.images.build(context, "ours:1", build_args={"GIVEN": "given"})
+        place.client.images.build(context, "ours:1", build_args=arguments, secrets={"a": context / "a.txt"})
         place.client.images.export("ours:1", scratch / "ours.tar")
         docker.docker("load", "-i", scratch / "ours.tar")
         (files, config), (their_files, their_config) = as_run(docker, "ours:1"), as_run(docker, "theirs:1")
@@ -160,12 +182,9 @@ def test_the_same_files_and_config_as_docker_build(place, docker, context, scrat
         } == {}
     finally:
         docker.docker("rmi", "-f", "busybox:1", "ours:1", "theirs:1")
-
-
-def build(place, context, text, name="app:1", **options):
-    (context / "Dockerfile").write_text(text)
-    log = io.StringIO()
-    return place.client.images.build(context, name, on_log=log.write, **options), log.getvalue()
+        docker.docker("builder", "prune", "--force")  # its cache mounts
+        for volume in place.client.volumes.list():
+            place.client.volumes.delete(volume.name)
 
 
 def test_only_the_steps_after_a_change_run_again(place, context):
@@ -210,13 +229,14 @@ def test_a_log_streams_and_a_reader_who_leaves_ends_the_build(place, context):
 @pytest.mark.parametrize(
     ("line", "said"),
     [
-        ("ONBUILD RUN true", "ONBUILD: this is not supported"),
+        ("ONBUILD RUNN true", "ONBUILD: RUNN: this is not supported"),
+        ("ONBUILD ONBUILD RUN true", "ONBUILD: ONBUILD: ONBUILD cannot follow"),
+        ("ONBUILD FROM a", "ONBUILD: ONBUILD takes one instruction"),
         ("RUNN true", "RUNN: this is not supported"),
-        ("RUN --mount=type=cache,target=/a true", "RUN: --mount is not supported"),
-        ("COPY --link a b", "COPY: --link is not supported"),
-        ("RUN cat <<EOF\nnot an instruction\nEOF", "RUN: a here-document"),
-        ("RUN cat << EOF > /f\nhello\nEOF", "RUN: a here-document"),
-        ("ADD https://example.org/a /", "ADD: only local files"),
+        ("RUN --device=gpu true", "RUN: --device is not supported"),
+        ("COPY --linked a b", "COPY: --linked is not supported; did you mean '--link'?"),
+        ("RUN cat <<EOF\nnot an instruction", "RUN: its here-document has no end"),
+        ("RUN cat << EOF > /f\nhello\n EOF", "RUN: its here-document has no end"),
         ("WORKDIR", "WORKDIR: it needs an argument"),
         ("FROM a b", "FROM: write FROM IMAGE"),
     ],
@@ -236,7 +256,7 @@ def test_what_is_not_supported_is_refused_by_name_and_line(line, said):
         ("COPY --from=3 a /", "no stage 3"),
         ("ENV A", "NAME=VALUE"),
         ('ENV A="open', "closing"),
-        ("ENV A=${B%c}", "are supported"),
+        ("ENV A=${B^c}", "are supported"),
         ("EXPOSE http", "no port"),
     ],
 )

@@ -142,6 +142,12 @@ DOCKERFILES = {
     "unused defaults": (WIDE + "USER ${A:+}" + "${B:+$A$A$A}" * 10_000, "characters from variables"),
     "many words": ("FROM a\nCOPY" + " ." * 100_000, "the limit is 4,096"),
     "many stages": ("FROM a\n" * 1000, "limit of 128 stages"),
+    "a wide directive": ("# syntax=a" + " " * 200_000 + "b\nFROM a", "only docker/dockerfile"),
+    "stars": (WIDE + "USER ${A##" + "*x" * 100 + "y}", "the limit is 129"),
+    "replacing": (WIDE + "USER ${A//x/$A}", "characters from variables"),
+    "nesting": ("FROM a\nUSER " + "${A:-" * 40_000, "nested too deeply"),
+    "brackets": ("FROM a\nRUN " + "[" * 200_000, "nested too deeply"),
+    "many documents": ("FROM a\nRUN" + " <<A" * 60_000, "has no end"),
     "many flags": ("FROM a\nRUN" + " --a" * 60_000, "--a is not supported"),
 }
 

@@ -39,7 +39,7 @@ class Flights:
             on_wait()
             await other.ended.wait()
             if other.failure and other.conditions == conditions:
-                raise error_from(other.failure)
+                raise error_from(other.failure.model_copy(deep=True))  # each build adds its own line to it
             if other.image and (image := await take(other.image)):
                 return image
         own = self._flights[key] = _Flight(conditions)
