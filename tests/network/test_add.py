@@ -98,7 +98,11 @@ def test_a_url_is_fetched_only_as_far_as_a_step_could_reach_it(table, own, world
         for line, options, said in [
             ("http://a.site.test:8080/to/http://b.site.test/", {"allow": "a.site.test"}, "--allow b.site.test"),
             ("http://inner.site.test/", {}, "private or loopback"),
-            (f"http://a.site.test:8080/to/http://{PRIVATE}/", {"allow": None, "network": "open"}, "private or loopback"),
+            (
+                f"http://a.site.test:8080/to/http://{PRIVATE}/",
+                {"allow": None, "network": "open"},
+                "private or loopback",
+            ),
             ("http://127.0.0.1/", {"allow": None, "network": "open"}, "refused"),
         ]:
             assert said in refusal(add, f"ADD {line} /a", **options).message
@@ -133,7 +137,11 @@ def test_a_repository_comes_with_its_submodules_at_a_branch_a_tag_or_a_commit(ow
 
     inner = commit("inner.git", {"i": "inner"})
     commit("inner.git", {"i": "too new"})
-    files = {"docs/a": "old", ".gitattributes": "* export-ignore", ".gitmodules": '[submodule "x"]\npath=sub\nurl=../inner.git'}
+    files = {
+        "docs/a": "old",
+        ".gitattributes": "* export-ignore",
+        ".gitmodules": '[submodule "x"]\npath=sub\nurl=../inner.git',
+    }
     old = commit("outer.git", files, f"160000,{inner},sub")
     git("outer.git", "tag", "-am", "one", "v1")
     new = commit("outer.git", {"docs/a": "new"})

@@ -88,7 +88,7 @@ RUN --mount=type=cache,id=/gone/c,target=/elsewhere,from=tools,source=/seed,shar
         "cached": "seeded\nagain\n",
     }
     assert {"ctx", "gone", "new/kept/tmp", "var/own"} & found.keys() == set()
-    assert build(place, context, text)[1].count("cached\n") == 3 + 1  # and the command that names /cached
+    assert build(place, context, text)[1].count("  cached\n") == 3
     (context / "src/b.pyc").write_text("changed")
     build(place, context, text)
     assert texts(added(place, "app:1"))["cached"] == "seeded\nagain\nagain\n"
@@ -165,7 +165,7 @@ END
 ENV WHEN=later
 COPY --parents a.txt **/*.py /all/
 COPY --parents --exclude=**/*.md src/./deep /pivot/
-COPY --exclude=*.pyc --exclude=deep --exclude=a.* src *.txt /less/
+COPY --exclude=*.pyc --exclude=deep src /less/
 FROM base
 ONBUILD USER next
 ENTRYPOINT ["run"]
@@ -248,6 +248,9 @@ def test_builds_at_the_same_time_run_a_step_once_and_outlive_the_one_that_leaves
         return others, sum(text.startswith("begun") for text in logs)
 
     failed, runs = together(4, "", first_leaves=False)
-    assert ({each.exception().message for each in failed}, runs) == ({"Dockerfile line 2, RUN: it exited with code 1"}, 1)
+    assert ({each.exception().message for each in failed}, runs) == (
+        {"Dockerfile line 2, RUN: it exited with code 1"},
+        1,
+    )
     built, runs = together(12, "yes", first_leaves=True)
     assert (len({each.result() for each in built}), runs) == (1, 2)

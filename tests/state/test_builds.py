@@ -1,7 +1,6 @@
 """Builds, and the same Dockerfiles under real `docker build`."""
 
 import gzip
-import io
 import json
 import os
 import subprocess

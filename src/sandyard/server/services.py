@@ -47,6 +47,7 @@ from sandyard.server.node.builds.cache_mounts import CacheMounts
 from sandyard.server.node.builds.flights import Flights
 from sandyard.server.node.builds.running import StepSandboxes
 from sandyard.server.node.builds.service import Builds
+from sandyard.server.node.builds.views import LayerIndexes
 from sandyard.server.node.cells import Cells
 from sandyard.server.node.files import Files
 from sandyard.server.node.helpers import Helpers
@@ -212,6 +213,6 @@ class Services:
         self.helpers = Helpers(database, self.requests, self.sandboxes, runners, self.tasks)
         self.snapshots = Snapshots(database, drivers, self.sandboxes, runners, cache, self.images)
         self.templates = Templates(database, cache, self.images, self.helpers, self.tasks)
-        steps = StepSandboxes(database, quota, resolver, self.helpers, self.snapshots, self.processes)
-        workshop = Workshop(cache, Flights(), steps, CacheMounts(database, self.volumes, data_quota))
+        steps = StepSandboxes(database, quota, resolver, self.helpers, self.snapshots, self.processes, self.tasks)
+        workshop = Workshop(cache, Flights(), LayerIndexes(), steps, CacheMounts(database, self.volumes, data_quota))
         self.builds = Builds(database, drivers, self.images, self.scheduler, workshop)

@@ -10,13 +10,14 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from sandyard.backends.contract import Driver
 from sandyard.concurrency import in_thread, produce
 from sandyard.images import deriving
 from sandyard.images.archives import END, entry, header
 from sandyard.images.manifests import digest_of
 from sandyard.model.image import Image
 from sandyard.model.request import SandboxRequest
-from sandyard.server.control.catalog.image_cache import ImageCache
+from sandyard.server.control.catalog.image_cache import ImageCache, prepare
 from sandyard.server.node.builds import copying, mount_layers, selecting, views
 from sandyard.server.node.builds.cache_mounts import Cache, CacheMounts
 from sandyard.server.node.builds.copying import Source
@@ -47,6 +48,7 @@ class Workshop:
 
     cache: ImageCache
     flights: Flights
+    indexes: views.LayerIndexes
     sandboxes: StepSandboxes
     cache_mounts: CacheMounts
 
@@ -58,6 +60,7 @@ class Site:
     backend: str
     arch: str
     request: SandboxRequest
+    driver: Driver
 
 
 @dataclass
@@ -87,11 +90,14 @@ class Build:
         """Return an image with no settings but its user, in which a sandbox makes no working folder."""
         bare = await deriving.derive(self._blobs, parent, layer, {"User": user}, holds)
         bare = bare.model_copy(update={"workdir": "", "digest": digest_of(f"bare {bare.digest}".encode())})
-        return await self._cache.hold(self._tenant, bare, holds)
+        await self._cache.hold(self._tenant, bare, holds)
+        if self._job.ending:  # which it would otherwise wait for first
+            await prepare(self._site.driver, bare)
+        return bare
 
     async def _view(self, built: _Built) -> View:
         for layer in built.image.layers[built.view.layers :]:
-            await in_thread(partial(built.view.add_archive, self._blobs.path(layer.digest)))
+            await in_thread(partial(built.view.add_archive, self._blobs.path(layer.digest), self._workshop.indexes))
         return built.view
 
     @asynccontextmanager

@@ -80,14 +80,14 @@ class Layer:
             if target:
                 self.put(target, node)
 
-    def cover(self, parts: Parts, node: Node) -> None:
+    def cover(self, parts: Parts, node: Node, prefix: str = "") -> None:
         """Put a node at a path in place of all that is there, as a mount does."""
         self.folder(parts[:-1])
         if parts in self.entries:
             self.entries = {key: kept for key, kept in self.entries.items() if key[: len(parts)] != parts}
         for place, each in ((parts, node), *node.below(parts)):
             _check_name("".join(place[-1:]))
-            self.entries[place] = renamed(each.member, "/".join(place) or "."), each
+            self.entries[place] = renamed(each.member, prefix + "/".join(place) if place else "."), each
         if parts and node.member.isdir():
             self.entries[*parts, OPAQUE] = entry("/".join((*parts, OPAQUE)), mode=0), None
 
@@ -135,7 +135,7 @@ def _unpacked(node: Node, scratch: Callable[[], Path]) -> Node | None:
 def write_folder(folder: Node, path: Path, maximum: int) -> None:
     """Write a plain archive, whose first entry is the folder itself."""
     layer = Layer(View())
-    layer.cover((), folder)
+    layer.cover((), folder, "./")
     layer.write(path, maximum)
 
 

@@ -22,6 +22,7 @@ class Job:
     confirm: bool
     log: asyncio.Queue[str | None] = field(default_factory=asyncio.Queue)
     has_run: bool = False
+    ending: asyncio.Task[None] | None = None  # the deletion of the last step's sandbox, while the build goes on
     fresh_caches: set[str] = field(default_factory=set)  # the cache mounts that `no_cache` need not empty again
 
     def say(self, line: str) -> None:
@@ -32,6 +33,10 @@ class Job:
         self.log.put_nowait(output)
         while self.log.qsize() > _MAX_UNREAD:  # noqa: ASYNC110
             await asyncio.sleep(0.01)
+
+    async def sandbox_ended(self) -> None:
+        if self.ending:
+            await asyncio.shield(self.ending)
 
     async def note_run(self, database: Database) -> None:
         """Put the request on record before its first command. From then on, a repeat could do something twice."""

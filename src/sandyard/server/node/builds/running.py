@@ -4,12 +4,13 @@ import codecs
 import hashlib
 import posixpath
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import JsonValue
 
+from sandyard.concurrency import Tasks
 from sandyard.model.capabilities import Capabilities
 from sandyard.model.catalog import BuildRequest, Limited
 from sandyard.model.errors import ErrorCode, Hint, SandyardError
@@ -106,13 +107,20 @@ class StepSandboxes:
     _helpers: Helpers
     _snapshots: Snapshots
     _processes: Processes
+    _tasks: Tasks
 
-    def started(
+    @asynccontextmanager
+    async def started(
         self, job: Job, request: SandboxRequest, image: Image, resolved: ResolvedSources | None = None
-    ) -> AbstractAsyncContextManager[SandboxConnection]:
+    ) -> AsyncIterator[SandboxConnection]:
+        """Yield a sandbox. It is deleted while the build goes on, but before its next, so it needs quota for one."""
         pinned = {"image_digest": image.digest, "arch": image.arch, "serves": "build"}
         resolved = (resolved or ResolvedSources()).model_copy(update=pinned)
-        return self._helpers.running(job.context, request, resolved, job.fleet, confirm=job.confirm)
+        await job.sandbox_ended()
+        async with AsyncExitStack() as stack:
+            running = self._helpers.running(job.context, request, resolved, job.fleet, confirm=job.confirm)
+            yield await stack.enter_async_context(running)
+            job.ending = self._tasks.spawn(stack.pop_all().aclose())
 
     async def _follow(self, job: Job, sandbox_id: str, command: Command, *, has_network: bool) -> None:
         process = await self._processes.start(job.context.step("exec"), sandbox_id, command)

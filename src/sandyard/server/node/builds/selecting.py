@@ -55,13 +55,14 @@ def _with_parents(view: View, source: str, names: Allowance) -> list[tuple[str, 
     for name, folder in view.matching(top, names.spend):
         near = _only_along(folder, plain)
         names.spend(_count(near))
-        if (left := _pruned(near, lambda path: patterns.is_excluded(rules, path))).children:
+        left = _pruned(near, lambda path: patterns.is_excluded(rules, path))
+        if left.children or len(plain) < len(parts):  # a wildcard may match nothing
             found.append((name, left))
     return found
 
 
 def without_excluded(found: list[tuple[str, Node]], step: Copy, names: Allowance) -> list[tuple[str, Node]]:
-    """Apply `--exclude`. Its patterns start at each source that is a folder, and meet any other by its name."""
+    """Apply `--exclude`. As in BuildKit, its patterns start within each source, so they leave no source itself out."""
     rules = patterns.docker_rules("\n".join(step.excluded))
     names.spend(sum(_count(node) for _, node in found) * (1 + len(rules) // 8))
     if not rules:
@@ -70,8 +71,7 @@ def without_excluded(found: list[tuple[str, Node]], step: Copy, names: Allowance
     def keeps(path: str) -> bool:
         return not patterns.is_excluded(rules, path)
 
-    kept = [(name, node) for name, node in found if node.member.isdir() or keeps(name)]
-    return [(name, _pruned(node, keeps) if node.children else node) for name, node in kept]
+    return [(name, _pruned(node, keeps) if node.children else node) for name, node in found]
 
 
 def chosen(view: View, source: str, step: Copy, names: Allowance) -> list[tuple[str, Node]]:

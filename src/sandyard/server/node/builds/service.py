@@ -174,12 +174,13 @@ class Builds:
         config_of = partial(deriving.settings_of, blobs=self._cache.blobs)
         check_reach = partial(_check_reach, job.request, job.fleet)
         around = Surroundings(capabilities.arch, obtain, config_of, partial(can_emulate, driver), check_reach)
-        site = Site(backend.name, capabilities.arch, step_request(job.request, capabilities))
+        site = Site(backend.name, capabilities.arch, step_request(job.request, capabilities), driver)
         with ExitStack() as holds:
             planner = Planner(job.request, read, files, around)
             last = await planner.plan()
             image = await Build(job, self._workshop, site, holds, planner.budget.names).image(last)
             await prepare(driver, image)
+            await job.sandbox_ended()
             record = ImageRecord(caller.tenant, str(name), "built", image)
             return await self._images.publish(job.context, record, job.limits, job.fleet)
 
@@ -192,6 +193,7 @@ class Builds:
             raise
         except BaseException as error:
             failure = error if isinstance(error, SandyardError) else _cut_short()
+            await job.sandbox_ended()
             if job.has_run:
                 await self._database.run(job.context.fail, failure.after_acting())
             raise

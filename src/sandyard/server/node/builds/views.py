@@ -8,6 +8,7 @@ import hashlib
 import os
 import re
 import tarfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -29,6 +30,7 @@ Parts = tuple[str, ...]
 _MAX_LINKS = 40
 _TYPES = {"file": tarfile.REGTYPE, "symlink": tarfile.SYMTYPE, "directory": tarfile.DIRTYPE, "other": tarfile.FIFOTYPE}
 _MAX_MATCHES = 100_000
+_MAX_INDEXED = 100_000  # headers that stay in memory between builds
 
 
 @dataclass
@@ -63,6 +65,45 @@ class Node:
 
 def _new_folder() -> Node:
     return Node(entry("", tarfile.DIRTYPE, 0o755))
+
+
+def _headers(source: Path) -> Iterator[tarfile.TarInfo]:
+    try:
+        with decompressed(source) as archive:
+            for count, member in enumerate(members(archive)):
+                if count == MAX_ENTRIES:
+                    raise ValueError(f"it has more than {MAX_ENTRIES:,} entries")
+                yield member
+    except DAMAGE as error:
+        raise ValueError(f"an archive cannot be read ({error})") from None
+
+
+def _weight(member: tarfile.TarInfo) -> int:
+    """Count a header as several if it has long names, attributes or holes."""
+    texts = member.name, member.linkname, *member.pax_headers, *member.pax_headers.values()
+    return 1 + (sum(len(text) + 50 for text in texts) + 100 * len(member.sparse or ())) // 1000
+
+
+class LayerIndexes:
+    """Keeps the headers of the layers that were read last. Most builds start from one of a few images, and reading
+    their headers means decompressing all of them."""
+
+    def __init__(self) -> None:
+        self._kept: dict[Path, tuple[int, list[tarfile.TarInfo]]] = {}  # each with its weight, the oldest first
+        self._lock = threading.Lock()
+
+    def of(self, blob: Path) -> list[tarfile.TarInfo]:
+        if not (found := self._kept.get(blob)):
+            headers = [*_headers(blob)]
+            found = 1 + sum(map(_weight, headers)), headers
+        with self._lock:
+            self._kept.pop(blob, None)
+            if found[0] <= _MAX_INDEXED:
+                self._kept[blob] = found
+            excess = sum(weight for weight, _ in self._kept.values()) - _MAX_INDEXED
+            while excess > 0:
+                excess -= self._kept.pop(next(iter(self._kept)))[0]
+        return found[1]
 
 
 class View:
@@ -139,15 +180,9 @@ class View:
             old = folder.children.get(name)
             folder.children[name] = Node(member, source, children=old.children if old and member.isdir() else {})
 
-    def add_archive(self, source: Path, *, is_layer: bool = True) -> None:
-        try:
-            with decompressed(source) as archive:
-                for count, member in enumerate(members(archive)):
-                    if count == MAX_ENTRIES:
-                        raise ValueError(f"it has more than {MAX_ENTRIES:,} entries")
-                    self._add(member, source, is_layer=is_layer)
-        except DAMAGE as error:
-            raise ValueError(f"an archive cannot be read ({error})") from None
+    def add_archive(self, source: Path, indexes: LayerIndexes | None = None, *, is_layer: bool = True) -> None:
+        for member in indexes.of(source) if indexes else _headers(source):
+            self._add(member, source, is_layer=is_layer)
         self.layers += 1
 
 
