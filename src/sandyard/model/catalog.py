@@ -15,9 +15,10 @@ from sandyard.model.image import ImageName
 from sandyard.model.money import Cost
 from sandyard.model.names import Name
 from sandyard.model.network import Allow, Network, WithNetwork
-from sandyard.model.request import Cpus, Disk, Memory, ProcessCount, SettingOptions, SharedMemory
+from sandyard.model.request import Cpus, Disk, Memory, ProcessCount, SettingOptions, SharedMemory, StartOptions
 from sandyard.model.secrets import MAX_SECRET
 from sandyard.model.sizes import Limit, TooManyValuesError, load_json
+from sandyard.model.startup import ReadyWhen, Start
 from sandyard.model.units import MIB, Duration, DurationLike, SizeLike
 from sandyard.model.validation import Environment, Label, parse
 
@@ -46,6 +47,8 @@ class Defaults(Limited):
     """A template's values for the fields that a sandbox's request leaves out."""
 
     env: Environment = {}
+    start: Start | None = None
+    ready_when: ReadyWhen | None = None
 
 
 class TemplateRequest(Defaults):
@@ -84,7 +87,7 @@ class TemplateInfo(Model):
     replayed: Replayed = False
 
 
-class TemplateOptions(SettingOptions, total=False):
+class TemplateOptions(SettingOptions, StartOptions, total=False):
     image: str | None
     snapshot: str | None
     max_processes: int | None

@@ -27,6 +27,7 @@ class ProcessResult(Model):
     stdout_size: int | None = None
     stderr_size: int | None = None
     denials: list[Denial] = []
+    hint: str | None = None
     stdin: StdinInfo | None = None
 
 
@@ -57,6 +58,7 @@ class ProcessRecord:
     output_open: bool = False  # it has ended, and something that it left running could still write when last seen
     output_dropped_to: int = 0  # the cursor up to which its stored output has given way to newer
     backend: str | None = None
+    main: bool = False
 
     @property
     def running(self) -> bool:
@@ -87,6 +89,7 @@ class ProcessRecord:
             command=self.command,
             user=self.user,
             terminal=self.terminal,
+            main=self.main,
             status=self.status,
             exit_code=result.exit_code,
             signal=result.signal,
@@ -100,6 +103,7 @@ class ProcessRecord:
             stdout_size=result.stdout_size,
             stderr_size=result.stderr_size,
             denials=result.denials,
+            hint=result.hint,
             started_at=moment(self.created_at),
             ended_at=moment(self.ended_at),
             replayed=replayed,

@@ -188,7 +188,7 @@ class SandboxRecord:
     node: str = ""
     holder: str = ""
     epoch: int = 0
-    busy: bool = False  # it has a live process
+    busy: bool = False  # it has a live process, besides its main one
 
     def up_for(self, at: float) -> float:
         """Return the length of its open interval."""
@@ -311,6 +311,7 @@ class SandboxRecord:
             snapshot=resolved.snapshot_id,
             attached=AttachmentInfo(native_id=attached.resource.id, on_end=attached.on_end) if attached else None,
             mounts=[*self.mounts],
+            host_mounts=[f"{mount.source}:{mount.path}:{mount.mode}" for mount in request.mounts],
             produced_version=next((mount.produced_version for mount in self.mounts if mount.work), None),
             image=placement.image if placement else request.image,
             image_digest=self.instance.image_digest if self.instance else None,
@@ -320,8 +321,10 @@ class SandboxRecord:
             deny=request.deny,
             secrets=request.secrets,
             inherit_auth=request.inherit_auth,
+            no_new_privileges=request.no_new_privileges,
             limits=self.instance.limits if self.instance else None,
             workdir=self.instance.workdir if self.instance else None,
+            main_process_id=self.instance.main_process_id if self.instance else None,
             labels=request.labels,
             task_id=request.task_id,
             tenant=self.tenant,

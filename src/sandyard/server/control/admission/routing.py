@@ -108,6 +108,8 @@ def _missed_as_declared(
         yield f"has no template {template}"
     if (request.datasets or request.volumes) and not capabilities.mounts:
         yield "cannot mount datasets or volumes"
+    if request.mounts and not capabilities.host_mounts:
+        yield "cannot mount a folder of the server's machine"
     if (request.snapshot or resolved.serves == "build") and not capabilities.snapshots:
         yield "has no snapshots or builds"
     if capabilities.max_lifetime and request.ttl > capabilities.max_lifetime:
@@ -117,6 +119,11 @@ def _missed_as_declared(
         yield f"keeps a stopped sandbox for at most {format_duration(capabilities.max_retain)}, which retain is over"
     if request.shm_size and not capabilities.shm_size:
         yield "cannot set shm_size"
+    if request.no_new_privileges and not capabilities.no_new_privileges:
+        yield "cannot enforce no_new_privileges"
+    reads_config = request.start or (request.ready_when and request.ready_when.healthcheck)
+    if reads_config and request.image and not capabilities.entrypoints:
+        yield "cannot read an image's ENTRYPOINT, CMD or HEALTHCHECK"
 
 
 def _missed_in_memory(request: SandboxRequest, capabilities: Capabilities) -> Iterator[str]:
@@ -163,6 +170,8 @@ def _missed_as_probed(request: SandboxRequest, capabilities: Capabilities) -> It
         yield "cannot deny single addresses"
     if request.holds_secrets and not (capabilities.secrets and (capabilities.gateway or not request.inherit_auth)):
         yield f"cannot be given {'a key' if request.inherit_auth else 'secrets'}"
+    if request.ready_when and request.ready_when.port and not capabilities.ports:
+        yield "cannot reach a port, as ready_when needs; give it a command"
     if request.on_expiry == "stop" and not capabilities.stop:
         yield "cannot stop a sandbox and keep its files"
     if request.max_processes and request.max_processes < capabilities.min_processes:
