@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from sandyard.model.errors import CommandError, ErrorCode, FileError, SandyardError
     from sandyard.model.files import FileEntry, FileEvent, Manifest
     from sandyard.model.image import ImageInfo
+    from sandyard.model.image_details import ImageDetails
     from sandyard.model.process import Chunk, ProcessInfo, ProcessResult, ProcessStatus
     from sandyard.model.sandbox import Event, SandboxInfo, State
 
@@ -32,6 +33,7 @@ __all__ = [
     "FileEntry",
     "FileError",
     "FileEvent",
+    "ImageDetails",
     "ImageInfo",
     "Manifest",
     "Process",

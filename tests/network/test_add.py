@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler
 from urllib.parse import unquote
 
+import pytest
+
 from sandyard.testing.images import Member, tar_of
 from support.builds import added, build, texts
 from support.engines import run
@@ -65,6 +67,9 @@ def serving(world, port, handler):
         server.shutdown()
 
 
+@pytest.mark.parametrize(
+    "table", ["local", pytest.param("docker", marks=[pytest.mark.engines, pytest.mark.long])], indirect=True
+)
 def test_a_url_is_fetched_only_as_far_as_a_step_could_reach_it(table, own, world, scratch):
     own.configure(table)
     context = folder(scratch / "context", {})

@@ -195,6 +195,7 @@ def test_a_tenant_sees_and_changes_nothing_of_anothers(server, routes, theirs, b
         for key, value in (named | {"datasets": "victim-data:/d:read"}).items():
             assert http.post("/v1/sandboxes", json={key: value}).status_code == 404
         assert http.get("/v1/images/export", params={"name": "victim-image"}).status_code == 404
+        assert http.get("/v1/images/inspect", params={"name": "victim-image"}).status_code == 404
         assert http.delete("/v1/images", params={"name": "victim-image"}).status_code == 404
         assert http.get("/v1/sandboxes", headers={"Sandyard-Tenant": "victim"}).status_code == 403
         assert http.post("/v1/keys", json={"tenant": "victim"}).status_code == 403

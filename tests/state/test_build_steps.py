@@ -15,6 +15,9 @@ from support.harness import refusal
 
 SECRET = "correct-horse-battery"
 
+_ON_DOCKER = pytest.param("docker", marks=[pytest.mark.engines, pytest.mark.long])
+on_each_backend = pytest.mark.parametrize("place", ["local", _ON_DOCKER], indirect=True)
+
 
 @pytest.fixture
 def context(scratch):
@@ -22,6 +25,7 @@ def context(scratch):
     return folder(scratch / "context", files)
 
 
+@on_each_backend
 def test_here_documents_arguments_and_limits(place, context):
     text = """FROM busybox:1
 ARG TAG=v3.1 TARGETARCH TARGETSTAGE
@@ -61,11 +65,13 @@ END
     assert build(place, context, text, build_args={"https_proxy": "other"}, **options)[0].digest == image.digest
 
 
+@on_each_backend
 def test_a_step_with_no_network_reaches_nothing_that_the_build_may(place, context):
     text = "FROM busybox:1\nRUN --network=none nslookup a.invalid 127.0.0.53"
     assert "a.invalid was denied" in refusal(build, place, context, text, allow="a.invalid").message
 
 
+@on_each_backend
 def test_mounts_show_their_files_and_leave_none(place, context):
     text = """FROM busybox:1 AS tools
 RUN mkdir -p /seed /usr/lib /var && echo seeded > /seed/s && touch /usr/lib/hidden && ln -s usr/lib /lib
@@ -96,6 +102,7 @@ RUN --mount=type=cache,id=/gone/c,target=/elsewhere,from=tools,source=/seed,shar
         place.client.volumes.delete(volume.name)
 
 
+@on_each_backend
 def test_a_cache_outlives_a_failed_step_but_not_no_cache_and_is_empty_where_no_volume_can_be(place, context):
     text = "FROM busybox:1\nRUN --mount=type=cache,target=/c --mount=type=cache,target=/run "
     text += "echo x | tee -a /run/n >> /c/n; cat /c/n /run/n | wc -l; exit 1"
@@ -106,6 +113,7 @@ def test_a_cache_outlives_a_failed_step_but_not_no_cache_and_is_empty_where_no_v
     place.client.volumes.delete(volume.name)
 
 
+@on_each_backend
 def test_a_secret_is_in_its_step_and_nowhere_else(place, context, scratch):
     (scratch / "token").write_text(SECRET)
     text = """FROM busybox:1
@@ -156,6 +164,7 @@ def test_a_server_that_has_lost_a_builds_secrets_stores_none_of_its_output(own, 
     assert own.cli("process", "logs", *boxes, process["process_id"]).stdout.endswith("\n" + "*" * len(SECRET))
 
 
+@on_each_backend
 def test_the_newer_flags_of_copy_and_onbuild_and_inspect(place, context):
     text = """FROM scratch AS base
 ONBUILD COPY --link --chmod=u=rwx,go=rX a.txt src/deep /modes/
@@ -202,19 +211,27 @@ VOLUME /data
         ("RUN --mount=source=missing,target=/a true", "is not in the context"),
         ("ENV A=${B:?}", "it must be set"),
         ("COPY --chmod=$B- --from=7 a /", "no stage 7"),
+        ("COPY --from=busybox:1 --exclude=" + "*" * 2000 + " a /", "is no pattern"),
         ("ADD https://a.invalid/a /", "build with --allow a.invalid:443"),
     ],
 )
+@on_each_backend
 def test_a_refusal_comes_before_the_first_step(place, context, line, said):
     (context / "Dockerfile").write_text(f"FROM busybox:1\nRUN echo first\n{line}")
     error = refusal(place.client.images.build, context, "no:1", on_log=(log := []).append)
     assert (error.details["line"], said in error.message, log) == (3, True, []), error
 
 
+def test_too_many_layers_are_refused_before_the_first(shared, context):
+    error = refusal(build, shared, context, "FROM scratch\n" + "COPY a.txt /\n" * 121)
+    assert (error.details["line"], "more than 120 layers; join" in error.message) == (122, True)
+
+
 class LeftError(Exception):
     pass
 
 
+@on_each_backend
 def test_builds_at_the_same_time_run_a_step_once_and_outlive_the_one_that_leaves(place, context):
     text = "FROM busybox:1\nRUN echo begun; until test -e /dev/shm/go; do sleep 0.05; echo .; done; test -s /dev/shm/go"
     (context / "Dockerfile").write_text(text)

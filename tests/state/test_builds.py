@@ -96,7 +96,8 @@ ARG BUILDARCH
 WORKDIR /app
 RUN --mount=target=. --mount=type=tmpfs,target=/lib --mount=from=tools,source=/seed/s,target=/file \
     --mount=type=cache,target=/var/cache/c,uid=5,gid=6,mode=700 --mount=type=ssh \
-    find . /usr/lib | sort > /out; cat /file >> /out; stat -c '%u %g %a' /var/cache/c >> /out; touch /lib/x /var/cache/c/x; \
+    find . /usr/lib | sort > /out; cat /file >> /out; stat -c '%u %g %a' /var/cache/c >> /out; \
+    touch /lib/x /var/cache/c/x; \
     echo $GIVEN $TARGETPLATFORM $BUILDARCH $https_proxy $HTTPS_PROXY $SSH_AUTH_SOCK >> /out
 RUN --mount=type=cache,target=/var/cache/c,uid=5,gid=6,mode=700 --mount=type=secret,id=absent,target=/absent \
     --mount=type=secret,id=a,target=/a --mount=target=/rw,rw \
@@ -174,6 +175,8 @@ def test_the_same_files_and_config_as_docker_build(place, docker, context, scrat
         docker.docker("load", "-i", scratch / "ours.tar")
         (files, config), (their_files, their_config) = as_run(docker, "ours:1"), as_run(docker, "theirs:1")
         assert config == their_config
+        for left_behind in ("rw", "var/cache/c") if name == "mounts" else ():  # later BuildKits remove these too
+            their_files.pop(left_behind, None)
         assert {
             path: (files.get(path), their_files.get(path))
             for path in files | their_files

@@ -6,6 +6,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, JsonValue
@@ -184,12 +185,16 @@ class Image(Model):
 
     def chain(self) -> list[str]:
         """Return an ID for each layer that also covers all the layers below it."""
-        names: list[str] = []
-        below = self.over
-        for layer in self.layers:
-            below = hashlib.sha256((f"{below} {layer.diff_id}" if below else layer.diff_id).encode()).hexdigest()
-            names.append(below)
-        return names
+        return [*_chain(self.over, tuple(layer.diff_id for layer in self.layers))]
+
+
+@lru_cache(8192)  # adding up what a tenant stores needs that of every image
+def _chain(below: str | None, diff_ids: tuple[str, ...]) -> tuple[str, ...]:
+    names = []
+    for diff_id in diff_ids:
+        below = hashlib.sha256((f"{below} {diff_id}" if below else diff_id).encode()).hexdigest()
+        names.append(below)
+    return tuple(names)
 
 
 class ImageInfo(Model):

@@ -1,12 +1,14 @@
 """Images' records. Their blobs are files."""
 
+import json
 import re
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Literal, cast
 
-from sqlalchemy import Connection, Row, delete, insert, select, update
+from sqlalchemy import Connection, Row, Text, delete, insert, select, update
 
 from sandyard.model.image import DIGEST, Image, ImageInfo, Reference
 from sandyard.model.sandbox import moment
@@ -17,6 +19,7 @@ from sandyard.server.store.tables import images, sandboxes
 # Callers see only the first four. `cached` ones can be made again, and a `held` one is a sandbox's, and was replaced.
 Source = Literal["pulled", "imported", "built", "committed", "template", "snapshot", "cached", "held"]
 _OWN = "imported", "built", "committed"
+_MAX_KEPT = 16 * 1024  # characters of an image that stays in memory
 _VISIBLE = images.c.source.in_(("pulled", *_OWN))
 
 
@@ -25,7 +28,7 @@ def size_of(some: Iterable[Image]) -> int:
     sizes = {}
     for image in some:
         for layer, chain in zip(image.layers, image.chain(), strict=True):
-            sizes.update({layer.digest: layer.size, chain: layer.unpacked_size})
+            sizes[layer.digest], sizes[chain] = layer.size, layer.unpacked_size
     return sum(sizes.values())
 
 
@@ -71,8 +74,19 @@ def remove_named(db: Connection, tenant: str, name: str) -> None:
     db.execute(delete(images).where(images.c.tenant == tenant, images.c.name == name))
 
 
+@lru_cache(8192)
+def _decoded(text: str) -> Image:
+    return Image.model_validate(json.loads(text))
+
+
 def find(db: Connection, /, **wanted: str) -> list[ImageRecord]:
-    return queries.load(db, ImageRecord, select(images).filter_by(**wanted))
+    """Each step of a build reads all its tenant's records several times, so their images are decoded only once."""
+    row = images.c
+    query = select(row.tenant, row.name, row.source, row.image.cast(Text), row.added_at, row.used_at)
+    return [
+        ImageRecord(tenant, name, source, (_decoded if len(text) < _MAX_KEPT else _decoded.__wrapped__)(text), *times)
+        for tenant, name, source, text, *times in db.execute(query.where(*(row[key] == wanted[key] for key in wanted)))
+    ]
 
 
 def visible(db: Connection, tenant: str) -> list[ImageRecord]:

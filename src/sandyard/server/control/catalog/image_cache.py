@@ -19,7 +19,7 @@ from sandyard.images.importing import Archive
 from sandyard.model.errors import ErrorCode, SandyardError, invalid
 from sandyard.model.image import Image, ImageError, Progress, Reference
 from sandyard.model.sandbox import FailureCategory
-from sandyard.model.storage import Reservation, StorageLimits
+from sandyard.model.storage import Reservation, StorageLimits, Stored
 from sandyard.server.control.catalog.provider_images import ProviderImageStore
 from sandyard.server.control.catalog.registries import Registries, Requester
 from sandyard.server.control.catalog.storage_quota import StorageQuota
@@ -52,9 +52,11 @@ def _blobs_of(image: Image) -> list[str]:
     return [] if image.at_provider else [image.config_digest, *(layer.digest for layer in image.layers)]
 
 
-def _evict(db: Connection, limits: StorageLimits, held: Collection[str]) -> None:
+def _evict(db: Connection, limits: StorageLimits, held: Collection[str], stored: Stored | None = None) -> None:
     """Drop the tenant's own pulled and cached images, least lately used first, until the rest fits."""
-    maximum = limits.for_images(storage.stored(db, limits.tenant))
+    stored = stored or storage.stored(db, limits.tenant)
+    if sum(stored.image_parts.values()) <= (maximum := limits.for_images(stored)):
+        return
     kept, busy = images.find(db, tenant=limits.tenant), {*held, *images.in_use(db, limits.tenant)}
     for old in sorted(kept, key=lambda record: record.used_at):
         if storage.size_of(kept) <= maximum:
@@ -64,7 +66,7 @@ def _evict(db: Connection, limits: StorageLimits, held: Collection[str]) -> None
             kept.remove(old)
 
 
-def _add_record(db: Connection, new: ImageRecord, limits: StorageLimits, held: set[str], admit: Admit | None) -> None:
+def _add_record(db: Connection, new: ImageRecord, limits: StorageLimits, held: set[str]) -> None:
     """Record an image, and evict others to make room. The digests in `held`, the new one among them, must stay."""
     before = storage.stored(db, new.tenant, held)
     for old in images.find(db, tenant=new.tenant, name=new.name, arch=new.image.arch):
@@ -79,7 +81,16 @@ def _add_record(db: Connection, new: ImageRecord, limits: StorageLimits, held: s
     added = after.images + after.snapshots - before.images - before.snapshots
     if added > 0 and (shortage := limits.shortage(before, added, is_image=True)):
         raise shortage.as_image_error()
-    _evict(db, limits, held)
+    _evict(db, limits, held, after)
+
+
+def _put_record(db: Connection, new: ImageRecord, limits: StorageLimits, held: set[str], admit: Admit | None) -> None:
+    same = images.find(db, tenant=new.tenant, name=new.name, arch=new.image.arch, source=new.source)
+    if same and same[0].image == new.image:  # it takes no more room, so nothing need be added up
+        images.remove(db, same[0])
+        images.add(db, new)
+    else:
+        _add_record(db, new, limits, held)
     if admit:
         admit(db)
 
@@ -177,7 +188,7 @@ class ImageCache:
         """Record an image, or raise `ImageError` if its tenant has no room for it."""
         async with self._changing:
             held = {record.image.digest, *self._held_by(record.tenant)}
-            await self._database.run(_add_record, record, limits, held, admit)
+            await self._database.run(_put_record, record, limits, held, admit)
 
     async def trim(self, tenant: str) -> None:
         """Give back the room that the tenant's datasets and volumes have taken from its cache."""
@@ -197,7 +208,7 @@ class ImageCache:
                     rooms[tenant] = limits.for_images(stored) - sum(stored.image_parts.values())
                 kept = [record.image for record in await self._database.run(images.find)]
                 kept += [image for _, image in self._held]
-                self.blobs.remove_all_but([digest for image in kept for digest in _blobs_of(image)], rooms)
+                self.blobs.remove_all_but({digest for image in kept for digest in _blobs_of(image)}, rooms)
             await self._on_collect([image for image in kept if not image.at_provider])
         await self.at_providers.tidy()
 

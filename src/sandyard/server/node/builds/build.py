@@ -143,6 +143,7 @@ class Build:
 
         async def make_and_keep() -> Image:
             if not (image := await earlier()):  # another build may have ended it during the first look
+                self._job.has_changed_store = True
                 image = await make()
                 await self._cache.keep(ImageRecord(self._tenant, name, "cached", image), self._job.limits)
             return image

@@ -22,6 +22,7 @@ class Job:
     confirm: bool
     log: asyncio.Queue[str | None] = field(default_factory=asyncio.Queue)
     has_run: bool = False
+    has_changed_store: bool = False  # so that something may be left there which nothing needs
     ending: asyncio.Task[None] | None = None  # the deletion of the last step's sandbox, while the build goes on
     fresh_caches: set[str] = field(default_factory=set)  # the cache mounts that `no_cache` need not empty again
 

@@ -59,6 +59,11 @@ class PlannedStage:
         below = self.base.is_empty if isinstance(self.base, PlannedStage) else not self.base.layers
         return below and not any(each.step for each in self.steps)
 
+    @property
+    def least_layers(self) -> int:
+        below = self.base.least_layers if isinstance(self.base, PlannedStage) else len(self.base.layers)
+        return below + sum(isinstance(each.step, Run) or any(each.from_context.values()) for each in self.steps)
+
 
 def _predefined(arch: str, target: str | None) -> dict[str, str]:
     machine = {"PLATFORM": f"linux/{go_arch(arch)}", "OS": "linux", "ARCH": go_arch(arch)}
@@ -157,7 +162,9 @@ class Planner:
                 elif made.step:
                     self._check_copy(made.step, made)
                 made.context_digest = views.digest_of([each for found in made.from_context.values() for each in found])
-            planned.steps.append(made)
+                planned.steps.append(made)
+                if made.step and planned.least_layers > deriving.MOST_LAYERS:
+                    raise ValueError(f"the image would have more than {deriving.MOST_LAYERS} layers; join some steps")
 
     async def _begin(self, stage: Stage, index: int) -> PlannedStage:
         platform = self._global.expand(stage.start, stage.start.flag("platform") or "")

@@ -37,7 +37,7 @@ from sandyard.server.node.builds.dockerfile import Instruction, Stage
 from sandyard.server.node.builds.job import Job
 from sandyard.server.node.builds.plan import Planner, Surroundings
 from sandyard.server.node.builds.running import advice_for, step_request
-from sandyard.server.store import idempotency
+from sandyard.server.store import idempotency, images
 from sandyard.server.store.database import Database
 from sandyard.server.store.idempotency import IdempotencyRecord
 from sandyard.server.store.images import ImageRecord
@@ -141,6 +141,7 @@ class Builds:
         builder = self._drivers.get(route.placement.driver, route.placement.options).provider_images
         assert isinstance(builder, ProviderBuilds)
         await job.note_run(self._database)
+        job.has_changed_store = True
         work = partial(builder.build, dockerfile=job.request.dockerfile, log=job.log.put_nowait)
         try:
             with ExitStack() as holds:
@@ -181,6 +182,8 @@ class Builds:
             image = await Build(job, self._workshop, site, holds, planner.budget.names).image(last)
             await prepare(driver, image)
             await job.sandbox_ended()
+            named = await self._database.run(images.find, tenant=caller.tenant, name=str(name))
+            job.has_changed_store |= any(each.image != image for each in named)
             record = ImageRecord(caller.tenant, str(name), "built", image)
             return await self._images.publish(job.context, record, job.limits, job.fleet)
 
@@ -197,7 +200,8 @@ class Builds:
             if job.has_run:
                 await self._database.run(job.context.fail, failure.after_acting())
             raise
-        await self._cache.collect()
+        if job.has_changed_store:
+            await self._cache.collect()
         return info
 
     async def build(
