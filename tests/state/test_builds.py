@@ -236,7 +236,7 @@ def test_a_log_streams_and_a_reader_who_leaves_ends_the_build(place, context):
         ("ONBUILD FROM a", "ONBUILD: ONBUILD takes one instruction"),
         ("RUNN true", "RUNN: this is not supported"),
         ("RUN --device=gpu true", "RUN: --device is not supported"),
-        ("COPY --linked a b", "COPY: --linked is not supported; did you mean '--link'?"),
+        ("COPY --linked a b", "COPY: --linked is not supported; did you mean 'link'?"),
         ("RUN cat <<EOF\nnot an instruction", "RUN: its here-document has no end"),
         ("RUN cat << EOF > /f\nhello\n EOF", "RUN: its here-document has no end"),
         ("WORKDIR", "WORKDIR: it needs an argument"),

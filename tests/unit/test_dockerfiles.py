@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-from contextlib import suppress
 
 import pytest
 from hypothesis import given
@@ -121,6 +120,10 @@ lines = st.builds(
 
 @given(st.lists(lines, min_size=10, max_size=10))
 def test_any_text_is_read_or_refused_by_line(texts):
-    for text in texts:
-        with suppress(SandyardError):
-            assert len(steps_of(text)) >= 1
+    def outcome(text):
+        try:
+            return bool(steps_of(text))
+        except SandyardError as error:
+            return error.subtype == "dockerfile" and error.details["line"] >= 2
+
+    assert [text for text in texts if not outcome(text)] == []

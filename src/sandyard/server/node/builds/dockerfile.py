@@ -145,7 +145,7 @@ def _checked_flags(step: Instruction, words: list[str]) -> list[tuple[str, str]]
     known, flags = _FLAGS.get(step.name, set()), list[tuple[str, str]]()
     for name, has_value, value in (_undisguised(word)[2:].partition("=") for word in words):
         if name not in known:
-            advice = suggest(f"--{name[:40]}", [f"--{each}" for each in known]) if known else "it takes no flags"
+            advice = suggest(name[:40], known) if known else "it takes no flags"
             raise step.error(f"--{name[:40]} is not supported; {advice}", unsupported=True)
         if not has_value and name not in _SWITCHES:
             raise step.error(f"--{name} needs a value, as in --{name}=VALUE")
@@ -183,7 +183,7 @@ def _syntax_error(error: parser.DockerfileSyntaxError, text: str) -> SandyardErr
     name = "".join(text.split("\n")[line - 1].split()[:1])[:40].upper()
     step, problem = Instruction(printable(name), line), str(error).partition(": ")[2][:200]
     if problem.startswith("unknown instruction"):
-        return step.error(f"this is not supported; {suggest(name, _KNOWN)}", unsupported=True)
+        return step.error(f"this is not supported; {suggest(name, map(str.lower, _KNOWN))}", unsupported=True)
     if problem == "unterminated heredoc":
         problem = "its here-document has no end; add a line that holds only the word after <<"
     elif "two arguments" in problem or "name=value" in problem:
