@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from sandyard.model import patterns
+from sandyard.model.errors import SandyardError
 from sandyard.model.process import Command
 from sandyard.model.validation import check_path, parse
 from sandyard.server.node.builds import modes, mounts, remotes
@@ -86,7 +87,10 @@ def run_of(step: Instruction, settings: Settings) -> Run:
         variables.setdefault("SSH_AUTH_SOCK", agent.target or _NO_AGENT)
     text, script = _script(step)
     argv = step.args if step.is_json else [*settings.shell, text]
-    command = parse(Command, {"command": argv, "env": variables, "cwd": settings.workdir})
+    try:
+        command = parse(Command, {"command": argv, "env": variables, "cwd": settings.workdir})
+    except SandyardError as error:
+        raise ValueError(error.message) from None
     kept = [mount for mount in found if mount.kind == "secret" or (mount.target and mount.kind != "ssh")]
     return Run(command, settings.user, kept, script, network != "none")
 
