@@ -51,6 +51,7 @@ if not TYPE_CHECKING:
     _MODULES = (
         *(f"model.{name}" for name in ("errors", "files", "image", "process", "sandbox", "code")),
         *(f"client.{kind}.{name}" for kind in ("_sync", "_async") for name in ("client", "sandbox", "process")),
+        "model.image_details",
     )
 
     def __getattr__(name: str) -> object:
