@@ -10,8 +10,8 @@ _HINTS = {
         "this sandbox cannot make device nodes, which no user namespace allows; link to one in /dev instead"
     ),
     rb'sudo: (The "no new privileges" flag is set|effective uid is not 0|[^\n]{0,100} must be owned by uid 0)': (
-        "programs gain no privileges in this sandbox; create it with --new-privileges (no_new_privileges=False), "
-        "or run the command as the user root"
+        "programs gain no privileges in this sandbox; run the command as root, or create the sandbox with "
+        "--new-privileges (no_new_privileges=False)"
     ),
     rb"/proc/1/fd/[12]: Permission denied": "this backend cannot pass writes to process 1 on to the main process's log",
 }

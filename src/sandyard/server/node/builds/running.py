@@ -58,6 +58,8 @@ def advice_for(denial: Denial) -> str:
 
 def _failed(info: ProcessInfo, tail: str, *, has_network: bool) -> SandyardError:
     why = [info.message or f"it exited with code {info.exit_code}"]
+    if info.hint:
+        why.append(info.hint)
     for denial in info.denials[-1:]:
         why.append(advice_for(denial) if has_network else f"{denial.host} was denied, since it has --network=none")
     hint = Hint(action="inspect", command=f"sandyard process logs {info.sandbox_id} {info.id}")
