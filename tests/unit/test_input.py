@@ -58,8 +58,9 @@ def test_any_request_is_either_stored_faithfully_or_refused_in_one_line(data):
 
 def test_the_sdk_and_the_command_line_offer_every_field_of_a_request():
     flags = {
-        name + "s" * (name in ("label", "secret", "dataset", "volume", "need"))
+        name + "s" * (name in ("label", "secret", "dataset", "volume", "mount", "need"))
         for name in inspect.signature(request_options).parameters
+        if name != "env_file"  # which fills `env`
     }
     fields = {*SandboxRequest.model_fields, "dataset_token_env", "confirm_inherit_auth"}  # these travel beside it
     assert set(RequestOptions.__annotations__) - {"timeout_seconds"} == fields == flags

@@ -82,9 +82,15 @@ class Target:
                 setattr(box, name, self._through_multicall(getattr(box, name)))
         return box
 
+    def command(self, command: str | list[str]) -> str | list[str]:
+        """Adapt a command so that it runs in the image under test."""
+        if not self._multicall:
+            return command
+        return [self._multicall, *(["sh", "-c", command] if isinstance(command, str) else command)]
+
     def _through_multicall(self, call: Callable[..., _T]) -> Callable[..., _T]:
         def prefixed(command: str | list[str], **options: Any) -> _T:
-            return call([self._multicall, *(["sh", "-c", command] if isinstance(command, str) else command)], **options)
+            return call(self.command(command), **options)
 
         return prefixed
 

@@ -251,7 +251,6 @@ def _build_root(plan: Plan, spec: SandboxSpec) -> None:
 def _mount_console(plan: Plan) -> None:
     """Put pipes where programs expect the output of process 1. The guest reads them into the main process's log."""
     _mount(plan, _CONSOLE, "tmpfs", _INERT, "mode=555", "size=4k", "nr_inodes=4")
-    plan.inside("symlink", "/dev/null", f"{_CONSOLE}/0")
     for descriptor in (1, 2):
         plan.inside("fifo", f"{_CONSOLE}/{descriptor}", "622")
     plan.inside("cover", _CONSOLE, _CONSOLE, _READ_ONLY)

@@ -46,13 +46,16 @@ def tools(busybox: bytes) -> bytes:
     return tar_of(Member("opt/tools/busybox", busybox, 0o755), *links, _ACCOUNTS)
 
 
-def test_an_images_settings_hold_and_its_entrypoint_does_not_run(target: Target, build: Build, tools: bytes) -> None:
+def test_an_images_settings_hold_and_its_entrypoint_runs_beside_commands(
+    target: Target, build: Build, tools: bytes
+) -> None:
     settings = {"Env": ["PATH=/opt/tools", "A=b=c"], "WorkingDir": "/srv/app", "Entrypoint": ["touch", "/ran"]}
     with target.create(image=(name := build(tools, **settings)), env={"D": "e"}) as box:
         assert box.exec("echo $PWD $A $D $PATH; id -u").stdout == "/srv/app b=c e /opt/tools\n0\n"
         box.files.write("relative", "x")
         assert box.files.read("/srv/app/relative") == b"x"
-        assert "ran" not in [entry.name for entry in box.files.list("/")]
+        assert box.main and box.main.wait().ok
+        assert "ran" in [entry.name for entry in box.files.list("/")]
         if target.can.terminals:
             assert box.shell("echo $PWD $A $PATH").wait().stdout == "/srv/app b=c /opt/tools\r\n"
         assert box.latest.image_digest == next(i.digest for i in target.client.images.list() if i.name == name)

@@ -22,6 +22,17 @@ def test_a_sandbox_is_ready_and_then_gone_with_its_cleanup_confirmed(target: Tar
         box.files.list()
 
 
+def test_a_create_waits_until_its_main_process_has_set_the_scene(target: Target) -> None:
+    target.need(target.can.interactive, "background processes")
+    target.need(target.can.entrypoints or not target.request["image"], "that it knows an image's ENTRYPOINT")
+    target.need_shell()
+    start, check = map(target.command, ("echo begun; sleep 0.2; echo set >scene; sleep 600", "test -s scene"))
+    with target.create(start=start, ready_when=check) as box:
+        assert box.files.read_text("scene") == "set\n"
+        assert box.main and (box.main.info().status, box.info().state) == ("running", "ready")
+        assert next(box.main.stream()).data == b"begun\n"
+
+
 def test_a_repeated_create_makes_one_sandbox_and_two_have_their_own_files(target: Target) -> None:
     with target.create(request_id="twice") as box, target.create() as other:
         assert target.create(request_id="twice").id == box.id != other.id

@@ -170,6 +170,8 @@ def _missed_as_probed(request: SandboxRequest, capabilities: Capabilities) -> It
         yield "cannot deny single addresses"
     if request.holds_secrets and not (capabilities.secrets and (capabilities.gateway or not request.inherit_auth)):
         yield f"cannot be given {'a key' if request.inherit_auth else 'secrets'}"
+    if request.start and not capabilities.interactive:
+        yield "cannot keep a main process running"
     if request.ready_when and request.ready_when.port and not capabilities.ports:
         yield "cannot reach a port, as ready_when needs; give it a command"
     if request.on_expiry == "stop" and not capabilities.stop:
