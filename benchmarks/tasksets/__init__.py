@@ -1,0 +1,1 @@
+"""Terminal-Bench through Harbor, on Sandyard and on Docker. docs/benchmarks.md describes the method."""

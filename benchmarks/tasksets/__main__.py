@@ -1,0 +1,160 @@
+"""Runs Harbor's oracle agent over Terminal-Bench on Docker and on Sandyard, and compares rewards, times and disk use."""
+
+import argparse
+import os
+import random
+import signal
+import sys
+from contextlib import ExitStack
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import filelock
+
+from .catalog import Task, find_sources, load_tasks
+from .commands import HarnessError, say
+from .indexes import find_indexes
+from .report import differs, print_catalog, print_report
+from .results import NO_BUILD, Results
+from .sides import DOCKER, SIDES, Side, make_side
+from .standins import StandIns
+from .tools import Tools, install_host_packages
+from .trials import measure
+
+_LONGEST_CACHE_PATH = 60  # the sides' Unix sockets lie below it
+
+
+def positive(text: str) -> int:
+    if int(text) <= 0:
+        raise ValueError(text)
+    return int(text)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("benchmarks/run tasksets", description=__doc__)
+    add = parser.add_argument
+    add("path", type=Path, metavar="PATH", help="a checkout of Terminal-Bench")
+    add(
+        "--cache",
+        type=Path,
+        default="/var/tmp/sandyard-tasksets",
+        help="holds tools, images, results and logs (%(default)s)",
+    )
+    add(
+        "--task",
+        nargs="+",
+        action="extend",
+        metavar="PATTERN",
+        help="only the tasks with these names; * matches any text",
+    )
+    add("--side", nargs="+", action="extend", choices=SIDES, help="only Docker, or Sandyard as root or as a user")
+    add("--limit", type=positive, default=900, metavar="SECONDS", help="for each build and each trial (%(default)s)")
+    mode = parser.add_mutually_exclusive_group().add_argument
+    mode("--again", choices=("all", "differing"), help="measure these of the chosen tasks again on the chosen sides")
+    mode("--list", action="store_true", help="print the tasks in the order in which they run, and run none")
+    mode("--report", action="store_true", help="print the saved results, and run nothing")
+    return parser.parse_args()
+
+
+def prepare_cache(cache: Path) -> None:
+    if os.geteuid():
+        raise HarnessError("This needs root, to give each side namespaces of its own.")
+    if len(str(cache)) > _LONGEST_CACHE_PATH:
+        raise HarnessError(
+            f"{cache} is too long for the sockets below it. Give --cache at most {_LONGEST_CACHE_PATH} characters."
+        )
+    os.umask(0o022)
+    cache.mkdir(parents=True, exist_ok=True)
+    if cache.stat().st_uid:
+        raise HarnessError(f"{cache} is not root's, and root runs the programs in it. Choose another --cache.")
+    for folder in (cache, *cache.parents):
+        if not folder.stat().st_mode & 0o001:
+            raise HarnessError(f"An ordinary user cannot enter {folder}. Choose a --cache elsewhere.")
+
+
+def select(names: list[str], patterns: list[str]) -> set[str]:
+    if unmatched := [pattern for pattern in patterns if not any(fnmatchcase(name, pattern) for name in names)]:
+        raise HarnessError(f"No task matches {', '.join(unmatched)}. --list prints their names.")
+    return {name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns)}
+
+
+def is_due(results: Results, task: Task, side: str) -> bool:
+    """A task that Docker cannot build here tells nothing about Sandyard."""
+    docker = results.get(task, DOCKER)
+    return not (task.skipped or results.get(task, side) or (docker and docker.outcome == NO_BUILD))
+
+
+def run_tasks(tasks: list[Task], sides: list[Side], images: dict[str, Path], results: Results, limit: float) -> None:
+    with ExitStack() as stack:
+        stand_ins_sizes = {}
+        for side in sides:
+            say(f"Starting the side {side.name} with {len(images)} stand-in images ...")
+            stack.enter_context(side.running(images))
+            stand_ins_sizes[side] = side.store_size()
+        for number, task in enumerate(tasks, 1):
+            # The order changes from task to task, or one side would always fill the indexes' caches for the others.
+            for side in random.Random(task.name).sample(sides, len(sides)):
+                if is_due(results, task, side.name):
+                    results.forget(task, side.name)
+                    result = measure(side, task, stand_ins_sizes[side], results.logs(task, side.name), limit)
+                    results.save(task, side.name, result)
+                    error = f" ({result.error.splitlines()[0]})" if result.error else ""
+                    say(f"[{number}/{len(tasks)}] {task.name} on {side.name}: {result.outcome}{error}")
+
+
+def claim(stack: ExitStack, cache: Path, side: str) -> None:
+    try:
+        stack.enter_context(filelock.FileLock(cache / f"{side}.lock", timeout=0))
+    except filelock.Timeout:
+        raise HarnessError(f"Another run is using the side {side} in {cache}. Wait for it, or stop it.") from None
+
+
+def main(options: argparse.Namespace, stack: ExitStack) -> int:
+    sources = find_sources(options.path.resolve())
+    chosen = select([source.name for source in sources], options.task or ["*"])
+    prepare_cache(cache := options.cache.resolve())
+    names = [] if options.list or options.report else [name for name in SIDES if name in (options.side or SIDES)]
+    for name in names:
+        claim(stack, cache, name)
+    tools, indexes, results, images = Tools(cache), find_indexes(), Results(cache / "results"), {}
+    with filelock.FileLock(cache / "setup.lock"):
+        tools.install_harbor()
+        catalog = load_tasks(sources, cache, tools, indexes.ports)
+        tasks = [task for task in catalog if task.name in chosen]
+        for task in tasks if options.again else ():
+            differing = {name for name in SIDES if differs(results, task, name)}
+            for name in names:
+                if options.again == "all" or name in differing or (name == DOCKER and differing):
+                    results.forget(task, name)
+        due = [task for task in tasks if any(is_due(results, task, name) for name in names)]
+        if names := [name for name in names if any(is_due(results, task, name) for task in due)]:
+            install_host_packages()
+            if DOCKER in names:
+                tools.install_docker()
+            if names != [DOCKER]:
+                tools.install_sandyard()
+            # Every run loads those of all the tasks, so that the stores of different runs can be compared.
+            stand_ins = StandIns(cache, tools, indexes)
+            images = {
+                name: stand_ins.archive(name) for name in sorted({name for each in catalog for name in each.images})
+            }
+    if options.list:
+        print_catalog(tasks)
+        return 0
+    run_tasks(due, [make_side(name, cache, tools, indexes) for name in names], images, results, options.limit)
+    print_report(tasks, results)
+    return int(any(differs(results, task, name) for task in tasks for name in SIDES))
+
+
+if __name__ == "__main__":
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        with ExitStack() as locks:
+            sys.exit(main(parse_arguments(), locks))
+    except HarnessError as error:
+        say(f"tasksets: {error}")
+        sys.exit(2)
+    except KeyboardInterrupt:
+        say("Stopped. The finished tasks are saved, and a run without --again goes on from there.")
+        sys.exit(130)

@@ -1,0 +1,121 @@
+"""Prints the saved results: a line for each task, and then each Sandyard side against Docker."""
+
+import statistics
+from collections import Counter
+
+from measuring import verdict
+
+from .catalog import Task
+from .results import NO_BUILD, Result, Results
+from .sides import DOCKER, ROOT, SIDES, USER
+
+_TITLES = {DOCKER: "Docker", ROOT: "Sandyard as root", USER: "Sandyard as a user"}
+_WANTED_TASKS = 100
+Pairs = list[tuple[Result, Result]]  # ours and Docker's
+
+
+def _cell(result: Result | None) -> str:
+    if not result:
+        return f"{'-':>8}{'':28}"
+    times = ((result.cold_build, 1), (result.cached_build, 2), (result.trial, 1), (result.overhead, 2))
+    return f"{result.outcome:>8}" + "".join(
+        f"{'-':>7}" if each is None else f"{each:7.{digits}f}" for each, digits in times
+    )
+
+
+def differs(results: Results, task: Task, side: str) -> bool:
+    ours, docker = results.get(task, side), results.get(task, DOCKER)
+    return bool(ours and docker and docker.outcome not in (NO_BUILD, ours.outcome))
+
+
+def print_catalog(tasks: list[Task]) -> None:
+    for task in tasks:
+        if task.skipped:
+            print(f"{task.name:<46} skipped: {task.skipped}")
+        else:
+            hosts = f"; seems to download from {', '.join(task.outside_hosts)}" if task.outside_hosts else ""
+            print(f"{task.name:<46} weight {task.weight}{hosts}")
+
+
+def _print_tasks(tasks: list[Task], results: Results) -> None:
+    print(f"{'':38}", *(f"{_TITLES[side]:>36}" for side in SIDES), sep=" |")
+    print(f"{'Task (times in seconds)':38}", *["  reward  build cached  trial  empty"] * len(SIDES), sep=" |")
+    for task in tasks:
+        if any(row := [results.get(task, side) for side in SIDES]):
+            mark = "  DIFFERS" if any(differs(results, task, side) for side in SIDES) else ""
+            print(f"{task.name[:38]:38}", *map(_cell, row), sep=" |", end=f"{mark}\n")
+
+
+def _print_times(title: str, times: list[tuple[float | None, float | None]], target: float | None) -> None:
+    if both := [(ours, docker) for ours, docker in times if ours and docker]:
+        ours, docker = (sum(column) for column in zip(*both, strict=True))
+        median = statistics.median(one / other for one, other in both)
+        print(
+            f"  {title:<26} {ours:.1f} s / {docker:.1f} s = {ours / docker:.3f}",
+            f"over {len(both)} tasks; the median task's is {median:.3f}",
+            verdict(ours / docker, most=target) if target else "",
+        )
+
+
+def _print_store(pairs: Pairs) -> None:
+    if not (built := [pair for pair in pairs if all(each.store_growth is not None for each in pair)]):
+        return
+    columns = list(zip(*built, strict=True))
+    bases = [max(each.stand_ins_size for each in column) / 1e6 for column in columns]
+    added = [sum(each.store_growth for each in column) / 1e6 for column in columns]
+    ours, docker = bases[0] + added[0], bases[1] + added[1]
+    print(
+        f"  {'image store':<26} {ours:,.0f} MB / {docker:,.0f} MB = {ours / docker:.3f}", verdict(ours / docker, most=1)
+    )
+    print(
+        f"    stand-ins: {bases[0]:,.0f} MB / {bases[1]:,.0f} MB; {len(built)} tasks: {added[0]:,.0f} MB / {added[1]:,.0f} MB"
+    )
+
+
+def _without_end(result: Result) -> float | None:
+    return result.overhead and result.overhead - result.overhead_of_end
+
+
+def _print_side(side: str, tasks: list[Task], results: Results) -> None:
+    found = [(results.get(task, side), results.get(task, DOCKER)) for task in tasks]
+    pairs = [(ours, docker) for ours, docker in found if ours and docker and docker.outcome != NO_BUILD]
+    if not pairs:
+        return
+    ours_versions, docker_versions = (", ".join(sorted({pair[at].version for pair in pairs})) for at in (0, 1))
+    print(f"\n{_TITLES[side]} / Docker ({ours_versions}; {docker_versions})")
+    same = [docker for ours, docker in pairs if ours.outcome == docker.outcome]
+    solved = sum(docker.reward == 1 for docker in same)
+    met = "met" if len(same) == len(pairs) and solved >= _WANTED_TASKS else "MISSED"
+    print(
+        f"  {'the same reward':<26} {len(same)} of {len(pairs)} tasks, of which {solved} score 1",
+        f"(target: all, and at least {_WANTED_TASKS} that score 1; {met})",
+    )
+    _print_times("a trial's overhead", [(ours.overhead, docker.overhead) for ours, docker in pairs], 1 / 10)
+    _print_times("  without the end", [(_without_end(ours), _without_end(docker)) for ours, docker in pairs], None)
+    _print_times("cold builds", [(ours.cold_build, docker.cold_build) for ours, docker in pairs], 1)
+    _print_times("cached builds", [(ours.cached_build, docker.cached_build) for ours, docker in pairs], 1 / 3)
+    _print_times("whole trials that score 1", [(a.trial, b.trial) for a, b in pairs if a.reward == b.reward == 1], None)
+    _print_store(pairs)
+    for task, (ours, docker) in zip(tasks, found, strict=True):
+        if differs(results, task, side):
+            print(
+                f"  {task.name}: {ours.outcome}, but {docker.outcome} on Docker. Its logs are in {results.logs(task)}"
+            )
+            for error in filter(None, (ours.error, docker.error)):
+                print(f"    {error.splitlines()[0]}")
+
+
+def print_report(tasks: list[Task], results: Results) -> None:
+    if skipped := [task for task in tasks if task.skipped]:
+        print_catalog(skipped)
+        print()
+    runnable = [task for task in tasks if not task.skipped]
+    _print_tasks(runnable, results)
+    outcomes = Counter(found.outcome if (found := results.get(task, DOCKER)) else "not run" for task in runnable)
+    counts = ", ".join(f'{number} "{outcome}"' for outcome, number in outcomes.most_common())
+    print(
+        f"\nOf {len(tasks)} tasks, {len(skipped)} are skipped."
+        + (f" On Docker the rest are: {counts}." if counts else "")
+    )
+    for side in (ROOT, USER):
+        _print_side(side, runnable, results)

@@ -1,0 +1,98 @@
+"""Installs Harbor, Sandyard and a current Docker into the cache folder."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from .commands import HarnessError, run, say
+
+REPO = Path(__file__).resolve().parents[2]
+ENGINE_RIG = REPO / "tests/engines/engine"
+HARBOR = "harbor==0.26.0"
+# Harbor reports its use, and LiteLLM fetches a price list as it is imported.
+NO_TELEMETRY = {"HARBOR_TELEMETRY": "off", "LITELLM_LOCAL_MODEL_COST_MAP": "True", "DO_NOT_TRACK": "1"}
+
+
+def digest_of(root: Path, files: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for file in sorted(filter(Path.is_file, files)):
+        digest.update(f"{file.relative_to(root)} {file.stat().st_size} ".encode() + file.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def cached(path: Path, recipe: object, make: Callable[[], object]) -> Path:
+    """Call `make` to create `path`, unless an earlier call with the same recipe finished."""
+    stamp = path.with_name(f"{path.name}.made")
+    if not (path.exists() and stamp.exists() and stamp.read_text() == str(recipe)):
+        say(f"Making {path} ...")
+        stamp.unlink(missing_ok=True)
+        run("rm", "-rf", path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        make()
+        stamp.write_text(str(recipe))
+    return path
+
+
+def conda_create(prefix: Path, *arguments: str) -> None:
+    if not shutil.which("micromamba"):
+        raise HarnessError("micromamba is not on PATH. Install it: Python and Docker's clients come from conda-forge.")
+    run(
+        "micromamba",
+        "create",
+        "-qy",
+        "--always-copy",
+        "-p",
+        prefix,
+        "--override-channels",
+        "-c",
+        "conda-forge",
+        *arguments,
+    )
+
+
+class Tools:
+    def __init__(self, cache: Path) -> None:
+        self._folder = cache / "tools"
+        self.venv = self._folder / "venv"
+        self.docker_clients = self._folder / "docker-clients"
+        self.docker_engine = self._folder / "docker-engine"
+
+    def pip(self, *arguments: str | Path) -> None:
+        run(self.venv / "bin/pip", "--quiet", "--disable-pip-version-check", *arguments)
+
+    def install_harbor(self) -> None:
+        """Its Python is in the cache too, since the host's may be too old, or closed to an ordinary user."""
+        python = self._folder / "python"
+        cached(python, "3.12", lambda: conda_create(python, "python=3.12"))
+
+        def install() -> None:
+            run(python / "bin/python", "-m", "venv", self.venv)
+            self.pip("install", HARBOR)
+
+        cached(self.venv, HARBOR, install)
+
+    def install_sandyard(self) -> None:
+        """Install a copy of the checkout, so that an edit does not change a run that is under way."""
+        sources = [*REPO.glob("src/**/*"), *REPO.glob("native/**/*"), REPO / "pyproject.toml"]
+        recipe = digest_of(REPO, (file for file in sources if not {"__pycache__", "_native"} & set(file.parts)))
+        cached(self.venv / "bin/sandyard", recipe, lambda: self.pip("install", f"{REPO}[harbor]"))
+
+    def install_docker(self) -> None:
+        """Debian 12's own engine has a BuildKit from before here-documents, and is too old for today's Compose."""
+        clients, engine = ("docker-cli", "docker-compose", "docker-buildx"), ("sid", "docker.io", "containerd")
+        cached(self.docker_clients, clients, lambda: conda_create(self.docker_clients, *clients))
+        cached(self.docker_engine, engine, lambda: run(REPO / "tests/engines/unpack", self.docker_engine, *engine))
+
+    def harbor(self, *arguments: str | Path) -> str:
+        """Run one of Harbor's commands that needs no network, with none."""
+        env = os.environ | NO_TELEMETRY | {"HOME": str(self._folder)}
+        return run("unshare", "--net", self.venv / "bin/harbor", *arguments, env=env)
+
+
+def install_host_packages() -> None:
+    run(ENGINE_RIG, "install")
+    if not shutil.which("newuidmap"):
+        run("apt-get", "update", "-qq")
+        run("apt-get", "install", "-qq", "--no-install-recommends", "uidmap")

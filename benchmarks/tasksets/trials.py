@@ -1,0 +1,76 @@
+"""Measures one task on one side."""
+
+import json
+import shutil
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from .catalog import Task, without_work
+from .commands import Finished, HarnessError, run_logged
+from .results import Result
+from .sides import Side
+
+_MIN_FREE = 10 << 30
+
+
+@dataclass(frozen=True)
+class Trial:
+    reward: float | None = None
+    error: str = ""
+    seconds: float | None = None
+    seconds_to_end: float | None = None
+
+
+def _failure(finished: Finished) -> str:
+    return "passed the time limit" if finished.exit_code is None else f"exited with {finished.exit_code}"
+
+
+def _seconds(start: str, end: str) -> float:
+    return (datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds()
+
+
+def _trial(side: Side, task_folder: Path, logs: Path, name: str, limit: float) -> Trial:
+    """The times are Harbor's own, which leave out the start of its Python."""
+    trials = side.home / "trials"
+    command = ["harbor", "trial", "start", "--path", task_folder, "--agent", "oracle", *side.harbor_options]
+    command += ["--trials-dir", trials, "--trial-name", name]
+    finished = run_logged(side.inside(*command), side.env, logs / f"{name}.log", limit)
+    if (trials / name).exists():
+        shutil.move(trials / name, logs / name)
+    if finished.exit_code is None:
+        return Trial(error="the trial passed the time limit")
+    if not (path := logs / name / "result.json").exists():
+        raise HarnessError(f"Harbor {_failure(finished)} and ran no trial. See {logs / name}.log")
+    record = json.loads(path.read_text())
+    exception, verified = record["exception_info"], (record["verifier"] or {}).get("finished_at")
+    return Trial(
+        ((record["verifier_result"] or {}).get("rewards") or {}).get("reward"),
+        f"{exception['exception_type']}: {exception['exception_message'][:200]}" if exception else "",
+        _seconds(record["started_at"], record["finished_at"]),
+        verified and _seconds(verified, record["finished_at"]),
+    )
+
+
+def measure(side: Side, task: Task, stand_ins_size: int, logs: Path, limit: float) -> Result:
+    """The store holds only the stand-ins before and after, so the first build is cold whatever ran earlier."""
+    if shutil.disk_usage(side.folder).free < _MIN_FREE:
+        raise HarnessError(f"{side.folder} has less than {_MIN_FREE >> 30} GiB free. Make room, and run this again.")
+    logs.mkdir(parents=True)
+    result = Result(task_digest=task.digest, version=side.version, stand_ins_size=stand_ins_size)
+    size_before, build = side.store_size(), side.build_command(task.folder / "environment")
+    cold = run_logged(build, side.env, logs / "cold-build.log", limit)
+    if cold.exit_code == 0:
+        result.cold_build = cold.seconds
+        cached = run_logged(build, side.env, logs / "cached-build.log", limit)
+        result.cached_build = cached.seconds if cached.exit_code == 0 else None
+        trial = _trial(side, task.folder, logs, "trial", limit)
+        result.reward, result.error, result.trial = trial.reward, trial.error, trial.seconds
+        empty = _trial(side, without_work(task, side.folder / "empty"), logs, "empty-trial", limit)
+        if empty.reward == 1 and not empty.error:
+            result.overhead, result.overhead_of_end = empty.seconds, empty.seconds_to_end
+        result.store_growth = side.store_size() - size_before
+    else:
+        result.error = f"the build {_failure(cold)}"
+    side.clear()
+    return result
