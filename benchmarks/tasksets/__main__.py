@@ -1,4 +1,4 @@
-"""Runs Harbor's oracle agent over Terminal-Bench on Docker and on Sandyard, and compares rewards, times and disk use."""
+"""Runs Harbor's oracle agent over Terminal-Bench on Docker and on Sandyard, and compares the results."""
 
 import argparse
 import os
@@ -15,7 +15,7 @@ from .catalog import Task, find_sources, load_tasks
 from .commands import HarnessError, say
 from .indexes import find_indexes
 from .report import differs, print_catalog, print_report
-from .results import NO_BUILD, Results
+from .results import NO_BUILD, BaseStore, Results
 from .sides import DOCKER, SIDES, Side, make_side
 from .standins import StandIns
 from .tools import Tools, install_host_packages
@@ -86,17 +86,17 @@ def is_due(results: Results, task: Task, side: str) -> bool:
 
 def run_tasks(tasks: list[Task], sides: list[Side], images: dict[str, Path], results: Results, limit: float) -> None:
     with ExitStack() as stack:
-        stand_ins_sizes = {}
+        bases = {}
         for side in sides:
             say(f"Starting the side {side.name} with {len(images)} stand-in images ...")
             stack.enter_context(side.running(images))
-            stand_ins_sizes[side] = side.store_size()
+            bases[side] = BaseStore(images=tuple(images), size=side.store_size())
         for number, task in enumerate(tasks, 1):
             # The order changes from task to task, or one side would always fill the indexes' caches for the others.
             for side in random.Random(task.name).sample(sides, len(sides)):
                 if is_due(results, task, side.name):
                     results.forget(task, side.name)
-                    result = measure(side, task, stand_ins_sizes[side], results.logs(task, side.name), limit)
+                    result = measure(side, task, bases[side], results.logs(task, side.name), limit)
                     results.save(task, side.name, result)
                     error = f" ({result.error.splitlines()[0]})" if result.error else ""
                     say(f"[{number}/{len(tasks)}] {task.name} on {side.name}: {result.outcome}{error}")
@@ -119,8 +119,7 @@ def main(options: argparse.Namespace, stack: ExitStack) -> int:
     tools, indexes, results, images = Tools(cache), find_indexes(), Results(cache / "results"), {}
     with filelock.FileLock(cache / "setup.lock"):
         tools.install_harbor()
-        catalog = load_tasks(sources, cache, tools, indexes.ports)
-        tasks = [task for task in catalog if task.name in chosen]
+        tasks = [task for task in load_tasks(sources, cache, tools, indexes.ports) if task.name in chosen]
         for task in tasks if options.again else ():
             differing = {name for name in SIDES if differs(results, task, name)}
             for name in names:
@@ -133,10 +132,10 @@ def main(options: argparse.Namespace, stack: ExitStack) -> int:
                 tools.install_docker()
             if names != [DOCKER]:
                 tools.install_sandyard()
-            # Every run loads those of all the tasks, so that the stores of different runs can be compared.
+            # Those of finished tasks are loaded too, so that a resumed run measures the same store.
             stand_ins = StandIns(cache, tools, indexes)
             images = {
-                name: stand_ins.archive(name) for name in sorted({name for each in catalog for name in each.images})
+                name: stand_ins.archive(name) for name in sorted({name for each in tasks for name in each.images})
             }
     if options.list:
         print_catalog(tasks)

@@ -43,7 +43,7 @@ def run(*command: str | Path, env: Mapping[str, str] | None = None, limit: float
 
 
 def run_logged(command: Command, env: Mapping[str, str], log: Path, limit: float) -> Finished:
-    """Time a command that may fail. One that passes `limit` is interrupted, so that it can clean up, and then killed."""
+    """Time a command that may fail. One that passes `limit` is interrupted, to let it clean up, and then killed."""
     with log.open("wb") as output:
         start = time.perf_counter()
         process = subprocess.Popen(

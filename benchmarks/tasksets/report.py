@@ -60,16 +60,18 @@ def _print_times(title: str, times: list[tuple[float | None, float | None]], tar
 def _print_store(pairs: Pairs) -> None:
     if not (built := [pair for pair in pairs if all(each.store_growth is not None for each in pair)]):
         return
-    columns = list(zip(*built, strict=True))
-    bases = [max(each.stand_ins_size for each in column) / 1e6 for column in columns]
-    added = [sum(each.store_growth for each in column) / 1e6 for column in columns]
-    ours, docker = bases[0] + added[0], bases[1] + added[1]
-    print(
-        f"  {'image store':<26} {ours:,.0f} MB / {docker:,.0f} MB = {ours / docker:.3f}", verdict(ours / docker, most=1)
-    )
-    print(
-        f"    stand-ins: {bases[0]:,.0f} MB / {bases[1]:,.0f} MB; {len(built)} tasks: {added[0]:,.0f} MB / {added[1]:,.0f} MB"
-    )
+    ours, docker = (sum(each.store_growth for each in column) for column in zip(*built, strict=True))
+    sizes = {f"{len(built)} tasks' images": (ours, docker)}
+    our_bases, docker_bases = ({each.base.images: each.base.size for each in side} for side in zip(*pairs, strict=True))
+    if images := max(our_bases.keys() & docker_bases.keys(), key=len, default=None):
+        sizes[f"{len(images)} stand-ins"] = our_bases[images], docker_bases[images]
+        sizes["the image store"] = ours + our_bases[images], docker + docker_bases[images]
+    else:
+        print("  The two sides were never run on the same choice of tasks, so their stand-ins are not compared.")
+    for title, (ours, docker) in sizes.items():
+        ratio = ours / max(docker, 1)
+        target = verdict(ratio, most=1) if title == "the image store" else ""
+        print(f"  {title:<26} {ours / 1e6:,.0f} MB / {docker / 1e6:,.0f} MB = {ratio:.3f}", target)
 
 
 def _without_end(result: Result) -> float | None:

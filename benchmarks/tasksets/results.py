@@ -10,12 +10,19 @@ from .catalog import Task
 NO_BUILD = "no build"
 
 
+class BaseStore(BaseModel):
+    """A store that holds nothing but these stand-ins."""
+
+    images: tuple[str, ...]
+    size: int
+
+
 class Result(BaseModel):
     """Times are in seconds. One is None if its step failed or was not reached."""
 
     task_digest: str
     version: str
-    stand_ins_size: int
+    base: BaseStore
     reward: float | None = None
     error: str = ""
     cold_build: float | None = None

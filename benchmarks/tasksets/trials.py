@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .catalog import Task, without_work
 from .commands import Finished, HarnessError, run_logged
-from .results import Result
+from .results import BaseStore, Result
 from .sides import Side
 
 _MIN_FREE = 10 << 30
@@ -52,12 +52,12 @@ def _trial(side: Side, task_folder: Path, logs: Path, name: str, limit: float) -
     )
 
 
-def measure(side: Side, task: Task, stand_ins_size: int, logs: Path, limit: float) -> Result:
+def measure(side: Side, task: Task, base: BaseStore, logs: Path, limit: float) -> Result:
     """The store holds only the stand-ins before and after, so the first build is cold whatever ran earlier."""
     if shutil.disk_usage(side.folder).free < _MIN_FREE:
         raise HarnessError(f"{side.folder} has less than {_MIN_FREE >> 30} GiB free. Make room, and run this again.")
     logs.mkdir(parents=True)
-    result = Result(task_digest=task.digest, version=side.version, stand_ins_size=stand_ins_size)
+    result = Result(task_digest=task.digest, version=side.version, base=base)
     size_before, build = side.store_size(), side.build_command(task.folder / "environment")
     cold = run_logged(build, side.env, logs / "cold-build.log", limit)
     if cold.exit_code == 0:
