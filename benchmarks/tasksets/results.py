@@ -3,7 +3,7 @@
 from itertools import count
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from .catalog import Task
 
@@ -48,9 +48,11 @@ class Results:
 
     def get(self, task: Task, side: str) -> Result | None:
         """A result counts only while the task and the stand-ins are what they were."""
-        path = self.logs(task, side) / "result.json"
-        result = Result.model_validate_json(path.read_bytes()) if path.exists() else None
-        return result if result and result.task_digest == task.digest else None
+        try:
+            result = Result.model_validate_json((self.logs(task, side) / "result.json").read_bytes())
+        except (FileNotFoundError, ValidationError):
+            return None
+        return result if result.task_digest == task.digest else None
 
     def save(self, task: Task, side: str, result: Result) -> None:
         partial = self.logs(task, side) / "result.partial"

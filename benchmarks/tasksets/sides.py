@@ -77,7 +77,8 @@ class Docker(Side):
         run(ENGINE_RIG, "down", state)  # a run that was killed leaves its engine up
         with self._new_folder():
             (self.home / ".docker").mkdir()
-            (self.home / ".docker/config.json").write_text(json.dumps({"cliPluginsExtraDirs": [str(clients)]}))
+            plugins = [str(clients), f"{engine}/usr/libexec/docker/cli-plugins"]
+            (self.home / ".docker/config.json").write_text(json.dumps({"cliPluginsExtraDirs": plugins}))
             try:
                 run(ENGINE_RIG, "up", "docker", state, env=rig_env)
                 pid = int((state / "init.pid").read_text().split()[0])

@@ -81,7 +81,9 @@ class Tools:
 
     def install_docker(self) -> None:
         """Debian 12's own engine has a BuildKit from before here-documents, and is too old for today's Compose."""
-        clients, engine = ("docker-cli", "docker-compose", "docker-buildx"), ("sid", "docker.io", "containerd")
+        clients = ("docker-cli", "docker-compose")
+        # conda-forge's buildx gives its version as 0.0.0, so Compose refuses to build with it.
+        engine = ("sid", "docker.io", "containerd", "docker-buildx")
         cached(self.docker_clients, clients, lambda: conda_create(self.docker_clients, *clients))
         cached(self.docker_engine, engine, lambda: run(REPO / "tests/engines/unpack", self.docker_engine, *engine))
 
