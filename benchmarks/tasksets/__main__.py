@@ -16,7 +16,7 @@ from .commands import HarnessError, say
 from .indexes import find_indexes
 from .report import differs, print_catalog, print_report
 from .results import NO_BUILD, BaseStore, Results
-from .sides import DOCKER, SIDES, Side, make_side
+from .sides import DOCKER, NITROBOX, ROOT, SIDES, USER, Side, make_side
 from .standins import StandIns
 from .tools import Tools, install_host_packages
 from .trials import measure
@@ -47,7 +47,7 @@ def parse_arguments() -> argparse.Namespace:
         metavar="PATTERN",
         help="only the tasks with these names; * matches any text",
     )
-    add("--side", nargs="+", action="extend", choices=SIDES, help="only Docker, or Sandyard as root or as a user")
+    add("--side", nargs="+", action="extend", choices=SIDES, help="by default: docker root user")
     add("--limit", type=positive, default=900, metavar="SECONDS", help="for each build and each trial (%(default)s)")
     mode = parser.add_mutually_exclusive_group().add_argument
     mode("--again", choices=("all", "differing"), help="measure these of the chosen tasks again on the chosen sides")
@@ -113,7 +113,11 @@ def main(options: argparse.Namespace, stack: ExitStack) -> int:
     sources = find_sources(options.path.resolve())
     chosen = select([source.name for source in sources], options.task or ["*"])
     prepare_cache(cache := options.cache.resolve())
-    names = [] if options.list or options.report else [name for name in SIDES if name in (options.side or SIDES)]
+    names = (
+        []
+        if options.list or options.report
+        else [name for name in SIDES if name in (options.side or (DOCKER, ROOT, USER))]
+    )
     for name in names:
         claim(stack, cache, name)
     tools, indexes, results, images = Tools(cache), find_indexes(), Results(cache / "results"), {}
@@ -130,8 +134,10 @@ def main(options: argparse.Namespace, stack: ExitStack) -> int:
             install_host_packages()
             if DOCKER in names:
                 tools.install_docker()
-            if names != [DOCKER]:
+            if {ROOT, USER} & set(names):
                 tools.install_sandyard()
+            if NITROBOX in names:
+                tools.install_nitrobox()
             # Those of finished tasks are loaded too, so that a resumed run measures the same store.
             stand_ins = StandIns(cache, tools, indexes)
             images = {
@@ -142,7 +148,7 @@ def main(options: argparse.Namespace, stack: ExitStack) -> int:
         return 0
     run_tasks(due, [make_side(name, cache, tools, indexes) for name in names], images, results, options.limit)
     print_report(tasks, results)
-    return int(any(differs(results, task, name) for task in tasks for name in SIDES))
+    return int(any(differs(results, task, name) for task in tasks for name in (ROOT, USER)))
 
 
 if __name__ == "__main__":

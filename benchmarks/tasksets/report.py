@@ -1,15 +1,16 @@
-"""Prints the saved results: a line for each task, and then each Sandyard side against Docker."""
+"""Prints the saved results: a line for each task, and then each side against Docker."""
 
 import statistics
 from collections import Counter
+from collections.abc import Callable
 
 from measuring import verdict
 
 from .catalog import Task
 from .results import NO_BUILD, Result, Results
-from .sides import DOCKER, ROOT, SIDES, USER
+from .sides import DOCKER, NITROBOX, ROOT, SIDES, USER
 
-_TITLES = {DOCKER: "Docker", ROOT: "Sandyard as root", USER: "Sandyard as a user"}
+_TITLES = {DOCKER: "Docker", ROOT: "Sandyard as root", USER: "Sandyard as a user", NITROBOX: "nitrobox"}
 _WANTED_TASKS = 100
 Pairs = list[tuple[Result, Result]]  # ours and Docker's
 
@@ -38,15 +39,17 @@ def print_catalog(tasks: list[Task]) -> None:
 
 
 def _print_tasks(tasks: list[Task], results: Results) -> None:
-    print(f"{'':38}", *(f"{_TITLES[side]:>36}" for side in SIDES), sep=" |")
-    print(f"{'Task (times in seconds)':38}", *["  reward  build cached  trial  empty"] * len(SIDES), sep=" |")
+    sides = [side for side in SIDES if any(results.get(task, side) for task in tasks)]
+    print(f"{'':38}", *(f"{_TITLES[side]:>36}" for side in sides), sep=" |")
+    print(f"{'Task (times in seconds)':38}", *["  reward  build cached  trial  empty"] * len(sides), sep=" |")
     for task in tasks:
-        if any(row := [results.get(task, side) for side in SIDES]):
-            mark = "  DIFFERS" if any(differs(results, task, side) for side in SIDES) else ""
+        if any(row := [results.get(task, side) for side in sides]):
+            mark = "  DIFFERS" if any(differs(results, task, side) for side in (ROOT, USER)) else ""
             print(f"{task.name[:38]:38}", *map(_cell, row), sep=" |", end=f"{mark}\n")
 
 
-def _print_times(title: str, times: list[tuple[float | None, float | None]], target: float | None) -> None:
+def _print_times(title: str, pairs: Pairs, time: Callable[[Result], float | None], target: float | None = None) -> None:
+    times = [(time(ours), time(docker)) for ours, docker in pairs]
     if both := [(ours, docker) for ours, docker in times if ours and docker]:
         ours, docker = (sum(column) for column in zip(*both, strict=True))
         median = statistics.median(one / other for one, other in both)
@@ -74,10 +77,6 @@ def _print_store(pairs: Pairs) -> None:
         print(f"  {title:<26} {ours / 1e6:,.0f} MB / {docker / 1e6:,.0f} MB = {ratio:.3f}", target)
 
 
-def _without_end(result: Result) -> float | None:
-    return result.overhead and result.overhead - result.overhead_of_end
-
-
 def _print_side(side: str, tasks: list[Task], results: Results) -> None:
     found = [(results.get(task, side), results.get(task, DOCKER)) for task in tasks]
     pairs = [(ours, docker) for ours, docker in found if ours and docker and docker.outcome != NO_BUILD]
@@ -88,16 +87,16 @@ def _print_side(side: str, tasks: list[Task], results: Results) -> None:
     same = [docker for ours, docker in pairs if ours.outcome == docker.outcome]
     solved = sum(docker.reward == 1 for docker in same)
     met = "met" if len(same) == len(pairs) and solved >= _WANTED_TASKS else "MISSED"
-    print(
-        f"  {'the same reward':<26} {len(same)} of {len(pairs)} tasks, of which {solved} score 1",
-        f"(target: all, and at least {_WANTED_TASKS} that score 1; {met})",
-    )
-    _print_times("a trial's overhead", [(ours.overhead, docker.overhead) for ours, docker in pairs], 1 / 10)
-    _print_times("  without the end", [(_without_end(ours), _without_end(docker)) for ours, docker in pairs], None)
-    _print_times("cold builds", [(ours.cold_build, docker.cold_build) for ours, docker in pairs], 1)
-    _print_times("cached builds", [(ours.cached_build, docker.cached_build) for ours, docker in pairs], 1 / 3)
-    _print_times("whole trials that score 1", [(a.trial, b.trial) for a, b in pairs if a.reward == b.reward == 1], None)
-    _print_store(pairs)
+    is_ours = side != NITROBOX  # a rival has no targets, and its build cache is not emptied between tasks
+    target = f"(target: all, and at least {_WANTED_TASKS} that score 1; {met})" if is_ours else ""
+    print(f"  {'the same reward':<26} {len(same)} of {len(pairs)} tasks, of which {solved} score 1", target)
+    _print_times("a trial's overhead", pairs, lambda each: each.overhead, 1 / 10 if is_ours else None)
+    _print_times("  without the end", pairs, lambda each: each.overhead and each.overhead - each.overhead_of_end)
+    _print_times("whole trials that score 1", pairs, lambda each: each.trial if each.reward == 1 else None)
+    if is_ours:
+        _print_times("cold builds", pairs, lambda each: each.cold_build, 1)
+        _print_times("cached builds", pairs, lambda each: each.cached_build, 1 / 3)
+        _print_store(pairs)
     for task, (ours, docker) in zip(tasks, found, strict=True):
         if differs(results, task, side):
             print(
@@ -119,5 +118,5 @@ def print_report(tasks: list[Task], results: Results) -> None:
         f"\nOf {len(tasks)} tasks, {len(skipped)} are skipped."
         + (f" On Docker the rest are: {counts}." if counts else "")
     )
-    for side in (ROOT, USER):
+    for side in (ROOT, USER, NITROBOX):
         _print_side(side, runnable, results)

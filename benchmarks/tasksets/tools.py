@@ -11,6 +11,7 @@ from .commands import HarnessError, run, say
 REPO = Path(__file__).resolve().parents[2]
 ENGINE_RIG = REPO / "tests/engines/engine"
 HARBOR = "harbor==0.26.0"
+NITROBOX_VERSION = "0.1.0"
 # Harbor reports its use, and LiteLLM fetches a price list as it is imported.
 NO_TELEMETRY = {"HARBOR_TELEMETRY": "off", "LITELLM_LOCAL_MODEL_COST_MAP": "True", "DO_NOT_TRACK": "1"}
 
@@ -78,6 +79,10 @@ class Tools:
         sources = [*REPO.glob("src/**/*"), *REPO.glob("native/**/*"), REPO / "pyproject.toml"]
         recipe = digest_of(REPO, (file for file in sources if not {"__pycache__", "_native"} & set(file.parts)))
         cached(self.venv / "bin/sandyard", recipe, lambda: self.pip("install", f"{REPO}[harbor]"))
+
+    def install_nitrobox(self) -> None:
+        wanted = f"nitrobox=={NITROBOX_VERSION}"
+        cached(self.venv / "bin/nitrobox", wanted, lambda: self.pip("install", wanted))
 
     def install_docker(self) -> None:
         """Debian 12's own engine has a BuildKit from before here-documents, and is too old for today's Compose."""

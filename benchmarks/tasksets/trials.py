@@ -57,6 +57,7 @@ def measure(side: Side, task: Task, base: BaseStore, logs: Path, limit: float) -
     if shutil.disk_usage(side.folder).free < _MIN_FREE:
         raise HarnessError(f"{side.folder} has less than {_MIN_FREE >> 30} GiB free. Make room, and run this again.")
     logs.mkdir(parents=True)
+    task = side.adapted(task)
     result = Result(task_digest=task.digest, version=side.version, base=base)
     size_before, build = side.store_size(), side.build_command(task.folder / "environment")
     cold = run_logged(build, side.env, logs / "cold-build.log", limit)
