@@ -5,7 +5,8 @@ import os
 import random
 import signal
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -102,51 +103,59 @@ def run_tasks(tasks: list[Task], sides: list[Side], images: dict[str, Path], res
                     say(f"[{number}/{len(tasks)}] {task.name} on {side.name}: {result.outcome}{error}")
 
 
-def claim(stack: ExitStack, cache: Path, side: str) -> None:
-    try:
-        stack.enter_context(filelock.FileLock(cache / f"{side}.lock", timeout=0))
-    except filelock.Timeout:
-        raise HarnessError(f"Another run is using the side {side} in {cache}. Wait for it, or stop it.") from None
+@contextmanager
+def claimed(cache: Path, sides: Iterable[str]) -> Iterator[None]:
+    with ExitStack() as locks:
+        for side in sides:
+            try:
+                locks.enter_context(filelock.FileLock(cache / f"{side}.lock", timeout=0))
+            except filelock.Timeout:
+                raise HarnessError(f"Another run is using the side {side} in {cache}. Wait for it to end.") from None
+        yield
 
 
-def main(options: argparse.Namespace, stack: ExitStack) -> int:
+def forget_results(results: Results, tasks: list[Task], sides: list[str], only_differing: bool) -> None:
+    for task in tasks:
+        differing = {side for side in SIDES if differs(results, task, side)}
+        for side in sides:
+            if not only_differing or side in differing or (side == DOCKER and differing & {ROOT, USER}):
+                results.forget(task, side)
+
+
+def install_sides(cache: Path, tools: Tools, sides: list[str]) -> None:
+    install_host_packages()
+    if DOCKER in sides:
+        tools.install_docker()
+    if {ROOT, USER} & set(sides):
+        tools.install_sandyard(claimed(cache, {ROOT, USER} - set(sides)))
+    if NITROBOX in sides:
+        tools.install_nitrobox()
+
+
+def main(options: argparse.Namespace) -> int:
     sources = find_sources(options.path.resolve())
     chosen = select([source.name for source in sources], options.task or ["*"])
     prepare_cache(cache := options.cache.resolve())
-    names = (
-        []
-        if options.list or options.report
-        else [name for name in SIDES if name in (options.side or (DOCKER, ROOT, USER))]
-    )
-    for name in names:
-        claim(stack, cache, name)
-    tools, indexes, results, images = Tools(cache), find_indexes(), Results(cache / "results"), {}
-    with filelock.FileLock(cache / "setup.lock"):
+    tools, indexes, results = Tools(cache), find_indexes(), Results(cache / "results")
+    with (setup := filelock.FileLock(cache / "setup.lock")):
         tools.install_harbor()
         tasks = [task for task in load_tasks(sources, cache, tools, indexes.ports) if task.name in chosen]
-        for task in tasks if options.again else ():
-            differing = {name for name in SIDES if differs(results, task, name)}
-            for name in names:
-                if options.again == "all" or name in differing or (name == DOCKER and differing):
-                    results.forget(task, name)
-        due = [task for task in tasks if any(is_due(results, task, name) for name in names)]
-        if names := [name for name in names if any(is_due(results, task, name) for task in due)]:
-            install_host_packages()
-            if DOCKER in names:
-                tools.install_docker()
-            if {ROOT, USER} & set(names):
-                tools.install_sandyard()
-            if NITROBOX in names:
-                tools.install_nitrobox()
-            # Those of finished tasks are loaded too, so that a resumed run measures the same store.
-            stand_ins = StandIns(cache, tools, indexes)
-            images = {
-                name: stand_ins.archive(name) for name in sorted({name for each in tasks for name in each.images})
-            }
     if options.list:
         print_catalog(tasks)
         return 0
-    run_tasks(due, [make_side(name, cache, tools, indexes) for name in names], images, results, options.limit)
+    names = [] if options.report else [name for name in SIDES if name in (options.side or (DOCKER, ROOT, USER))]
+    with claimed(cache, names):
+        if options.again:
+            forget_results(results, tasks, names, only_differing=options.again == "differing")
+        if due := [task for task in tasks if any(is_due(results, task, name) for name in names)]:
+            with setup:
+                install_sides(cache, tools, names)
+                # Those of finished tasks are loaded too, so that a resumed run measures the same store.
+                wanted = sorted({image for task in tasks for image in task.images})
+                images = {image: StandIns(cache, tools, indexes).archive(image) for image in wanted}
+            sides = [make_side(name, cache, tools, indexes) for name in names]
+            busy = [side for side in sides if any(is_due(results, task, side.name) for task in due)]
+            run_tasks(due, busy, images, results, options.limit)
     print_report(tasks, results)
     return int(any(differs(results, task, name) for task in tasks for name in (ROOT, USER)))
 
@@ -155,8 +164,7 @@ if __name__ == "__main__":
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     try:
-        with ExitStack() as locks:
-            sys.exit(main(parse_arguments(), locks))
+        sys.exit(main(parse_arguments()))
     except HarnessError as error:
         say(f"tasksets: {error}")
         sys.exit(2)

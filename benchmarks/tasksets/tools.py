@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from .commands import HarnessError, run, say
@@ -23,16 +24,23 @@ def digest_of(root: Path, files: Iterable[Path]) -> str:
     return digest.hexdigest()[:16]
 
 
+def _stamp(path: Path) -> Path:
+    return path.with_name(f"{path.name}.made")
+
+
+def is_made(path: Path, recipe: object) -> bool:
+    return path.exists() and _stamp(path).exists() and _stamp(path).read_text() == str(recipe)
+
+
 def cached(path: Path, recipe: object, make: Callable[[], object]) -> Path:
     """Call `make` to create `path`, unless an earlier call with the same recipe finished."""
-    stamp = path.with_name(f"{path.name}.made")
-    if not (path.exists() and stamp.exists() and stamp.read_text() == str(recipe)):
+    if not is_made(path, recipe):
         say(f"Making {path} ...")
-        stamp.unlink(missing_ok=True)
+        _stamp(path).unlink(missing_ok=True)
         run("rm", "-rf", path)
         path.parent.mkdir(parents=True, exist_ok=True)
         make()
-        stamp.write_text(str(recipe))
+        _stamp(path).write_text(str(recipe))
     return path
 
 
@@ -74,11 +82,16 @@ class Tools:
 
         cached(self.venv, HARBOR, install)
 
-    def install_sandyard(self) -> None:
-        """Install a copy of the checkout, so that an edit does not change a run that is under way."""
+    def install_sandyard(self, unused: AbstractContextManager) -> None:
+        """Install a copy of the checkout, so that an edit does not change a run that is under way.
+
+        `unused` is entered only if the copy must be replaced, and raises if another run needs it.
+        """
         sources = [*REPO.glob("src/**/*"), *REPO.glob("native/**/*"), REPO / "pyproject.toml"]
         recipe = digest_of(REPO, (file for file in sources if not {"__pycache__", "_native"} & set(file.parts)))
-        cached(self.venv / "bin/sandyard", recipe, lambda: self.pip("install", f"{REPO}[harbor]"))
+        if not is_made(program := self.venv / "bin/sandyard", recipe):
+            with unused:
+                cached(program, recipe, lambda: self.pip("install", f"{REPO}[harbor]"))
 
     def install_nitrobox(self) -> None:
         wanted = f"nitrobox=={NITROBOX_VERSION}"
