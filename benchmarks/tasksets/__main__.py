@@ -64,13 +64,13 @@ def prepare_cache(cache: Path) -> None:
         raise HarnessError(
             f"{cache} is too long for the sockets below it. Give --cache at most {_LONGEST_CACHE_PATH} characters."
         )
-    os.umask(0o022)
-    cache.mkdir(parents=True, exist_ok=True)
-    if cache.stat().st_uid:
-        raise HarnessError(f"{cache} is not root's, and root runs the programs in it. Choose another --cache.")
-    for folder in (cache, *cache.parents):
+    for folder in filter(Path.exists, (cache, *cache.parents)):
         if not folder.stat().st_mode & 0o001:
             raise HarnessError(f"An ordinary user cannot enter {folder}. Choose a --cache elsewhere.")
+    if cache.exists() and (not cache.is_dir() or cache.stat().st_uid):
+        raise HarnessError(f"{cache} must be a folder of root's, since root runs the programs in it.")
+    os.umask(0o022)
+    cache.mkdir(parents=True, exist_ok=True)
 
 
 def select(names: list[str], patterns: list[str]) -> set[str]:
