@@ -113,8 +113,12 @@ def test_no_new_privileges_turns_sudo_and_file_capabilities_off(home):
 
 
 def test_the_policy_can_demand_no_new_privileges(home):
+    (earlier := home.client.create(image=IMAGE)).stop()
     home.configure("[policy]\nno_new_privileges = true\n")
     try:
+        with earlier:
+            earlier.resume()
+            assert not earlier.exec("sudo -n true").ok
         with home.client.create(image=IMAGE) as box:
             assert (box.latest.no_new_privileges, box.exec("sudo -n true").ok) == (True, False)
         assert refusal(home.client.create, image=IMAGE, no_new_privileges=False).subtype == "no_new_privileges"

@@ -20,7 +20,7 @@ from sandyard.images.thinning import write_thin_blob
 from sandyard.testing.images import Member, image_of, tar_of
 from sandyard.testing.target import eventually
 from support.harness import refusal
-from support.images import ARCH, layer, stored
+from support.images import ARCH, files_in, layer, stored
 
 NAMES = st.sampled_from(["a", "b", "./a", "d/a", "d/" + "long" * 40, "link/a", "../a", ".wh.a", "é\udcff"])
 CONTENTS = st.one_of(st.binary(max_size=600), st.binary(max_size=3).map(lambda end: bytes(1 << 20) + end))
@@ -72,12 +72,15 @@ def layers_of(client, name, path):
 
 def test_a_large_layer_is_stored_once_and_outlives_the_image_that_unpacked_it(own, scratch):
     client, large, blobs = own.client, layer("large", SMALLEST), own.home / "images/blobs"
-    client.images.import_(image_of([large], ARCH), "first:1")
-    eventually(lambda: sum(path.stat().st_size for path in [*blobs.iterdir()] if path.exists()) < 10_000)
+    first = image_of([layer("base"), large], ARCH).getvalue()
+    client.images.import_([first], "first:1")
+    eventually(lambda: sum(path.stat().st_size for path in [*blobs.iterdir()] if path.exists()) < 100_000)
     [thin] = blobs.glob("*.thin")
     client.images.import_(image_of([below := layer("below"), large], ARCH), "second:1")
     client.images.delete("first:1")
     assert layers_of(client, "second:1", scratch / "saved.tar") == [below, large]
+    client.images.import_([first], "first:1")
+    assert files_in(client, "first:1") == ["base", "large"]
 
     (scratch / "Dockerfile").write_text("FROM scratch\nCOPY --from=second:1 /large /copy\n")
     client.images.build(scratch, "third:1")
@@ -86,6 +89,6 @@ def test_a_large_layer_is_stored_once_and_outlives_the_image_that_unpacked_it(ow
 
     disguised = image_of([thin.read_bytes() + os.urandom(1024)], ARCH)
     assert refusal(client.images.import_, disguised, "disguised:1").details["cause"] == "corrupt"
-    for name in ("second:1", "third:1"):
+    for name in ("first:1", "second:1", "third:1"):
         client.images.delete(name)
     assert stored(own) == []

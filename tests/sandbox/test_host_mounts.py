@@ -69,6 +69,8 @@ def test_what_cannot_be_mounted_is_named(shared, checkout):
 def test_a_key_mounts_only_what_the_config_allows(served, checkout, scratch):
     agent = served.client()
     assert refusal(agent.create, mounts=f"{checkout}:/src").subtype == "host_mounts"
+    served.own.configure(f'[policy.unless_approved]\nhost_mounts = ["{checkout}"]\n')
+    assert refusal(agent.create, mounts=f"{checkout}:/src").subtype == "host_mounts"
     served.own.configure(f'[tenants.acme.policy]\nhost_mounts = ["{checkout}"]\n')
     with agent.create(mounts=f"{checkout}:/src") as box:
         assert box.files.read_text("/src/a.txt") == "one\n"

@@ -1,5 +1,7 @@
 """The main process and `ready_when`: on `base`, and with images' own ENTRYPOINT and HEALTHCHECK."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from sandyard import Client
@@ -74,6 +76,19 @@ def test_a_resume_that_does_not_become_ready_stays_stopped(shared):
         assert (box.info().state, box.latest.expires_at, box.processes(running=True)) == ("stopped", None, [])
 
 
+def test_a_delete_ends_a_resume_that_is_waiting(shared):
+    box = shared.client.create(start="sleep 600", ready_when="test ! -e blocked || sleep 600")
+    box.files.write("blocked", "")
+    box.stop()
+    with ThreadPoolExecutor() as threads:
+        resuming = threads.submit(shared.client.connect(box.id).resume)
+        eventually(lambda: box.processes(running=True))
+        assert (box.info().state, box.latest.expires_at) == ("stopped", None)
+        box.delete(wait=False)
+        eventually(lambda: box.info().cleanup == "confirmed", 20)
+        assert resuming.exception().subtype == "sandbox_deleted"
+
+
 def test_a_main_process_does_not_keep_its_sandbox_from_being_idle(shared):
     box = shared.client.create(start=["sleep", "60"], idle_timeout=0.5)
     assert box.latest.state == "ready"
@@ -118,7 +133,7 @@ def test_bad_settings_are_refused(shared, bad):
 
 
 def test_the_command_line_takes_both(shared):
-    flags = "--start", "sleep 0.2; echo set >/tmp/scene", "--ready-when", "test -s /tmp/scene"
+    flags = "--start", "sleep 0.2; echo set >/tmp/scene", "--ready-when", '["test", "-s", "/tmp/scene"]'
     assert shared.cli("run", *flags, "--", "cat", "/tmp/scene").stdout == "set\n"
 
 
@@ -134,7 +149,9 @@ def test_entrypoint_and_cmd_combine_as_on_docker(place):
     for name, start, expected in [
         (both, None, "entry cmd\n"),
         (both, ["other"], "entry other\n"),
-        (both, "a script", "entry /bin/sh -c a script\n"),
+        (both, "app.py  --port=1", "entry app.py --port=1\n"),
+        (both, "a; script", "entry /bin/sh -c a; script\n"),
+        (both, "A=1 app", "entry /bin/sh -c A=1 app\n"),
         (both, False, None),
         (bare, None, None),
         (bare, True, "cmd\n"),

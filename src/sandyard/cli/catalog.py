@@ -13,6 +13,7 @@ from sandyard.cli.options import (
     SandboxArgument,
     StartOption,
     client,
+    command_of,
     connect,
     start_of,
     variables,
@@ -69,7 +70,7 @@ def create(
     """Make a template, or its next revision, and try it in a sandbox."""
     settings: dict[str, Any] = {"image": image, "snapshot": snapshot, "cpus": cpus, "memory": memory, "disk": disk}
     settings |= {"max_processes": max_processes, "shm_size": shm_size, "network": network, "allow": allow or None}
-    settings |= {"env": variables(env, files=env_file), "start": start_of(start), "ready_when": ready_when}
+    settings |= {"env": variables(env, files=env_file), "start": start_of(start), "ready_when": command_of(ready_when)}
     info = client().templates.create(name, wait=wait, confirm=yes, request_id=out.request_id(request_id), **settings)
     if info.uncertain:
         out.note("uncertain", f"backend {info.backend} did not confirm {', '.join(info.uncertain)}")

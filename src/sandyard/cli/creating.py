@@ -11,6 +11,7 @@ from sandyard.cli.options import (
     ReadyWhenOption,
     StartOption,
     client,
+    command_of,
     pairs,
     start_of,
     variables,
@@ -95,7 +96,11 @@ def request_options(
     for flag in ("inherit_auth", "renew_ttl"):
         request[flag] = request[flag] or None
     del request["env_file"]
-    return request | {"env": variables(env, files=env_file), "start": start_of(start)}
+    return request | {
+        "env": variables(env, files=env_file),
+        "start": start_of(start),
+        "ready_when": command_of(ready_when),
+    }
 
 
 RequestFlags = Annotated[dict[str, Any], Include(request_options)]

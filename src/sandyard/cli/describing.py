@@ -20,7 +20,7 @@ Follow = Annotated[bool, Flag("Wait for more; for one sandbox, until it is gone.
 
 
 def _time_left(info: SandboxInfo) -> str | None:
-    if info.state.final or not (until := info.expires_at or info.retained_until):
+    if info.state.final or not (until := info.retained_until or info.expires_at):
         return None
     return format_duration(max(round((until - datetime.now(UTC)).total_seconds()), 0))
 

@@ -1,8 +1,10 @@
 """Options that several commands share."""
 
 import functools
+import json
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -107,8 +109,16 @@ def variables(items: list[str] | None, flag: str = "--env", *, files: list[str] 
     return pairs(flag, [item if "=" in item else f"{item}={os.environ[item]}" for item in items or []])
 
 
-def start_of(text: str | None) -> bool | str | None:
-    return {"true": True, "false": False}.get(text.lower(), text) if text else text
+def command_of(text: str | None) -> str | list[str] | None:
+    """Read a JSON array as a list of arguments, as a Dockerfile does. Any other text is for the shell."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(words := json.loads(text or ""), list):
+            return words
+    return text
+
+
+def start_of(text: str | None) -> bool | str | list[str] | None:
+    return text.lower() == "true" if text and text.lower() in ("true", "false") else command_of(text)
 
 
 TaskOption = Annotated[str | None, Option("ID", "Only of this task.", "--task", "--task-id")]

@@ -1,5 +1,6 @@
 """What a sandbox runs as it starts, and when it counts as ready."""
 
+import re
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationError, model_validator
@@ -12,6 +13,7 @@ from sandyard.model.validation import describe_problem
 
 _NANOSECONDS = 1e9
 _DEFAULT_SHELL = "/bin/sh", "-c"
+_SHELL_SYNTAX = re.compile(r"[^\w ./:,=@%+-]|^ *\w+=")
 
 _Words = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 Start = Annotated[
@@ -104,8 +106,11 @@ class Startup(_FromConfig):
         entrypoint = [] if self.entrypoint == [""] else self.entrypoint  # Docker's way to clear an inherited one
         if start is False or not (start or entrypoint):
             return None
+        if isinstance(start, str) and entrypoint:
+            script = [*(self.shell or _DEFAULT_SHELL), start]
+            return [*entrypoint, *(script if _SHELL_SYNTAX.search(start) else start.split())]
         if isinstance(start, str):
-            return [*entrypoint, *(self.shell or _DEFAULT_SHELL), start] if entrypoint else start
+            return start
         return [*entrypoint, *(start if isinstance(start, list) else self.cmd)] or None
 
     def health_command(self) -> list[str] | None:

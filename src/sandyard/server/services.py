@@ -183,7 +183,7 @@ class Services:
         self.scheduler = Scheduler(database, resolver, vault, self.router)
 
         # node: the runners
-        indexes = IndexFinder()
+        indexes = IndexFinder(self.last_tasks)
         address = _preview_address(listener, is_shared=database.is_shared)
 
         def hooks(runner: Owner) -> list[Hook]:

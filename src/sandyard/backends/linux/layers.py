@@ -102,12 +102,17 @@ class Layers:
 
     async def unpack(self, image: Image, mode: IdMode) -> None:
         store, chain = self._make_store(mode), image.chain()
-        if not chain or (store / chain[-1]).exists():
+
+        def is_unpacked() -> bool:
+            """An upper layer can outlast those below it, since a thin blob needs it."""
+            return all((store / name).exists() for name in chain)
+
+        if is_unpacked():
             return
         blobs = [blob_path(self._blobs, layer.digest) for layer in image.layers]
         async with self._locks(chain[0]):  # images that share any layer share their first
             kind: unpack.Kind = "loose" if image.over else "image"
-            if not (store / chain[-1]).exists() and (report := await run_unpacker(store, chain, blobs, mode, kind)):
+            if not is_unpacked() and (report := await run_unpacker(store, chain, blobs, mode, kind)):
                 raise _failure(report, image)
 
     def over(self, base: RootFs, image: Image, mode: IdMode) -> RootFs:

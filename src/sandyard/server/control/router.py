@@ -130,6 +130,8 @@ class Router:
         listed = [*(each for each in fleet.backends if each.name == was.backend), *same]  # it may have been renamed
         terms = listed[0].terms if listed else None
         request = record.request.model_copy(update={"ttl": ttl}) if ttl else record.request
+        tenancy = fleet.tenants[record.tenant].on(listed[0].name if listed else was.backend)
+        request = Entitlements(tenancy, record.grant).with_allowed_privileges(request)
         resolved = record.grant.supplies
         probed = await emulating(driver, await capabilities_of(driver), resolved.arch or request.arch)
         probed = probed.model_copy(update={"region": (terms.region or probed.region) if terms else was.region})

@@ -16,6 +16,7 @@ from sandyard.model.request import AttachRequest, LifetimeUpdate, SandboxRequest
 from sandyard.model.sandbox import Action, Failure, FailureCategory, Outcome, SandboxInfo, Selection, State
 from sandyard.model.validation import parse
 from sandyard.server.control import dataset_work, transitions
+from sandyard.server.control.admission.entitlements import Entitlements
 from sandyard.server.control.admission.identity import check_inheritance, check_operator
 from sandyard.server.control.admitting import Admission
 from sandyard.server.control.catalog.resolving import Resolver
@@ -283,7 +284,8 @@ class Sandboxes:
             if tenancy and offer and (was := found.placement):
                 placement, slots = offer
                 check_inheritance(context.caller, found.request)
-                found = replace(found, placement=placement)
+                there = Entitlements(tenancy.on(placement.backend), found.grant)
+                found = replace(found, placement=placement, request=there.with_allowed_privileges(found.request))
                 if why := why_full(db, tenancy, placement, slots, math.inf):
                     message = f"sandbox {found.id} stays stopped: {placement.backend} {why}"
                     error = SandyardError(ErrorCode.UNAVAILABLE, "capacity_unavailable", message, retryable=True)

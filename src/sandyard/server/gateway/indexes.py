@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import re
 import shutil
 import sys
@@ -11,9 +12,10 @@ from dataclasses import dataclass, field
 from subprocess import DEVNULL, SubprocessError, check_output
 from urllib.parse import urlsplit
 
+from sandyard.concurrency import Tasks
 from sandyard.model.network import Target, parse_target
 
-_TTL, _TIMEOUT = 300, 20
+_FRESH_FOR, _USABLE_FOR, _TIMEOUT = 300, 3600, 20
 
 # pip prints neither its default nor the settings that hold for one command.
 _ASK_PIP = """
@@ -74,15 +76,22 @@ def _apt(found: Indexes) -> None:
 
 
 class IndexFinder:
-    def __init__(self) -> None:
-        self._found = Indexes()
-        self._fresh_until = 0.0
-        self._lock = asyncio.Lock()
+    """Asking takes seconds, so a caller gets a recent answer at once, while a new one is fetched for the next."""
+
+    def __init__(self, tasks: Tasks) -> None:
+        self._tasks = tasks
+        self._found, self._found_at = Indexes(), -math.inf
+        self._asking: asyncio.Task[None] | None = None
+
+    async def _ask(self) -> None:
+        found = Indexes()
+        await asyncio.gather(*(asyncio.to_thread(ask, found) for ask in (_pip, _npm, _apt)))
+        self._found, self._found_at = found, time.monotonic()
 
     async def current(self) -> Indexes:
-        async with self._lock:
-            if time.monotonic() > self._fresh_until:
-                found = Indexes()
-                await asyncio.gather(*(asyncio.to_thread(ask, found) for ask in (_pip, _npm, _apt)))
-                self._found, self._fresh_until = found, time.monotonic() + _TTL
+        if (age := time.monotonic() - self._found_at) > _FRESH_FOR:
+            if not self._asking or self._asking.done():
+                self._asking = self._tasks.spawn(self._ask())
+            if age > _USABLE_FOR:
+                await asyncio.shield(self._asking)
         return self._found

@@ -13,6 +13,10 @@ _HINTS = {
         "programs gain no privileges in this sandbox; run the command as root, or create the sandbox with "
         "--new-privileges (no_new_privileges=False)"
     ),
+    rb": Value too large for defined data type": (
+        "if that is in a folder of the host, only the image's USER can write there, "
+        "and only files with that folder's owner and group"
+    ),
     rb"/proc/1/fd/[12]: Permission denied": "this backend cannot pass writes to process 1 on to the main process's log",
 }
 

@@ -332,7 +332,7 @@ class SandboxRecord:
             request_id=self.request_id,
             created_at=moment(self.created_at),
             ready_at=moment(self.ready_at),
-            expires_at=moment(self.expires_at),
+            expires_at=None if self.state == State.STOPPED else moment(self.expires_at),  # a resume may have set it
             ends_by=moment(self.instance.ends_by) if self.instance else None,
             ttl=request.ttl,
             renew_ttl=self.renews,

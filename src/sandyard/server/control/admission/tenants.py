@@ -173,9 +173,11 @@ class Tenants:
 
         rules = in_force("policy", lambda policy: policy)
         soft = in_force("policy.unless_approved", lambda policy: policy.unless_approved)
-        cautious = {"min_isolation": Isolation.CONTAINER, "pin_backend": "admin", "host_mounts": []}
+        cautious: dict[str, object] = {"min_isolation": Isolation.CONTAINER, "pin_backend": "admin"}
         stated = [each.rules for each in rules + soft]
         unstated = {key: value for key, value in cautious.items() if not any(getattr(each, key) for each in stated)}
+        if not any(each.rules.host_mounts for each in rules):  # an approval opens no folder: a tenant can give its own
+            unstated["host_mounts"] = []
         policies = {"policy": self._policy, f"tenants.{name}.policy": settings.policy}
         confirm = settings.policy.confirm_billable
         forbidding = [f"{table}.public_previews" for table, each in policies.items() if each.public_previews is False]

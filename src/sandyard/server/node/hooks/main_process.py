@@ -3,6 +3,8 @@
 import asyncio
 import hashlib
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from itertools import count
 
@@ -55,6 +57,7 @@ class MainProcessHook(Hook):
         self._owner = owner
         self._of_image: Startup | None = None
         self._holdup: str | None = None
+        self._waiting: asyncio.Timeout | None = None
 
     async def before_create(self, spec: CreateSpec) -> None:
         self._of_image = spec.image.startup if isinstance(spec.image, Image) else None
@@ -62,6 +65,21 @@ class MainProcessHook(Hook):
     def holdup(self) -> str | None:
         holdup, self._holdup = self._holdup, None
         return holdup
+
+    def on_release(self) -> None:
+        if self._waiting and not self._waiting.expired():
+            self._waiting.reschedule(0)
+
+    @asynccontextmanager
+    async def _until_released(self) -> AsyncIterator[None]:
+        """End the block as soon as the sandbox is deleted, since nothing can remove it meanwhile."""
+        try:
+            async with asyncio.timeout(None) as self._waiting:
+                yield
+        except TimeoutError:
+            raise _not_ready("it was ended first") from None
+        finally:
+            self._waiting = None
 
     async def after_connect(self, connection: SandboxConnection, lease: Lease, ttl: float) -> None:
         record = connection.record
@@ -77,9 +95,19 @@ class MainProcessHook(Hook):
         main = _record_of(command, connection) if command else None
         changes = {"startup": startup, "main_process_id": main and main.id}
         connection.instance = connection.instance.model_copy(update=changes)
-        if not (main or probe):
-            return
-        main = await lease.run(transitions.begin_main, connection.instance, ttl, main)
+        if main or probe:
+            async with self._until_released():
+                main = await lease.run(transitions.begin_main, connection.instance, ttl, main)
+                await self._run(connection, main, command, probe, ttl)
+
+    async def _run(
+        self,
+        connection: SandboxConnection,
+        main: ProcessRecord | None,
+        command: Command | None,
+        probe: Probe | None,
+        ttl: float,
+    ) -> None:
         await connection.wait_for_network()
         try:
             follower = await self._start(connection, main, command) if main and command else None
