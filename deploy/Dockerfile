@@ -2,7 +2,7 @@
 ARG BASE=debian:12-slim
 
 FROM $BASE AS runtime
-RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates python3 && rm -rf /var/lib/apt/lists/*
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates git python3 && rm -rf /var/lib/apt/lists/*
 
 FROM runtime AS build
 RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev python3-venv
