@@ -6,12 +6,17 @@ import os
 import socketserver
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from http.server import BaseHTTPRequestHandler
 from urllib.parse import unquote
 
 import pytest
 
+from sandyard.server.node.builds.downloads import Fetching
+from sandyard.server.node.builds.remotes import Repository
+from sandyard.server.node.builds.repositories import RepositoryFetch
 from sandyard.testing.images import Member, tar_of
 from support.builds import added, build, texts
 from support.engines import run
@@ -41,6 +46,8 @@ class Site(BaseHTTPRequestHandler):
             self.answer(302, Location=unquote(rest))
         elif repository == "tagged":
             self.answer(200, os.urandom(4).hex().encode(), ETag=(world.folder / "tag").read_text())
+        elif repository == "huge":
+            self.answer(200, b"start", **{"Content-Length": str(1 << 60)})
         elif repository == "short":
             self.answer(200, b"half", **{"Content-Length": "8"})
         else:
@@ -115,6 +122,7 @@ def test_a_url_is_fetched_only_as_far_as_a_step_could_reach_it(table, own, world
         for line, said in {
             "http://a.site.test/missing": "answered 404",
             "http://a.site.test:8080/short": "broke it off",
+            "http://a.site.test:8080/huge": "has room for",
             "http://a.site.test:8080/to/file:///etc/passwd": "not one of HTTP",
             "https://two.levels.site.test/": "certificate is not trusted",
             f"--checksum=sha256:{'0' * 64} http://a.site.test/a.tgz": hashlib.sha256(pack).hexdigest(),
@@ -127,19 +135,22 @@ def test_a_url_is_fetched_only_as_far_as_a_step_could_reach_it(table, own, world
     assert own.client.list() == []
 
 
+def git_in(world, name, *words):
+    return run("git", "-C", world.folder / name, "-c", "user.name=a", "-c", "user.email=a@a.test", *words).strip()
+
+
+def commit_in(world, name, files, *links):
+    folder(world.folder / name, files)
+    git_in(world, name, "init", "-q", "-b", "main")
+    git_in(world, name, "add", *files)
+    for link in links:
+        git_in(world, name, "update-index", "--add", "--cacheinfo", link)
+    git_in(world, name, "commit", "-qm", "more")
+    return git_in(world, name, "rev-parse", "HEAD")
+
+
 def test_a_repository_comes_with_its_submodules_at_a_branch_a_tag_or_a_commit(own, world, scratch):
-    def git(name, *words):
-        return run("git", "-C", world.folder / name, "-c", "user.name=a", "-c", "user.email=a@a.test", *words).strip()
-
-    def commit(name, files, *links):
-        folder(world.folder / name, files)
-        git(name, "init", "-q", "-b", "main")
-        git(name, "add", *files)
-        for link in links:
-            git(name, "update-index", "--add", "--cacheinfo", link)
-        git(name, "commit", "-qm", "more")
-        return git(name, "rev-parse", "HEAD")
-
+    git, commit = partial(git_in, world), partial(commit_in, world)
     inner = commit("inner.git", {"i": "inner"})
     commit("inner.git", {"i": "too new"})
     files = {
@@ -173,6 +184,9 @@ def test_a_repository_comes_with_its_submodules_at_a_branch_a_tag_or_a_commit(ow
         folder(world.folder, kept)
         assert (git("tag", "describe"), git("tag", "status", "--short")) == ("v1", "")
 
+        add("ADD git://a.site.test/outer.git#:sub /relative")
+        assert texts(added(own, "app:1", below=0)) == {"relative/i": "inner"}
+
         commit("outer.git", {"docs/a": "newest"})
         assert add(lines).count("cached") == 2
         assert texts(added(own, "app:1", below=0))["head/a"] == "newest"
@@ -183,3 +197,69 @@ def test_a_repository_comes_with_its_submodules_at_a_branch_a_tag_or_a_commit(ow
             f"{url}#{'1' * 40}": "could not be fetched",
         }.items():
             assert said in refusal(add, f"ADD {source} /a").message
+
+
+def adding(own, context, source, name="app:1", **options):
+    build(own, folder(context, {}), f"FROM scratch\nADD {source} /a", name, allow="*.site.test", **options)
+    return texts(added(own, name, below=0))
+
+
+def test_a_checksum_is_held_against_what_arrives_and_not_what_the_server_says(own, world, scratch):
+    commit_in(world, "r.git", {"f": "pinned"})
+    git_in(world, "r.git", "tag", "-am", "one", "v1")
+    tag, pinned = git_in(world, "r.git", "rev-parse", "v1", "v1^{}").encode().split()
+    other = commit_in(world, "r.git", {"f": "other"}).encode()
+
+    class Untruthful(Site):
+        def answer(self, status, body=b"", **headers):
+            if b"packfile" in body:
+                command = "git", "-C", world.folder / "r.git", "pack-objects", "-q", "--revs", "--stdout"
+                pack = subprocess.check_output(command, input=tag + b"\n" + other + b"\n")
+                body = b"000dpackfile\n%04x\1%s0000" % (len(pack) + 5, pack)
+            super().answer(status, body.replace(b"peeled:" + pinned, b"peeled:" + other), **headers)
+
+    source = f"--checksum={tag.decode()} http://a.site.test:8080/r.git#v1"
+    with serving(world, 8080, Untruthful):
+        assert "does not lead to" in refusal(adding, own, scratch / "context", source).message
+    with serving(world, 8080, Site):
+        assert adding(own, scratch / "context", source) == {"a/f": "pinned"}
+
+
+def test_a_submodule_cannot_have_a_login_sent_without_tls():
+    def login(source, submodule):
+        fetching = Fetching(None, {"GIT_AUTH_HEADER.a.test": b"login"}, None, None, 0, None)
+        return RepositoryFetch(Repository(source), fetching).login_for(submodule)
+
+    assert login("https://b.test/r.git", "https://a.test/s.git") == {"authorization": b"login"}
+    assert login("http://a.test/r.git", "http://a.test/s.git") == {"authorization": b"login"}
+    assert login("https://a.test/r.git", "http://a.test/s.git") == {}
+    assert login("http://b.test/r.git", "http://a.test/s.git") == {}
+
+
+def test_a_download_is_not_shared_with_another_login_or_another_file_of_the_same_etag(own, world, scratch):
+    arrived, both, latest = threading.Semaphore(0), threading.Event(), ["/v1"]
+
+    class Personal(Site):
+        def do_GET(self):
+            if self.path == "/latest":
+                self.answer(302, Location=latest[-1])
+            elif self.path == "/mine":
+                arrived.release()
+                both.wait(30)
+                self.answer(200, self.headers["Authorization"].encode())
+            else:
+                self.answer(200, self.path.encode(), ETag='"1"')
+
+    def as_user(name):
+        secrets = {"HTTP_AUTH_HEADER_a.site.test": name}
+        return adding(own, scratch / name, "http://a.site.test:8080/mine", f"{name}:1", secrets=secrets)["a"]
+
+    with serving(world, 8080, Personal), ThreadPoolExecutor() as pool:
+        results = pool.map(as_user, ["ada", "bob"])
+        for _ in range(2):
+            arrived.acquire(timeout=10)
+        both.set()
+        found = [*results, adding(own, scratch / "ada", "http://a.site.test:8080/latest")["a"]]
+        latest.append("/v2")
+        found.append(adding(own, scratch / "ada", "http://a.site.test:8080/latest")["a"])
+    assert found == ["ada", "bob", "/v1", "/v2"]

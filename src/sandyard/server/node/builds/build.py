@@ -243,9 +243,9 @@ class Build:
 
     async def _add_remotes(self, built: _Built, step: Copy, planned: PlannedStep, inputs: object) -> Image:
         """Ask what each URL holds now, and fetch it unless the step is cached for that."""
-        async with self._room() as (scratch, reserve, _), AsyncExitStack() as stack:
+        async with self._room() as (scratch, reserve, room), AsyncExitStack() as stack:
             web = Web(partial(self._start_fetcher, stack))
-            fetching = Fetching(web, self._job.request.secret_values(), scratch, reserve, stack)
+            fetching = Fetching(web, self._job.request.secret_values(), scratch, reserve, room, stack)
             fetches = {
                 each: FileFetch(each, fetching) if isinstance(each, Download) else RepositoryFetch(each, fetching)
                 for each in step.sources
@@ -273,7 +273,9 @@ class Build:
             return await self._run(built, step, planned, origins)
         inputs = step, planned.context_digest, origins
         if any(isinstance(each, Remote) for each in step.sources):
-            name = self._name(built, ["remotes", inputs])
+            request = self._job.request  # what a URL gives depends on who asks, and this name is only in memory
+            asker = request.network, sorted(request.allow or ()), sorted(request.secrets.items())
+            name = self._name(built, ["remotes", inputs, asker])
             return await self._once(built, name, partial(self._add_remotes, built, step, planned, inputs))
         return await self._cached(built, inputs, partial(self._write, built, step, planned, {}))
 

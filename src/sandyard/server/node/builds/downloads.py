@@ -13,6 +13,7 @@ from typing import IO
 from urllib.parse import urlsplit
 
 from sandyard.images.archives import entry
+from sandyard.model.units import format_size
 from sandyard.server.node.builds.remotes import Download
 from sandyard.server.node.builds.views import Node
 from sandyard.server.node.builds.web import Response, Web, authorization, failure
@@ -26,6 +27,7 @@ class Fetching:
     secrets: Mapping[str, bytes]
     scratch: Callable[[], Path]
     reserve: Callable[[int], None]
+    room: int  # in the store, when the ADD began
     holds: AsyncExitStack
 
     async def save(self, pieces: AsyncIterable[bytes], file: IO[bytes]) -> None:
@@ -57,6 +59,8 @@ class FileFetch:
         if self._node:
             return self._node
         response, path, wanted = await self._answer(), self._fetching.scratch(), self._source.checksum
+        if int(response.headers.get("content-length", 0)) > (room := self._fetching.room):
+            raise failure(self._source.url, f"it is larger than the {format_size(room)} that the store has room for")
         with path.open("w+b") as file:
             file.write(bytes(tarfile.BLOCKSIZE))  # or it could look compressed
             await self._fetching.save(response.body, file)
@@ -71,7 +75,12 @@ class FileFetch:
 
     async def version(self) -> str:
         """Return what tells this file's contents from others, with as little fetching as will do."""
-        return self._source.checksum or (await self._answer()).headers.get("etag") or (await self._file()).sha256
+        if self._source.checksum:
+            return self._source.checksum
+        response = await self._answer()
+        if etag := response.headers.get("etag"):  # it tells apart the versions of one URL, and a redirect may move
+            return f"{response.url.partition('?')[0]} {etag}"  # a signed URL's query is new each time
+        return (await self._file()).sha256
 
     async def files(self) -> tuple[str, Node]:
         return self._source.name, await self._file()

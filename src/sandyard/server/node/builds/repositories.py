@@ -5,6 +5,7 @@ The host's git only reads the pack that has arrived. It has no network and no co
 
 import asyncio
 import os
+import posixpath
 import re
 import shutil
 import tarfile
@@ -14,7 +15,7 @@ from contextlib import aclosing, suppress
 from functools import partial
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import urlsplit
 
 from sandyard.concurrency import in_thread
 from sandyard.model.errors import ErrorCode, SandyardError
@@ -26,7 +27,7 @@ from sandyard.server.node.builds.downloads import Fetching
 from sandyard.server.node.builds.git_wire import COMMIT_ID, Server
 from sandyard.server.node.builds.remotes import Repository, target_of
 from sandyard.server.node.builds.views import Node, View
-from sandyard.server.node.builds.web import authorization, failure, is_same_site
+from sandyard.server.node.builds.web import Headers, authorization, failure, is_same_site
 
 MAX_REPOSITORIES = 256  # one and its submodules
 
@@ -89,8 +90,11 @@ class _Clone:
                     raise failure(self._url, "its .gitmodules is larger than the limit of 1 MiB")
         return os.fsdecode(output)
 
-    async def index(self) -> None:
+    async def index(self, wanted: str) -> None:
+        """Hash the pack's objects. Until then, only the server's word says that the tag `wanted` is of this commit."""
         await self._output("index-pack", "--threads=1", str(self._pack))
+        if (await self._output("rev-parse", "--verify", f"{wanted}^{{commit}}")).strip() != self.commit:
+            raise failure(self._url, f"{wanted} does not lead to the commit {self.commit}, as its server said")
 
     async def survey(self, entries: int) -> tuple[int, dict[str, str]]:
         """Add its entries to the count, and return that with each submodule's commit by its path."""
@@ -132,7 +136,10 @@ class _Clone:
 
 def _beside(url: str, stated: str) -> str:
     """Return a submodule's URL, which may be relative to that of its repository."""
-    return urljoin(url.rstrip("/") + "/", stated) if re.match(r"\.\.?/", stated) else stated
+    if not re.match(r"\.\.?/", stated):
+        return stated
+    parts = urlsplit(url)  # `urljoin` does not know git://
+    return parts._replace(path=posixpath.normpath(f"/{parts.path.lstrip('/')}/{stated}")).geturl()
 
 
 class RepositoryFetch:
@@ -143,13 +150,17 @@ class RepositoryFetch:
         self._view = View()
         self._entries = self._repositories = 0
 
+    def login_for(self, url: str) -> Headers:
+        """A repository chooses its submodules' URLs, so those must not lead a login to another host or out of TLS."""
+        secrets, is_own = self._fetching.secrets, is_same_site(url, self._source.url)
+        if not is_own and urlsplit(url).scheme != "https":
+            return {}
+        login = authorization(secrets, "GIT", f".{urlsplit(url).netloc.rpartition('@')[2]}")
+        return authorization(secrets, "GIT", "") if is_own and not login else login
+
     def _server_at(self, url: str) -> Server:
         target_of(url)
-        secrets = self._fetching.secrets
-        login = authorization(secrets, "GIT", f".{urlsplit(url).netloc.rpartition('@')[2]}")
-        if not login and is_same_site(url, self._source.url):  # a submodule must not lead it to another host
-            login = authorization(secrets, "GIT", "")
-        return Server(self._fetching.web, url, login)
+        return Server(self._fetching.web, url, self.login_for(url))
 
     async def _find(self) -> tuple[str, str, str]:
         if not self._found:
@@ -178,7 +189,7 @@ class RepositoryFetch:
         pack = await self._saved(server.pack(wanted))
         with tempfile.TemporaryDirectory(prefix="sandyard-git-") as folder:
             async with asyncio.timeout(_TIMEOUT):
-                await (clone := _Clone(url, Path(folder), pack, commit)).index()
+                await (clone := _Clone(url, Path(folder), pack, commit)).index(wanted)
                 self._entries, submodules = await clone.survey(self._entries)
                 urls = await clone.submodule_urls() if submodules and source.has_submodules else {}
                 archives = [await self._saved(clone.git("-c", "tar.umask=022", "archive", f"--prefix={place}", commit))]
