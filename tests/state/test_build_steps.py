@@ -209,6 +209,7 @@ VOLUME /data
     [
         ("COPY missing /", "is not in the context"),
         ("RUN --mount=source=missing,target=/a true", "is not in the context"),
+        ("RUN --mount=source=a.txt,target=/etc/hosts true", "needs /etc/hosts itself"),
         ("ENV A=${B:?}", "it must be set"),
         ("COPY --chmod=$B- --from=7 a /", "no stage 7"),
         ("COPY --from=busybox:1 --exclude=" + "*" * 2000 + " a /", "is no pattern"),

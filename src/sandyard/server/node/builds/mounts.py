@@ -24,6 +24,7 @@ _OPTIONS = {
 }
 _MODES = {"cache": "755", "tmpfs": "1777"}
 _SANDBOX_FOLDERS = "/dev", "/proc", "/sys", "/.sandyard"
+_SANDBOX_FILES = "/etc/hosts", "/etc/hostname", "/etc/resolv.conf"  # they replace an image's, and so a mount's
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,8 @@ def _target(kind: str, stated: str, workdir: str) -> str:
     target = check_path(posixpath.normpath("/" + posixpath.join(workdir, stated).lstrip("/")))
     if (kind, target) == ("tmpfs", "/dev/shm"):
         return ""  # every sandbox has that one
-    if target == "/" or any(is_within(target, folder) for folder in _SANDBOX_FOLDERS):
+    is_replaced = target in _SANDBOX_FILES and kind != "secret"
+    if target == "/" or is_replaced or any(is_within(target, folder) for folder in _SANDBOX_FOLDERS):
         raise ValueError(f"the sandbox needs {target[:200]} itself; mount at another path")
     return target
 
