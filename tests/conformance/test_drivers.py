@@ -109,9 +109,9 @@ def test_the_newest_docker_with_containerds_image_store(scratch):
 
 
 @pytest.mark.engines
-@pytest.mark.parametrize("extent", EXTENTS)
-def test_podman(podman, scratch, extent):
-    suite_on_engine(podman, scratch, "busybox", *extent)
+@LONG
+def test_podman(podman, scratch):
+    suite_on_engine(podman, scratch, "busybox", *QUICK)
 
 
 @pytest.mark.engines

@@ -124,6 +124,10 @@ def test_an_images_settings_hold_and_are_read_again_when_its_name_passes_to_anot
     second, script = site.client.create(image=name), "echo $(id -un) $(id -g) $PWD $A $PATH"
     assert [box.exec(script).stdout for box in (first, second)] == ["ada 100 /srv/app b=c /bin\n"] * 2
     assert "initContainers" not in cluster.pods()[second.id]["spec"]
+    free = site.client.create(image=name, no_new_privileges=False)
+    flags = [box.exec("grep NoNewPrivs /proc/self/status").stdout.split()[1] for box in (second, free)]
+    assert flags == ["1", "0"]
+    assert refusal(site.client.create, image=name, start=True).subtype == "no_backend"
     cluster.load(name, busybox_root(users=True), Env=["PATH=/bin"])
     assert site.client.create(image=name).exec(script).stdout == "root 0 /workspace /bin\n"
 

@@ -241,7 +241,7 @@ def processes_in(folder):
 @pytest.mark.matrix
 @pytest.mark.heavy
 @pytest.mark.timeout(300 + 2 * FAULTS)
-@pytest.mark.parametrize("backend", ["local", pytest.param("docker", marks=pytest.mark.engines)])
+@pytest.mark.parametrize("backend", ["local", pytest.param("docker", marks=[pytest.mark.engines, pytest.mark.long])])
 def test_nothing_runs_twice_is_lost_is_false_or_leaks(request, backend):
     engine, is_root = request.getfixturevalue("docker") if backend == "docker" else None, os.geteuid() == 0
     own = request.getfixturevalue("small_disk_home")("1g") if is_root else request.getfixturevalue("own")

@@ -185,7 +185,7 @@ def _show_details(image: ImageDetails) -> None:
     facts(row for row in rows if row[1])
 
 
-@group.command("inspect", "sandyard image inspect python:3.12-slim", "sandyard image inspect app:1 --json")
+@group.command("inspect", "sandyard image inspect python:3.12-slim", "sandyard image inspect app:1 -o json")
 def inspect(name: Name, arch: Arch = None) -> None:
     """Show a stored image's whole config, and its layers."""
     out.done(client().images.inspect(name, arch=arch), _show_details)

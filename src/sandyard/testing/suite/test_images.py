@@ -2,7 +2,9 @@
 
 import secrets
 import shutil
+import struct
 import subprocess
+import tarfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,10 +12,12 @@ from typing import Any
 import pytest
 
 from sandyard import SandyardError
+from sandyard.model.request import Isolation
 from sandyard.testing.images import Member, image_of, tar_of
 from sandyard.testing.target import Target
 
 Build = Callable[..., str]
+_MAY_READ_ALL = struct.pack("<5I", 0x02000001, 1 << 1, 0, 0, 0).decode()  # cap_dac_override=ep
 _ACCOUNTS = Member("etc/passwd", b"root:x:0:0::/root:/bin/sh\napp:x:1234:1234::/home/app:/bin/sh\n")
 
 
@@ -140,3 +144,19 @@ def test_an_image_that_cannot_run_is_an_image_failure_with_the_cause(
     info = target.client.connect(str(raised.value.sandbox_id)).latest
     assert info.failure and isinstance(info.failure.native, dict) and info.failure.native["cause"]
     assert (raised.value.subtype, info.state.value, info.cleanup.value) == ("image_failure", "failed", "confirmed")
+
+
+def test_file_capabilities_count_unless_no_new_privileges_is_asked_for(
+    target: Target, build: Build, tools: bytes, busybox: bytes
+) -> None:
+    target.need(target.can.no_new_privileges, "that it can keep programs from gaining privileges")
+    target.need(target.can.users, "other users")
+    target.need(target.can.isolation != Isolation.USER_KERNEL, "Linux's own kernel")
+    reader = tarfile.TarInfo("opt/cat")
+    reader.size, reader.mode = len(busybox), 0o755
+    reader.pax_headers = {"SCHILY.xattr.security.capability": _MAY_READ_ALL}
+    layer = reader.tobuf() + busybox + bytes(-len(busybox) % tarfile.BLOCKSIZE) + tar_of(Member("closed", b"x", 0o600))
+    name = build(tools, layer, User="app")
+    for is_off, expected in ((False, "x"), (True, "")):
+        with target.create(image=name, no_new_privileges=is_off) as box:
+            assert box.exec(["/opt/cat", "/closed"]).stdout == expected
