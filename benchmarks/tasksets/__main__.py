@@ -50,6 +50,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--side", nargs="+", action="extend", choices=SIDES, help="by default: docker root user")
     add("--limit", type=positive, default=900, metavar="SECONDS", help="for each build and each trial (%(default)s)")
+    add("--untimed", action="store_true", help="find only rewards and sizes, which allows other work on the machine")
     mode = parser.add_mutually_exclusive_group().add_argument
     mode("--again", choices=("all", "differing"), help="measure these of the chosen tasks again on the chosen sides")
     mode("--list", action="store_true", help="print the tasks in the order in which they run, and run none")
@@ -85,7 +86,9 @@ def is_due(results: Results, task: Task, side: str) -> bool:
     return not (task.skipped or results.get(task, side) or (docker and docker.outcome == NO_BUILD))
 
 
-def run_tasks(tasks: list[Task], sides: list[Side], images: dict[str, Path], results: Results, limit: float) -> None:
+def run_tasks(
+    tasks: list[Task], sides: list[Side], images: dict[str, Path], results: Results, options: argparse.Namespace
+) -> None:
     with ExitStack() as stack:
         bases = {}
         for side in sides:
@@ -97,7 +100,8 @@ def run_tasks(tasks: list[Task], sides: list[Side], images: dict[str, Path], res
             for side in random.Random(task.name).sample(sides, len(sides)):
                 if is_due(results, task, side.name):
                     results.forget(task, side.name)
-                    result = measure(side, task, bases[side], results.logs(task, side.name), limit)
+                    logs = results.logs(task, side.name)
+                    result = measure(side, task, bases[side], logs, options.limit, timed=not options.untimed)
                     results.save(task, side.name, result)
                     error = f" ({result.error.splitlines()[0]})" if result.error else ""
                     say(f"[{number}/{len(tasks)}] {task.name} on {side.name}: {result.outcome}{error}")
@@ -155,7 +159,7 @@ def main(options: argparse.Namespace) -> int:
                 images = {image: StandIns(cache, tools, indexes).archive(image) for image in wanted}
             sides = [make_side(name, cache, tools, indexes) for name in names]
             busy = [side for side in sides if any(is_due(results, task, side.name) for task in due)]
-            run_tasks(due, busy, images, results, options.limit)
+            run_tasks(due, busy, images, results, options)
     print_report(tasks, results)
     return int(any(differs(results, task, name) for task in tasks for name in (ROOT, USER)))
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from sandyard.server.gateway.indexes import IndexFinder
+from sandyard.server.gateway import indexes
 
 from .commands import HarnessError
 
@@ -27,7 +27,7 @@ def debian_sources() -> str:
 
 def find_indexes() -> PackageIndexes:
     """Return conda-forge and Sandyard's group `package-indexes`, without the host's third-party apt repositories."""
-    found = asyncio.run(IndexFinder().current())
+    found = asyncio.run(indexes.find_indexes())
     wanted = " ".join([debian_sources(), *found.env.values(), "https://files.pythonhosted.org"])
     ports = {CONDA_FORGE: {443}}
     for target in found.targets:

@@ -18,11 +18,12 @@ class BaseStore(BaseModel):
 
 
 class Result(BaseModel):
-    """Times are in seconds. One is None if its step failed or was not reached."""
+    """Times are in seconds. One is None if its step failed, was not reached or was not timed."""
 
     task_digest: str
     version: str
     base: BaseStore
+    built: bool = False
     reward: float | None = None
     error: str = ""
     cold_build: float | None = None
@@ -36,7 +37,7 @@ class Result(BaseModel):
     def outcome(self) -> str:
         if self.reward is not None:
             return f"{self.reward:g}"
-        return NO_BUILD if self.cold_build is None else "error"
+        return "error" if self.built else NO_BUILD
 
 
 class Results:

@@ -52,7 +52,7 @@ def _trial(side: Side, task_folder: Path, logs: Path, name: str, limit: float) -
     )
 
 
-def measure(side: Side, task: Task, base: BaseStore, logs: Path, limit: float) -> Result:
+def measure(side: Side, task: Task, base: BaseStore, logs: Path, limit: float, *, timed: bool) -> Result:
     """The store holds only the stand-ins before and after, so the first build is cold whatever ran earlier."""
     if shutil.disk_usage(side.folder).free < _MIN_FREE:
         raise HarnessError(f"{side.folder} has less than {_MIN_FREE >> 30} GiB free. Make room, and run this again.")
@@ -62,14 +62,16 @@ def measure(side: Side, task: Task, base: BaseStore, logs: Path, limit: float) -
     size_before, build = side.store_size(), side.build_command(task.folder / "environment")
     cold = run_logged(build, side.env, logs / "cold-build.log", limit)
     if cold.exit_code == 0:
-        result.cold_build = cold.seconds
-        cached = run_logged(build, side.env, logs / "cached-build.log", limit)
-        result.cached_build = cached.seconds if cached.exit_code == 0 else None
+        result.built = True
         trial = _trial(side, task.folder, logs, "trial", limit)
-        result.reward, result.error, result.trial = trial.reward, trial.error, trial.seconds
-        empty = _trial(side, without_work(task, side.folder / "empty"), logs, "empty-trial", limit)
-        if empty.reward == 1 and not empty.error:
-            result.overhead, result.overhead_of_end = empty.seconds, empty.seconds_to_end
+        result.reward, result.error = trial.reward, trial.error
+        if timed:
+            result.cold_build, result.trial = cold.seconds, trial.seconds
+            cached = run_logged(build, side.env, logs / "cached-build.log", limit)
+            result.cached_build = cached.seconds if cached.exit_code == 0 else None
+            empty = _trial(side, without_work(task, side.folder / "empty"), logs, "empty-trial", limit)
+            if empty.reward == 1 and not empty.error:
+                result.overhead, result.overhead_of_end = empty.seconds, empty.seconds_to_end
         result.store_growth = side.store_size() - size_before
     else:
         result.error = f"the build {_failure(cold)}"

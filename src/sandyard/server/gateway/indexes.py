@@ -75,6 +75,12 @@ def _apt(found: Indexes) -> None:
     found.add([*{url.split("/dists/")[0] for url in re.findall(r"^'(\S+)'", listed, re.M)}])
 
 
+async def find_indexes() -> Indexes:
+    found = Indexes()
+    await asyncio.gather(*(asyncio.to_thread(ask, found) for ask in (_pip, _npm, _apt)))
+    return found
+
+
 class IndexFinder:
     """Asking takes seconds, so a caller gets a recent answer at once, while a new one is fetched for the next."""
 
@@ -84,9 +90,8 @@ class IndexFinder:
         self._asking: asyncio.Task[None] | None = None
 
     async def _ask(self) -> None:
-        found = Indexes()
-        await asyncio.gather(*(asyncio.to_thread(ask, found) for ask in (_pip, _npm, _apt)))
-        self._found, self._found_at = found, time.monotonic()
+        self._found = await find_indexes()
+        self._found_at = time.monotonic()
 
     async def current(self) -> Indexes:
         if (age := time.monotonic() - self._found_at) > _FRESH_FOR:
