@@ -30,7 +30,7 @@ enum { DRAIN_GRACE_MS = 100 };
 static struct process *buckets[BUCKETS], *active, *newest;
 static size_t record_count;
 static int signals_fd = -1, exits[2] = {-1, -1}, oom_counter = -1;
-static uint64_t oom_kills_explained;
+static uint64_t oom_kills_explained, oom_kills_reported;
 /* Orphans stay below their subreaper, except in older versions of gVisor, which have none. */
 static bool has_subreapers;
 
@@ -72,6 +72,7 @@ void process_describe(const struct process *process, struct buffer *state) {
     put_u64(state, (uint64_t)process->started_at);
     put_u64(state, (uint64_t)process->ended_at);
     put_u8(state, process->output_open);
+    put_u8(state, process->memory_kills);
     if (!process->input_streamed) return;
     put_u8(state, process->input_ended);
     put_u64(state, process->input_size);
@@ -261,6 +262,9 @@ static void finish(struct process *process) {
     if (killed && activity->killed_as != STATUS_RUNNING) process->status = activity->killed_as;
     else if (suspect && claim_oom_kill(activity) && killed) process->status = STATUS_OUT_OF_MEMORY;
     if (killed && process->status != STATUS_EXITED) process->code = SIGKILL;
+    uint64_t kills = MAX(oom_kills(), oom_kills_reported);
+    process->memory_kills = (uint8_t)MIN(kills - oom_kills_reported, UINT8_MAX);
+    oom_kills_reported = kills;
 }
 
 static void read_exit_reports(void *unused) {

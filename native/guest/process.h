@@ -47,6 +47,7 @@ struct process {
     int64_t started_at, ended_at;
     int64_t reported_at; /* A server was then sent its end, with all its output written. */
     bool output_open;    /* Something can still write to its stdout or stderr. */
+    uint8_t memory_kills; /* Those in the whole sandbox, between the end of the last command and its own. */
     bool input_streamed; /* Its stdin was kept open, and so is hashed. */
     bool input_ended;    /* The server has closed its stdin. */
     uint64_t input_size; /* This counts all bytes that its stdin was given. */

@@ -31,6 +31,29 @@ def test_a_memory_hog_is_killed_and_named_and_harms_nobody_else(shared, box, scr
 
 
 @pytest.mark.usefixtures("needs_limits")
+def test_a_memory_kill_that_a_script_passes_over_is_reported_once(shared):
+    with shared.client.create(memory="128M") as small:
+        result = small.exec(f"{HOG}; true")
+        assert (result.ok, result.memory_kills, "128 MiB" in result.hint) == (True, 1, True)
+        assert (small.exec("true").memory_kills, small.exec("false").hint) == (0, None)
+
+
+@pytest.mark.usefixtures("needs_limits")
+def test_the_hosts_limits_fill_only_what_no_request_config_or_quota_decides(own):
+    def limits(**request):
+        with own.client.create(unstated_limits="host", **request) as box:
+            return box.latest.limits
+
+    most = own.client.backends()[0].capabilities.max_limits
+    assert (limits().cpus, limits().memory >> 20) == (most.cpus, most.memory * 3 // 4 >> 20)
+    assert limits(memory="100M").memory == 100 << 20
+    own.configure('[backends.local]\ndriver = "local"\ndefault_memory = "200M"\n')
+    assert (limits().cpus, limits().memory) == (most.cpus, 200 << 20)
+    own.configure('[tenants.default]\nmax_memory = "3G"')
+    assert limits().memory == 2 << 30
+
+
+@pytest.mark.usefixtures("needs_limits")
 def test_a_second_memory_kill_takes_the_subreaper_and_not_the_guest(shared):
     """The kernel makes one only in a race, so this checks its order of victims, and then kills the subreaper itself."""
     with shared.client.create(memory="128M") as small:

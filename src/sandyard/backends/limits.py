@@ -5,13 +5,18 @@ from typing import TypeVar
 from sandyard.model.base import Input
 from sandyard.model.request import Cpus, Memory, ProcessCount, SandboxRequest
 from sandyard.model.sandbox import Limits
-from sandyard.model.units import GIB
+from sandyard.model.units import GIB, MIB
 
 _N = TypeVar("_N", int, float)
 
 
 def _within(wanted: _N | None, maximum: _N | None) -> _N | None:
     return None if maximum is None or wanted is None else min(wanted, maximum)
+
+
+def defaults_for(request: SandboxRequest, default: Limits, of_host: Limits | None) -> Limits:
+    """Return the limits that hold where the request states none."""
+    return of_host if of_host and request.unstated_limits == "host" else default
 
 
 def granted(request: SandboxRequest, default: Limits, maximum: Limits) -> Limits:
@@ -36,3 +41,12 @@ class DefaultLimits(Input):
     @property
     def defaults(self) -> Limits:
         return Limits(cpus=self.default_cpus, memory=self.default_memory, max_processes=self.default_max_processes)
+
+    def on_host(self, cpus: float, memory: int) -> Limits:
+        """Return the limits for `unstated_limits="host"`, in which a default that the config states still holds.
+
+        A quarter of the memory stays free, so that a hog is killed within its own sandbox.
+        """
+        most = {"cpus": float(cpus), "memory": max(memory * 3 // 4 // MIB * MIB, min(memory, self.default_memory))}
+        unstated = {name: value for name, value in most.items() if f"default_{name}" not in self.model_fields_set}
+        return self.defaults.model_copy(update=unstated)

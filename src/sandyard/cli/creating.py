@@ -62,6 +62,9 @@ def request_options(
     shm_size: Annotated[str | None, Option("SIZE", "Size of /dev/shm. Default: half of the memory.")] = None,
     gpus: Annotated[int | None, Option("N", "GPUs, on a backend that has them.")] = None,
     limits: Annotated[str | None, Option("MODE", "best_effort runs even where a limit cannot be enforced.")] = None,
+    unstated_limits: Annotated[
+        str | None, Option("MODE", "host gives it most of its machine, in place of the default CPUs and memory.")
+    ] = None,
     isolation: Annotated[str | None, Option("CLASS", "At least this. Default: container.")] = None,
     no_new_privileges: Annotated[
         bool | None,

@@ -60,7 +60,7 @@ def read_state(payload: bytes) -> ProcessState:
     if number >= len(_STATUSES) or code > 255 or max(stdout_size, stderr_size) >> 62:
         raise ProtocolError("the guest sent a state that cannot be")
     status = _STATUSES[number]
-    output_open = bool(message.rest() and message.number(1))  # The state of a 0.1.0 guest ends before this.
+    output_open, memory_kills = message.numbers(1, 1) if message.rest() else (0, 0)  # A 0.1.0 guest sends neither.
     stdin = None
     if message.rest():
         closed, size = message.numbers(1, 8)
@@ -76,7 +76,8 @@ def read_state(payload: bytes) -> ProcessState:
         stderr_size=stderr_size,
         ended_at=None if running else min(ended / 1000, time.time()),
         pid=pid if 0 < pid < 1 << 31 else None,
-        output_open=output_open,
+        output_open=bool(output_open),
+        memory_kills=memory_kills,
         stdin=stdin,
     )
 

@@ -33,6 +33,7 @@ def like_docker(command: Sequence[str]) -> dict[str, Any]:
         "default_workdir": "/",
         "max_processes": _MAX_PROCESSES,
         "limits": "best_effort",
+        "unstated_limits": "host",
     }
 
 
@@ -80,8 +81,8 @@ async def raise_if_not_its_doing(box: AsyncSandbox, ended: ProcessInfo, *, memor
     elif ended.status == ProcessStatus.OUT_OF_DISK:
         message = f"a command was killed: {ended.message}"
         error = SandyardError(ErrorCode.UNAVAILABLE, "disk_full", message, effect="applied")
-    elif ended.status == ProcessStatus.OUT_OF_MEMORY and memory_advice:
-        message = f"{ended.message}, and the task states no such limit; {memory_advice}"
+    elif memory_advice and (ended.status == ProcessStatus.OUT_OF_MEMORY or ended.memory_kills):
+        message = f"a process was killed at a memory limit that the task does not state; {memory_advice}"
         error = SandyardError(ErrorCode.UNAVAILABLE, "sandbox_exhausted", message, effect="applied")
     if error:
         raise error.about(sandbox_id=box.id, process_id=ended.id)

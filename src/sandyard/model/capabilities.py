@@ -90,6 +90,10 @@ class Capabilities(Model):
     secrets: bool = Field(default=False, description="Whether its sandboxes have a tmpfs for secrets")
     max_limits: Limits = Field(default=Limits(), description="The most that it can give of each limit that it enforces")
     default_limits: Limits = Field(default=Limits(), description="The limits for a request that states none")
+    host_limits: Limits | None = Field(
+        default=None,
+        description="Those for `unstated_limits` of `host`, if its sandboxes share a machine",
+    )
     sizes: list[MachineSize] = Field(default=[], description="Its only machines, if it has no others up to the most")
     disk_sizes: Steps | None = Field(default=None, description="Its only disks, if it has no others up to the most")
     min_processes: int = Field(default=0, description="The lowest limit on processes that it accepts")

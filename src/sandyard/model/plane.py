@@ -84,6 +84,7 @@ class ProcessState:
     ended_at: float | None
     pid: int | None = None
     output_open: bool = False  # something can still write to its stdout or stderr
+    memory_kills: int = 0
     stdin: StdinInfo | None = None  # where that was kept open
 
     @property

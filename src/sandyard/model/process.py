@@ -153,6 +153,9 @@ class ProcessInfo(Model):
     stderr_size: int | None = Field(description="The bytes written to stderr, kept or not; null until the end")
     denials: list[Denial] = Field(default=[], description="The sandbox's connections that were blocked while it ran")
     hint: str | None = Field(default=None, description="How the sandbox may explain its failure, and what to do")
+    memory_kills: int = Field(
+        default=0, description="How many of the sandbox's processes were killed for memory since a command last ended"
+    )
     started_at: datetime
     ended_at: datetime | None
     replayed: Replayed = False

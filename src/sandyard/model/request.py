@@ -119,6 +119,9 @@ class SandboxRequest(Requirements):
     limits: Literal["required", "best_effort"] = Field(
         default="required", description="Whether the backend must enforce the limits"
     )
+    unstated_limits: Literal["default", "host"] = Field(
+        default="default", description="`host` gives it most of its machine where it states no CPUs or memory"
+    )
     env: Environment = {}
     labels: Labels = {}
     task_id: Label | None = Field(default=None, description="A tag that groups sandboxes in lists and usage")
@@ -226,6 +229,7 @@ class RequestOptions(SettingOptions, StartOptions, total=False):
     max_processes: int | None
     gpus: int | None
     limits: str | None
+    unstated_limits: str | None
     arch: str | None
     region: str | None
     placement: str | None

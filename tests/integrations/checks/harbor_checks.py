@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -260,8 +261,15 @@ async def test_the_tasks_limits_hold_and_only_a_limit_that_it_states_can_cost_it
     limits, codes = [], []
     assert reward(await run_trial(task(toml="[environment]\ncpus = 0.5\nmemory_mb = 32"), hog)) == 1
     assert (limits[0].cpus, limits[0].memory, codes) == (0.5, 32 * 2**20, [137])
+    assert reward(await run_trial(task("roomy"), hog)) == 1
+    assert limits[1].memory > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
     home.configure('[backends.local]\ndriver = "local"\ndefault_memory = "32M"\n')
     assert "--override-memory-mb" in error_of(await run_trial(task("unlimited"), hog))
+
+    async def passed_over(env):
+        await env.exec("(x=$(head -c 300000000 /dev/zero | tr '\\0' x)); true")
+
+    assert "--override-memory-mb" in error_of(await run_trial(task("passed-over"), passed_over))
 
 
 async def test_a_separate_verifier_has_its_own_image_and_only_the_artifacts(task):

@@ -35,7 +35,7 @@ from sandyard.backends.docker.engine import Engine, EngineError, attach
 from sandyard.backends.docker.folders import Folders
 from sandyard.backends.docker.images import EngineImages
 from sandyard.backends.docker.options import DockerOptions, locate
-from sandyard.backends.limits import granted, with_memory_watched
+from sandyard.backends.limits import defaults_for, granted, with_memory_watched
 from sandyard.backends.statuses import suppress_status
 from sandyard.guest.client import GuestPlane
 from sandyard.guest.protocol import EXIT_DEADLINE
@@ -123,8 +123,8 @@ class DockerDriver(Driver, Stopping):
         capabilities = await self.capabilities()
         if problem := capabilities.problem:
             raise refused(problem.detail)
-        limits = granted(request, self.default_limits, capabilities.max_limits)
-        limits = with_memory_watched(limits, request, self.default_limits)
+        default = defaults_for(request, self.default_limits, capabilities.host_limits)
+        limits = with_memory_watched(granted(request, default, capabilities.max_limits), request, default)
         try:
             host = probe.identity_of(info := await self.engine.info())
             image, name = await self._image(image, capabilities.arch, request.arch)

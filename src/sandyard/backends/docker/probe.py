@@ -101,6 +101,7 @@ def capabilities_of(options: DockerOptions, info: Mapping[str, Any]) -> Capabili
         ports=True,
         secrets=True,
         max_limits=maximum,
+        host_limits=options.on_host(info["NCPU"], info["MemTotal"]),
         min_processes=64 if isolation == Isolation.USER_KERNEL else 0,  # gVisor's own threads count
         max_gpus=_gpus(info) if options.gpus is None else options.gpus,
         users=True,

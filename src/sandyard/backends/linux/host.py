@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sandyard.backends.contract import refused
-from sandyard.backends.limits import granted, with_memory_watched
+from sandyard.backends.limits import DefaultLimits, defaults_for, granted, with_memory_watched
 from sandyard.backends.linux import cgroups, ids
 from sandyard.backends.linux.host_trees import rearranged
 from sandyard.backends.linux.ids import IdMode
@@ -20,7 +20,7 @@ from sandyard.backends.linux.system import System
 from sandyard.concurrency import in_thread
 from sandyard.model.capabilities import Assurances, Capabilities, Check
 from sandyard.model.plane import Instance, PlaneLostError
-from sandyard.model.request import Isolation, Network, SandboxRequest
+from sandyard.model.request import MIN_MEMORY, Isolation, Network, SandboxRequest
 from sandyard.model.sandbox import Limits
 
 _log = logging.getLogger(__name__)
@@ -35,7 +35,13 @@ class Host:
     base: RootFs
     guest: Path
     maximum: Limits = field(default_factory=Limits)
+    cpus: float = 1  # what it has, whether or not a limit can be enforced
+    memory: int = MIN_MEMORY
     no_network: str | None = None  # why its sandboxes' traffic cannot be redirected
+
+    def limits_for(self, request: SandboxRequest, options: DefaultLimits) -> Limits:
+        """Return the limits that hold where the request states none."""
+        return defaults_for(request, options.defaults, options.on_host(self.cpus, self.memory))
 
     def spec(self, sandbox_id: str, request: SandboxRequest, default: Limits, min_free_disk: int | None) -> SandboxSpec:
         """Describe a new sandbox on the `base` template."""
@@ -122,7 +128,9 @@ class Probe:
                 host = await self._try(replace(host, setup=setup, maximum=maximum, no_network=None))
             except LaunchError as error:
                 _log.info("a trial sandbox with cgroups failed: %s", error)
-        return replace(host, maximum=host.maximum.model_copy(update={"disk": self.system.memory() // 2}))
+        cpus, memory = host.maximum.cpus or self.system.cpus(), self.system.memory()
+        maximum = host.maximum.model_copy(update={"disk": memory // 2})
+        return replace(host, maximum=maximum, cpus=cpus, memory=maximum.memory or memory)
 
 
 def capabilities_of(arch: str, host: Host | None, found: list[Check], *, disk_in_memory: bool) -> Capabilities:

@@ -42,7 +42,7 @@ class LocalDriver(HostBoundDriver):
         self._machine = machine_at(installation.folder, installation.blobs)
         super().__init__(self._machine.sandboxes)
         self._state_folder = installation.folder.parent
-        self.default_limits = options.defaults
+        self._options, self.default_limits = options, options.defaults
         self._min_free_disk = installation.min_free_disk
         self.images = _Images(self._machine, thins_blobs=not installation.shares_blobs)
         self.snapshots = LocalSnapshots(self.sandboxes)
@@ -56,7 +56,7 @@ class LocalDriver(HostBoundDriver):
         self.stopping.available = not (host and host.setup.in_memory)
         self.resizing.available = self._machine.disks in ("resizable", "roomy")
         self.gateway.available = Network.OPEN in probed.networks
-        return probed
+        return probed.model_copy(update={"host_limits": host and self._options.on_host(host.cpus, host.memory)})
 
     async def create(
         self, sandbox_id: str, request: SandboxRequest, image: Image | str | None, folders: Sequence[Folder] = ()
@@ -84,7 +84,7 @@ class LocalDriver(HostBoundDriver):
             if image:
                 root = layers.over(root, image, mode) if image.over else layers.root_of(image, mode)
             mounts = [(self.volumes.path(folder.key, mode), folder) for folder in folders]
-            spec = host.spec(sandbox_id, request, self.default_limits, self._min_free_disk())
+            spec = host.spec(sandbox_id, request, host.limits_for(request, self._options), self._min_free_disk())
             spec = replace(spec, image=image, root=root, mounts=mounts, host_folders=of_host, resuming=resuming)
             deadline = await self._machine.start(host, spec)
         return instance_of(spec, deadline, await self.host())

@@ -40,7 +40,7 @@ class SshDriver(LaunchedDriver):
     def __init__(self, installation: Installation, options: Input) -> None:
         assert isinstance(options, SshOptions)
         super().__init__()
-        self.default_limits = options.defaults
+        self._options, self.default_limits = options, options.defaults
         self._min_free_disk = installation.min_free_disk
         self._sessions = Sessions(options, installation.mark)
         self._cleaned_up = False
@@ -100,14 +100,14 @@ class SshDriver(LaunchedDriver):
         probed = capabilities_of(latest.site.arch if latest else host_arch(), host, checks, disk_in_memory=True)
         self.stopping.available = not (host and host.setup.in_memory)
         self.gateway.available = Network.OPEN in probed.networks
-        return probed
+        return probed.model_copy(update={"host_limits": host and self._options.on_host(host.cpus, host.memory)})
 
     async def _boot(
         self, sandboxes: Sandboxes, sandbox_id: str, request: SandboxRequest, image: Image | None, *, resuming: bool
     ) -> Instance:
         host = await self.working_host(session := sandboxes.session)
         root = await self.layers.root_of(session, host.setup, image) if image else host.base
-        spec = host.spec(sandbox_id, request, self.default_limits, self._min_free_disk())
+        spec = host.spec(sandbox_id, request, host.limits_for(request, self._options), self._min_free_disk())
         spec = replace(spec, image=image, root=root, resuming=resuming)
         await sandboxes.start(host, spec)
         deadline = time.time() + request.ttl  # by our clock, whatever the machine's says

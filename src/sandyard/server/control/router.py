@@ -131,7 +131,7 @@ class Router:
         terms = listed[0].terms if listed else None
         request = record.request.model_copy(update={"ttl": ttl}) if ttl else record.request
         tenancy = fleet.tenants[record.tenant].on(listed[0].name if listed else was.backend)
-        request = Entitlements(tenancy, record.grant).with_allowed_privileges(request)
+        request = Entitlements(tenancy, record.grant).with_allowed_defaults(request)
         resolved = record.grant.supplies
         probed = await emulating(driver, await capabilities_of(driver), resolved.arch or request.arch)
         probed = probed.model_copy(update={"region": (terms.region or probed.region) if terms else was.region})
@@ -264,7 +264,7 @@ class Router:
                 if backend.implied and capabilities.problem and another_works and not asked.backend:
                     continue
                 there = entitlements.on(backend.name)
-                request = there.with_allowed_privileges(there.with_allowed_ttl(need.request, capabilities.max_lifetime))
+                request = there.with_allowed_defaults(there.with_allowed_ttl(need.request, capabilities.max_lifetime))
                 verdict = routing.judge(request, backend.name, backend.terms.driver, capabilities, resolved)
                 if verdict.outcome != "unsuitable":
                     offer = self._offer(Need(request, need.fallback), backend, capabilities, resolved)

@@ -285,7 +285,7 @@ class Sandboxes:
                 placement, slots = offer
                 check_inheritance(context.caller, found.request)
                 there = Entitlements(tenancy.on(placement.backend), found.grant)
-                found = replace(found, placement=placement, request=there.with_allowed_privileges(found.request))
+                found = replace(found, placement=placement, request=there.with_allowed_defaults(found.request))
                 if why := why_full(db, tenancy, placement, slots, math.inf):
                     message = f"sandbox {found.id} stays stopped: {placement.backend} {why}"
                     error = SandyardError(ErrorCode.UNAVAILABLE, "capacity_unavailable", message, retryable=True)

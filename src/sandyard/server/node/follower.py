@@ -91,16 +91,26 @@ class Transcript:
         self._unsaved = []
 
 
-def _describe(state: ProcessState, record: ProcessRecord, limits: Limits) -> str | None:
+def _on_reaching_memory(limits: Limits) -> str:
     memory = limits.memory or limits.watched_memory
+    limit = f"the sandbox's memory limit of {format_size(memory)}" if memory else "the end of the host's memory"
+    return f"on reaching {limit}; ask for more memory"
+
+
+def _hint(state: ProcessState, limits: Limits, last_output: bytes) -> str | None:
+    if state.memory_kills and state.status != ProcessStatus.OUT_OF_MEMORY:
+        return f"a process was killed {_on_reaching_memory(limits)}"
+    return hint_for(last_output) if state.exit_code else None
+
+
+def _describe(state: ProcessState, record: ProcessRecord, limits: Limits) -> str | None:
     match state.status:
         case ProcessStatus.SIGNALLED:
             return f"the command was ended by signal {state.signal}"
         case ProcessStatus.TIMED_OUT:
             return f"the command was killed at its timeout of {format_duration(record.timeout or 0)}"
         case ProcessStatus.OUT_OF_MEMORY:
-            limit = f"the sandbox's memory limit of {format_size(memory)}" if memory else "the end of the host's memory"
-            return f"the command was killed on reaching {limit}; ask for more memory"
+            return f"the command was killed {_on_reaching_memory(limits)}"
         case ProcessStatus.OUT_OF_DISK:
             return (
                 "the command was killed because its sandbox was filling the host's disk, which is nearly out of space "
@@ -123,7 +133,8 @@ def ended(
         stdout_size=state.stdout_size,
         stderr_size=state.stderr_size,
         denials=[denial for denial, at in denials.items() if at >= record.created_at][-10:],
-        hint=hint_for(last_output) if state.exit_code else None,
+        hint=_hint(state, limits, last_output),
+        memory_kills=state.memory_kills,
         stdin=state.stdin,
     )
     return replace(

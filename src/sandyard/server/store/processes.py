@@ -28,6 +28,7 @@ class ProcessResult(Model):
     stderr_size: int | None = None
     denials: list[Denial] = []
     hint: str | None = None
+    memory_kills: int = 0
     stdin: StdinInfo | None = None
 
 
@@ -104,6 +105,7 @@ class ProcessRecord:
             stderr_size=result.stderr_size,
             denials=result.denials,
             hint=result.hint,
+            memory_kills=result.memory_kills,
             started_at=moment(self.created_at),
             ended_at=moment(self.ended_at),
             replayed=replayed,

@@ -76,11 +76,15 @@ class Entitlements:
         is_cut = self.grant.elastic_ttl and request.ttl > maximum
         return request.model_copy(update={"ttl": maximum}) if is_cut else request
 
-    def with_allowed_privileges(self, request: SandboxRequest) -> SandboxRequest:
-        """Return the request with `no_new_privileges`, if it leaves that open and the policy demands it."""
-        is_demanded = any(rule_set.rules.no_new_privileges for rule_set in self.tenancy.rule_sets)
-        is_set = is_demanded and request.no_new_privileges is None
-        return request.model_copy(update={"no_new_privileges": True}) if is_set else request
+    def with_allowed_defaults(self, request: SandboxRequest) -> SandboxRequest:
+        """Return the request with what it leaves open, but the policy or a quota decides."""
+        changes: dict[str, object] = {}
+        if request.no_new_privileges is None and any(each.rules.no_new_privileges for each in self.tenancy.rule_sets):
+            changes["no_new_privileges"] = True
+        quotas = self.tenancy.settings.max_cpus, self.tenancy.settings.max_memory
+        if request.unstated_limits == "host" and quotas != (None, None):  # one sandbox would use the quota up
+            changes["unstated_limits"] = "default"
+        return request.model_copy(update=changes) if changes else request
 
     def _violations(
         self, rule_sets: list[RuleSet], request: SandboxRequest, placement: Placement | None

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from decimal import Decimal
 
-from sandyard.backends.limits import granted
+from sandyard.backends.limits import defaults_for, granted
 from sandyard.backends.registry import Backend
 from sandyard.model.base import suggest
 from sandyard.model.capabilities import Capabilities, MachineSize, Verdict
@@ -66,9 +66,13 @@ def _missed_sizes(request: SandboxRequest, capabilities: Capabilities, resolved:
         yield f"has no disk of exactly that size, but only {capabilities.disk_sizes.in_words(format_size)} {advice}"
 
 
+def _unstated(request: SandboxRequest, capabilities: Capabilities) -> Limits:
+    return defaults_for(request, capabilities.default_limits, capabilities.host_limits)
+
+
 def size_on(request: SandboxRequest, capabilities: Capabilities, resolved: ResolvedSources) -> Limits:
     """Return the size that quotas count. A limit that is not stated can follow from the image, template or others."""
-    default = capabilities.default_limits.model_copy(update=resolved.image_size.model_dump(exclude_none=True))
+    default = _unstated(request, capabilities).model_copy(update=resolved.image_size.model_dump(exclude_none=True))
     size = granted(request, default, capabilities.max_limits)
     fitting = [each for each in _sizes_for(request, capabilities) if each.has(request.cpus, request.memory)]
     is_offered = size.cpus and size.memory and any(each.has(size.cpus, size.memory) for each in fitting)
@@ -128,7 +132,7 @@ def _missed_as_declared(
 
 def _missed_in_memory(request: SandboxRequest, capabilities: Capabilities) -> Iterator[str]:
     """Check that the memory which cannot be reclaimed leaves room for the sandbox's processes."""
-    memory = capabilities.max_limits.memory and (request.memory or capabilities.default_limits.memory)
+    memory = capabilities.max_limits.memory and (request.memory or _unstated(request, capabilities).memory)
     disk = request.disk if capabilities.disk_in_memory and request.limits == "required" else None
     if memory and (request.shm_size or 0) >= memory:
         yield f"needs more memory than {format_size(memory)} for that shm_size"

@@ -49,7 +49,8 @@ def step_request(wanted: BuildRequest, capabilities: Capabilities) -> SandboxReq
             settings["max_processes"] = min(usual, maximum)
         elif not (wanted.cpus or wanted.memory or wanted.disk):  # so no limit that was asked for becomes optional
             settings |= {"max_processes": usual, "limits": "best_effort"}
-    return SandboxRequest.model_validate(settings | {"ttl": wanted.step_timeout, "renew_ttl": False})
+    settings |= {"ttl": wanted.step_timeout, "renew_ttl": False, "unstated_limits": "host"}
+    return SandboxRequest.model_validate(settings)
 
 
 def advice_for(denial: Denial) -> str:
