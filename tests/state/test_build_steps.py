@@ -143,6 +143,16 @@ RUN --mount=type=cache,target=/m2 ls /m2 >> /out; ! test -e /run/secrets/token -
         place.client.volumes.delete(volume.name)
 
 
+def test_a_part_that_is_cut_out_of_a_secret_is_shown_to_its_builder_and_never_stored(own, context):
+    own.client.images.import_([busybox_root()], "busybox:1")
+    (context / "Dockerfile").write_text("FROM busybox:1\nRUN --mount=type=secret,id=a cut -c9- /run/secrets/a; false")
+    log = []
+    error = refusal(own.client.images.build, context, "a:1", secrets={"a": f"password{SECRET}"}, on_log=log.append)
+    assert (error.subtype, SECRET in "".join(log)) == ("step_failed", True)
+    for path in (each for each in own.home.rglob("*") if each.is_file() and not each.is_symlink()):
+        assert SECRET.encode() not in path.read_bytes(), path
+
+
 def test_a_server_that_has_lost_a_builds_secrets_stores_none_of_its_output(own, context):
     own.client.images.import_([busybox_root()], "busybox:1")
     command = "echo begun; sleep 0.3; cat /run/secrets/a; touch /dev/shm/said; sleep 60"
@@ -161,7 +171,7 @@ def test_a_server_that_has_lost_a_builds_secrets_stores_none_of_its_output(own, 
     assert error.subtype == "build_interrupted"
     eventually(lambda: own.client.list() == [])
     [process] = own.json("process", "list", *boxes)[1]["data"]["items"]
-    assert own.cli("process", "logs", *boxes, process["process_id"]).stdout.endswith("\n" + "*" * len(SECRET))
+    assert own.cli("process", "logs", *boxes, process["process_id"]).stdout == "*" * len(f"begun\n{SECRET}")
 
 
 @on_each_backend

@@ -1,9 +1,13 @@
 """Sandyard's `local` backend, under a private server of root's or of an ordinary user's."""
 
 import json
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from sandyard.backends.local.thinner import SMALLEST
+from sandyard.images.thin import SUFFIX
 
 from ..commands import Command, HarnessError, disk_usage, run
 from ..indexes import CONDA_FORGE
@@ -11,6 +15,8 @@ from ..relay import addresses_of
 from ..standins import recipe_for
 from ..tools import REPO
 from .side import AS_ORDINARY_USER, TAG, USER, Side
+
+_THINNING_SECONDS = 45  # for each archive
 
 
 class Sandyard(Side):
@@ -23,6 +29,7 @@ class Sandyard(Side):
     @contextmanager
     def running(self, images: Mapping[str, Path]) -> Iterator[None]:
         self._state = self.home / "sandyard"
+        self._kept: set[str] = set()
         self.env |= self._indexes.env | {"SANDYARD_HOME": str(self._state)}
         self.version = f"Sandyard {_revision()}"
         if self._state.exists():  # a run that was killed can leave its server up
@@ -64,8 +71,27 @@ class Sandyard(Side):
         for name in self._images() - self._stand_ins:
             self._run("sandyard", "image", "delete", name, "--yes")
 
+    def _large_archives(self) -> dict[str, int]:
+        sizes = {}
+        for path in (self._state / "images/blobs").iterdir():
+            with suppress(FileNotFoundError):
+                sizes[path.name] = path.stat().st_size
+        return {name: size for name, size in sizes.items() if size >= SMALLEST and not name.endswith(SUFFIX)}
+
+    def _wait_for_thinning(self) -> None:
+        """The server drops unpacked layers' archives in the background. Those that it keeps are waited for once."""
+        deadline = 0.0
+        waiting: set[str] = set()
+        while left := self._large_archives().keys() - self._kept:
+            if left != waiting:
+                waiting, deadline = left, time.monotonic() + _THINNING_SECONDS
+            elif time.monotonic() > deadline:
+                self._kept |= left
+            time.sleep(0.2)
+
     def store_size(self) -> int:
         """Every folder of the server's counts, but that of its database."""
+        self._wait_for_thinning()
         return disk_usage(*(path for path in self._state.iterdir() if path.is_dir() and path.name != "store"))
 
 

@@ -44,6 +44,8 @@ class Transcript:
 
     def __init__(self, connection: SandboxConnection, record: ProcessRecord) -> None:
         self._connection, self._record = connection, record
+        # A part that a command cuts out of a build's secret is not masked, and no record may hold it.
+        self._is_confidential = connection.record.grant.supplies.has_unstored_secrets
         self.cursor = 0  # all output before this has been taken or passed over
         self.last = b""  # the end of what has been taken
         self._growing: list[Segment] = []
@@ -54,7 +56,8 @@ class Transcript:
         if (start := max(begins, self.cursor)) < (end := min(chunk.cursor, end)):
             if not self._growing or self._growing[-1].end != start or start == HEAD:
                 self._growing.append(Segment(start, start))
-            self._growing[-1].append(chunk.stream, data := chunk.data[start - begins : end - begins])
+            data = chunk.data[start - begins : end - begins]
+            self._growing[-1].append(chunk.stream, b"*" * len(data) if self._is_confidential else data)
             self.last = (self.last + data[-SCANNED_BYTES:])[-SCANNED_BYTES:]
             self.cursor = end
 

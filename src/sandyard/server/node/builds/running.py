@@ -32,7 +32,7 @@ from sandyard.server.node.helpers import Helpers
 from sandyard.server.node.processes import Processes
 from sandyard.server.node.snapshots import Snapshots
 from sandyard.server.store.database import Database
-from sandyard.server.store.records import ResolvedSources
+from sandyard.server.store.records import ResolvedSources, SandboxRecord
 
 STEP_PROCESSES = 4096  # a compiler or a test suite starts more than a sandbox's usual 1,024
 
@@ -125,8 +125,8 @@ class StepSandboxes:
             yield await stack.enter_async_context(running)
             job.ending = self._tasks.spawn(stack.pop_all().aclose())
 
-    async def _follow(self, job: Job, sandbox_id: str, command: Command, *, has_network: bool) -> None:
-        process = await self._processes.start(job.context.step("exec"), sandbox_id, command)
+    async def _follow(self, job: Job, sandbox: SandboxRecord, command: Command, *, has_network: bool) -> None:
+        process = await self._processes.start(job.context.step("exec"), sandbox.id, command)
         decoder, tail = codecs.getincrementaldecoder("utf-8")("replace"), ""
         async with aclosing(self._processes.read(job.context.caller, process, 0, follow=True)) as items:
             async for item in items:
@@ -135,7 +135,8 @@ class StepSandboxes:
                     tail = (tail + text)[-_QUOTED:]
                     await job.pass_on(text)
                 elif not item.ok:
-                    raise _failed(item, tail, has_network=has_network)
+                    quoted = "" if sandbox.grant.supplies.has_unstored_secrets else tail  # the error is stored
+                    raise _failed(item, quoted, has_network=has_network)
         await job.pass_on("\n" if tail and not tail.endswith("\n") else "")
 
     @asynccontextmanager
@@ -163,7 +164,7 @@ class StepSandboxes:
                     await _put_secret(connection, mount, value)
                     if any(is_within(mount.target, volume.path) for volume in volumes):
                         links.push_async_callback(_remove, connection, mount.target)
-                await self._follow(job, connection.record.id, command, has_network=step.has_network)
+                await self._follow(job, connection.record, command, has_network=step.has_network)
             async with (
                 self._quota.reserve(job.context.tenant) as reservation,
                 self._snapshots.layer(connection.record.id, job.fleet, reservation) as layer,
