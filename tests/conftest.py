@@ -12,7 +12,7 @@ from sandyard.home import Home
 from sandyard.server.store.opening import open_database
 from sandyard.testing import plugin
 from support.browser import install as install_chromium
-from support.engines import RIG, run, running_engine
+from support.engines import RIG, busybox_root, run, running_engine
 from support.harness import REPO, Served, installation
 from support.postgres import PASSWORD, running_postgres
 from support.postgres import install as install_postgres
@@ -191,3 +191,17 @@ def docker(session_scratch):
 def podman(scratch):
     with running_engine("podman", scratch) as engine:
         yield engine
+
+
+@pytest.fixture(scope="module", params=["local", pytest.param("docker", marks=pytest.mark.engines)])
+def place(request, session_scratch):
+    """A home with one backend, and the image busybox:1."""
+    table = request.getfixturevalue("docker").table() if request.param == "docker" else ""
+    with installation(Path(tempfile.mkdtemp(prefix="", dir=session_scratch)) / "home") as made:
+        made.configure(table)
+        made.kind, made.table = request.param, table
+        made.client.images.import_([busybox_root(users=True)], "busybox:1")
+        yield made
+        made.client.delete_all(everything=True)
+        for image in made.client.images.list():
+            made.client.images.delete(image.name)

@@ -80,10 +80,11 @@ def select(names: list[str], patterns: list[str]) -> set[str]:
     return {name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns)}
 
 
-def is_due(results: Results, task: Task, side: str) -> bool:
+def is_due(results: Results, task: Task, side: str, options: argparse.Namespace) -> bool:
     """A task that Docker cannot build here tells nothing about Sandyard."""
-    docker = results.get(task, DOCKER)
-    return not (task.skipped or results.get(task, side) or (docker and docker.outcome == NO_BUILD))
+    docker, own = results.get(task, DOCKER), results.get(task, side)
+    is_done = own and (own.timed or options.untimed)
+    return not (task.skipped or is_done or (docker and docker.outcome == NO_BUILD))
 
 
 def run_tasks(
@@ -98,7 +99,7 @@ def run_tasks(
         for number, task in enumerate(tasks, 1):
             # The order changes from task to task, or one side would always fill the indexes' caches for the others.
             for side in random.Random(task.name).sample(sides, len(sides)):
-                if is_due(results, task, side.name):
+                if is_due(results, task, side.name, options):
                     results.forget(task, side.name)
                     logs = results.logs(task, side.name)
                     result = measure(side, task, bases[side], logs, options.limit, timed=not options.untimed)
@@ -151,14 +152,14 @@ def main(options: argparse.Namespace) -> int:
     with claimed(cache, names):
         if options.again:
             forget_results(results, tasks, names, only_differing=options.again == "differing")
-        if due := [task for task in tasks if any(is_due(results, task, name) for name in names)]:
+        if due := [task for task in tasks if any(is_due(results, task, name, options) for name in names)]:
             with setup:
                 install_sides(cache, tools, names)
                 # Those of finished tasks are loaded too, so that a resumed run measures the same store.
                 wanted = sorted({image for task in tasks for image in task.images})
                 images = {image: StandIns(cache, tools, indexes).archive(image) for image in wanted}
             sides = [make_side(name, cache, tools, indexes) for name in names]
-            busy = [side for side in sides if any(is_due(results, task, side.name) for task in due)]
+            busy = [side for side in sides if any(is_due(results, task, side.name, options) for task in due)]
             run_tasks(due, busy, images, results, options)
     print_report(tasks, results)
     return int(any(differs(results, task, name) for task in tasks for name in (ROOT, USER)))

@@ -90,6 +90,11 @@ def _print_side(side: str, tasks: list[Task], results: Results) -> None:
     is_ours = side != NITROBOX  # a rival has no targets, and its build cache is not emptied between tasks
     target = f"(target: all, and at least {_WANTED_TASKS} that score 1; {met})" if is_ours else ""
     print(f"  {'the same reward':<26} {len(same)} of {len(pairs)} tasks, of which {solved} score 1", target)
+    if errors := sum(docker.outcome == "error" for docker in same):
+        print(f"    {errors} of those have no reward on either side")
+    for task, (ours, _) in zip(tasks, found, strict=True):
+        if ours and (earlier := set(results.earlier_outcomes(task, side)) - {ours.outcome}):
+            print(f"    {task.name} was measured again, after {' and '.join(sorted(earlier))}")
     _print_times("a trial's overhead", pairs, lambda each: each.overhead, 1 / 10 if is_ours else None)
     _print_times("  without the end", pairs, lambda each: each.overhead and each.overhead - each.overhead_of_end)
     _print_times("whole trials that score 1", pairs, lambda each: each.trial if each.reward == 1 else None)

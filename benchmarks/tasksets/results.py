@@ -24,6 +24,7 @@ class Result(BaseModel):
     version: str
     base: BaseStore
     built: bool = False
+    timed: bool = False
     reward: float | None = None
     error: str = ""
     cold_build: float | None = None
@@ -59,6 +60,11 @@ class Results:
         partial = self.logs(task, side) / "result.partial"
         partial.write_text(result.model_dump_json(indent=2))
         partial.rename(partial.with_suffix(".json"))
+
+    def earlier_outcomes(self, task: Task, side: str) -> list[str]:
+        """Return the outcomes that `forget` has set aside."""
+        files = sorted(self.logs(task).glob(f"{side}.*/result.json"))
+        return [Result.model_validate_json(file.read_bytes()).outcome for file in files]
 
     def forget(self, task: Task, side: str) -> None:
         """Its logs are set aside, so that a difference that does not come back can still be traced."""

@@ -58,7 +58,7 @@ def measure(side: Side, task: Task, base: BaseStore, logs: Path, limit: float, *
         raise HarnessError(f"{side.folder} has less than {_MIN_FREE >> 30} GiB free. Make room, and run this again.")
     logs.mkdir(parents=True)
     task = side.adapted(task)
-    result = Result(task_digest=task.digest, version=side.version, base=base)
+    result = Result(task_digest=task.digest, version=side.version, base=base, timed=timed)
     size_before, build = side.store_size(), side.build_command(task.folder / "environment")
     cold = run_logged(build, side.env, logs / "cold-build.log", limit)
     if cold.exit_code == 0:

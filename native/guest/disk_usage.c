@@ -10,7 +10,7 @@
 #include "../common/system.h"
 #include "workload.h"
 
-enum { MAX_FOLDERS = 32, MAX_DEPTH = 512, ENTRIES_BETWEEN_CHECKS = 256 };
+enum { MAX_FOLDERS = 128, MAX_DEPTH = 512, ENTRIES_BETWEEN_CHECKS = 256 };
 
 static int folders[MAX_FOLDERS];
 static size_t folder_count;
@@ -116,7 +116,8 @@ struct usage disk_measure(const int64_t tolerated[RESOURCES]) {
         struct stat status;
         if (fstat(folders[i], &status) < 0) continue;
         scan.device = status.st_dev;
-        add_folder(&scan, folders[i], ".", 0);
+        if (S_ISDIR(status.st_mode)) add_folder(&scan, folders[i], ".", 0);
+        else usage->used[BYTES] += status.st_blocks * 512; /* This is a file that is mounted by itself. */
     }
     usage->used[BYTES] += unwritten_bytes();
     usage->complete &= workload_add_deleted_files(disk_holds, &usage->used[BYTES], &usage->used[INODES]);

@@ -45,7 +45,7 @@ void disk_watch_option(const char *name, const char *value) {
     if (!strcmp(name, "--min-free-inodes")) floors[INODES] = atoll(value);
     if (!strcmp(name, "--backing-file")) disk_set_backing_file(value);
     if (!strcmp(name, "--disk-folder"))
-        disk_add_folder(*value == '/' ? open(value, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : atoi(value));
+        disk_add_folder(*value == '/' ? open(value, O_RDONLY | O_NONBLOCK | O_CLOEXEC) : atoi(value));
 }
 
 void disk_watch_setup(void) {

@@ -1,4 +1,4 @@
-/* Parses and answers DNS queries, with stand-in addresses in place of real ones. */
+/* Parses and answers DNS queries, with stand-in addresses in place of those outside its stack. */
 #ifndef SANDYARD_DNS_H
 #define SANDYARD_DNS_H
 
@@ -17,6 +17,12 @@ struct query {
 
 /* Parses `packet` and `size`, which are untrusted, into the other fields, and cuts off what follows the question. */
 bool dns_parse_query(struct query *query);
+
+/* Takes the names of a stack, as pairs of a name and an address, with spaces between all the words. */
+void dns_add_names(const char *pairs);
+
+/* Returns whether the query is for one of those names. They need no server, and get their real addresses. */
+bool dns_is_in_stack(const struct query *query);
 
 /* Turns `packet` into the answer, and returns its size. */
 size_t dns_make_answer(struct query *query, uint8_t code);

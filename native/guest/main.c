@@ -20,6 +20,8 @@
 #include "attached.h"
 #include "console.h"
 #include "disk_watch.h"
+#include "dns.h"
+#include "hub.h"
 #include "image.h"
 #include "lifetime.h"
 #include "listeners.h"
@@ -90,6 +92,11 @@ int main(int argc, char **argv) {
         return 0;
     }
 
+    if (argc == 2 && !strcmp(argv[1], "--hub")) {
+        hub_wait();
+        return 0;
+    }
+
     int first = 1;
     bool cuts_off = argc > 1 && !strcmp(argv[1], "--cut-off");
     if (cuts_off && !pod_isolate_network()) die("taking the pod's network down");
@@ -105,7 +112,7 @@ int main(int argc, char **argv) {
 
     bool relays = false, is_pod = false, has_borrowed = false;
     int listener = -1, logs = -1, oom_counter = -1;
-    const char *workdir = NULL, *owner = "", *results = NULL;
+    const char *workdir = NULL, *owner = "", *results = NULL, *names = NULL;
     uint64_t results_output = 32 << 20;
     for (int i = first; i + 1 < argc; i += 2) {
         const char *name = argv[i], *value = argv[i + 1];
@@ -114,6 +121,9 @@ int main(int argc, char **argv) {
         if (!strcmp(name, "--oom-counter") && oom_counter < 0) oom_counter = descriptor(value);
         if (!strcmp(name, "--workdir")) workdir = value;
         if (!strcmp(name, "--relay")) relays = atoi(value);
+        if (!strcmp(name, "--names")) dns_add_names(names = value);
+        if (!strcmp(name, "--capabilities")) spawn_keep_capabilities(strtoull(value, NULL, 10));
+        if (!strcmp(name, "--ulimit") && !spawn_set_limit(value)) die(name);
         if (!strcmp(name, "--pod")) is_pod = atoi(value);
         if (!strcmp(name, "--borrowed")) has_borrowed = atoi(value);
         if (!strcmp(name, "--owner")) owner = value;
@@ -136,7 +146,7 @@ int main(int argc, char **argv) {
     if (setrlimit(RLIMIT_CORE, &(struct rlimit){1, 1}) < 0 && errno != EPERM) die("setrlimit");
     umask(022);
     if (workdir && *workdir) image_make_folders(workdir, owner);
-    if (relays) relay_setup();
+    if (relays) relay_setup(names != NULL);
     files_changed = false;
     logs_setup(logs);
     results_setup(results, results_output);

@@ -13,7 +13,7 @@
 #include "loop.h"
 #include "workload.h"
 
-enum { MAX_FOLDERS = 32, MIN_INTERVAL_MS = 20, MAX_INTERVAL_MS = 1000 };
+enum { MAX_FOLDERS = 64, MIN_INTERVAL_MS = 20, MAX_INTERVAL_MS = 1000 };
 
 /* A sandbox is expected to take at most this many bytes in a millisecond. That sets how often it is checked. */
 enum { MAX_GROWTH_RATE = 2 << 20, MAX_GROWTH_RATE_WHEN_GROWING = 16 << 20 };

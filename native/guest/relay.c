@@ -15,16 +15,18 @@
 
 enum { MAX_LOOKUPS = 128, MAX_WAITING = 512, REQUEST_SIZE = 6, ORIGINAL_DESTINATION = 80 };
 
-enum { RESOLVER_ADDRESS = 0x7f000035, DNS_PORT = 53 }; /* The address is 127.0.0.53. */
+/* These are 127.0.0.53 and 127.0.0.11. Configs that were written for Compose, such as nginx's, name the second. */
+enum { RESOLVER_ADDRESS = 0x7f000035, DOCKERS_RESOLVER_ADDRESS = 0x7f00000b, DNS_PORT = 53 };
 
 static struct channel *server;
-static int resolver = -1, listener = -1;
+static int resolver = -1, dockers_resolver = -1, listener = -1;
 static bool listening;
 static uint32_t last_id;
 
 /* The oldest look-up is evicted first, and its client asks again. */
 static struct lookup {
     uint32_t id;
+    int socket;
     struct sockaddr_in peer;
     struct query query;
 } lookups[MAX_LOOKUPS];
@@ -60,7 +62,8 @@ static void write_resolv_conf(void) {
     close_fd(&fd);
 }
 
-void relay_setup(void) {
+void relay_setup(bool is_in_stack) {
+    if (is_in_stack) dockers_resolver = bind_socket(SOCK_DGRAM, DOCKERS_RESOLVER_ADDRESS, DNS_PORT);
     resolver = bind_socket(SOCK_DGRAM, RESOLVER_ADDRESS, DNS_PORT);
     if (resolver >= 0) write_resolv_conf();
 }
@@ -80,19 +83,18 @@ static bool has_server(void) { return server && !server->closed; }
 
 static void answer(struct lookup *lookup, uint8_t code) {
     size_t size = dns_make_answer(&lookup->query, code);
-    sendto(resolver, lookup->query.packet, size, 0, (struct sockaddr *)&lookup->peer, sizeof lookup->peer);
+    sendto(lookup->socket, lookup->query.packet, size, 0, (struct sockaddr *)&lookup->peer, sizeof lookup->peer);
     lookup->id = 0;
 }
 
-static void receive_lookup(void *unused) {
-    (void)unused;
-    struct lookup new = {0}, *slot = lookups;
+static void receive_lookup(void *socket) {
+    struct lookup new = {.socket = *(int *)socket}, *slot = lookups;
     socklen_t peer_size = sizeof new.peer;
-    ssize_t size = recvfrom(resolver, new.query.packet, DNS_PACKET, 0, (struct sockaddr *)&new.peer, &peer_size);
+    ssize_t size = recvfrom(new.socket, new.query.packet, DNS_PACKET, 0, (struct sockaddr *)&new.peer, &peer_size);
     new.query.size = (size_t)MAX(size, 0);
     if (!dns_parse_query(&new.query)) return;
-    if (!has_server()) {
-        answer(&new, DNS_SERVER_FAILURE);
+    if (dns_is_in_stack(&new.query) || !has_server()) {
+        answer(&new, dns_is_in_stack(&new.query) ? DNS_NO_ERROR : DNS_SERVER_FAILURE);
         return;
     }
     while (slot < lookups + MAX_LOOKUPS && slot->id) slot++;
@@ -186,6 +188,7 @@ void open_take(struct channel *channel, struct reader *request) {
 
 void relay_turn(void) {
     if (server && !channel_can_send(server)) return;
-    loop_watch(resolver, POLLIN, receive_lookup, NULL);
+    loop_watch(resolver, POLLIN, receive_lookup, &resolver);
+    loop_watch(dockers_resolver, POLLIN, receive_lookup, &dockers_resolver);
     if (listening && waiting_count < MAX_WAITING) loop_watch(listener, POLLIN, accept_connection, NULL);
 }

@@ -138,6 +138,44 @@ static _Noreturn void execute_program(const char **argv) {
     cannot_run(argv[0], reason, cause == ENOENT && !exists ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
 }
 
+static uint64_t kept_capabilities = UINT64_MAX;
+
+void spawn_keep_capabilities(uint64_t mask) { kept_capabilities = mask; }
+
+/* A program gets no capability that is outside the bounding set, even if root runs it. */
+static bool drop_capabilities(void) {
+    for (unsigned long number = 0; kept_capabilities != UINT64_MAX && number < 64; number++) {
+        bool is_unwanted = !(kept_capabilities >> number & 1) && prctl(PR_CAPBSET_READ, number, 0, 0, 0) == 1;
+        if (is_unwanted && prctl(PR_CAPBSET_DROP, number, 0, 0, 0) < 0) return false;
+    }
+    return true;
+}
+
+static struct {
+    int resource;
+    struct rlimit values;
+} limits[16];
+static size_t limit_count;
+
+bool spawn_set_limit(const char *text) {
+    int resource;
+    long long soft, hard;
+    struct rlimit own;
+    if (limit_count == COUNT(limits) || sscanf(text, "%d %lld %lld", &resource, &soft, &hard) != 3)
+        return fail_with(EINVAL);
+    if (syscall(SYS_prlimit64, 0, resource, NULL, &own) < 0) return false;
+    own.rlim_max = MIN(own.rlim_max, (rlim_t)hard);
+    limits[limit_count].resource = resource;
+    limits[limit_count++].values = (struct rlimit){MIN(own.rlim_max, (rlim_t)soft), own.rlim_max};
+    return true;
+}
+
+static bool apply_limits(void) {
+    for (size_t i = 0; i < limit_count; i++)
+        if (syscall(SYS_prlimit64, 0, limits[i].resource, &limits[i].values, NULL) < 0) return false;
+    return true;
+}
+
 static _Noreturn void run_command(const struct command *command) {
     struct start_report report = {getpid(), 0, 0};
     if (close(EXITS_FD) < 0 || fcntl(START_FD, F_SETFD, FD_CLOEXEC) < 0 || setsid() < 0 ||
@@ -147,6 +185,7 @@ static _Noreturn void run_command(const struct command *command) {
     if (command->terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0) refuse(START_FD, SUBJECT_RESOURCES);
 
     set_oom_score(COMMAND_OOM_SCORE);
+    if (!drop_capabilities()) refuse(START_FD, SUBJECT_RESOURCES);
 
     struct user user;
     if (!user_find(command->user, &user)) refuse(START_FD, SUBJECT_USER);
@@ -160,6 +199,7 @@ static _Noreturn void run_command(const struct command *command) {
     if (!user_become(&user)) refuse(START_FD, SUBJECT_USER);
     if (chdir(command->cwd) < 0) refuse(START_FD, SUBJECT_CWD);
     set_environment(command, &user, is_own_user);
+    if (!apply_limits()) refuse(START_FD, SUBJECT_RESOURCES);
 
     sigset_t none;
     if (signal(SIGPIPE, SIG_DFL) == SIG_ERR || signal(SIGXFSZ, SIG_DFL) == SIG_ERR) refuse(START_FD, SUBJECT_RESOURCES);

@@ -36,6 +36,12 @@ struct exit_report {
 /* From now on, a command also gets those of the guest's variables that its own do not replace. */
 void spawn_inherit_environment(void);
 
+/* From now on, a command can have only these of the guest's capabilities. The guest needs SETPCAP for that. */
+void spawn_keep_capabilities(uint64_t mask);
+
+/* From now on, a command has this limit, given as "RESOURCE SOFT HARD", as far as the guest's own hard limit goes. */
+bool spawn_set_limit(const char *text);
+
 /* Returns the subreaper's PID, or -1 with errno set. */
 pid_t spawn(const struct command *command, const struct spawn_fds *fds);
 

@@ -23,7 +23,7 @@
 enum { CALL_OPEN_TREE = 428, CALL_MOVE_MOUNT, CALL_FSOPEN, CALL_FSCONFIG, CALL_FSMOUNT, CALL_MOUNT_SETATTR = 442 };
 enum { CALL_OPENAT2 = 437, RESOLVE_NO_LINKS = 4 };
 enum { CLONE_TREE = 1, CLOSE_ON_EXEC = 1, RECURSIVE = 0x8000, FROM_EMPTY_PATH = 4, TO_FOLLOW_LINKS = 0x10 };
-enum { SET_FLAG = 0, SET_STRING = 1, CREATE = 6, ATTRIBUTE_IDMAP = 0x100000 };
+enum { SET_FLAG = 0, SET_STRING = 1, CREATE = 6, ATTRIBUTE_READ_ONLY = 1, ATTRIBUTE_IDMAP = 0x100000 };
 enum { PROPAGATE_PRIVATE = 1 << 18, PROPAGATE_RECURSIVELY = 1 << 14, UNMOUNT_LAZILY = 2 };
 
 /* In a sandbox, the first ID owns the files whose real owner is not mapped, and the second owns nothing. */
@@ -55,15 +55,25 @@ static bool clone_tree(char **arguments) {
     return clone_into(arguments[0], AT_FDCWD, arguments[1], arguments[3] ? RECURSIVE : 0, arguments[2]);
 }
 
-/* tree-with-no-link SLOT FOLDER ATTRIBUTES: makes a recursive one, of a path that somebody else may be changing. */
+/* tree-with-no-link SLOT PATH ATTRIBUTES: makes a recursive one, of a folder or a regular file that somebody else may
+ * be changing. */
 static bool clone_tree_with_no_link(char **arguments) {
     struct {
         uint64_t flags, mode, resolve;
-    } how = {O_PATH | O_DIRECTORY | O_CLOEXEC, 0, RESOLVE_NO_LINKS};
-    int folder = (int)syscall(CALL_OPENAT2, AT_FDCWD, arguments[1], &how, sizeof how);
-    bool ok = folder >= 0 && clone_into(arguments[0], folder, "", AT_EMPTY_PATH | RECURSIVE, arguments[2]);
-    close_fd(&folder);
+    } how = {O_PATH | O_CLOEXEC, 0, RESOLVE_NO_LINKS};
+    struct stat status;
+    int source = (int)syscall(CALL_OPENAT2, AT_FDCWD, arguments[1], &how, sizeof how);
+    bool ok = source >= 0 && fstat(source, &status) == 0 &&
+              (S_ISDIR(status.st_mode) || S_ISREG(status.st_mode) || fail_with(ENOTDIR)) &&
+              clone_into(arguments[0], source, "", AT_EMPTY_PATH | RECURSIVE, arguments[2]);
+    close_fd(&source);
     return ok;
+}
+
+/* read-only PATH: changes that one mount, and none of those on it. */
+static bool make_read_only(char **arguments) {
+    struct attributes attributes = {.set = ATTRIBUTE_READ_ONLY};
+    return syscall(CALL_MOUNT_SETATTR, AT_FDCWD, arguments[0], 0, &attributes, sizeof attributes) == 0;
 }
 
 static int open_of_process(pid_t pid, const char *name, int flags) {
@@ -201,6 +211,7 @@ const struct verb mount_verbs[] = {
     {"private", 0, make_private},
     {"tree", 3, clone_tree},
     {"tree-with-no-link", 3, clone_tree_with_no_link},
+    {"read-only", 1, make_read_only},
     {"idmap", 1, map_tree},
     {"idmap-only", 3, map_tree_only},
     {"filesystem", 3, make_filesystem},

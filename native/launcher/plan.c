@@ -8,7 +8,7 @@
 
 #include "../common/system.h"
 
-enum { MAX_WORDS = 256, MAX_SLOTS = 512 };
+enum { MAX_WORDS = 512, MAX_SLOTS = 512 };
 
 struct sandbox sandbox = {.report = STDOUT_FILENO, .user_namespace = -1};
 
@@ -36,7 +36,7 @@ static int next_step(size_t *offset, char *words[MAX_WORDS + 1]) {
 
 static step *find_step(const char *name, size_t arguments) {
     if (*name == '?') name++;
-    const struct verb *tables[] = {basic_verbs, mount_verbs, identity_verbs, remote_verbs, tree_verbs};
+    const struct verb *tables[] = {basic_verbs, mount_verbs, identity_verbs, remote_verbs, tree_verbs, stack_verbs};
     for (size_t i = 0; i < COUNT(tables); i++)
         for (const struct verb *verb = tables[i]; verb->name; verb++)
             if (!strcmp(verb->name, name) && arguments >= verb->min_arguments) return verb->run;

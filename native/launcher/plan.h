@@ -8,7 +8,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-enum { MAX_PLAN_BYTES = 1 << 20 };
+enum { MAX_PLAN_BYTES = 1 << 20, HUB_FD = 0 };
 
 enum phase {
     FIRST = 'f',    /* It runs in the launcher. If a step fails here, no other phase runs. */
@@ -28,7 +28,7 @@ struct verb {
     step *run;
 };
 
-extern const struct verb mount_verbs[], identity_verbs[], basic_verbs[], remote_verbs[], tree_verbs[];
+extern const struct verb mount_verbs[], identity_verbs[], basic_verbs[], remote_verbs[], tree_verbs[], stack_verbs[];
 
 /* The steps and the launcher share this state. */
 extern struct sandbox {
@@ -36,6 +36,7 @@ extern struct sandbox {
     int64_t startup_ms, lifetime_ms;
     pid_t pid;
     bool kept;          /* Its files stay, and the last phase goes no further. */
+    bool has_hub;       /* HUB_FD is the network namespace of its stack's bridges. */
     int report;         /* Failures are written here. */
     int user_namespace; /* This is set once the sandbox has a process. */
 } sandbox;

@@ -26,6 +26,17 @@ static bool redirect(int client) {
     return helper > 0 && waitpid(helper, &status, 0) == helper && status == 0;
 }
 
+static void send_hub(int client) {
+    union {
+        struct cmsghdr header;
+        char space[CMSG_SPACE(sizeof(int))];
+    } control = {.header = {.cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
+    memcpy(CMSG_DATA(&control.header), &(int){HUB_FD}, sizeof(int));
+    struct iovec byte = {"", 1};
+    struct msghdr answer = {.msg_iov = &byte, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
+    sendmsg(client, &answer, MSG_NOSIGNAL); /* It fails only if the client has left. */
+}
+
 /* Serves one request on the control socket, and returns whether it asked to stop the sandbox. */
 static bool serve(int control, int64_t *deadline) {
     char line[64] = "";
@@ -33,6 +44,7 @@ static bool serve(int control, int64_t *deadline) {
     struct pollfd request = {.fd = client, .events = POLLIN};
     if (client >= 0 && poll(&request, 1, 1000) > 0 && read(client, line, sizeof line - 1) > 0) {
         if (!strcmp(line, "stop\n")) return true;
+        if (!strcmp(line, "hub\n") && sandbox.has_hub) send_hub(client);
         if (!strcmp(line, "divert\n") && redirect(client)) dprintf(client, "alive %lld\n", (long long)*deadline);
         /* A deadline that has passed stands, however closely an extension follows it. */
         int64_t now = clock_ms(CLOCK_REALTIME);

@@ -4,6 +4,7 @@
  *   extend MS   moves the deadline to that Unix time, if that is later; answers "alive DEADLINE"
  *   last MS     the same, for that long from now: another machine's clock may differ
  *   divert      runs the plan's REDIRECT phase; answers the same, or "failed ERRNO STEP"
+ *   hub         answers with one byte and the descriptor of its stack's hub, if it has one
  *   stop        ends the sandbox; the connection closes when the launcher has exited
  */
 #ifndef SANDYARD_SUPERVISE_H

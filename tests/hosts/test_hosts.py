@@ -36,6 +36,8 @@ def test_the_sandbox_tests_pass_there_too(scratch, kind):
     tests = "tests/sandbox tests/server/test_lifecycle.py tests/images/test_import.py"
     if kind == "ordinary":
         tests += " tests/e2b_api/test_elsewhere.py::test_user_has_its_home_wherever_the_server_runs"
+    if kind in ("ordinary", "subordinate"):
+        tests += " tests/stacks/test_networks.py tests/stacks/test_services.py"
     if kind == "overlay-home":  # where files count as memory
         tests = "tests/sandbox/test_isolation.py tests/sandbox/test_commands.py tests/images/test_import.py"
     pytest_there = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *QUICK]

@@ -56,9 +56,10 @@ def test_a_mount_comes_back_at_a_resume_but_is_in_no_fork(shared, checkout):
 
 
 def test_what_cannot_be_mounted_is_named(shared, checkout):
+    os.mkfifo(checkout / "pipe")
     for source, why in [
         (checkout / "missing", "No such file"),
-        (checkout / "a.txt", "no folder"),
+        (checkout / "pipe", "only folders and regular files"),
         (shared.home, "state folder"),
         (shared.home.parent, "state folder"),
         ("/proc/sys", "kernel"),

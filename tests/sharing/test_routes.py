@@ -91,11 +91,13 @@ def theirs(server):
         tar.addfile(tarfile.TarInfo("victim"))
     admin.images.import_(BytesIO(archive.getvalue()), "victim-image")
     admin.datasets.create("victim-data", folder(server.own.home.parent / "victim-data", {"victim": "victim"}))
+    admin.images.import_(BytesIO(archive.getvalue()), "localhost:1/none")
     names = {
         "snapshot": box.snapshot("victim-snapshot").id,
         "template": admin.templates.create("victim-template", snapshot="victim-snapshot").name,
         "dataset": "victim-data",
         "volume": admin.volumes.create("victim-volume").name,
+        "stack": admin.stacks.create({"name": "victim-stack", "services": {"victim": {"image": "localhost:1/none"}}}).id,
         "sandbox": box.id,
         "process": box.spawn("echo victim; sleep 600", pty=True).id,
         "request_id": "victim-request",
@@ -158,8 +160,8 @@ def test_no_route_answers_without_a_good_key(server, routes, theirs, kind):
 @pytest.mark.parametrize("role", ["admin", "agent", "viewer", "bootstrap"])
 def test_each_role_has_its_routes_and_no_others(server, routes, role):
     names = dict.fromkeys(("sandbox", "process", "request_id", "key", "approval", "secret", "tunnel"), "nothing")
-    names |= dict.fromkeys(("snapshot", "template", "dataset", "volume", "node", "context"), "nothing") | {"port": "1"}
-    names["registry"] = "nothing.invalid"
+    names |= dict.fromkeys(("snapshot", "template", "dataset", "volume", "node", "context"), "nothing")
+    names |= {"stack": "nothing", "port": "1", "registry": "nothing.invalid"}
     with http_as(server, server.key(f"of-{role}", role).key) as http:
         for method, path in routes:
             answer = send(http, method, path, names)
@@ -209,7 +211,7 @@ def test_a_tenant_sees_and_changes_nothing_of_anothers(server, routes, theirs, b
         1,
     )
     assert [login.username for login in theirs.admin.images.logins()] == ["victim"]
-    assert (theirs.box.files.read("file"), len(theirs.admin.images.list())) == (b"victim", 1)
+    assert (theirs.box.files.read("file"), len(theirs.admin.images.list())) == (b"victim", 2)
 
 
 def test_the_owner_gets_through_with_the_very_same_requests(routes, server, theirs):

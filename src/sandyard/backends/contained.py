@@ -11,7 +11,7 @@ from sandyard.model.errors import Effect
 from sandyard.model.request import Isolation
 
 BASE_IMAGE = "python:3.12.11-slim-bookworm@sha256:519591d6871b7bc437060736b9f7456b8731f1499a57e22e6c285135ae657bf7"
-INSTALLATION_LABEL, ID_LABEL = "sandyard.installation", "sandyard.sandbox"
+INSTALLATION_LABEL, ID_LABEL, STACK_LABEL = "sandyard.installation", "sandyard.sandbox", "sandyard.stack"
 GUEST_FOLDER = "/.sandyard"
 GUEST = f"{GUEST_FOLDER}/guest"
 RESULTS = "/.sandyard-results"  # the guest writes it as it ends, once nothing else runs

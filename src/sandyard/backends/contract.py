@@ -23,6 +23,7 @@ from sandyard.images.archives import decompressed
 from sandyard.images.blobs import blob_path
 from sandyard.model.base import Input
 from sandyard.model.capabilities import Assurances, Capabilities
+from sandyard.model.container import Member
 from sandyard.model.errors import Effect, ErrorCode, SandyardError
 from sandyard.model.files import FileEntry, FileEvent
 from sandyard.model.image import Image, Layer
@@ -144,6 +145,7 @@ class Driver(ABC):
     attaching: "Attaching | None" = None
     resizing: "Resizing | None" = None
     volumes: "Volumes | None" = None
+    stacks: "Stacks | None" = None
     gateway: "Gateway | None" = None
     emulation: "Emulation | None" = None
     billing: "Billing | None" = None
@@ -399,8 +401,35 @@ class Volumes(Feature):
         """Do what `create` does, with mounts. Fail if a folder is missing, here or at a resume: never make it anew."""
 
 
+class Stacks(Feature):
+    """Gives `stacks`: sandboxes that share networks and volumes with each other, and with nothing else."""
+
+    @abstractmethod
+    async def create_service(
+        self,
+        sandbox_id: str,
+        request: SandboxRequest,
+        image: Image | str | None,
+        folders: Sequence[Folder],
+        member: Member,
+    ) -> Instance:
+        """Do what `create` does, and make those of the stack's networks and volumes that it is the first to need.
+
+        Several services may be created at once. Honour all of `member.container` that is not about its main process.
+        `resume` gives it the same addresses and volumes. Mount a tmpfs at /run/secrets if it has `secrets`.
+        """
+
+    @abstractmethod
+    async def remove_stack(self, stack_id: str) -> None:
+        """Remove a stack's networks and volumes, if it has any. All its sandboxes have been deleted."""
+
+    @abstractmethod
+    async def empty_stacks(self) -> list[str]:
+        """Return the IDs of this installation's stacks that have networks or volumes, and no sandbox."""
+
+
 class Gateway(Feature):
-    """Gives `gateway`. Sandboxes have only a loopback in every network mode, and their data plane is `Networked`."""
+    """Gives `gateway`. Sandboxes have no way out of their own in any mode, and their data plane is `Networked`."""
 
     @abstractmethod
     async def redirect(self, sandbox_id: str) -> None:

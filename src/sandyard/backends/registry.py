@@ -36,6 +36,7 @@ _FEATURES: dict[str, tuple[type[contract.Feature], str | None]] = {
     "attaching": (contract.Attaching, "attach"),
     "resizing": (contract.Resizing, "resize"),
     "volumes": (contract.Volumes, "mounts"),
+    "stacks": (contract.Stacks, "stacks"),
     "gateway": (contract.Gateway, "gateway"),
     "emulation": (contract.Emulation, None),
     "billing": (contract.Billing, None),

@@ -109,6 +109,18 @@ def exec_(
     request_id: RequestId = None,
 ) -> int:
     """Run a command in a sandbox, and exit as it does."""
+    return run_in(sandbox, invocation, background=background, env=env, env_file=env_file, request_id=request_id)
+
+
+def run_in(
+    sandbox: str,
+    invocation: Invocation,
+    *,
+    background: bool = False,
+    env: list[str] | None,
+    env_file: list[str] | None = None,
+    request_id: str | None,
+) -> int:
     if env or env_file:
         invocation.options["env"] = variables(env, files=env_file)
     request_id = out.request_id(request_id)

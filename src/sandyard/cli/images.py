@@ -77,7 +77,7 @@ def import_(
     _added(info)
 
 
-def _show_log(text: str) -> None:
+def show_build_log(text: str) -> None:
     lines = (printable(line.expandtabs()) for line in re.split(r"\r\n?|\n", text))
     print("\n".join(lines), end="", file=sys.stderr, flush=True)
 
@@ -134,7 +134,7 @@ def build(
             _planned(client().images.dry_run_build(context, tag, **options))
             return
         options["request_id"] = out.request_id(request_id)
-        building = partial(client().images.build, context, tag, on_log=_show_log, **options)
+        building = partial(client().images.build, context, tag, on_log=show_build_log, **options)
         _added(with_cost_confirmation(building, yes=yes))
 
 

@@ -17,6 +17,7 @@ from sandyard.home import Home
 from sandyard.version import __version__
 
 _LONGEST_DEFERRAL = 3  # seconds
+_PASSING = ["process", "wait"], ["compose", "exec"]  # subcommands that exit as a command in a sandbox does
 
 # Each command's module and its name there. A module is imported only when its command is named.
 _COMMANDS = {
@@ -38,6 +39,7 @@ _COMMANDS = {
     "backends": "backends:group",
     "process": "processes:group",
     "files": "files:group",
+    "compose": "compose:group",
     "image": "images:group",
     "template": "catalog:templates",
     "snapshot": "catalog:snapshots",
@@ -160,7 +162,7 @@ def _guess_how_to_fail(arguments: list[str]) -> None:
     joined = {f"{flag}={value}" for flag, value in itertools.pairwise(ours)} | set(ours)
     out.json = bool(joined & {"-o=json", "--output=json", "-ojson"})
     words = [word for word in ours if not word.startswith("-") and word not in ("json", "text")]
-    out.passes_exit_code = words[:1] in (["run"], ["exec"], ["shell"]) or words[:2] == ["process", "wait"]
+    out.passes_exit_code = words[:1] in (["run"], ["exec"], ["shell"]) or words[:2] in _PASSING
 
 
 def _interrupted() -> int:

@@ -1,24 +1,21 @@
 """The `network` and `port` commands."""
 
 import re
-import socket
-import struct
-import threading
-from contextlib import suppress
+import time
+from contextlib import closing, suppress
 from typing import Annotated
 
-from sandyard import Sandbox
-from sandyard.cli.options import AllowOption, DenyOption, Group, RequestId, SandboxArgument, connect
+from sandyard.cli.options import AllowOption, DenyOption, Group, RequestId, SandboxArgument, connect, transport
 from sandyard.cli.output import out
 from sandyard.cli.parser import Argument, Flag, Option
-from sandyard.cli.peers import is_from_this_user
-from sandyard.client._sync.network import Tunnel
-from sandyard.model.errors import ErrorCode, SandyardError, invalid
+from sandyard.client._sync.forwards import Forwards, listen
+from sandyard.model.errors import invalid
 from sandyard.model.sandbox import SandboxInfo
-from sandyard.model.units import MIB
 
 network = Group("What a sandbox can reach.")
 ports = Group("Reach a server that listens on a sandbox's loopback.")
+
+_LOOK_INTERVAL = 1  # seconds between looks at whether a forwarded sandbox has ended
 
 PortArgument = Annotated[int, Argument("PORT", "In the sandbox.", minimum=1, maximum=65535)]
 
@@ -74,41 +71,6 @@ def close(sandbox: SandboxArgument, port: PortArgument, request_id: RequestId = 
     out.done(connect(sandbox).ports.close(port, request_id=out.request_id(request_id)), f"port {port} has no preview")
 
 
-def _send_all(client: socket.socket, tunnel: Tunnel) -> None:
-    with suppress(SandyardError):  # the reader is told too
-        with suppress(OSError):
-            while data := client.recv(MIB):
-                tunnel.write(data)
-        tunnel.finish()
-
-
-def _reset(client: socket.socket) -> None:
-    """Keep the client from taking the close that follows for a proper end."""
-    with suppress(OSError):
-        client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-        client.shutdown(socket.SHUT_RD)
-
-
-def _relay(box: Sandbox, port: int, client: socket.socket, any_user: bool) -> None:
-    with client:
-        if not (any_user or is_from_this_user(client)):
-            out.say("refused a connection that no process of this user holds; --any-user accepts every one")
-            _reset(client)
-            return
-        try:
-            with box.ports.connect(port) as tunnel:
-                sender = threading.Thread(target=_send_all, args=(client, tunnel), daemon=True)
-                sender.start()
-                while data := tunnel.read():
-                    client.sendall(data)
-                client.shutdown(socket.SHUT_WR)
-                sender.join()
-        except (SandyardError, OSError) as error:
-            if isinstance(error, SandyardError):
-                out.say(error.message)
-            _reset(client)
-
-
 @ports.command("forward", "sandyard port forward dev 5432", "sandyard port forward dev 15432:5432")
 def forward(
     sandbox: SandboxArgument,
@@ -121,18 +83,13 @@ def forward(
         raise invalid(f"{mapping[:40]!r} is not a port; write 5432, or 15432:5432 for another one here")
     box = connect(sandbox)
     local, port = int(numbers[0]), int(numbers[-1])
-    try:
-        listener = socket.create_server(("127.0.0.1", local))
-    except OSError as error:
-        message = f"cannot listen on port {local} ({error.strerror}); choose another, as in 0:{port}"
-        raise SandyardError(ErrorCode.UNAVAILABLE, "listen", message) from None
-    with listener, suppress(KeyboardInterrupt):
-        listener.settimeout(5)
+    listener = listen(local, f"choose another, as in 0:{port}")
+    with closing(Forwards(transport().endpoint, out.say, any_user=any_user)) as forwards, suppress(KeyboardInterrupt):
+        forwards.add(listener, box.id, port)
         if box.latest.state.up:
             out.say(f"forwarding 127.0.0.1:{listener.getsockname()[1]} to port {port} of {box.id}")
         while box.info().state.up:
-            with suppress(TimeoutError):
-                threading.Thread(target=_relay, args=(box, port, listener.accept()[0], any_user), daemon=True).start()
+            time.sleep(_LOOK_INTERVAL)
         raise box.latest.unusable()
     out.interrupted_by = 0  # that is how it is meant to end
     out.done({"sandbox_id": box.id, "port": port})

@@ -19,7 +19,8 @@ _M = TypeVar("_M", bound=BaseModel)
 _SYNTAXES = {".json": parse_json, ".toml": parse_toml}
 
 
-def _decode(data: bytes) -> str:
+def text_of(data: bytes) -> str:
+    """Decode a file, with plain line ends. Raise `LineError` if it is too large or is not text."""
     if len(data) > MIB:
         raise LineError(None, "it is larger than the limit of 1 MiB")
     try:
@@ -32,7 +33,7 @@ def _decode(data: bytes) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _error(name: str, line: int | None, message: str, subtype: Subtype) -> SandyardError:
+def error_at(name: str, line: int | None, message: str, subtype: Subtype) -> SandyardError:
     error = invalid(f"{name}{f', line {line}' if line else ''}: {message}", subtype)
     error.details = {"file": name, "line": line}
     return error
@@ -53,11 +54,11 @@ class Document:
         with path.open("rb") as file:
             data = file.read(MIB + 1)
         try:
-            return cls(str(path), subtype, *(syntax or _SYNTAXES.get(path.suffix.lower(), parse_yaml))(_decode(data)))
+            return cls(str(path), subtype, *(syntax or _SYNTAXES.get(path.suffix.lower(), parse_yaml))(text_of(data)))
         except LineError as error:
-            raise _error(str(path), error.line, str(error), subtype) from None
+            raise error_at(str(path), error.line, str(error), subtype) from None
         except RecursionError:
-            raise _error(str(path), None, TOO_DEEP, subtype) from None
+            raise error_at(str(path), None, TOO_DEEP, subtype) from None
 
     @classmethod
     def of(cls, name: str, subtype: Subtype, value: object) -> "Document":
@@ -65,10 +66,10 @@ class Document:
         try:
             return cls(name, subtype, plain(value))
         except LineError as error:
-            raise _error(name, None, str(error), subtype) from None
+            raise error_at(name, None, str(error), subtype) from None
 
     def error(self, location: Location, message: str) -> SandyardError:
-        return _error(self.name, self.line_of(location), message, self.subtype)
+        return error_at(self.name, self.line_of(location), message, self.subtype)
 
     def validate(self, model: type[_M], value: object, *location: str) -> _M:
         """Validate `value`, which is the part of the document at `location`."""

@@ -4,7 +4,7 @@ import json
 import re
 import tomllib
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -36,32 +36,12 @@ def _yaml_advice(problem: str, source: str) -> str:
     return "write `key: value`, indented as far as the keys beside it"
 
 
-def parse_yaml(text: str) -> Parsed:
+def yaml_events(text: str) -> Iterator[Any]:
+    """Yield the parser's events. Raise `LineError`, with advice, at a mistake in the syntax."""
     import yaml
 
-    built = Builder()
-    starts: list[int] = []  # of its documents
     try:
-        for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
-            line, tag = event.start_mark.line + 1 if event.start_mark else 1, getattr(event, "tag", None)
-            if tag and not (tag.endswith(":str") and isinstance(event, yaml.ScalarEvent)):
-                raise LineError(line, "a value that starts with ! is a tag, and none is known; put it in quotes")
-            if len(starts) > 1:
-                if isinstance(event, yaml.NodeEvent) and getattr(event, "value", None) != "":
-                    message = "a second document starts here; remove the ---, or give it a file of its own"
-                    raise LineError(starts[1], message)
-            elif isinstance(event, yaml.ScalarEvent):
-                bare = not (event.style or tag)
-                empty = bare and event.value in ("", "~", "null") and not built.wants_key
-                built.scalar(None if empty else Bare(event.value) if bare else event.value, line, event.anchor)
-            elif isinstance(event, yaml.AliasEvent):
-                built.alias(str(event.anchor), line)
-            elif isinstance(event, yaml.CollectionStartEvent):
-                built.begin({} if isinstance(event, yaml.MappingStartEvent) else [], line, event.anchor)
-            elif isinstance(event, yaml.CollectionEndEvent):
-                built.end()
-            elif isinstance(event, yaml.DocumentStartEvent):
-                starts.append(line)
+        yield from yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     except yaml.MarkedYAMLError as error:
         unclosed = "end of stream" in str(error.problem) or "simple key" in str(error.context)
         mark = (unclosed and error.context_mark) or error.problem_mark
@@ -77,6 +57,33 @@ def parse_yaml(text: str) -> Parsed:
         found = re.search(r"[^\t\n -~\x85\xa0-\ufffd\U00010000-\U0010ffff]", text)
         line = text.count("\n", 0, found.start() if found else 0) + 1
         raise LineError(line, f"{_quoted(text, line)} holds a control character; remove it") from None
+
+
+def parse_yaml(text: str) -> Parsed:
+    import yaml
+
+    built = Builder()
+    starts: list[int] = []  # of its documents
+    for event in yaml_events(text):
+        line, tag = event.start_mark.line + 1 if event.start_mark else 1, getattr(event, "tag", None)
+        if tag and not (tag.endswith(":str") and isinstance(event, yaml.ScalarEvent)):
+            raise LineError(line, "a value that starts with ! is a tag, and none is known; put it in quotes")
+        if len(starts) > 1:
+            if isinstance(event, yaml.NodeEvent) and getattr(event, "value", None) != "":
+                message = "a second document starts here; remove the ---, or give it a file of its own"
+                raise LineError(starts[1], message)
+        elif isinstance(event, yaml.ScalarEvent):
+            bare = not (event.style or tag)
+            empty = bare and event.value in ("", "~", "null") and not built.wants_key
+            built.scalar(None if empty else Bare(event.value) if bare else event.value, line, event.anchor)
+        elif isinstance(event, yaml.AliasEvent):
+            built.alias(str(event.anchor), line)
+        elif isinstance(event, yaml.CollectionStartEvent):
+            built.begin({} if isinstance(event, yaml.MappingStartEvent) else [], line, event.anchor)
+        elif isinstance(event, yaml.CollectionEndEvent):
+            built.end()
+        elif isinstance(event, yaml.DocumentStartEvent):
+            starts.append(line)
     return built.value, built.line_of
 
 

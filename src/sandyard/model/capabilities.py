@@ -107,6 +107,8 @@ class Capabilities(Model):
     disk_in_memory: bool = Field(
         default=False, description="Whether a `disk` counts against `memory`, so that its sandbox cannot be stopped"
     )
+    stacks: bool = Field(default=False, description="Whether it runs stacks of services, with networks between them")
+    refused_keys: list[str] = Field(default=[], description="The keys of a stack's service that it cannot honour")
     attach: bool = Field(default=False, description="Whether what already runs there can be attached as a sandbox")
     stop: bool = Field(default=False, description="Whether a sandbox can be stopped, and resumed with its files")
     pause: bool = Field(default=False, description="Whether a sandbox's processes can be frozen and resumed")

@@ -13,7 +13,7 @@ from sandyard.model.names import Name
 from sandyard.model.validation import Label
 
 TOKEN_HEADER = "Sandyard-Dataset-Token"
-MOST_MOUNTS = 8  # of each kind
+MOST_MOUNTS, MOST_HOST_MOUNTS = 8, 32  # of each kind
 
 _TAKEN = "/dev", "/proc", "/sys", "/run/secrets", "/var/run/secrets", "/.sandyard"
 _SYSTEM = "/", "/etc", "/run", "/var/run", "/usr", "/usr/bin", "/usr/lib", "/bin", "/sbin", "/lib", "/lib64"
@@ -112,9 +112,9 @@ HostPath = Annotated[str, AfterValidator(_check_host_path)]
 
 
 class HostMount(Input):
-    """A folder of the server's machine to mount in a sandbox. It can also be written as `SOURCE:PATH[:ro|rw]`."""
+    """A folder or a file of the server's machine to mount. It can also be written as `SOURCE:PATH[:ro|rw]`."""
 
-    source: HostPath = Field(description="The folder, with no symbolic link in its path")
+    source: HostPath = Field(description="The folder or file, with no symbolic link in its path")
     path: Annotated[str, AfterValidator(_check_point)]
     mode: Mode = "read"
 
@@ -155,15 +155,18 @@ VolumeMounts = Annotated[
 ]
 HostMounts = Annotated[
     list[HostMount],
-    Field(max_length=MOST_MOUNTS),
+    Field(max_length=MOST_HOST_MOUNTS),
     BeforeValidator(_listed, json_schema_input_type=str | list[str | HostMount]),
 ]
 
 
 def check_apart(datasets: list[DatasetMount], volumes: list[VolumeMount], of_host: list[HostMount]) -> None:
-    for one, other in permutations([mount.path for mounts in (datasets, volumes, of_host) for mount in mounts], 2):
-        if is_within(one, other):
-            raise ValueError(f"the mounts at {other} and {one} overlap; give each a folder of its own")
+    """Only one of the host's folders or files may be mounted within another."""
+    mounts: list[DatasetMount | VolumeMount | HostMount] = [*datasets, *volumes, *of_host]
+    for one, other in permutations(mounts, 2):
+        may_nest = isinstance(one, HostMount) and isinstance(other, HostMount) and one.path != other.path
+        if is_within(one.path, other.path) and not may_nest:
+            raise ValueError(f"the mounts at {other.path} and {one.path} overlap; give each a folder of its own")
     written = [mount.name for mount in datasets if mount.mode == "write"]
     if len(set(written)) < len(written):
         raise ValueError("a dataset has one writer at a time, so mount it writable only once")

@@ -28,7 +28,8 @@ class Instance(Model):
     own_image: str | None = None  # if its image is the backend's own, the name that `export_image` takes
     other_users: bool = True  # if not, a call that names a user is refused
     startup: Startup | None = None  # its image's; a driver need give it only for an image of the backend's own
-    main_process_id: str | None = None  # the server sets this
+    main_process_id: str | None = None  # the server sets this and the next
+    restarts: int = 0  # of the main process, in this boot
 
     def user_for(self, asked: str | None) -> str:
         if asked and not self.other_users and asked != self.user:

@@ -32,10 +32,10 @@ _SIGNAL_NAMES = """
     HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP TSTP TTIN TTOU URG
     XCPU XFSZ VTALRM PROF WINCH IO PWR SYS
 """.split()  # noqa: SIM905
-SIGKILL = 9
+SIGKILL, SIGTERM = 9, 15
 
 
-def _parse_signal(value: object) -> int:
+def parse_signal(value: object) -> int:
     text = value.name if isinstance(value, signals.Signals) else str(value)
     name = text.strip().upper().removeprefix("SIG")
     if name in _SIGNAL_NAMES:
@@ -43,6 +43,9 @@ def _parse_signal(value: object) -> int:
     if name.isascii() and name.isdigit() and len(name) < 3 and 1 <= int(name) <= 64:
         return int(name)
     raise ValueError(f"{value!r:.40} is not a signal; write a name such as TERM, or a number from 1 to 64")
+
+
+Signal = Annotated[int, BeforeValidator(parse_signal), WithJsonSchema({"type": ["integer", "string"]})]
 
 
 def check_command(command: object) -> str | list[str]:
@@ -112,7 +115,7 @@ class Command(Input):
 class Kill(Input):
     """A request to send a signal, by name or Linux number, to a process. The default is KILL."""
 
-    signal: Annotated[int, BeforeValidator(_parse_signal), WithJsonSchema({"type": ["integer", "string"]})] = SIGKILL
+    signal: Signal = SIGKILL
 
 
 class ProcessStatus(StrEnum):

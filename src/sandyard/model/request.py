@@ -144,6 +144,11 @@ class SandboxRequest(Requirements):
         return bool(self.secrets or self.inherit_auth)
 
     @property
+    def writes_lasting_files(self) -> bool:
+        """Return whether it can write to a volume or to the host, where its files outlive it."""
+        return "write" in (*(each.mode for each in self.volumes), *(each.mode for each in self.mounts))
+
+    @property
     def writes_datasets(self) -> bool:
         return any(mount.mode == "write" for mount in self.datasets)
 

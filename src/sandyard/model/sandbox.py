@@ -148,6 +148,8 @@ class SandboxInfo(Model):
     template: str | None
     template_revision: int | None = None
     snapshot: str | None = None
+    stack_id: str | None = Field(default=None, description="The stack that it is a service of, if any")
+    service: str | None = Field(default=None, description="Its name in that stack")
     attached: AttachmentInfo | None = Field(default=None, description="Null if Sandyard made it")
     image: str | None
     image_digest: str | None

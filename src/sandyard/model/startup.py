@@ -1,13 +1,14 @@
 """What a sandbox runs as it starts, and when it counts as ready."""
 
 import re
+from contextlib import suppress
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationError, model_validator
 from pydantic.alias_generators import to_pascal
 
 from sandyard.model.base import Bounded, Input
-from sandyard.model.process import MAX_ARGUMENTS, CommandLine, check_command
+from sandyard.model.process import MAX_ARGUMENTS, SIGTERM, CommandLine, check_command, parse_signal
 from sandyard.model.sizes import Limit
 from sandyard.model.validation import describe_problem
 
@@ -16,6 +17,7 @@ _DEFAULT_SHELL = "/bin/sh", "-c"
 _SHELL_SYNTAX = re.compile(r"[^\w ./:,=@%+-]|^ *\w+=")
 
 _Words = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+_Keys = Annotated[list[str], BeforeValidator(lambda value: sorted(value)[:256] if isinstance(value, dict) else value)]
 Start = Annotated[
     bool | str | list[str],
     PlainValidator(
@@ -68,11 +70,17 @@ class Healthcheck(_FromConfig):
     interval: float = 30 * _NANOSECONDS
     timeout: float = 30 * _NANOSECONDS
     start_period: float = 0
+    start_interval: float = 5 * _NANOSECONDS
     retries: int = 3
 
     @property
     def timeout_seconds(self) -> float:
         return self.timeout / _NANOSECONDS
+
+    @property
+    def first_check_after(self) -> float:
+        """The seconds after which Docker makes its first check."""
+        return (min(self.start_interval, self.interval) if self.start_period else self.interval) / _NANOSECONDS
 
     @property
     def unhealthy_after(self) -> float:
@@ -88,6 +96,15 @@ class Startup(_FromConfig):
     shell: _Words = []
     working_dir: str = ""
     healthcheck: Healthcheck = Healthcheck()
+    exposed_ports: Annotated[_Keys, Limit(1 << 18)] = []  # each as in "80/tcp"
+    volumes: _Keys = []
+    stop_signal: str = ""
+
+    @property
+    def stop_signal_number(self) -> int:
+        with suppress(ValueError):
+            return parse_signal(self.stop_signal)
+        return SIGTERM
 
     @classmethod
     def read(cls, config: object) -> Self:

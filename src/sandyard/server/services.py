@@ -38,6 +38,7 @@ from sandyard.server.control.sandboxes import Sandboxes
 from sandyard.server.control.scheduler import Scheduler
 from sandyard.server.control.scrubbing import Scrubber
 from sandyard.server.control.sessions import Sessions
+from sandyard.server.control.stacks import Stacks
 from sandyard.server.control.vault import Vault
 from sandyard.server.gateway.indexes import IndexFinder
 from sandyard.server.listeners import LaterSockets, Listener
@@ -59,6 +60,7 @@ from sandyard.server.node.hooks.mounts import MountsHook
 from sandyard.server.node.hooks.network import NetworkHook
 from sandyard.server.node.hooks.previews import BindAddress, PreviewsHook
 from sandyard.server.node.hooks.secrets import SecretsHook
+from sandyard.server.node.hooks.stack import LiveStacks, StackHook
 from sandyard.server.node.pooled import PooledSandboxes
 from sandyard.server.node.pools import Pools
 from sandyard.server.node.previews import Previews
@@ -183,7 +185,7 @@ class Services:
         self.scheduler = Scheduler(database, resolver, vault, self.router)
 
         # node: the runners
-        indexes = IndexFinder(self.last_tasks)
+        indexes, live_stacks = IndexFinder(self.last_tasks), LiveStacks(database)
         address = _preview_address(listener, is_shared=database.is_shared)
 
         def hooks(runner: Owner) -> list[Hook]:
@@ -194,7 +196,8 @@ class Services:
                 NetworkHook(runner, database, config, vault, indexes, self.sockets.serve_sandbox),
                 SecretsHook(vault, keyring),
                 CanariesHook(),
-                MainProcessHook(runner),
+                StackHook(database, drivers, vault, live_stacks),
+                MainProcessHook(runner, database),
                 PreviewsHook(runner, database, key, keyring, address),
             ]
 
@@ -207,6 +210,7 @@ class Services:
 
         # what callers do through the runners
         self.sandboxes = Sandboxes(database, self.scheduler, self.router, resolver, leases, runners)
+        self.stacks = Stacks(database, self.scheduler, self.router, resolver, vault, leases, runners)
         self.processes = Processes(database, vault, runners)
         self.cells = Cells(runners, self.processes)
         self.files = Files(vault, runners)

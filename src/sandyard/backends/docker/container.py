@@ -8,19 +8,22 @@ from datetime import datetime
 from functools import cache
 from typing import Any
 
-from sandyard.backends import masks, privileges, redirect, watches
+from sandyard.backends import masks, watches, wiring
 from sandyard.backends.contained import (
     GUEST,
     GUEST_FOLDER,
     ID_LABEL,
     INSTALLATION_LABEL,
     RESULTS,
+    STACK_LABEL,
     guest_arguments,
 )
 from sandyard.backends.contract import Alive, Ended
 from sandyard.binaries import binary
 from sandyard.guest.protocol import EXIT_BAD_IMAGE, EXIT_DEADLINE
 from sandyard.images.archives import END, entry, header, padding
+from sandyard.model import privileges
+from sandyard.model.container import Container, Member
 from sandyard.model.plane import Folder
 from sandyard.model.request import SandboxRequest
 from sandyard.model.sandbox import Failure, FailureCategory, Limits
@@ -29,6 +32,7 @@ from sandyard.model.units import MIB, format_size
 
 FOLDER_PREFIX = "sandyard-folder-"
 _RETAIN_LABEL, _ON_EXPIRY_LABEL = "sandyard.retain", "sandyard.on-expiry"
+_MEMBER_LABEL = "sandyard.member"
 _KILLED_FROM_OUTSIDE = 137, 143, 255, -1  # an engine gives the last two to a container whose end it did not see
 _GUEST_AS_ROOT = {"Entrypoint": [GUEST], "User": "0:0", "WorkingDir": "/", "Healthcheck": {"Test": ["NONE"]}}
 
@@ -76,14 +80,18 @@ def specification(
     workdir: str = "",
     runtime: str | None = None,
     min_free_disk: int | None = None,
+    member: Member | None = None,
 ) -> dict[str, Any]:
     """Specify a container. `engine` is the engine's info. With no `min_free_disk`, the disk is not watched."""
     masked = _masked_paths(engine.get("NCPU") or 0)
     podman_options = [f"mask={':'.join(masked)}"] if "BuildahVersion" in engine else []  # it ignores MaskedPaths
     arguments = ["--workdir", workdir, "--owner", user, "--results", RESULTS, *guest_arguments(request.ttl)]
     if min_free_disk is not None:
-        arguments += watches.disk_arguments(min_free_disk, ["/", *(each.path for _, each in volumes if each.writable)])
-    arguments += watches.memory_arguments(limits.watched_memory, ["/dev/shm"])
+        on_disk = [each.path for _, each in volumes if each.writable]
+        on_disk += [each.path for each in member.container.stack_volumes if each.mode == "write"] if member else []
+        arguments += watches.disk_arguments(min_free_disk, ["/", *on_disk])
+    in_memory = [each.path for each in member.tmpfs] if member else []
+    arguments += watches.memory_arguments(limits.watched_memory, ["/dev/shm", *in_memory])
     memory = limits.memory or limits.watched_memory
     may_gain = request.no_new_privileges is False  # never by default, since its root can be the host's
     gpus = [{"Count": request.gpus, "Capabilities": [["gpu"]]}] if request.gpus else []
@@ -120,21 +128,55 @@ def specification(
     }
 
 
-def redirect_helper(inspected: Mapping[str, Any]) -> dict[str, Any]:
-    """Specify a container that changes a sandbox's network and exits, so that the sandbox never has that power."""
-    return {
-        "Image": inspected["Image"],
-        **_GUEST_AS_ROOT,
-        "Cmd": ["--netlink", *(word for step in redirect.steps() for word in step)],
-        "Labels": {name: inspected["Config"]["Labels"][name] for name in (INSTALLATION_LABEL, ID_LABEL)},
-        "HostConfig": {
-            "NetworkMode": f"container:{inspected['Id']}",
-            "CapDrop": ["ALL"],
-            "CapAdd": ["NET_ADMIN"],
-            "SecurityOpt": ["no-new-privileges"],
-            "Init": False,
+def as_service(usual: dict[str, Any], member: Member, binds: list[str]) -> dict[str, Any]:
+    """Change a sandbox's specification to that of a service. Its member is in a label, for a resume."""
+    settings = usual["HostConfig"]
+    capabilities = {name: privileges.DOCKERS[name] for name in (*settings["CapAdd"], "NET_RAW")}  # that is for ping
+    in_memory = {
+        each.path: f"mode={each.mode:o},size={each.size or settings['ShmSize']},uid={each.uid},gid={each.gid}"
+        + ",exec" * each.executable
+        for each in member.tmpfs
+    }
+    kept = member.model_copy(update={"secrets": [], "container": Container()})
+    return usual | {
+        "Cmd": [*usual["Cmd"], *wiring.guest_arguments(member, capabilities)],
+        "Labels": usual["Labels"] | {STACK_LABEL: member.stack_id, _MEMBER_LABEL: kept.model_dump_json()},
+        "Hostname": member.hostname,
+        "HostConfig": settings
+        | {
+            "ExtraHosts": [f"{name}:{address}" for address, name in member.hosts],
+            "CapAdd": [*privileges.changed(capabilities, ["SETPCAP", *member.container.cap_add], ())],
+            "Binds": [*settings["Binds"], *binds],
+            "Tmpfs": in_memory | settings["Tmpfs"],
+            "Sysctls": {"net.ipv4.ip_forward": "0"} | member.container.sysctls,
         },
     }
+
+
+def member_of(inspected: Mapping[str, Any]) -> Member | None:
+    """Return a service's place on its stack's networks."""
+    text = (inspected["Config"].get("Labels") or {}).get(_MEMBER_LABEL)
+    return Member.model_validate_json(text) if text else None
+
+
+def _helper(image: str, arguments: list[str], labels: Mapping[str, str], settings: dict[str, Any]) -> dict[str, Any]:
+    confined = {"CapDrop": ["ALL"], "SecurityOpt": ["no-new-privileges"], "Init": False}
+    return {"Image": image, **_GUEST_AS_ROOT, "Cmd": arguments, "Labels": labels, "HostConfig": confined | settings}
+
+
+def hub(image: str, labels: Mapping[str, str]) -> dict[str, Any]:
+    """Specify the container that holds the namespace of a stack's bridges."""
+    return _helper(image, ["--hub"], labels, {"NetworkMode": "none"}) | {"StopSignal": "SIGKILL"}
+
+
+def network_helper(
+    inspected: Mapping[str, Any], steps: Sequence[tuple[str, str]], processes_of: str | None
+) -> dict[str, Any]:
+    """Specify a container that sends netlink messages in a sandbox's network namespace."""
+    labels = {name: inspected["Config"]["Labels"][name] for name in (INSTALLATION_LABEL, ID_LABEL)}
+    settings = {"NetworkMode": f"container:{inspected['Id']}", "CapAdd": ["NET_ADMIN"]}
+    settings |= {"PidMode": f"container:{processes_of}"} if processes_of else {}
+    return _helper(inspected["Image"], ["--netlink", *(word for step in steps for word in step)], labels, settings)
 
 
 def not_applied(wanted: Mapping[str, Any], inspected: Mapping[str, Any]) -> list[str]:

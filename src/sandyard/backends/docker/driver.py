@@ -6,12 +6,13 @@ import secrets
 import tarfile
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import JsonValue
 
+from sandyard.backends import redirect
 from sandyard.backends.contained import GUEST, ID_LABEL, RESULTS, ProbeCache, guest_unreachable, with_effect
 from sandyard.backends.contract import (
     Alive,
@@ -22,7 +23,6 @@ from sandyard.backends.contract import (
     Installation,
     Pausing,
     Stopping,
-    failed,
     refused,
 )
 from sandyard.backends.docker import container, probe
@@ -33,8 +33,10 @@ from sandyard.backends.docker.container import name_of
 from sandyard.backends.docker.emulation import Emulators
 from sandyard.backends.docker.engine import Engine, EngineError, attach
 from sandyard.backends.docker.folders import Folders
+from sandyard.backends.docker.helpers import NETWORK_HELPER, send_netlink
 from sandyard.backends.docker.images import EngineImages
 from sandyard.backends.docker.options import DockerOptions, locate
+from sandyard.backends.docker.stacks import EngineStacks
 from sandyard.backends.limits import defaults_for, granted, with_memory_watched
 from sandyard.backends.statuses import suppress_status
 from sandyard.guest.client import GuestPlane
@@ -42,6 +44,7 @@ from sandyard.guest.protocol import EXIT_DEADLINE
 from sandyard.guest.results import MAX_SIZE
 from sandyard.model.base import Input
 from sandyard.model.capabilities import Assurances, Capabilities
+from sandyard.model.container import Member
 from sandyard.model.image import Image
 from sandyard.model.plane import Folder, Instance, PlaneLostError
 from sandyard.model.request import Isolation, Network, SandboxRequest
@@ -49,7 +52,6 @@ from sandyard.model.sandbox import FailureCategory
 from sandyard.retrying import Backoff
 
 _RESTARTS = Backoff(first=0.4, longest=1, tries=3)
-_REDIRECT_HELPER = "-diverter"  # follows the name of its sandbox's container
 
 
 class DockerDriver(Driver, Stopping):
@@ -71,6 +73,7 @@ class DockerDriver(Driver, Stopping):
         self.images: EngineImages = EngineImages(self.engine, installation.blobs)
         self.snapshots: Changes = Changes(self.engine, self.images, self.guest_of)
         self.volumes: Folders = Folders(self.engine, self.images, self.create)
+        self.stacks: EngineStacks = EngineStacks(self.engine, self.create)
         self.emulation: Emulators = Emulators(self.engine, self.images)
 
     @classmethod
@@ -96,7 +99,7 @@ class DockerDriver(Driver, Stopping):
         is_down = probed.problem is not None
         for feature in (self.stopping, self.snapshots, self.volumes):
             feature.available = is_down or probe.keeps_files(self._options, info, probed.isolation)
-        self.gateway.available = is_down or Network.OPEN in probed.networks
+        self.gateway.available = self.stacks.available = is_down or Network.OPEN in probed.networks
         return probed
 
     async def _image(self, image: Image | str, native: str, wanted: str | None) -> tuple[Image, str]:
@@ -116,7 +119,12 @@ class DockerDriver(Driver, Stopping):
         raise BackendError(FailureCategory.IMAGE_FAILURE, f"image {image}: {why}", effect="none")
 
     async def create(
-        self, sandbox_id: str, request: SandboxRequest, image: Image | str | None, folders: Sequence[Folder] = ()
+        self,
+        sandbox_id: str,
+        request: SandboxRequest,
+        image: Image | str | None,
+        folders: Sequence[Folder] = (),
+        member: Member | None = None,
     ) -> Instance:
         assert image
         is_own = isinstance(image, str)
@@ -129,6 +137,7 @@ class DockerDriver(Driver, Stopping):
             host = probe.identity_of(info := await self.engine.info())
             image, name = await self._image(image, capabilities.arch, request.arch)
             image = image.with_default_workdir(request.default_workdir)
+            image = member.container.applied_to(image) if member else image
             specification = container.specification(
                 request,
                 limits,
@@ -139,9 +148,13 @@ class DockerDriver(Driver, Stopping):
                 engine=info,
                 min_free_disk=self._installation.min_free_disk(),
                 volumes=[(await self.volumes.volume_of(folder.key), folder) for folder in folders],
+                member=member,
             )
-            await self._add_container(sandbox_id, specification)
-            deadline = await self._boot(sandbox_id, specification, capabilities.arch, request.ttl)
+            async with self.stacks.locks(member.stack_id) if member else nullcontext():
+                if member:
+                    specification = container.as_service(specification, member, await self.stacks.binds(member))
+                await self._add_container(sandbox_id, specification)
+            deadline = await self._boot(sandbox_id, specification, capabilities.arch, request.ttl, member)
             async with self.guest_of(sandbox_id) as plane:
                 await restore_root(image, self._installation.blobs, plane)
         except BackendError:
@@ -184,7 +197,13 @@ class DockerDriver(Driver, Stopping):
                 raise
             await attempt()  # an earlier try had taken its name
 
-    async def _boot(self, sandbox_id: str, specification: dict[str, Any] | None, arch: str, ttl: float) -> float:
+    async def member_of(self, sandbox_id: str) -> Member | None:
+        async with self.engine.calling("it could not be looked up"):
+            return container.member_of(await self.engine.container(name_of(sandbox_id)).show())
+
+    async def _boot(
+        self, sandbox_id: str, specification: dict[str, Any] | None, arch: str, ttl: float, member: Member | None
+    ) -> float:
         """Start a sandbox's container, and return its deadline. Check a new one against its `specification`."""
         with with_effect("applied"):
             async with self.engine.calling("its container did not start"):
@@ -192,6 +211,8 @@ class DockerDriver(Driver, Stopping):
             deadline = time.time() + ttl
             async with self.guest_of(sandbox_id) as plane:
                 await plane.live_for(deadline - time.time())
+            if member:
+                await self.stacks.connect(sandbox_id, member, arch)
         return deadline
 
     async def _start_guest(self, name: str, specification: dict[str, Any] | None, arch: str) -> GuestPlane:
@@ -285,7 +306,7 @@ class DockerDriver(Driver, Stopping):
         async for attempt in _RESTARTS.retrying(EngineError, only_if=lambda error: bool(error.status)):
             with attempt:
                 await self.stop(sandbox_id)
-                deadline = await self._boot(sandbox_id, None, arch, request.ttl)
+                deadline = await self._boot(sandbox_id, None, arch, request.ttl, await self.member_of(sandbox_id))
         return instance.model_copy(update={"expires_at": deadline})
 
     async def keep_files(self, sandbox_id: str) -> None:
@@ -294,7 +315,7 @@ class DockerDriver(Driver, Stopping):
     async def delete(self, sandbox_id: str) -> bool:
         self._disconnect(sandbox_id)
         name = name_of(sandbox_id)
-        return any([await self.engine.remove(name + _REDIRECT_HELPER), await self.engine.remove(name)])
+        return any([await self.engine.remove(name + NETWORK_HELPER), await self.engine.remove(name)])
 
     async def owned(self) -> list[str]:
         ours = json.dumps({"label": [f"{name}={value}" for name, value in self.engine.labels.items()]})
@@ -321,15 +342,5 @@ class _Gateway(Gateway):
 
     async def redirect(self, sandbox_id: str) -> None:
         engine, arch = self.driver.engine, (await self.driver.capabilities()).arch
-        name, summary = name_of(sandbox_id) + _REDIRECT_HELPER, "its network could not be set up"
-        await engine.remove(name)
-        try:
-            async with engine.calling(summary) as client:
-                specification = container.redirect_helper(await engine.container(name_of(sandbox_id)).show())
-                helper = await client.containers.create(specification, name=name)
-                await engine.add_guest(name, arch)
-                await helper.start()
-                if code := (await helper.wait())["StatusCode"]:
-                    raise failed(f"{summary}: its helper exited {code}; the engine's kernel needs nftables NAT")
-        finally:
-            await engine.remove(name)
+        member = await self.driver.member_of(sandbox_id)
+        await send_netlink(engine, sandbox_id, redirect.steps(member.subnets if member else ()), arch)

@@ -106,6 +106,7 @@ def capabilities_of(options: DockerOptions, info: Mapping[str, Any]) -> Capabili
         max_gpus=_gpus(info) if options.gpus is None else options.gpus,
         users=True,
         shm_size=isolation == Isolation.CONTAINER,
+        refused_keys=["read_only", "cap_add"],  # the guest is put into its root, and that root can be the host's
         no_new_privileges=True,
         terminals=isolation != Isolation.USER_KERNEL,  # the gVisor that is tested has no Ctrl-C
         maturity="supported",

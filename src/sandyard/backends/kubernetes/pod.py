@@ -10,10 +10,11 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
 
-from sandyard.backends import privileges, redirect
+from sandyard.backends import redirect
 from sandyard.backends.contained import GUEST, GUEST_FOLDER, ID_LABEL, INSTALLATION_LABEL, guest_arguments
 from sandyard.backends.kubernetes.options import KubernetesOptions
 from sandyard.binaries import binary
+from sandyard.model import privileges
 from sandyard.model.image import Reference, variables_of
 from sandyard.model.request import SandboxRequest
 from sandyard.model.sandbox import Limits

@@ -65,6 +65,7 @@ class Host:
             uppers=spec.root.uppers,
             in_memory=spec.in_memory,
             folders=[folder for _, folder in spec.mounts],
+            member=spec.service.member if spec.service else None,
             ids=self.setup.ids,
             cgroups=[str(path) for path in spec.cgroups],
             uses=[str(path) for path in {self.base.store, *spec.root.uses}],

@@ -16,8 +16,9 @@ from typing import IO
 
 from sandyard.backends.linux.ids import IdMode
 from sandyard.backends.linux.kernel import memfd_create, pidfd_open
-from sandyard.backends.linux.plan import CONTROL_SOCKET, Plan, cleanup_plan, owner_plan
+from sandyard.backends.linux.plan import CONTROL_SOCKET, cleanup_plan, owner_plan
 from sandyard.backends.linux.spec import facts_of
+from sandyard.backends.linux.steps import Plan
 from sandyard.binaries import binary
 from sandyard.concurrency import Tasks, readable
 from sandyard.home import socket_address
@@ -173,6 +174,17 @@ async def tell(folder: Path, line: str) -> float | None:
         if answer.startswith(b"failed "):
             _, number, *step = os.fsdecode(answer).split()
             raise LaunchError(int(number), " ".join(step[:2]))
+    return None
+
+
+async def hub_of(folder: Path) -> int | None:
+    """Return a new descriptor of the hub that a sandbox's launcher holds, or None if it is not alive or holds none."""
+    with suppress(ConnectionError, FileNotFoundError), await _connect(folder / CONTROL_SOCKET) as control:
+        control.send(b"hub\n", socket.MSG_NOSIGNAL)
+        await readable(control.fileno())
+        for descriptor in socket.recv_fds(control, 1, 1)[1]:
+            os.set_inheritable(descriptor, False)
+            return descriptor
     return None
 
 

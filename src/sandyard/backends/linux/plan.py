@@ -1,29 +1,29 @@
-"""Compiles a sandbox into the steps that the launcher carries out. All of the isolation policy is here."""
+"""Compiles a sandbox into the steps that the launcher carries out.
 
-import os
+All of the isolation policy is here, and for a stack's service also in `service_plan.py`.
+"""
+
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import count
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from sandyard.backends import masks, privileges, redirect, watches
-from sandyard.backends.linux import ids
+from sandyard.backends import masks, redirect, watches, wiring
+from sandyard.backends.linux import ids, service_plan
 from sandyard.backends.linux.cgroups import SWAP_FILES
 from sandyard.backends.linux.ids import IdMode
 from sandyard.backends.linux.seccomp import compile_filter
 from sandyard.backends.linux.spec import Facts, RootFs, SandboxSpec, facts_of
+from sandyard.backends.linux.steps import INERT, NO_DEV, NO_EXEC, NO_SUID, READ_ONLY, Plan
 from sandyard.images.archives import APT_AS_ROOT
 from sandyard.images.owners import ALL_IDS, HIGH_OFFSET, LOW_IDS, SPARE_GROUP, SPARE_USER, on_disk
-from sandyard.model import secrets
+from sandyard.model import privileges, secrets
 from sandyard.model.request import SandboxRequest
 from sandyard.model.units import MIB
 
 _NEW_USER, _NEW_CGROUP = 0x10000000, 0x02000000
 NAMESPACES = _NEW_USER | 0x00020000 | 0x04000000 | 0x08000000 | 0x20000000 | 0x40000000  # mount, UTS, IPC, PID, network
 
-_READ_ONLY, _NO_SUID, _NO_DEV, _NO_EXEC = 1, 2, 4, 8
 _NO_ATIME, _STRICT_ATIME, _NO_DIR_ATIME = 0x10, 0x20, 0x80
-_INERT = _NO_SUID | _NO_DEV | _NO_EXEC
 
 _SYS_ADMIN = 1 << 21
 
@@ -47,31 +47,6 @@ DISK_DESCRIPTOR = 6  # in the guest, of the tmpfs that holds its writable layers
 _FILES_DESCRIPTOR = 7  # in the guest, of the folder FILES
 RESULTS = "results"  # what the guest writes down as it ends
 KEEP = "keep"  # while there is such a file, the sandbox's end leaves its files
-
-Step = tuple[str | int | Path, ...]
-
-
-class Plan:
-    """A plan is a list of steps. native/launcher/plan.h explains the phases, and the *_steps.c files the verbs."""
-
-    def __init__(self) -> None:
-        self._words: list[str] = []
-        self.before = partial(self._add, "b")
-        self.outside = partial(self._add, "o")
-        self.inside = partial(self._add, "i")
-        self.redirect = partial(self._add, "d")
-        self.after = partial(self._add, "a")
-
-    def _add(self, *words: str | int | Path) -> None:
-        self._words += map(str, (len(words), *words))
-
-    def first(self, *steps: Step) -> "Plan":
-        for step in steps:
-            self._add("f", *step)
-        return self
-
-    def encode(self) -> bytes:
-        return os.fsencode("\0".join([*self._words, "0", ""]))
 
 
 def _subordinate_map(kind: ids.Subordinate, wanted: int, spare: int) -> list[int]:
@@ -130,24 +105,26 @@ def _take_from_host(plan: Plan, spec: SandboxSpec) -> None:
             plan.outside(idmap, slot)
 
     plan.inside("private")
-    take("store", root.store, _READ_ONLY | _NO_DEV, "idmap")
+    take("store", root.store, READ_ONLY | NO_DEV, "idmap")
     # Through a read-only mount, so that /proc/self/exe is no way to change the host's copy.
-    take("program", spec.guest, _READ_ONLY | _NO_DEV, None)
+    take("program", spec.guest, READ_ONLY | NO_DEV, None)
     plan.before("mkdir", FILES)
     if not setup.in_memory:
         if setup.ids == IdMode.SHARED:
             plan.before("chown", FILES, spec.base_id)
-        take("own", spec.folder / FILES, _NO_DEV, "idmap")
+        take("own", spec.folder / FILES, NO_DEV, "idmap")
     if spec.device:
-        plan.before("filesystem", "disk", "ext4", _NO_DEV, f"source={spec.device}")
+        plan.before("filesystem", "disk", "ext4", NO_DEV, f"source={spec.device}")
         if setup.ids == IdMode.PRIVATE:
             plan.outside("idmap", "disk")
     if root.saved:
-        take("saved", root.saved[0].parent.parent, _READ_ONLY | _NO_DEV, "idmap")
+        take("saved", root.saved[0].parent.parent, READ_ONLY | NO_DEV, "idmap")
     for index, (source, folder) in enumerate(spec.mounts):
-        take(f"mount{index}", source, _NO_SUID | _NO_DEV | (0 if folder.writable else _READ_ONLY), "idmap")
+        take(f"mount{index}", source, NO_SUID | NO_DEV | (0 if folder.writable else READ_ONLY), "idmap")
+    for slot, source, attributes in service_plan.volume_trees(plan, spec, spec.service) if spec.service else ():
+        take(slot, source, attributes, "idmap")
     for index, each in enumerate(spec.host_folders):
-        slot, attributes = f"folder{index}", _NO_SUID | _NO_DEV | (0 if each.writable else _READ_ONLY)
+        slot, attributes = f"folder{index}", NO_SUID | NO_DEV | (0 if each.writable else READ_ONLY)
         if setup.ids == IdMode.PRIVATE:
             plan.before("tree-with-no-link", slot, each.source, attributes)
             users = (on_disk(number, spec.base_id, ALL_IDS) for number in root.user_ids)
@@ -157,11 +134,11 @@ def _take_from_host(plan: Plan, spec: SandboxSpec) -> None:
             plan.inside("tree-with-no-link", slot, each.source, attributes)
     for index, tree in enumerate(root.host_trees):
         how = [] if tree.layer else ["recursive"]
-        take(f"host{index}", tree.path, _READ_ONLY | _NO_DEV, "?idmap" if tree.as_owner else None, *how)
+        take(f"host{index}", tree.path, READ_ONLY | NO_DEV, "?idmap" if tree.as_owner else None, *how)
     for name in _DEVICES:
-        plan.inside("tree", f"dev-{name}", f"/dev/{name}", _NO_SUID | _NO_EXEC)
+        plan.inside("tree", f"dev-{name}", f"/dev/{name}", NO_SUID | NO_EXEC)
     for index, cgroup in enumerate(spec.cgroups):
-        plan.inside("tree", f"cgroup{index}", cgroup, _READ_ONLY | _INERT)
+        plan.inside("tree", f"cgroup{index}", cgroup, READ_ONLY | INERT)
 
 
 def _saved_at(root: RootFs, path: Path) -> Iterator[str]:
@@ -181,13 +158,8 @@ def _overlay(plan: Plan, slot: str, upper: str, lowers: list[str], numbers: Iter
     if not spec.durable:
         options.append("volatile")  # unmounting any other overlay syncs the host's whole disk
     # Without this, a program whose file capabilities the sandbox lacks would not start at all.
-    attributes = _NO_DEV if spec.like_docker else _NO_DEV | _NO_SUID
+    attributes = NO_DEV if spec.like_docker else NO_DEV | NO_SUID
     plan.inside("filesystem", slot, "overlay", attributes, *options)
-
-
-def _mount(plan: Plan, path: str | Path, kind: str, attributes: int, *options: str) -> None:
-    plan.inside("filesystem", "new", kind, attributes, *options)
-    plan.inside("attach", "new", path)
 
 
 def _access_times(spec: SandboxSpec, path: str) -> int:
@@ -202,11 +174,11 @@ def _access_times(spec: SandboxSpec, path: str) -> int:
 def _build_root(plan: Plan, spec: SandboxSpec) -> None:
     root = spec.root
     # A place to put the layers together. Any folder would do; every host has /dev.
-    _mount(plan, "/dev", "tmpfs", _INERT, "mode=755")
+    plan.mount("/dev", "tmpfs", INERT, "mode=755")
     plan.inside("chdir", "/dev")
     plan.inside("attach", "store", "store")
     if spec.setup.in_memory:
-        _mount(plan, "own", "tmpfs", _NO_DEV, "mode=755")
+        plan.mount("own", "tmpfs", NO_DEV, "mode=755")
     else:
         plan.inside("attach", "own", "own")
         plan.inside("open", "files", "own")
@@ -217,7 +189,7 @@ def _build_root(plan: Plan, spec: SandboxSpec) -> None:
         plan.inside("attach", "disk", "disk")
         plan.inside("remove", "disk/spare")
     elif size := spec.limits.disk:
-        _mount(plan, "disk", "tmpfs", _NO_DEV, "mode=755", f"size={size}", f"nr_inodes={size // 4096}")
+        plan.mount("disk", "tmpfs", NO_DEV, "mode=755", f"size={size}", f"nr_inodes={size // 4096}")
     if spec.in_memory:
         plan.inside("open", "holder", holder)
     if root.saved:
@@ -236,8 +208,8 @@ def _build_root(plan: Plan, spec: SandboxSpec) -> None:
     if spec.device:  # the next boot needs a few files of its own, even if this one fills the disk
         plan.inside("?mkdir", "disk/spare" + "/-" * 32)
     # The kernel gives out these two only while the host's are in view. Some containers cover parts of /sys.
-    plan.inside("filesystem", "proc", "proc", _INERT | _access_times(spec, "/proc"))
-    plan.inside("?filesystem", "sys", "sysfs", _READ_ONLY | _INERT | _access_times(spec, "/sys"))
+    plan.inside("filesystem", "proc", "proc", INERT | _access_times(spec, "/proc"))
+    plan.inside("?filesystem", "sys", "sysfs", READ_ONLY | INERT | _access_times(spec, "/sys"))
     plan.inside("attach", "root", "root")
     plan.inside("pivot", "root")
     plan.inside("writable", "/")
@@ -250,29 +222,28 @@ def _build_root(plan: Plan, spec: SandboxSpec) -> None:
 
 def _mount_console(plan: Plan) -> None:
     """Put pipes where programs expect the output of process 1. The guest reads them into the main process's log."""
-    _mount(plan, _CONSOLE, "tmpfs", _INERT, "mode=555", "size=4k", "nr_inodes=4")
+    plan.mount(_CONSOLE, "tmpfs", INERT, "mode=555", "size=4k", "nr_inodes=4")
     for descriptor in (1, 2):
         plan.inside("fifo", f"{_CONSOLE}/{descriptor}", "622")
-    plan.inside("cover", _CONSOLE, _CONSOLE, _READ_ONLY)
+    plan.inside("cover", _CONSOLE, _CONSOLE, READ_ONLY)
 
 
 def _mount_the_rest(plan: Plan, spec: SandboxSpec) -> None:
     root = spec.root
-    _mount(plan, "/dev", "tmpfs", _NO_SUID | _NO_EXEC, "mode=755", "size=1m", "nr_inodes=1024")
+    plan.mount("/dev", "tmpfs", NO_SUID | NO_EXEC, "mode=755", "size=1m", "nr_inodes=1024")
     for name in _DEVICES:
         plan.inside("attach", f"dev-{name}", f"/dev/{name}")
     for name, target in _DEVICE_LINKS.items():
         plan.inside("symlink", target, f"/dev/{name}")
-    _mount(plan, "/dev/pts", "devpts", _NO_SUID | _NO_EXEC, "ptmxmode=666", "mode=620", "max=256")
+    plan.mount("/dev/pts", "devpts", NO_SUID | NO_EXEC, "ptmxmode=666", "mode=620", "max=256")
     # What is in here cannot be reclaimed, so it must never be able to fill the sandbox's memory.
     memory = spec.limits.memory or spec.limits.watched_memory
-    shared = spec.request.shm_size or (memory // 2 if memory else 512 * MIB)
-    _mount(plan, "/dev/shm", "tmpfs", _NO_SUID | _NO_DEV, "mode=1777", f"size={shared}", "nr_inodes=4096")
+    half = memory // 2 if memory else 512 * MIB
+    shared = spec.request.shm_size or half
+    plan.mount("/dev/shm", "tmpfs", NO_SUID | NO_DEV, "mode=1777", f"size={shared}", "nr_inodes=4096")
     if spec.like_docker:
-        plan.inside("?filesystem", "queues", "mqueue", _INERT)
+        plan.inside("?filesystem", "queues", "mqueue", INERT)
         plan.inside("?attach", "queues", "/dev/mqueue")
-    if spec.request.holds_secrets:
-        _mount(plan, secrets.FOLDER, "tmpfs", _INERT, "mode=1777", "size=4m", "nr_inodes=128")
 
     def show_host_trees(*, under_hidden: bool) -> None:
         for index, tree in enumerate(root.host_trees):
@@ -280,28 +251,33 @@ def _mount_the_rest(plan: Plan, spec: SandboxSpec) -> None:
                 plan.inside("attach", f"host{index}", tree.path)
 
     show_host_trees(under_hidden=False)
-    for path, is_folder in root.hidden.items():
+    for hidden, is_folder in root.hidden.items():
         if is_folder:
-            _mount(plan, path, "tmpfs", _NO_SUID | _NO_DEV, "mode=755", "size=25%")
+            plan.mount(hidden, "tmpfs", NO_SUID | NO_DEV, "mode=755", "size=25%")
         else:
-            plan.inside("cover", path, "/dev/null", _READ_ONLY)
+            plan.inside("cover", hidden, "/dev/null", READ_ONLY)
     show_host_trees(under_hidden=True)
-    for index, (_, folder) in enumerate(spec.mounts):
-        plan.inside("attach", f"mount{index}", folder.path)
-    for index, each in enumerate(spec.host_folders):
-        plan.inside("attach", f"folder{index}", each.path)
+    mounts = [(folder.path, f"mount{index}") for index, (_, folder) in enumerate(spec.mounts)]
+    mounts += [(each.path, f"folder{index}") for index, each in enumerate(spec.host_folders)]
+    mounts += service_plan.mounts(plan, spec, spec.service, half) if spec.service else ()
+    for path, slot in sorted(mounts, key=lambda mount: len(PurePosixPath(mount[0]).parts)):  # outer ones first
+        plan.inside("attach", slot, path)
+    if spec.request.holds_secrets:
+        plan.mount(secrets.FOLDER, "tmpfs", INERT, "mode=1777", "size=4m", "nr_inodes=128")
 
     plan.inside("attach", "proc", "/proc")
     plan.inside("?write", "/proc/sys/net/ipv4/ip_unprivileged_port_start", 0)
     # The kernel takes only groups that exist, in the host's order, so the widest range that it accepts is left.
     for groups in ((root.user_ids[1],) * 2, (0, spec.setup.ids.id_count - 1)):
         plan.inside("?write", "/proc/sys/net/ipv4/ping_group_range", "{} {}".format(*groups))
+    if spec.service:
+        service_plan.set_up_network(plan, spec.service)
     # A sandbox's watches also count against the user who started it, so one must not be able to take them all.
     for setting, maximum in spec.setup.facts.inotify_limits.items():
         plan.inside("write", setting, max(maximum // 4, 1))
     plan.inside("?attach", "sys", "/sys")
     for read_only in (*masks.READ_ONLY, "/proc/1"):
-        plan.inside("cover", read_only, read_only, _READ_ONLY)
+        plan.inside("cover", read_only, read_only, READ_ONLY)
     _mount_console(plan)
     for masked in masks.MASKED:
         plan.inside("mask", masked)
@@ -309,11 +285,11 @@ def _mount_the_rest(plan: Plan, spec: SandboxSpec) -> None:
     # Runtimes such as Java's and Go's size themselves by what they read here.
     for index, hierarchy in enumerate(spec.setup.cgroups):
         if hierarchy.version == 1 and index == 0:
-            _mount(plan, "/sys/fs/cgroup", "tmpfs", _INERT, "mode=755", "size=4k", "nr_inodes=16")
+            plan.mount("/sys/fs/cgroup", "tmpfs", INERT, "mode=755", "size=4k", "nr_inodes=16")
         v2_name = "" if index == 0 else "unified"
         name = hierarchy.controllers[0] if hierarchy.version == 1 else v2_name
         plan.inside("?attach", f"cgroup{index}", f"/sys/fs/cgroup/{name}")
-    plan.inside("hostname", "sandbox")
+    plan.inside("hostname", spec.service.member.hostname if spec.service else "sandbox")
     plan.inside("loopback")
 
 
@@ -332,8 +308,10 @@ def _confine(plan: Plan, spec: SandboxSpec) -> None:
     rules = compile_filter(spec.setup.facts.arch, like_docker=spec.like_docker, id_count=spec.ids_for_chown)
     plan.inside("seccomp", rules.hex())
     # With no "no-new-privileges", the guest needs one more capability to install its own filter. It then drops that.
-    kept = privileges.mask(privileges.DOCKERS if spec.like_docker else privileges.FEW)
-    plan.inside("capabilities", kept, _SYS_ADMIN if may_gain else 0)
+    kept = spec.capabilities
+    if spec.service:  # the guest keeps its own, and needs SETPCAP to withhold those that the service drops
+        kept = privileges.changed(kept, ["SETPCAP", *spec.service.member.container.cap_add], ())
+    plan.inside("capabilities", privileges.mask(kept), _SYS_ADMIN if may_gain else 0)
 
 
 def _begin(namespaces: int, request: SandboxRequest) -> Plan:
@@ -356,11 +334,13 @@ def _watch_arguments(spec: SandboxSpec) -> list[str]:
     in_memory: list[str | int] = ["/dev/shm", *(str(path) for path, is_folder in spec.root.hidden.items() if is_folder)]
     if spec.in_memory:
         in_memory.append(DISK_DESCRIPTOR)
+    in_memory += [each.path for each in spec.service.member.tmpfs] if spec.service else []
     arguments = watches.memory_arguments(spec.limits.watched_memory, in_memory)
     if spec.min_free_disk is not None:
         on_disk: list[str | int] = [] if spec.setup.in_memory else [_FILES_DESCRIPTOR]
         on_disk += [folder.path for _, folder in spec.mounts if folder.writable]
         on_disk += [folder.path for folder in spec.host_folders if folder.writable]
+        on_disk += [each.path for each in spec.service.volumes if each.mode == "write"] if spec.service else []
         arguments += watches.disk_arguments(spec.min_free_disk, on_disk)
         if spec.device and not spec.setup.in_memory:
             arguments += ["--backing-file", Path(DISK).name]
@@ -377,15 +357,21 @@ def launch_plan(spec: SandboxSpec) -> Plan:
     if spec.has_root:
         plan.inside("become-root")
     _build_root(plan, spec)
+    if service := spec.service:
+        service_plan.connect(plan, service)
+        service_plan.fill_volumes(plan, spec, service)
     _mount_the_rest(plan, spec)
+    if service and service.member.container.read_only:
+        service_plan.make_read_only(plan, spec)
     plan.inside("open", "null", "/dev/null")
     _confine(plan, spec)
     oom_counter = 5 if spec.limits.memory else -1
     arguments = "--oom-counter", oom_counter, "--workdir", root.workdir, "--owner", root.user, "--relay", 1
-    _run_guest(plan, *arguments, "--console", _CONSOLE, "--borrowed", 1, *_watch_arguments(spec))
+    of_service = wiring.guest_arguments(service.member, spec.capabilities) if service else []
+    _run_guest(plan, *arguments, "--console", _CONSOLE, "--borrowed", 1, *_watch_arguments(spec), *of_service)
     plan.redirect("join-user-namespace")
     plan.redirect("join-network-namespace")
-    for step in redirect.steps():
+    for step in redirect.steps(service.member.subnets if service else ()):
         plan.redirect("netlink", *step)
     _clean_up(plan, setup.ids, spec.cgroups)
     return plan

@@ -23,14 +23,15 @@ from sandyard.backends.linux.plan import (
     GUEST_SOCKET,
     KEEP,
     RESULTS,
-    Plan,
     cleanup_plan,
 )
+from sandyard.backends.linux.steps import Plan
 from sandyard.concurrency import Tasks
 from sandyard.guest.client import GuestPlane
 from sandyard.guest.protocol import EXIT_BAD_IMAGE
 from sandyard.guest.results import MAX_SIZE
 from sandyard.model.base import Model, to_json
+from sandyard.model.container import Member
 from sandyard.model.image import Image
 from sandyard.model.plane import Folder
 from sandyard.model.request import SandboxRequest
@@ -53,6 +54,7 @@ class StateFile(Model):
     uppers: dict[str, str] = {}
     in_memory: bool = False
     folders: list[Folder] = []
+    member: Member | None = None
 
 
 def _read_ending(folder: Path) -> Ended:

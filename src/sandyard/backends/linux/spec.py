@@ -8,6 +8,8 @@ from sandyard.backends.linux.cgroups import Hierarchy
 from sandyard.backends.linux.disks import Kind
 from sandyard.backends.linux.ids import SHARED_BASE, IdMode, Subordinate, subordinates
 from sandyard.backends.linux.system import HERE, System
+from sandyard.model import privileges
+from sandyard.model.container import Member, StackMount
 from sandyard.model.image import Image
 from sandyard.model.plane import Folder
 from sandyard.model.request import SandboxRequest
@@ -90,6 +92,16 @@ class Setup:
 
 
 @dataclass(frozen=True)
+class Service:
+    """Says what makes a sandbox a service of a stack."""
+
+    member: Member
+    folder: Path  # holds its stack's volumes
+    volumes: Sequence[StackMount]
+    hub: int | None  # a descriptor of its stack's hub; with none, its launcher makes one
+
+
+@dataclass(frozen=True)
 class SandboxSpec:
     sandbox_id: str
     folder: Path
@@ -105,6 +117,7 @@ class SandboxSpec:
     device: str | None = None  # the block device of its disk
     mounts: Sequence[tuple[Path, Folder]] = ()
     host_folders: Sequence[HostFolder] = ()
+    service: Service | None = None
     min_free_disk: int | None = None  # what it must leave of the host's disk; with None, that is not watched
 
     @property
@@ -146,6 +159,10 @@ class SandboxSpec:
         """
         stated = self.request.no_new_privileges
         return not (self.root.host_trees if stated is None else stated)
+
+    @property
+    def capabilities(self) -> dict[str, int]:
+        return privileges.DOCKERS if self.like_docker else privileges.FEW
 
     @property
     def durable(self) -> bool:

@@ -1,6 +1,7 @@
 """Implements the driver contract for `local`."""
 
 from collections.abc import Sequence
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
 
@@ -16,13 +17,16 @@ from sandyard.backends.linux.launched import (
     translate_errors,
 )
 from sandyard.backends.linux.plan import DISK
+from sandyard.backends.linux.sandboxes import StateFile
 from sandyard.backends.local.host_mounts import checked
 from sandyard.backends.local.machine import Machine, machine_at
 from sandyard.backends.local.snapshots import LocalSnapshots
+from sandyard.backends.local.stacks import LocalStacks, files_of
 from sandyard.backends.local.volumes import LocalVolumes
 from sandyard.concurrency import in_thread
 from sandyard.model.base import Input
 from sandyard.model.capabilities import Assurances, Capabilities
+from sandyard.model.container import Member
 from sandyard.model.image import Image
 from sandyard.model.plane import Folder, Instance
 from sandyard.model.request import Isolation, Network, SandboxRequest
@@ -35,6 +39,7 @@ class LocalDriver(HostBoundDriver):
     images: Images
     resizing: Resizing
     volumes: LocalVolumes
+    stacks: LocalStacks
     gateway: Gateway
 
     def __init__(self, installation: Installation, options: Input) -> None:
@@ -48,6 +53,7 @@ class LocalDriver(HostBoundDriver):
         self.snapshots = LocalSnapshots(self.sandboxes)
         self.resizing = _Resizing(self._machine)
         self.volumes = LocalVolumes(self._machine, self.create)
+        self.stacks = LocalStacks(self._machine, self.create)
         self.gateway = LaunchedGateway(self)
 
     async def capabilities(self, *, refresh: bool = False) -> Capabilities:
@@ -59,33 +65,43 @@ class LocalDriver(HostBoundDriver):
         return probed.model_copy(update={"host_limits": host and self._options.on_host(host.cpus, host.memory)})
 
     async def create(
-        self, sandbox_id: str, request: SandboxRequest, image: Image | str | None, folders: Sequence[Folder] = ()
+        self,
+        sandbox_id: str,
+        request: SandboxRequest,
+        image: Image | str | None,
+        folders: Sequence[Folder] = (),
+        member: Member | None = None,
     ) -> Instance:
         assert not isinstance(image, str)
         if image:
             await self.images.prepare_image(image)
-        return await self._boot(sandbox_id, request, image, folders, resuming=False)
+            image = member.container.applied_to(image) if member else image
+        return await self._boot(
+            sandbox_id, request, StateFile(image=image, folders=[*folders], member=member), resuming=False
+        )
 
     async def resume(self, sandbox_id: str, request: SandboxRequest, instance: Instance) -> Instance:
         before, host = self.sandboxes.state_file(sandbox_id), await self._machine.working_host()
         host.check_resumable(before, instance)
         if (self.sandboxes.folder / sandbox_id / DISK).exists() != bool(instance.limits.disk and host.setup.disks):
             raise refused("its files are on a disk of its own, which this host cannot mount now")
-        return await self._boot(sandbox_id, request, before.image, before.folders, resuming=True)
+        return await self._boot(sandbox_id, request, before, resuming=True)
 
-    async def _boot(
-        self, sandbox_id: str, request: SandboxRequest, image: Image | None, folders: Sequence[Folder], resuming: bool
-    ) -> Instance:
+    async def _boot(self, sandbox_id: str, request: SandboxRequest, parts: StateFile, *, resuming: bool) -> Instance:
+        """Start a sandbox with the image, the folders and the place in a stack that `parts` names."""
         host = await self._machine.working_host()
-        layers, mode, root = self._machine.layers, host.setup.ids, host.base
+        layers, mode, root, image = self._machine.layers, host.setup.ids, host.base, parts.image
         of_host = [await in_thread(partial(checked, mount, self._state_folder, mode)) for mount in request.mounts]
-        async with translate_errors("it did not start"):
+        async with translate_errors("it did not start"), AsyncExitStack() as turn:
             await self.sandboxes.prepare(sandbox_id, request, resuming=resuming)
             if image:
                 root = layers.over(root, image, mode) if image.over else layers.root_of(image, mode)
-            mounts = [(self.volumes.path(folder.key, mode), folder) for folder in folders]
+            mounts = [(self.volumes.path(folder.key, mode), folder) for folder in parts.folders]
             spec = host.spec(sandbox_id, request, host.limits_for(request, self._options), self._min_free_disk())
             spec = replace(spec, image=image, root=root, mounts=mounts, host_folders=of_host, resuming=resuming)
+            if image and parts.member:
+                service = await turn.enter_async_context(self.stacks.joining(sandbox_id, parts.member, image, mode))
+                spec = replace(spec, service=service, root=replace(root, files=files_of(parts.member)))
             deadline = await self._machine.start(host, spec)
         return instance_of(spec, deadline, await self.host())
 

@@ -17,7 +17,7 @@ def checked(mount: HostMount, state_folder: Path, mode: IdMode) -> HostFolder:
     """The launcher refuses a link again as it mounts, so one that is put there in between leads nowhere."""
 
     def refusal(why: str) -> BackendError:
-        return refused(f"the folder {mount.source} cannot be mounted: {why}", FailureCategory.START_FAILURE)
+        return refused(f"{mount.source} cannot be mounted: {why}", FailureCategory.START_FAILURE)
 
     source, state_folder = Path(mount.source), state_folder.resolve()
     try:
@@ -26,8 +26,8 @@ def checked(mount: HostMount, state_folder: Path, mode: IdMode) -> HostFolder:
         raise refusal(f"on the server's machine, {error.strerror}") from None
     if real != source:
         raise refusal("its path has a symbolic link in it; give the path that the link leads to")
-    if not stat.S_ISDIR(status.st_mode):
-        raise refusal("it is no folder; mount the folder that it is in, or upload it")
+    if not (stat.S_ISDIR(status.st_mode) or stat.S_ISREG(status.st_mode)):
+        raise refusal("it is a socket, a pipe or a device, and only folders and regular files can be")
     if state_folder.is_relative_to(source) or source.is_relative_to(state_folder):
         raise refusal("it overlaps Sandyard's state folder, which gives control of the server; mount a narrower one")
     if any(map(source.is_relative_to, _OF_THE_KERNEL)):

@@ -72,7 +72,7 @@ class Machine:
     async def start(self, host: Host, spec: SandboxSpec) -> float:
         """Start a sandbox in a folder that `Sandboxes.prepare` left, and return its deadline."""
         with ExitStack() as ours:
-            held = []
+            held = [spec.service.hub] if spec.service and spec.service.hub is not None else []
             if host.setup.ids == IdMode.PRIVATE:
                 base_id, claim = ids.claim_range()
                 held.append(ours.enter_context(claim).fileno())

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from sandyard.backends.linux.plan import CONTROL_SOCKET, FILES, GUEST_LOG, GUEST_SOCKET, KEEP, NAMESPACES, Plan
+from sandyard.backends.linux.plan import CONTROL_SOCKET, FILES, GUEST_LOG, GUEST_SOCKET, KEEP, NAMESPACES
+from sandyard.backends.linux.steps import Plan
 from sandyard.model.sandbox import Limits
 from sandyard.model.units import GIB, MIB
 

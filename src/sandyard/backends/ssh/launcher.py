@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sandyard.backends.linux.launcher import LaunchError
-from sandyard.backends.linux.plan import Plan, Step
+from sandyard.backends.linux.steps import Plan, Step
 from sandyard.backends.ssh.link import MAX_PLAN, Link, Stream
 from sandyard.model.units import MIB
 

@@ -22,13 +22,12 @@ from sandyard.backends.linux.plan import (
     GUEST_SOCKET,
     KEEP,
     RESULTS,
-    Plan,
-    Step,
     cleanup_plan,
     launch_plan,
 )
 from sandyard.backends.linux.sandboxes import ENDED, RECORD, StateFile, ending_of
 from sandyard.backends.linux.spec import SandboxSpec
+from sandyard.backends.linux.steps import Plan, Step
 from sandyard.backends.ssh import launcher
 from sandyard.backends.ssh.launcher import MAX_SHOWN, Answer, Item
 from sandyard.backends.ssh.session import MachineInfo, Session

@@ -15,8 +15,8 @@ import asyncssh
 from sandyard.backends.contract import BackendError
 from sandyard.backends.linux.host import Host
 from sandyard.backends.linux.launcher import LaunchError
-from sandyard.backends.linux.plan import Step
 from sandyard.backends.linux.spec import Facts
+from sandyard.backends.linux.steps import Step
 from sandyard.backends.ssh import launcher, programs
 from sandyard.backends.ssh.launcher import Item
 from sandyard.backends.ssh.link import Link, LinkLostError

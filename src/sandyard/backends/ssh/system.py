@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from sandyard.backends.linux.launcher import LaunchError
-from sandyard.backends.linux.plan import Step
 from sandyard.backends.linux.spec import INOTIFY_LIMITS, Facts, facts_of
+from sandyard.backends.linux.steps import Step
 from sandyard.backends.linux.system import System
 from sandyard.backends.ssh import launcher
 from sandyard.backends.ssh.launcher import MAX_SHOWN, Item

@@ -4,7 +4,8 @@ import builtins
 import os
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from datetime import date
-from typing import Self, Unpack
+from functools import cached_property
+from typing import TYPE_CHECKING, Self, Unpack
 
 from sandyard.client import diagnosis, private_server
 from sandyard.client.arguments import given, sandbox_request, selection
@@ -29,6 +30,9 @@ from .history import history
 from .images import AsyncImages
 from .sandbox import AsyncSandbox, connect_at, create_at
 from .transport import AsyncTransport
+
+if TYPE_CHECKING:
+    from .stack import AsyncStacks
 
 
 class AsyncClient:
@@ -57,6 +61,12 @@ class AsyncClient:
         self.secrets = AsyncSecrets(self._transport)
         self.keys = AsyncKeys(self._transport)
         self.approvals = AsyncApprovals(self._transport)
+
+    @cached_property
+    def stacks(self) -> "AsyncStacks":
+        from .stack import AsyncStacks  # its models take as long to import as all the others
+
+        return AsyncStacks(self._transport)
 
     @property
     def api_key(self) -> str | None:

@@ -35,7 +35,7 @@ _POLL_INTERVAL = 0.2  # seconds between looks at a sandbox whose start someone i
 
 
 @asynccontextmanager
-async def _own_transport() -> AsyncIterator[AsyncTransport]:
+async def own_transport() -> AsyncIterator[AsyncTransport]:
     """Yield a transport to the default server, which goes on to serve a sandbox unless the block fails."""
     transport = AsyncTransport()
     try:
@@ -83,7 +83,7 @@ class AsyncSandbox:
         **request: Unpack[RequestOptions],
     ) -> "AsyncSandbox":
         """Create a sandbox, ready on return. Leaving its `with` block deletes it; its ttl ends it in any case."""
-        async with _own_transport() as transport:
+        async with own_transport() as transport:
             box = await create_at(
                 transport, "/sandboxes", sandbox_request(request), request_id, on_wait, wait=wait, confirm=confirm
             )
@@ -94,7 +94,7 @@ class AsyncSandbox:
     @runtime.opener
     async def connect(sandbox: str) -> "AsyncSandbox":
         """Find a sandbox by ID or name. Leaving its `with` block does not delete it."""
-        async with _own_transport() as transport:
+        async with own_transport() as transport:
             box = await connect_at(transport, sandbox)
         box._owns_transport = True
         return box

@@ -5,7 +5,8 @@ import builtins
 import os
 from collections.abc import Callable, Generator, Mapping, Sequence
 from datetime import date
-from typing import Self, Unpack
+from functools import cached_property
+from typing import TYPE_CHECKING, Self, Unpack
 
 from sandyard.client import diagnosis, private_server
 from sandyard.client.arguments import given, sandbox_request, selection
@@ -30,6 +31,9 @@ from .history import history
 from .images import Images
 from .sandbox import Sandbox, connect_at, create_at
 from .transport import Transport
+
+if TYPE_CHECKING:
+    from .stack import Stacks
 
 
 class Client:
@@ -58,6 +62,12 @@ class Client:
         self.secrets = Secrets(self._transport)
         self.keys = Keys(self._transport)
         self.approvals = Approvals(self._transport)
+
+    @cached_property
+    def stacks(self) -> "Stacks":
+        from .stack import Stacks  # its models take as long to import as all the others
+
+        return Stacks(self._transport)
 
     @property
     def api_key(self) -> str | None:

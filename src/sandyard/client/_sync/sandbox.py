@@ -36,7 +36,7 @@ _POLL_INTERVAL = 0.2  # seconds between looks at a sandbox whose start someone i
 
 
 @contextmanager
-def _own_transport() -> Iterator[Transport]:
+def own_transport() -> Iterator[Transport]:
     """Yield a transport to the default server, which goes on to serve a sandbox unless the block fails."""
     transport = Transport()
     try:
@@ -84,7 +84,7 @@ class Sandbox:
         **request: Unpack[RequestOptions],
     ) -> "Sandbox":
         """Create a sandbox, ready on return. Leaving its `with` block deletes it; its ttl ends it in any case."""
-        with _own_transport() as transport:
+        with own_transport() as transport:
             box = create_at(
                 transport, "/sandboxes", sandbox_request(request), request_id, on_wait, wait=wait, confirm=confirm
             )
@@ -95,7 +95,7 @@ class Sandbox:
     @runtime.opener
     def connect(sandbox: str) -> "Sandbox":
         """Find a sandbox by ID or name. Leaving its `with` block does not delete it."""
-        with _own_transport() as transport:
+        with own_transport() as transport:
             box = connect_at(transport, sandbox)
         box._owns_transport = True
         return box

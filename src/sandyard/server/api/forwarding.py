@@ -18,7 +18,7 @@ from sandyard.server.api.scope import CUT, FROM_PEER
 from sandyard.server.control.cluster.membership import HEARTBEAT_INTERVAL, Membership
 from sandyard.server.control.cluster.peers import Peers, target_of
 from sandyard.server.services import Services
-from sandyard.server.store import datasets, nodes, sandboxes
+from sandyard.server.store import datasets, nodes, sandboxes, stacks
 from sandyard.server.store.nodes import Node
 from sandyard.server.store.records import SandboxRecord
 from sandyard.streams import Stream
@@ -30,7 +30,7 @@ _HOP_BY_HOP = {b"connection", b"keep-alive", b"transfer-encoding", b"expect", b"
 class Subject(NamedTuple):
     """What a call is about, if that is something that one node keeps."""
 
-    kind: str  # sandbox, dataset or volume
+    kind: str  # sandbox, stack, dataset or volume
     name: str
 
 
@@ -107,6 +107,11 @@ class Forwarder:
             if self._services.leases.may_take(db, record):
                 return record
             node, pinned = record.node, record.pinned
+        elif kind == "stack":
+            live = [record for record in stacks.resolve(db, tenant, name) if not record.is_history]
+            if not live or live[0].node == self._services.database.node:
+                return None
+            node, pinned = live[0].node, True
         else:
             found = (datasets.find if kind == "dataset" else datasets.find_volumes)(db, tenant=tenant, name=name)
             if not found or found[0].node == self._services.database.node:

@@ -65,7 +65,7 @@ def _as_replayed(value: _R) -> _R:
 
 
 async def _subject_in_path(call: Call) -> Subject | None:
-    for kind in ("sandbox", "dataset", "volume"):
+    for kind in ("sandbox", "stack", "dataset", "volume"):
         if kind in call.path_params:
             return Subject(kind, call.path_params[kind])
     return None

@@ -16,6 +16,7 @@ from sandyard.model.capabilities import DryRun, cost_not_confirmed, key_not_conf
 from sandyard.model.errors import ErrorCode, Hint, RefusalError, SandyardError
 from sandyard.model.network import Network, NetworkSetting
 from sandyard.model.request import SandboxRequest
+from sandyard.model.stack import StackDryRun
 from sandyard.model.units import format_duration
 from sandyard.server.control.admission import fairness, quota
 from sandyard.server.control.admission.entitlements import Entitlements, is_dearer, refuse_any
@@ -41,7 +42,8 @@ def check_time(
 ) -> None:
     price = placement.price if placement.billable else None
     now = time.time()
-    asked = TimeSpan(start, end, str(price.per_hour), price.unit) if price else TimeSpan(start, end)
+    rate, unit = (str(price.per_hour), price.unit) if price else (None, None)
+    asked = TimeSpan(start, end, rate, unit, placement.count)
     quota.check_plan(tenancy, asked)
     if quota.limits_time(tenancy):
         closed = ledger.tallied(db, tenancy.name, *tenancy.settings.cycle_at(now))
@@ -53,7 +55,7 @@ def check_start(db: Connection, tenancy: Tenancy, placement: Placement, ttl: flo
     """Check the quota of a sandbox that is to come up. `except_id` is its ID, if it holds something already."""
     if quota.limits_size(tenancy):
         size = placement.size
-        asked = Allocation(1, size.cpus or 0, size.memory or 0, size.disk or 0)
+        asked = Allocation(placement.count, size.cpus or 0, size.memory or 0, size.disk or 0)
         quota.check_size(tenancy, ledger.held(db, tenancy.name, except_id), asked)
     now = time.time()
     check_time(db, tenancy, placement, now, now + ttl, except_id)
@@ -119,6 +121,30 @@ def dry_run(db: Connection, route: Route) -> DryRun:
         needs_key_confirmation=request.inherit_auth,
         needs_approval=[violation.rule for violation in violations],
         verdicts=route.verdicts,
+    )
+
+
+def as_one(routes: list[Route]) -> Placement:
+    return Placement.as_one([route.placement for route in routes if route.placement])
+
+
+def _plan_stack(db: Connection, routes: list[Route]) -> tuple[Placement, list[Violation]]:
+    """Make every check that can refuse a stack. Return what it would get in all, and what an admin must approve."""
+    check_start(db, routes[0].entitlements.tenancy, whole := as_one(routes), routes[0].request.ttl)
+    found = (route.entitlements.to_approve(*route.offer) for route in routes if route.offer)
+    return whole, [*{violation.rule: violation for violations in found for violation in violations}.values()]
+
+
+def dry_run_stack(db: Connection, routes: list[Route]) -> StackDryRun:
+    (whole, violations), ttl = _plan_stack(db, routes), routes[0].request.ttl
+    return StackDryRun(
+        backend=whole.backend,
+        billable=whole.billable,
+        price=whole.price,
+        ttl=ttl,
+        max_cost=whole.price.at_most(ttl) if whole.billable and whole.price else None,
+        needs_confirmation=routes[0].entitlements.on(whole.backend).needs_confirmation(whole),
+        needs_approval=[violation.rule for violation in violations],
     )
 
 
@@ -229,6 +255,25 @@ class Admission:
             if request.env:
                 shown["env"] = dict.fromkeys(request.env, "[hidden]")
             decision = self._approved(db, violations, shown | _cost_shown(placement, request.ttl))
+        return self._grant(route, violations), decision
+
+    def create_stack(
+        self, db: Connection, routes: list[Route], shown: dict[str, JsonValue]
+    ) -> tuple[list[Grant], Decision]:
+        """Admit a stack with one confirmation and one approval. `shown` is what an admin sees of its request."""
+        (whole, violations), ttl = _plan_stack(db, routes), routes[0].request.ttl
+        entitlements = routes[0].entitlements.on(whole.backend)
+        if entitlements.needs_confirmation(whole):
+            raise unconfirmed(whole.backend, whole.price, ttl, "compose up")
+        decision = Decision("allowed", entitlements.in_force())
+        if violations:
+            terms: dict[str, JsonValue] = {"backend": whole.backend, "ttl": ttl}
+            decision = self._approved(db, violations, shown | terms | _cost_shown(whole, ttl))
+        return [self._grant(route, violations) for route in routes], decision
+
+    def _grant(self, route: Route, violations: list[Violation]) -> Grant:
+        assert route.offer
+        request, placement = route.offer
         granted: dict[str, object] = {
             "billable": placement.billable,
             "dearest": placement.price if placement.billable else None,
@@ -239,7 +284,7 @@ class Admission:
             granted["offer"] = placement
         if request.inherit_auth:
             granted |= {"key_id": self.context.caller.key_id, "permissions": sorted(self.context.caller.permissions)}
-        return entitlements.grant.model_copy(update=granted), decision
+        return route.entitlements.grant.model_copy(update=granted)
 
     def _about(self, record: SandboxRecord, tenancy: Tenancy) -> Tenancy:
         """Make this the admission of a change to a sandbox, and return the rules that hold on its backend."""
@@ -252,6 +297,9 @@ class Admission:
     ) -> tuple[Grant, Decision]:
         """Admit a new network setting. Turning the network off is always allowed."""
         tenancy = self._about(record, tenancy)
+        if record.member and not record.member.has_way_out and setting.mode != Network.NONE:
+            message = f"the service {record.member.service} has only internal networks, and so can have no way out"
+            raise SandyardError(ErrorCode.CONFLICT, "part_of_stack", message, sandbox_id=record.id)
 
         def violations(rule_sets: list[RuleSet]) -> Iterator[Violation]:
             for rule_set in rule_sets if setting.mode != Network.NONE else ():
@@ -268,7 +316,9 @@ class Admission:
         assert self.record and self.record.placement
         if tenancy.confirm_billable and not self.confirms_cost:
             placement = self.record.placement
-            command += f" {self.record.id} --ttl {format_duration(ttl)}"
+            if member := self.record.member:
+                command = f"compose {'start' if command == 'resume' else command} --name {member.stack_id}"
+            command += f"{'' if member else f' {self.record.id}'} --ttl {format_duration(ttl)}"
             raise unconfirmed(placement.backend, placement.price, ttl, command)
 
     def _conclude(self, db: Connection, tenancy: Tenancy, violations: Iterable[Violation], ttl: float) -> None:
@@ -331,6 +381,18 @@ class Admission:
             ]
         self._conclude(db, tenancy, violations, ttl)
         return ttl
+
+    def resume_stack(
+        self, db: Connection, records: list[SandboxRecord], was: Placement, tenancy: Tenancy, ttl: float | None
+    ) -> float:
+        """Admit a stack's stopped services as one sandbox of their whole size and price, and return their ttl."""
+        placements = [record.placement for record in records if record.placement]
+        for record, placement in zip(records, placements, strict=True):
+            refuse_any(Entitlements(tenancy, record.grant).backend_violations(record.request, placement))
+        whole = Placement.as_one(placements)
+        size = whole.size.model_copy(update={"disk": placements[0].size.disk})  # the others' disks are held already
+        as_one = replace(records[0], placement=whole.model_copy(update={"size": size}))
+        return self.resume(db, as_one, Placement.as_one([was] * len(records)), tenancy, ttl)
 
     def save(
         self,

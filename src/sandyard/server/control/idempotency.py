@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TypeVar
 
-from pydantic import JsonValue
+from pydantic import BaseModel, JsonValue
 from sqlalchemy import Connection
 
 from sandyard.concurrency import KeyedLock
@@ -29,6 +29,10 @@ from sandyard.server.store.secrets_key import SecretsKey
 _M = TypeVar("_M", bound=Model)
 
 BULK_DELETE = "delete by filter"
+
+
+def _as_json(value: object) -> object:
+    return value.model_dump(exclude_defaults=True) if isinstance(value, BaseModel) else str(value)
 
 
 def new_id(prefix: str) -> str:
@@ -70,8 +74,8 @@ class RequestContext:
     def identify(self, *parts: object) -> None:
         """Set what another request must have in common with this one to count as its repeat."""
         # Defaults are left out, so that a field that a later version adds does not change the hash.
-        text = json.dumps(parts, sort_keys=True, default=lambda model: model.model_dump(exclude_defaults=True))
-        self._has_variables = '"env": {' in text or '"build_args": {' in text
+        text = json.dumps(parts, sort_keys=True, default=_as_json)
+        self._has_variables = any(key in text for key in ('"env": {', '"build_args": {', '"copies": ['))
         self.fingerprint = hashlib.sha256(text.encode()).hexdigest()
 
     def step(self, kind: str) -> "RequestContext":

@@ -1,9 +1,11 @@
 """All that `control` asks of `node`. It records a change first, and then has the node carry that out."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
 from sandyard.model.image import Progress
+from sandyard.model.stack import Copy
 from sandyard.server.control.router import Route
 from sandyard.server.store.records import SandboxRecord
 
@@ -14,6 +16,9 @@ class LocalNode(Protocol):
 
     def adopt(self, record: SandboxRecord) -> None:
         """Begin to start a sandbox that this server has just recorded."""
+
+    def adopt_stack(self, records: list[SandboxRecord], copies: Mapping[str, Sequence[Copy]]) -> None:
+        """Begin to start a stack that this server has just recorded. Its `copies`, by service, are on no record."""
 
     def progress(self, sandbox_id: str) -> Progress | None:
         """Return how far the pull that a sandbox waits for has come."""

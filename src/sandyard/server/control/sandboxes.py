@@ -26,7 +26,7 @@ from sandyard.server.control.leases import Leases, silent_owner
 from sandyard.server.control.local_node import LocalNode
 from sandyard.server.control.router import Route, Router, why_full
 from sandyard.server.control.scheduler import Scheduler
-from sandyard.server.store import pooled, sandboxes
+from sandyard.server.store import pooled, sandboxes, stacks
 from sandyard.server.store.database import Database
 from sandyard.server.store.records import DesiredState, ResolvedSources, SandboxRecord
 
@@ -174,6 +174,8 @@ class Sandboxes:
 
         def record_end(db: Connection) -> str:
             found = transitions.resolve(db, context.tenant, reference)
+            if not found.state.final:
+                found.check_alone("is deleted", "down")
             dataset_work.decide(db, found, decision, needed=outcome in ("deleted", "succeeded"))
             never_ran = found.state.starting and outcome == "succeeded"
             _end(
@@ -203,7 +205,7 @@ class Sandboxes:
                 raise
 
     async def delete_all(self, context: RequestContext, wanted: Selection) -> list[str]:
-        """Record the end of every sandbox that matches, and return their IDs."""
+        """Record the end of every sandbox that matches, and return their IDs. A service takes its stack with it."""
 
         def search(db: Connection) -> list[SandboxInfo]:
             found = sandboxes.search(db, context.tenant, wanted, before=None, limit=_MOST_DELETED)
@@ -246,6 +248,7 @@ class Sandboxes:
             found = transitions.resolve(db, context.tenant, reference)
             if not found.state.up:
                 raise found.info().unusable()
+            found.check_alone("is extended", "extend --ttl 1h")
             found = admission.extend(db, found, fleet.tenants[context.tenant], ttl)
             sandboxes.save(db, found)
             if exact:
@@ -264,6 +267,7 @@ class Sandboxes:
             found = transitions.resolve(db, context.tenant, reference)
             if not (found.state.up or (found.state == State.STOPPED and limits.ttl is None)):
                 raise found.info().unusable()
+            found.check_alone("has its lifetime", "ps")
             found.check_retain(limits.retain)
             transitions.update_lifetime(db, found, limits, context.request_id)
             context.record(db, found.id)
@@ -302,6 +306,8 @@ class Sandboxes:
             found = transitions.load(db, seen.id)
             if found.desired_state or found.state != seen.state:
                 raise _OvertakenError
+            if asked.ttl or asked.terms or (boots and any(map(transitions.halts_stack, stacks.others(db, found)))):
+                found.check_alone("is resumed and extended", "start")
             if is_needed := _is_needed(found, asked):
                 transitions.set_desired_state(db, *admit(db, found))
             context.record(db, found.id, "pending" if is_needed else "done")

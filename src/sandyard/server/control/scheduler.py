@@ -1,7 +1,10 @@
 """Decides where a request for a sandbox would run, and whether its caller may ask for that."""
 
+from collections.abc import Mapping
+
 from sandyard.model.access import Caller
-from sandyard.model.capabilities import DryRun
+from sandyard.model.capabilities import DryRun, Verdict
+from sandyard.model.container import Member
 from sandyard.model.request import SandboxRequest
 from sandyard.server.control import admitting
 from sandyard.server.control.admission.entitlements import Entitlements
@@ -33,6 +36,8 @@ class Scheduler:
         confirmed: bool,
         thorough: bool = False,
         for_pool: bool = False,
+        member: Member | None = None,
+        passed_over: Mapping[str, Verdict] = {},
     ) -> Route:
         """Return the backend that takes the request, or the queue that it waits in. Raise if there is neither."""
         self._router.check_disk(fleet)
@@ -43,6 +48,8 @@ class Scheduler:
             request = request.model_copy(update={"ttl": _BUILD_STEP_TTL})
         if not resolved:
             request, resolved = await self._resolver.resolve(caller, request, fleet)
+        if member:
+            resolved = resolved.model_copy(update={"member": member})
         check_inheritance(caller, request)
         entitlements = Entitlements.of(caller, fleet.tenants[caller.tenant]).with_grant(
             confirmed=confirmed,
@@ -54,7 +61,8 @@ class Scheduler:
         )
         for host in entitlements.grant.brokered_hosts:
             entitlements.check_brokered(host, is_new=False)
-        route = await self._router.route(entitlements.with_allowed_ttl(request), fleet, entitlements, thorough=thorough)
+        request = entitlements.with_allowed_ttl(request)
+        route = await self._router.route(request, fleet, entitlements, passed_over=passed_over, thorough=thorough)
         if not route.placement and not (request.queue_timeout and route.offer):
             raise route.refusal()
         return route

@@ -14,12 +14,13 @@ from sandyard.model.plane import Instance
 from sandyard.model.process import ProcessStatus
 from sandyard.model.request import TimeLimits
 from sandyard.model.sandbox import BUG, RETENTION, TRANSITIONS, Cleanup, Clock, Failure, FailureCategory, State, moment
+from sandyard.model.stack import WITH_STACK
 from sandyard.model.units import format_size
 from sandyard.server.control import admitting, dataset_work
 from sandyard.server.control.admission.routing import explain
 from sandyard.server.control.errors import not_found
 from sandyard.server.control.router import Route
-from sandyard.server.store import events, idempotency, images, keys, ledger, processes, sandboxes
+from sandyard.server.store import events, idempotency, images, keys, ledger, processes, sandboxes, stacks
 from sandyard.server.store.events import Decision
 from sandyard.server.store.ledger import Interval
 from sandyard.server.store.processes import ProcessRecord
@@ -167,6 +168,36 @@ def begin_main(
     return main
 
 
+def restart_main(db: Connection, sandbox_id: str, instance: Instance, main: ProcessRecord) -> bool:
+    """Record the next run of a main process. Return False if its boot is over, or about to be."""
+    record = load(db, sandbox_id)
+    if not record.up_since or record.is_stopping:
+        return False
+    if record.instance and record.state.up:
+        changes = {"main_process_id": main.id, "restarts": instance.restarts}
+        sandboxes.save(db, replace(record, instance=record.instance.model_copy(update=changes)))
+    processes.add(db, main)
+    events.add_command(db, main)
+    return True
+
+
+def halts_stack(record: SandboxRecord) -> bool:
+    """Return whether a sandbox is stopped though nobody asked for that. The rest of its stack must then stop too."""
+    return record.state == State.STOPPED and not record.desired_state and bool(record.failure or record.expired_by)
+
+
+def _stop_together(db: Connection, record: SandboxRecord) -> SandboxRecord:
+    """Stop the services of a stack that one of them has halted. One that is booting is stopped once it is ready."""
+    members = [record, *stacks.others(db, record)]
+    if record.member and (cause := next(filter(halts_stack, members), None)) and cause.member:
+        why = f"its stack's service {cause.member.service} has stopped"
+        stop = DesiredState(action="stop", why=why, clock=cause.expired_by, at=time.time())
+        running = [each for each in members if each.state.up and not each.is_stopping]
+        stacks.announce_change(db, [set_desired_state(db, each, stop) for each in running])
+        return load(db, record.id)
+    return record
+
+
 def become_ready(db: Connection, sandbox_id: str, instance: Instance, ttl: float) -> SandboxRecord:
     """Record that a create or a resume has succeeded. A sandbox that was ended meanwhile stays so."""
     record = load(db, sandbox_id)
@@ -188,7 +219,9 @@ def become_ready(db: Connection, sandbox_id: str, instance: Instance, ttl: float
         failure=None,
     )
     message = f"ready until {_when(instance.expires_at)}"
-    return _reach(db, record, ready, f"resumed, and {message}" if record.desired_state else message)
+    if record.desired_state:
+        return _stop_together(db, _reach(db, record, ready, f"resumed, and {message}"))
+    return _reach(db, record, ready, message)
 
 
 def set_desired_state(db: Connection, record: SandboxRecord, desired: DesiredState) -> SandboxRecord:
@@ -285,7 +318,8 @@ def become_stopped(db: Connection, sandbox_id: str) -> SandboxRecord:
         retained_until=now + record.request.retain,
         expired_by=desired.clock,
     )
-    return _reach(db, record, stopped, f"stopped; its files are kept until {_when(now + record.request.retain)}")
+    message = f"stopped; its files are kept until {_when(now + record.request.retain)}"
+    return _stop_together(db, _reach(db, record, stopped, message))
 
 
 def stay_stopped(db: Connection, sandbox_id: str, failure: Failure) -> SandboxRecord:
@@ -301,7 +335,10 @@ def stay_stopped(db: Connection, sandbox_id: str, failure: Failure) -> SandboxRe
     if request_id := record.desired_state.request_id:
         idempotency.settle(db, record.tenant, request_id, "failed", error.info().model_dump(mode="json"))
     down = _go_down(db, record, time.time(), "its sandbox stayed stopped", on_request=False)
-    return _save(db, replace(down, desired_state=None, expires_at=None), "resume_failed", failure.message, request_id)
+    down = replace(down, desired_state=None, expires_at=None)
+    if record.member and not request_id:  # its whole stack was to resume
+        down = replace(down, failure=failure)
+    return _stop_together(db, _save(db, down, "resume_failed", failure.message, request_id))
 
 
 def _expire(
@@ -436,11 +473,41 @@ def end(
     clock: Clock | None = None,
     request_id: str | None = None,
 ) -> SandboxRecord:
-    """Record a sandbox's end, unless it has one already."""
+    """Record a sandbox's end, unless it has one already. The rest of its stack ends with it."""
     record = load(db, sandbox_id)
     if record.state.final:
         return record
-    at = at or time.time()
+    ended = _end_one(db, record, state, message, failure, at or time.time(), clock, request_id)
+    if record.member:
+        message = f"its stack's service {record.member.service} ended: {message}"
+        shared = failure and Failure(category=failure.category, message=message, native=WITH_STACK)
+        others = stacks.others(db, record)
+        for other in others:
+            _end_one(db, other, state, message, shared, time.time(), clock, request_id)
+        stacks.announce_change(db, others, have_ended=True)
+    return ended
+
+
+def end_stack(db: Connection, stack_id: str, state: State, message: str, request_id: str) -> None:
+    live = [record for record in stacks.members(db, stack_id) if not record.state.final]
+    never_ran = state == State.SUCCEEDED and any(record.state.starting for record in live)
+    for record in live:
+        _end_one(db, record, State.CANCELLED if never_ran else state, message, None, time.time(), None, request_id)
+    stacks.announce_change(db, live, have_ended=True)
+
+
+def _end_one(
+    db: Connection,
+    record: SandboxRecord,
+    state: State,
+    message: str,
+    failure: Failure | None,
+    at: float,
+    clock: Clock | None,
+    request_id: str | None,
+) -> SandboxRecord:
+    if state == State.EXPIRED and record.state.starting:  # its stack's time ran out before it was ready
+        state, failure = State.FAILED, Failure(category=FailureCategory.STARTUP_TIMEOUT, message=message)
     _withdraw_desired_state(db, record)
     ended = replace(
         _go_down(db, record, at, f"its sandbox ended first ({state})", on_request=bool(request_id)),

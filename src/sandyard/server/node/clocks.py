@@ -16,7 +16,7 @@ from sandyard.server.control import admitting, transitions
 from sandyard.server.control.admission.tenants import Tenancy
 from sandyard.server.control.config import ConfigFile
 from sandyard.server.node.connection import SandboxConnection
-from sandyard.server.store import sandboxes
+from sandyard.server.store import sandboxes, stacks
 from sandyard.server.store.database import Database
 from sandyard.server.store.records import SandboxRecord
 
@@ -50,6 +50,14 @@ def _reserve(db: Connection, sandbox_id: str, tenancy: Tenancy, wanted: float) -
             record = replace(record, promised_until=record.deadline + part)
             sandboxes.save(db, record)
             break
+    return record
+
+
+def _reserve_together(db: Connection, sandbox_id: str, tenancy: Tenancy, wanted: float) -> SandboxRecord:
+    """A call to one service renews its whole stack."""
+    record = _reserve(db, sandbox_id, tenancy, wanted)
+    others = [_reserve(db, other.id, tenancy, wanted) for other in stacks.others(db, record)]
+    stacks.announce_change(db, [other for other in others if other.renewal])
     return record
 
 
@@ -96,7 +104,7 @@ class Renewal:
         wanted = (time.time() if connection.calls else connection.called_at) + record.request.ttl
         with suppress(SandyardError):
             tenancy = self._config.fleet_of(record.origin).tenants[record.tenant]
-            record = await self._database.run(_reserve, record.id, tenancy, wanted)
+            record = await self._database.run(_reserve_together, record.id, tenancy, wanted)
             if record.renewal:
                 record = await asyncio.shield(self._advance())
             self._renewed_until = max(self._renewed_until, record.expires_at or 0)

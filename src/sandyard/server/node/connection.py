@@ -97,7 +97,9 @@ class SandboxConnection:
         problems = []
         with ExitStack() as using:
             using.enter_context(self.in_use())
-            for address in (IPv4Address("127.0.0.1"), IPv6Address("::1")):
+            in_stack = [each.address.ip for each in self.record.member.interfaces] if self.record.member else []
+            addresses: list[IPv4Address | IPv6Address] = [IPv4Address("127.0.0.1"), IPv6Address("::1"), *in_stack]
+            for address in addresses:
                 try:
                     inner = await asyncio.wait_for(cast(Networked, self.plane).dial(address, port), _DIAL_TIMEOUT)
                     return _InUse(inner, using.pop_all())

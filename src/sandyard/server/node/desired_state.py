@@ -33,6 +33,8 @@ async def reach(
         return await _boot(record, lease, driver, link, pooled)
     await check_host(driver, record)
     if desired.action == "stop":
+        if record.state != State.PAUSED:
+            await link.wind_down()
         await link.drain_and_drop()
         if await required(driver.stopping).stop(record.id):
             return await lease.run(transitions.become_stopped)

@@ -28,11 +28,12 @@ def _shortened(command: str | list[str]) -> str | list[str]:
 def launch_of(command: Command, connection: SandboxConnection, secrets: dict[str, str]) -> Launch:
     instance = connection.instance
     cwd = posixpath.join(instance.workdir, command.cwd) if command.cwd else instance.workdir
+    hostname = connection.record.member.hostname if connection.record.member else "sandbox"
     return Launch(
         command=command.command,
         context=Context(user=instance.user_for(command.user), cwd=cwd),
         env=({"TERM": "xterm-256color"} if command.terminal else {})
-        | ({"HOSTNAME": "sandbox"} if instance.startup else {})  # as an engine gives it to an image's commands
+        | ({"HOSTNAME": hostname} if instance.startup else {})  # as an engine gives it to an image's commands
         | instance.env
         | connection.network_env
         | connection.env

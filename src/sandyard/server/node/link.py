@@ -116,6 +116,11 @@ class Link:
             self._short_lived += 1
             self._on_close()
 
+    async def wind_down(self) -> None:
+        if connection := self.connection:
+            for hook in self._hooks:
+                await hook.before_stop(connection)
+
     async def drain(self) -> None:
         """Save what is known of the processes, which are about to end. One that has ended already keeps its result."""
         if connection := self.connection:

@@ -210,7 +210,11 @@ class Start:
         before = self._creation
         self._creation = Creation.SENT
         try:
-            if spec.folders:
+            if record.member:
+                instance = await required(driver.stacks).create_service(
+                    record.id, record.request, spec.image, spec.folders, record.member
+                )
+            elif spec.folders:
                 instance = await required(driver.volumes).create_mounting(
                     record.id, record.request, spec.image, spec.folders
                 )
@@ -278,7 +282,7 @@ class Start:
             else:
                 return await self._link.become_ready(self._lease, connection, record.request.ttl)
         search.pull = None
-        if not backend_works and await self._may_move_on(record, driver, search, failure):
+        if not (backend_works or record.member) and await self._may_move_on(record, driver, search, failure):
             self._last_failure = failure
             return await self._lease.run(transitions.requeue, failure)
         return await self._lease.run(transitions.fail, failure, self._creation)

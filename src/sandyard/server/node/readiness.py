@@ -1,22 +1,27 @@
 """The checks of `ready_when`, and the words for why a sandbox is not ready yet."""
 
 import math
+import re
+import time
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from functools import partial
 
+from sandyard.model.errors import SandyardError
 from sandyard.model.plane import Reading
 from sandyard.model.process import Chunk, Command
 from sandyard.model.startup import ReadyWhen, Startup
-from sandyard.model.units import KIB, MAX_DURATION
+from sandyard.model.units import KIB, MAX_DURATION, MIB
 from sandyard.server.control.idempotency import new_id
 from sandyard.server.node.connection import SandboxConnection
 from sandyard.server.node.follower import current_state
 from sandyard.server.node.launching import launch_of, new_process
+from sandyard.server.node.unrecorded import read_file
 from sandyard.server.store.processes import ProcessRecord
 
 _QUOTED_BYTES = 2000
+_LOOPBACK = re.compile("(0{16}FFFF0000)?[0-9A-F]{6}7F|0{24}01000000")  # as /proc/net writes addresses
 _COMMAND_TIMEOUT = 30  # as a HEALTHCHECK has by default
 
 
@@ -56,6 +61,30 @@ async def _try_command(connection: SandboxConnection, name: str, line: str | lis
     return f"{name} {ending}" + (f" ({said[-300:]})" if said else "")
 
 
+async def _listens_for_others(connection: SandboxConnection, exposed: list[str]) -> bool:
+    """Return whether an exposed port listens beyond the loopback. To connect to it could use up a one-shot server."""
+    for table in ("/proc/net/tcp", "/proc/net/tcp6"):
+        with suppress(SandyardError, ValueError):
+            rows = (await read_file(connection, "/", table, MIB)).decode(errors="replace")
+            for address, port in re.findall(r"(?m)^ *\d+: (\w+):([0-9A-F]{4}) \S+ 0A ", rows):
+                if f"{int(port, 16)}/tcp" in exposed and not _LOOPBACK.fullmatch(address):
+                    return True
+    return False
+
+
+async def _try_health(connection: SandboxConnection, startup: Startup, command: list[str], began: float) -> str | None:
+    """Check much earlier than Docker does, without being misled by that.
+
+    The images of PostgreSQL, MySQL and MongoDB set up their data with a first server that no other container can
+    reach, and that passes the usual checks. Docker's first check comes too late to see it.
+    """
+    exposed = [port if "/" in port else f"{port}/tcp" for port in startup.exposed_ports if not port.endswith("/udp")]
+    is_early = time.monotonic() - began < startup.healthcheck.first_check_after
+    if is_early and exposed and not await _listens_for_others(connection, exposed):
+        return "none of its exposed ports is open yet"
+    return await _try_command(connection, "its HEALTHCHECK", command, startup.healthcheck.timeout_seconds)
+
+
 def probe_for(wanted: ReadyWhen | None, startup: Startup, connection: SandboxConnection) -> Probe | None:
     if not wanted:
         return None
@@ -65,6 +94,5 @@ def probe_for(wanted: ReadyWhen | None, startup: Startup, connection: SandboxCon
         return Probe(partial(_try_command, connection, "its ready_when command", wanted.command, _COMMAND_TIMEOUT))
     if not (command := startup.health_command()):
         return None
-    check = startup.healthcheck
-    run = partial(_try_command, connection, "its HEALTHCHECK", command, check.timeout_seconds)
-    return Probe(run, check.unhealthy_after)
+    run = partial(_try_health, connection, startup, command, time.monotonic())
+    return Probe(run, startup.healthcheck.unhealthy_after)

@@ -12,12 +12,12 @@ from contextlib import suppress
 from sqlalchemy import Connection
 
 from sandyard.backends.contract import BackendError, Driver, Ended
-from sandyard.backends.registry import Backend, Drivers
+from sandyard.backends.registry import Backend, Drivers, required
 from sandyard.model.errors import SandyardError
 from sandyard.model.sandbox import Cleanup, State
 from sandyard.server.control import transitions
 from sandyard.server.node.runners import CATCH_UP_TIMEOUT, Runners
-from sandyard.server.store import idempotency, nodes, pooled, retention, sandboxes
+from sandyard.server.store import idempotency, nodes, pooled, retention, sandboxes, stacks
 from sandyard.server.store.database import Database
 
 _log = logging.getLogger(__name__)
@@ -73,6 +73,10 @@ class Reconciler:
                     if not self._runners.connection(sandbox_id):
                         with suppress(BackendError):  # one that is out of reach must not shield the rest
                             await self._sweep_one(driver, sandbox_id)
+                for stack_id in await driver.stacks.empty_stacks() if driver.stacks else ():
+                    records = await self._database.run(stacks.members, stack_id)
+                    if all(record.cleanup == Cleanup.CONFIRMED for record in records):
+                        await required(driver.stacks).remove_stack(stack_id)
 
     async def _sweep_one(self, driver: Driver, sandbox_id: str) -> None:
         """A record never comes back to life, so this needs no lock."""

@@ -75,8 +75,8 @@ class Runner:
         self.tasks = tasks
         self.lock = asyncio.Lock()  # held for each call of a driver, so that no two overlap
         self._shared = shared
-        self._hooks = shared.hooks(self)
         self.followers = Followers(shared.database, shared.output_cap, shared.vault, tasks)
+        self._hooks = shared.hooks(self)
         self.renewal = clocks.Renewal(shared.database, shared.config, tasks, self.advance)
         self.link = Link(tasks, self._hooks, self.followers, self.renewal, self.advance)
         self._new_record: SandboxRecord | None = None
@@ -316,10 +316,14 @@ class Runner:
         return record
 
     async def _clean_up(self, record: SandboxRecord, lease: Lease) -> SandboxRecord:
+        if record.request.writes_lasting_files:
+            await self.link.wind_down()
         await self.link.drain()
         self.release()
         try:
             outcome = await self._remove(record)
+            for hook in self._hooks if outcome[0] == Cleanup.CONFIRMED else ():
+                await hook.after_removal(record)
         except (BackendError, SandyardError) as error:
             outcome = Cleanup.UNKNOWN, f"{error}; this will be tried again", None
         record = await lease.run(transitions.note_cleanup, *outcome)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from weakref import WeakValueDictionary
 
@@ -13,7 +13,7 @@ from sandyard.model.access import Caller
 from sandyard.model.errors import Hint, SandyardError, outcome_unknown
 from sandyard.model.image import Progress
 from sandyard.model.plane import PlaneLostError
-from sandyard.model.sandbox import Cleanup
+from sandyard.model.stack import Copy
 from sandyard.server.control import transitions
 from sandyard.server.control.admission.identity import check_reach
 from sandyard.server.control.idempotency import RequestContext
@@ -21,9 +21,11 @@ from sandyard.server.control.leases import silent_owner
 from sandyard.server.control.router import Route
 from sandyard.server.node import clocks
 from sandyard.server.node.connection import SandboxConnection
+from sandyard.server.node.hooks.stack import StackHook
 from sandyard.server.node.runner import Runner, Shared
 from sandyard.server.store import sandboxes
 from sandyard.server.store.records import SandboxRecord
+from sandyard.server.store.stacks import ChangedTogether
 
 CATCH_UP_TIMEOUT = 5
 
@@ -39,6 +41,14 @@ class Runners:
         self._tasks = Tasks()
         self._runners: WeakValueDictionary[str, Runner] = WeakValueDictionary()
         self.has_caught_up = asyncio.Event()
+        shared.database.subscribe(self._on_announcement)
+
+    def _on_announcement(self, announcement: object) -> None:
+        if isinstance(announcement, ChangedTogether):
+            for runner in map(self.of, announcement.ids):
+                if announcement.have_ended:
+                    runner.interrupt()
+                runner.advance()
 
     def __iter__(self) -> Iterator[Runner]:
         return iter([*self._runners.values()])
@@ -59,6 +69,13 @@ class Runners:
     def adopt(self, record: SandboxRecord) -> None:
         self.of(record.id).adopt(record)
 
+    def adopt_stack(self, records: list[SandboxRecord], copies: Mapping[str, Sequence[Copy]]) -> None:
+        for record in records:
+            assert record.member
+            runner = self.of(record.id)
+            runner.hook(StackHook).begin(record.member, copies)
+            runner.adopt(record)
+
     def progress(self, sandbox_id: str) -> Progress | None:
         runner = self._runners.get(sandbox_id)
         return runner.progress if runner else None
@@ -68,8 +85,7 @@ class Runners:
         deadline = time.monotonic() + wait
         while True:
             record = await runner.settled(deadline - time.monotonic())
-            under_way = record.state.starting or record.desired_state or record.cleanup == Cleanup.PENDING
-            if record.node == self.database.node or not under_way or time.monotonic() > deadline:
+            if record.node == self.database.node or not record.is_under_way or time.monotonic() > deadline:
                 return record
             if await self.database.run(silent_owner, record):
                 return record

@@ -57,7 +57,10 @@ def _erase_from_sandbox(db: Connection, sandbox_id: str, requests: dict[str, dic
 
 
 def without_variables(db: Connection, record: SandboxRecord) -> SandboxRecord:
-    """Return what is to be saved of a sandbox. One that has ended keeps no variable."""
+    """Return what is to be saved of a sandbox. One that has ended keeps no variable, and none of a stack's secrets."""
+    if record.state.final and record.member and record.member.secrets:
+        supplies = record.grant.supplies.model_copy(update={"member": record.member.model_copy(update={"secrets": []})})
+        record = replace(record, grant=record.grant.model_copy(update={"supplies": supplies}))
     if not (record.state.final and (record.asked.env or record.request.env)):
         return record
     asked, request = (each.model_copy(update={"env": {}}) for each in (record.asked, record.request))

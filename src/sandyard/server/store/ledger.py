@@ -35,6 +35,7 @@ class TimeSpan:
     end: float
     rate: str | None = None
     unit: str | None = None
+    count: int = 1  # of the sandboxes that are up for it; `rate` is that of them all
 
 
 @dataclass

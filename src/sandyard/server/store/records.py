@@ -6,11 +6,12 @@ from decimal import Decimal
 from enum import StrEnum
 from typing import Literal
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from sandyard.model.access import Permission
 from sandyard.model.base import Model
 from sandyard.model.capabilities import CostClass
+from sandyard.model.container import Member
 from sandyard.model.errors import ErrorCode, Hint, SandyardError
 from sandyard.model.image import Image
 from sandyard.model.money import Cost, Price, format_amount
@@ -30,6 +31,7 @@ from sandyard.model.sandbox import (
     State,
     moment,
 )
+from sandyard.model.stack import part_of_stack
 from sandyard.model.units import format_duration
 
 
@@ -55,6 +57,15 @@ class Placement(Model):
     image: str | None  # the one that was asked for, or the backend's `base`
     pool: str | None = None  # the warm pool that it is from
     at: float
+    count: int = Field(default=1, exclude=True)  # of the sandboxes that it stands for while a stack is admitted
+
+    @staticmethod
+    def as_one(placements: "list[Placement]") -> "Placement":
+        """Add up the sizes and prices of a stack's services, which are all on one backend."""
+        first, count = placements[0], len(placements)
+        sizes = {name: sum(getattr(each.size, name) or 0 for each in placements) for name in ("cpus", "memory", "disk")}
+        price = first.price and first.price.model_copy(update={"per_hour": first.price.per_hour * count})
+        return first.model_copy(update={"size": Limits.model_validate(sizes), "price": price, "count": count})
 
 
 class Attachment(Model):
@@ -76,6 +87,7 @@ class ResolvedSources(Model):
     image_backend: str | None = None  # the one whose provider keeps its image
     image_size: Limits = Limits()  # what that provider gives a sandbox of it that states no size
     attached: Attachment | None = None
+    member: Member | None = None  # if it is a service of a stack
     template: tuple[str, int] | None = None
     snapshot_id: str | None = None
     mounts: list[MountInfo] = []
@@ -190,6 +202,20 @@ class SandboxRecord:
     epoch: int = 0
     busy: bool = False  # it has a live process, besides its main one
 
+    @property
+    def member(self) -> Member | None:
+        return self.grant.supplies.member
+
+    @property
+    def is_under_way(self) -> bool:
+        """Whether its start, a change or its cleanup is on record, and has not been carried out."""
+        return bool(self.state.starting or self.desired_state or self.cleanup == Cleanup.PENDING)
+
+    def check_alone(self, what: str, command: str) -> None:
+        """Raise if it is a service, for a change that only its whole stack can have."""
+        if self.member:
+            raise part_of_stack(self.id, self.member.stack_id, what, command)
+
     def up_for(self, at: float) -> float:
         """Return the length of its open interval."""
         end = min(at, self.expires_at or at, (self.desired_state and self.desired_state.at) or at)
@@ -241,7 +267,7 @@ class SandboxRecord:
     def pinned(self) -> bool:
         """Whether only its own node can serve and judge it."""
         made_there = self.placement and self.placement.host_bound and self.creation != Creation.NONE
-        return bool(made_there or self.mounts)
+        return bool(made_there or self.mounts or self.member)
 
     @property
     def is_history(self) -> bool:
@@ -309,6 +335,8 @@ class SandboxRecord:
             template=None if request.image or request.snapshot or resolved.serves or attached else template,
             template_revision=revision,
             snapshot=resolved.snapshot_id,
+            stack_id=self.member.stack_id if self.member else None,
+            service=self.member.service if self.member else None,
             attached=AttachmentInfo(native_id=attached.resource.id, on_end=attached.on_end) if attached else None,
             mounts=[*self.mounts],
             host_mounts=[f"{mount.source}:{mount.path}:{mount.mode}" for mount in request.mounts],

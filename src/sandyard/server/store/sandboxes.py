@@ -97,6 +97,8 @@ def add(db: Connection, record: SandboxRecord) -> None:
         **{name: getattr(record, name) for name in _FIXED},
         "name": request.name,
         "task_id": request.task_id,
+        "stack_id": record.member and record.member.stack_id,
+        "stack_name": record.member and record.member.stack_name,
         "asked": _PARTS["request"](record.asked),
         "origin": record.origin.model_dump(),
     }

@@ -96,6 +96,10 @@ sandboxes = Table(
     Column("pinned", Boolean, nullable=False),  # no other node can take it over
     Column("holder", _Text, nullable=False),  # that node's server which has its lease
     Column("epoch", BigInteger, nullable=False),
+    Column("stack_id", _Text),
+    Column("stack_name", _Text),
+    Index("sandboxes_by_stack", "stack_id"),
+    Index("sandboxes_by_stack_name", "stack_name", "tenant"),
     Index("sandboxes_by_task", "tenant", "task_id"),
     Index("sandboxes_by_forget_at", "forget_at"),
     Index("sandboxes_by_live_name", "tenant", "live_name", unique=True),

@@ -21,11 +21,12 @@ from sandyard.server.api.v1 import (
     processes,
     sandboxes,
     secrets,
+    stacks,
     system,
 )
 
 _BUSIEST = processes, sandboxes, files, cells  # routes are tried in order
-_MODULES = *_BUSIEST, images, catalog, datasets, network, secrets, accounts, access, system, probes
+_MODULES = *_BUSIEST, stacks, images, catalog, datasets, network, secrets, accounts, access, system, probes
 _undocumented = Operations()
 
 TABLES = [*(module.operations for module in _MODULES), probes.for_peers, _undocumented]

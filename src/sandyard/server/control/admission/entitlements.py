@@ -173,6 +173,9 @@ class Entitlements:
             if getattr(settings, f"max_{limit}") is not None and getattr(placement.size, limit) is None:
                 message = f"{name} would set no limit on its {limit}, so that cannot be counted against the quota"
                 yield Violation(self.tenancy.key(f"max_{limit}"), message)
+        if settings.max_disk is not None and (member := self.grant.supplies.member) and member.container.stack_volumes:
+            message = f"{name} would set no limit on a stack's volumes, so they cannot be counted against the quota"
+            yield Violation(self.tenancy.key("max_disk"), message)
         if settings.max_spend is not None and placement.billable:
             if not price:
                 yield Violation(self.tenancy.key("max_spend"), f"{name} has no known price to count against the quota")

@@ -90,11 +90,12 @@ def default_storage(free: int, own: int, everyones: int) -> int:
 
 def between(spans: Iterable[TimeSpan], start: float, end: float, base: Tally | None = None) -> Tally:
     by_price: dict[tuple[str | None, str | None], float] = defaultdict(float)
-    for span in spans:
-        by_price[span.rate, span.unit] += max(min(span.end, end) - max(span.start, start), 0)
     total = Tally(base.seconds, base.amounts.copy()) if base else Tally()
+    for span in spans:
+        seconds = max(min(span.end, end) - max(span.start, start), 0)
+        by_price[span.rate, span.unit] += seconds
+        total.seconds += seconds * span.count
     for (rate, unit), seconds in by_price.items():
-        total.seconds += seconds
         if rate and unit:
             total.amounts[unit] += cost_of(Decimal(rate), seconds)
     return total

@@ -114,6 +114,11 @@ def _missed_as_declared(
         yield "cannot mount datasets or volumes"
     if request.mounts and not capabilities.host_mounts:
         yield "cannot mount a folder of the server's machine"
+    if resolved.member and not capabilities.stacks:
+        yield "cannot run a stack"
+    for key in resolved.member.container.demands if resolved.member else ():
+        if key in capabilities.refused_keys:
+            yield f"cannot honour {key}, which the driver local can"
     if (request.snapshot or resolved.serves == "build") and not capabilities.snapshots:
         yield "has no snapshots or builds"
     if capabilities.max_lifetime and request.ttl > capabilities.max_lifetime:
@@ -248,7 +253,7 @@ def refusal(
     error = unsupported("no_backend", message)
     barred = [verdict for verdict in verdicts if verdict.rule]
     if any(verdict.outcome == "full" for verdict in verdicts):
-        message += "; to wait for room, set queue_timeout"
+        message += "; try again later" if resolved.member else "; to wait for room, set queue_timeout"
         error = SandyardError(ErrorCode.UNAVAILABLE, "capacity_unavailable", message, retryable=True)
     elif barred and not any(verdict.outcome == "down" for verdict in verdicts):
         error = denial(Violation(str(barred[0].rule), barred[0].reasons[0]))

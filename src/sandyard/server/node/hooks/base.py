@@ -27,6 +27,10 @@ class SetupError(BackendError):
         super().__init__(category, message, native)
 
 
+def not_ready(why: str) -> SetupError:
+    return SetupError(f"it did not become ready: {why}", category=FailureCategory.START_FAILURE)
+
+
 class Owner(Protocol):
     """What a hook may use of its runner."""
 
@@ -70,6 +74,12 @@ class Hook:
     def holdup(self) -> str | None:
         """Say what `after_connect` was waiting for, for the message of a start that has run out of time."""
         return None
+
+    async def before_stop(self, connection: SandboxConnection) -> None:
+        """Let a running boot finish its work, ahead of a stop or of an end that some of its files outlive."""
+
+    async def after_removal(self, record: SandboxRecord) -> None:
+        """Remove what else was made for a sandbox that is gone. Its cleanup is confirmed once this returns."""
 
     def on_takeover(self) -> None:
         """Take up a sandbox that another node has served until now."""

@@ -1,0 +1,1 @@
+"""Compose files: reading them as Docker Compose does."""

@@ -1,0 +1,104 @@
+"""The keys of a service mean what they mean on Docker."""
+
+import pytest
+
+from sandyard.testing.target import eventually
+from support.harness import refusal
+from support.stacks import IDLE, compose_file, output_of, web
+
+
+def test_a_services_settings_reach_its_processes(place, scratch):
+    (scratch / "app.env").write_text("FROM_FILE=one\n")
+    (scratch / ".env").write_text("FILLED=two\n")
+    (scratch / "token").write_text("hunter2-hunter2")
+    path = compose_file(
+        scratch,
+        """
+        services:
+          app:
+            image: busybox:1
+            entrypoint: [sh, -c]
+            command: ['echo $$(id -u) $$(pwd) $$(hostname) $$FROM_FILE $$STATED $$(ulimit -n); exec sleep 600']
+            user: ada
+            working_dir: /work/here
+            hostname: box
+            env_file: app.env
+            environment: {STATED: "${FILLED}"}
+            ulimits: {nofile: 333}
+            cap_drop: [ALL]
+            shm_size: 3m
+            tmpfs: /scratch:size=2m
+            configs: [{source: settings, target: /etc/app.conf}]
+            secrets: [token]
+        configs: {settings: {content: "level=3"}}
+        secrets: {token: {file: ./token}}
+        """,
+    )
+    with place.client.stacks.up(path) as stack:
+        app = stack["app"]
+        assert eventually(lambda: output_of(app)) == "1000 /work/here box one two 333\n"
+        assert app.exec("df -k /dev/shm /scratch | awk 'NR>1 {print $2}'").stdout.split() == ["3072", "2048"]
+        assert app.exec("cat /etc/app.conf; wc -c </run/secrets/token").stdout == "level=315\n"
+        assert app.exec("grep CapEff /proc/self/status", user="root").stdout.split()[1] == "0" * 16
+
+
+def test_dependencies_order_the_start_and_share_a_volume(place, scratch):
+    shared = {"volumes": ["data:/data"]}
+    needs = {"seed": {"condition": "service_completed_successfully"}, "web": {"condition": "service_healthy"}}
+    command = ["sh", "-c", "cat /data/seed; wget -qO- web; exec sleep 600"]
+    services = {
+        "seed": {**IDLE, **shared, "command": ["sh", "-c", "sleep 0.3; echo seeded >/data/seed"]},
+        "web": web("served"),
+        "app": {**IDLE, **shared, "command": command, "depends_on": needs},
+    }
+    with place.client.stacks.up(compose_file(scratch, services=services, volumes={"data": {}})) as stack:
+        eventually(lambda: output_of(stack["app"]) == "seeded\nserved\n")
+        stack["app"].exec("echo kept >/data/more", check=True)
+        stack.stop()
+        stack.resume()
+        assert stack["app"].exec("cat /data/more").stdout == "kept\n"
+
+
+def test_a_service_that_fails_is_restarted_as_often_as_it_asks(place, scratch):
+    command = ["sh", "-c", "echo run >>/runs; exit 1"]
+    path = compose_file(scratch, services={"app": {**IDLE, "command": command, "restart": "on-failure:2"}})
+    with place.client.stacks.up(path) as stack:
+        eventually(lambda: stack["app"].exec("cat /runs").stdout == "run\n" * 3)
+
+
+def test_a_service_is_built_and_gets_its_files(place, scratch):
+    (scratch / "Dockerfile").write_text('FROM busybox:1\nARG WORD\nRUN echo $WORD >/built\nCMD ["sleep", "600"]\n')
+    (scratch / "site").mkdir()
+    (scratch / "site/page").write_text("page\n")
+    (scratch / "one.conf").write_text("conf\n")
+    app = {
+        "build": {"context": ".", "args": {"WORD": "hello"}},
+        "volumes": ["./site:/site:ro", "./one.conf:/a.conf:ro"],
+    }
+    with place.client.stacks.up(compose_file(scratch, services={"app": app}), binds="either") as stack:
+        assert stack["app"].exec("cat /built /site/page /a.conf").stdout == "hello\npage\nconf\n"
+
+
+def test_a_read_only_root_leaves_only_its_mounts_to_write_to(place, scratch):
+    path = compose_file(scratch, services={"app": {**IDLE, "read_only": True, "tmpfs": "/run"}})
+    if place.kind == "docker":
+        assert "read_only" in refusal(place.client.stacks.up, path).message
+        return
+    with place.client.stacks.up(path) as stack:
+        assert "Read-only" in stack["app"].exec("touch /file").stderr
+        assert stack["app"].exec("touch /run/file").ok
+
+
+@pytest.mark.parametrize(
+    ("line", "named"),
+    [
+        ("privileged: true", "privileged"),
+        ("devices: [/dev/kvm]", "devices"),
+        ("network_mode: host", "network_mode"),
+        ("volumes: [/var/run/docker.sock:/docker.sock]", "/var/run/docker.sock"),
+    ],
+)
+def test_a_key_that_cannot_be_honoured_is_refused_by_name_and_line(shared, scratch, line, named):
+    path = compose_file(scratch, f"services:\n  app:\n    image: localhost:1/none\n    {line}\n")
+    message = refusal(shared.client.stacks.up, path).message
+    assert named in message and "line 4" in message
