@@ -4,21 +4,23 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Unpack
+from typing import TypeVar, Unpack
 from weakref import WeakValueDictionary
 
 import anyio
 import anyio.to_thread
 
-from sandyard import AsyncClient, AsyncSandbox, SandyardError
+from sandyard import AsyncClient, SandyardError
 from sandyard.model.catalog import BuildOptions
 from sandyard.model.image import ImageInfo, Reference
 
-_ATTEMPTS = 3  # one finds an image gone, one the image below it, and one builds both
+_ATTEMPTS = 3
+
+Images = TypeVar("Images", str, dict[str, str])  # one, or one for each service
+Made = TypeVar("Made")
 
 
 @dataclass(frozen=True)
@@ -61,9 +63,8 @@ def _fingerprint(build: Build) -> str:
     return digest.hexdigest()
 
 
-class _GoneError(Exception):
-    def __init__(self, error: SandyardError) -> None:
-        self.error = error
+def _each_of(images: str | dict[str, str]) -> set[str]:
+    return {images} if isinstance(images, str) else {*images.values()}
 
 
 class Builder:
@@ -107,21 +108,6 @@ class Builder:
 
         return await self._once(name, f"{files} {options!a}", make)
 
-    async def configured(self, client: AsyncClient, name: str, image: str, instructions: Sequence[str]) -> str:
-        """Return `image` with instructions added that read no file and run nothing, such as USER."""
-        text = "\n".join([f"FROM {image}", *instructions, ""])
-
-        async def make() -> ImageInfo:
-            with TemporaryDirectory() as folder:
-                await anyio.Path(folder, "Dockerfile").write_text(text, "utf-8")
-                return await client.images.build(folder, name)
-
-        try:
-            return await self._once(name, text, make)
-        except SandyardError as error:
-            self._raise_if_ours(image, error)
-            raise
-
     async def _once(self, name: str, inputs: str, make: Callable[[], Awaitable[ImageInfo]]) -> str:
         async with self._locks.setdefault(name, anyio.Lock()):
             known, outcome = self._built.get(name, (None, ""))
@@ -138,27 +124,19 @@ class Builder:
             raise outcome.with_traceback(None)
         return outcome
 
-    def _raise_if_ours(self, image: str, error: SandyardError) -> None:
-        """If `error` may mean that an image of this builder's is gone, have it built again at its next use."""
-        if error.subtype == "image_failure" and image in self._ours:
-            self._built = {name: each for name, each in self._built.items() if each[1] != image}
-            raise _GoneError(error)
-
-    async def start(
-        self, get_image: Callable[[], Awaitable[str]], create: Callable[[str], Awaitable[AsyncSandbox]]
-    ) -> AsyncSandbox:
-        """Create a sandbox from the image that `get_image` gives, and build that again if it is gone.
+    async def start(self, get: Callable[[], Awaitable[Images]], create: Callable[[Images], Awaitable[Made]]) -> Made:
+        """Create a sandbox or a stack from the image or images that `get` gives, and build again if one is gone.
 
         Someone may have deleted it, or another process may have built the same task and so replaced it.
         """
-        for _ in range(_ATTEMPTS):
+        attempts_left = _ATTEMPTS
+        while True:
+            images = await get()
             try:
-                image = await get_image()
-                try:
-                    return await create(image)
-                except SandyardError as error:
-                    self._raise_if_ours(image, error)
+                return await create(images)
+            except SandyardError as error:
+                ours = self._ours & _each_of(images)
+                attempts_left -= 1
+                if not (error.subtype == "image_failure" and ours and attempts_left):
                     raise
-            except _GoneError as gone:
-                last = gone.error
-        raise last
+                self._built = {name: each for name, each in self._built.items() if each[1] not in ours}

@@ -3,15 +3,18 @@
 import inspect
 import logging
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
 
 from sandyard.documents.document import Document
 from sandyard.integrations.common import needs_extra
-from sandyard.model.errors import SandyardError, invalid
+from sandyard.model.catalog import BuildOptions
+from sandyard.model.errors import invalid
 from sandyard.model.network import Allow
 from sandyard.model.request import Cpus, Memory, Network, SandboxRequest
 from sandyard.model.validation import User, parse
@@ -46,6 +49,13 @@ class SandyardConfig(SandboxRequest):
     build_cpus: Cpus | None = None
     build_memory: Memory | None = None
 
+    @property
+    def build_options(self) -> BuildOptions:
+        """As with Inspect's Docker sandbox, a build has the network by default."""
+        network = self.build_network or ("restricted" if self.build_allow else "open")
+        options: BuildOptions = {"backend": self.backend, "network": network, "allow": self.build_allow}
+        return options | {"cpus": self.build_cpus, "memory": self.build_memory}
+
     @model_serializer(mode="wrap")
     def _only_what_was_stated(self, everything: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """Omit defaults, which a retry would read back from the log as stated, overriding the template's."""
@@ -75,13 +85,8 @@ def load(config: Config) -> SandyardConfig:
     except OSError as error:
         raise invalid(f"the sandbox config {config!r} cannot be read: {error.strerror}", "bad_config") from None
     if isinstance(document.value, dict) and "services" in document.value:
-        raise _no_compose(config)
+        raise invalid(f"{config} is a Compose file; give it a name that ends in compose.yaml", "bad_config")
     return document.validate(SandyardConfig, document.value or {})
-
-
-def _no_compose(config: Config) -> SandyardError:
-    what = f"the Compose file {config}" if isinstance(config, str) else "a ComposeConfig"
-    return invalid(f"the task declares {what}, which Sandyard cannot run; use `--sandbox docker` for it", "bad_config")
 
 
 @dataclass(frozen=True)
@@ -97,17 +102,22 @@ class Origin:
         return next(filter(os.path.isfile, paths), None)
 
 
+def eval_frames() -> Iterator[FrameType]:
+    """Yield the calls of Inspect's eval loop that led to this one, innermost first."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if frame.f_globals.get("__name__", "").startswith("inspect_ai._eval."):
+            yield frame
+
+
 def current_origin() -> Origin:
     """Return the origin of the sample that is being set up.
 
     Inspect gives a provider only one config. It drops the task's own if `--sandbox` names one, or if it finds a file
     beside the task, and it has no call that tells. So this reads the arguments of the call that runs the sample.
     """
-    frame = inspect.currentframe()
     is_in_eval = False
-    while frame := frame and frame.f_back:
-        if not frame.f_globals.get("__name__", "").startswith("inspect_ai._eval."):
-            continue
+    for frame in eval_frames():
         is_in_eval, names = True, frame.f_locals
         task, sample, folder = names.get("task"), names.get("sample"), names.get("task_dir")
         if isinstance(task, Task) and isinstance(sample, Sample) and folder and "sandbox" in names:
@@ -127,6 +137,7 @@ class Plan:
     for_docker: bool = False  # whether the task expects what a container of Docker's has
     dockerfile: Path | None = None
     image: str | None = None  # if the settings name none
+    compose: Path | BaseModel | None = None
 
 
 def plan_for(config: Config, origin: Origin) -> Plan:
@@ -135,22 +146,21 @@ def plan_for(config: Config, origin: Origin) -> Plan:
     kind, stated = (declared.type, declared.config) if declared else ("sandyard", None)
     if kind == "sandyard" and not is_for_docker(stated):
         stated = None
-    found = origin.find(DOCKER_FILES)
     if is_for_docker(config):
         own = origin.of_eval if origin.of_eval and not is_for_docker(origin.of_eval) else origin.find(OWN_FILES)
         settings = parse(SandyardConfig, load(own).model_dump(exclude={"template", "image", "snapshot"}))
-        # Inspect puts a file that it finds beside the task before the one that the task names.
-        environment = stated if stated is not None and config == found else config
+        environment = config
     else:
-        settings, environment = load(config), found if stated is None else stated
+        settings, environment = load(config), origin.find(DOCKER_FILES) if stated is None else stated
         if settings.template or settings.image or settings.snapshot:
             return Plan(settings, for_docker=kind == "docker" or is_for_docker(stated))
     if environment is None:
         return Plan(settings, True, image=DOCKER_DEFAULT_IMAGE) if kind == "docker" else Plan(settings)
-    if isinstance(environment, str) and is_dockerfile(environment):
+    if isinstance(environment, ComposeConfig):
+        return Plan(settings, True, compose=environment)
+    if isinstance(environment, str) and (kind == "docker" or is_for_docker(environment)):
         beside = (origin.folder or Path()) / environment
-        return Plan(settings, True, (beside if beside.exists() else Path(environment)).resolve())
-    if kind == "docker" or is_for_docker(environment):
-        raise _no_compose(environment)
+        path = (beside if beside.exists() else Path(environment)).resolve()
+        return Plan(settings, True, path) if is_dockerfile(environment) else Plan(settings, True, compose=path)
     message = f"the task declares a config for {kind}, which Sandyard cannot read; name an image in sandyard.yaml"
     raise invalid(message, "bad_config")

@@ -16,7 +16,6 @@ from harbor.trial.hooks import TrialEvent
 
 from sandyard.binaries import host_arch
 from sandyard.integrations.harbor import SandyardEnvironment
-from sandyard.integrations.harbor.variables import interpolate
 from sandyard.model.validation import go_arch
 from sandyard.testing.target import eventually
 from support import harbor_tasks
@@ -70,7 +69,7 @@ def test_the_command_line_runs_a_task_set_and_a_task_that_cannot_run_stops_no_ot
         "set/right", dockerfile="WORKDIR /app\nRUN echo built > a", solution="cp a b", passes_if="grep -q built /app/b"
     )
     task("set/wrong", passes_if="false")
-    task("set/stack", files={"environment/docker-compose.yaml": "services: {db: {image: postgres}}"})
+    task("set/stack", files={"environment/docker-compose.yaml": "services: {main: {privileged: true}}"})
     task("set/gpu", toml="[environment]\ngpus = 1")
     harbor = [Path(sys.executable).with_name("harbor"), "run", "-p", tmp_path / "set", "-a", "oracle", "-y"]
     options = ["-e", ENVIRONMENT, "--ek", "network=none", "-o", tmp_path / "jobs"]
@@ -79,7 +78,7 @@ def test_the_command_line_runs_a_task_set_and_a_task_that_cannot_run_stops_no_ot
     results = {each["task_name"]: each for each in trials}
     rewards = {name: each["verifier_result"] and each["verifier_result"]["rewards"] for name, each in results.items()}
     assert rewards == {"right": {"reward": 1}, "wrong": {"reward": 0}, "stack": None, "gpu": None}
-    assert "further services (db)" in results["stack"]["exception_info"]["exception_message"]
+    assert "`privileged` of the service main" in results["stack"]["exception_info"]["exception_message"]
     assert "GPU" in results["gpu"]["exception_info"]["exception_message"]
 
 
@@ -356,7 +355,7 @@ services:
 """
 
 
-async def test_a_compose_file_that_only_configures_the_main_service_is_honoured(task):
+async def test_a_compose_file_configures_the_main_service(task):
     files = {
         "environment/docker-compose.yaml": COMPOSE,
         "environment/inner/Other": f"FROM {BASE} AS chosen\nARG WORD\nRUN echo $WORD > /word\nFROM {BASE}",
@@ -384,31 +383,41 @@ async def test_a_compose_file_sets_the_main_process_and_its_healthcheck(task, tm
 @pytest.mark.parametrize(
     ("text", "problem"),
     [
-        ("services: {main: {privileged: true, tmpfs: [/a]}}", "cannot honour privileged, tmpfs"),
-        ("services: {main: {volumes: [./data:/data]}}", "cannot honour volumes"),
-        ("services: {main: {network_mode: host}}", "cannot honour network_mode"),
-        ("services: {main: {build: {ssh: [default]}}}", "cannot honour build.ssh"),
-        ("services: {main: {command: serve, restart: always}}", "cannot honour restart"),
-        ("include: [other.yaml]", "cannot honour include"),
-        ("services: {main: {user: '${WHO:?name a user}'}}", "WHO needs a value: name a user"),
-        ('services: {main: {user: "a\\nRUN b"}}', "one line"),
-        ("services: {main: {env_file: none}}", "none is missing"),
+        ("services: {main: {network_mode: host}}", "line 1: `network_mode: host` of the service main"),
+        ("services: {main: {user: '${WHO:?name a user}'}}", "name a user"),
         ("services: {main: {mem_limit: much}}", "mem_limit"),
-        ("services: [main]", "services must be a mapping"),
         ("services: {main: [", "line 1"),
     ],
 )
-async def test_any_other_compose_file_is_an_error_that_names_the_cause(task, text, problem):
+async def test_a_compose_file_that_cannot_run_is_an_error_that_names_the_cause(task, text, problem):
     message = error_of(await run_trial(task(files={"environment/docker-compose.yaml": text})))
     assert (problem in message, "docker-compose.yaml" in message) == (True, True), message
 
 
-def test_compose_variables_have_every_form():
-    text = "$A ${A}x $$A ${E:-d} ${E-d}. ${U-${A}} ${A:+y} ${E:+y}. ${E+y} $U. ${E?}. 5$ {}"
-    assert interpolate(text, {"A": "a", "E": ""}) == "a ax $A d . a y . y . . 5$ {}"
-    for wrong in ("${A", "${}", "${A:}", "${A:-b"):
-        with pytest.raises(ValueError, match=r"brace|not a valid use"):
-            interpolate(wrong, {})
+async def test_a_task_of_two_services_is_graded_on_what_is_collected_from_the_second(task):
+    store = {
+        "build": "store",
+        "command": ["sh", "-c", "echo served >/www/index.html; exec httpd -f -h /www"],
+        "healthcheck": {"test": "wget -qO- 127.0.0.1", "interval": "100ms", "retries": 50},
+        "init": True,
+    }
+    services = {"main": {"depends_on": {"store": {"condition": "service_healthy"}}}, "store": store}
+    toml = """
+        artifacts = ["/answer", {source = "/collected", service = "store"}]
+        [verifier]
+        environment_mode = "separate"
+        [[verifier.collect]]
+        service = "store"
+        command = "hostname >/collected"
+    """
+    passes = grading("grep -q served /answer && [ -s /collected ]")
+    files = {
+        "environment/docker-compose.yaml": json.dumps({"services": services}),
+        "environment/store/Dockerfile": f"FROM {BASE}\nRUN mkdir /www",
+        "tests/Dockerfile": f"FROM {BASE}\nCOPY --chmod=755 test.sh /tests/",
+        "tests/test.sh": passes,
+    }
+    assert reward(await run_trial(task(toml=toml, solution="wget -qO /answer store", files=files))) == 1
 
 
 async def test_a_folder_is_mounted_as_asked_and_any_other_mount_is_refused(task, tmp_path):

@@ -16,17 +16,18 @@ from inspect_ai.solver import generate, solver, use_tools
 from inspect_ai.tool import bash, text_editor
 from inspect_ai.util import (
     ComposeConfig,
-    OutputLimitExceededError,
     SandboxEnvironmentSpec,
     SandboxTimeoutError,
     SandboxUnavailableError,
     sandbox,
 )
 from inspect_ai.util._sandbox import self_check
+from inspect_ai.util._sandbox.docker.docker import DockerSandboxEnvironment
 from inspect_ai.util._sandbox.limits import override_max_exec_output_size
 
 from sandyard import SandyardError
 from sandyard.integrations.inspect_ai import SandyardConfig, SandyardEnvironment
+from sandyard.model.errors import file_error
 from sandyard.testing.images import Member
 from support.frameworks import EXAMPLES, kill_sandbox, only_loopback  # noqa: F401
 from support.task_images import BASE, base_image
@@ -46,11 +47,12 @@ async def sandbox_env(shared):
 
 
 @pytest.fixture
-def evaluate(shared, tmp_path):
+def evaluate(shared, tmp_path, monkeypatch):
     def run(task, model="mockllm/model", **options):
         [log] = inspect_ai.eval(task, model=model, log_dir=str(tmp_path), display="none", **options)
         return log
 
+    monkeypatch.setattr("inspect_ai._eval.task.sandbox.random", lambda: 0)  # or each sample waits up to a second
     yield run
     assert shared.client.list() == []
 
@@ -173,9 +175,9 @@ async def test_endings_come_in_inspects_terms(sandbox_env):
     for word, problem in (("\0", "NUL"), ("\ud83d", "Unicode"), ("a" * 200_000, "the limit is")):
         refused = await sandbox_env.exec(["echo", word])
         assert (refused.returncode, problem in refused.stderr) == (126, True)
-    with override_max_exec_output_size(1000), pytest.raises(OutputLimitExceededError) as too_long:
-        await sandbox_env.exec(["seq", "1000"])
-    assert too_long.value.truncated_output.endswith("999\n1000\n")
+    for cwd in ("/nowhere", "/etc/passwd"):
+        refused = await sandbox_env.exec(["true"], cwd=cwd)
+        assert (refused.success, refused.returncode, cwd in refused.stdout) == (False, 126, True)
     with pytest.raises(SandboxTimeoutError) as late:
         await sandbox_env.exec(["sh", "-c", "echo so far; sleep 60"], timeout=1)
     assert (late.value.reason, late.value.truncated_output) == ("command", "so far\n")
@@ -185,6 +187,43 @@ async def test_endings_come_in_inspects_terms(sandbox_env):
         await sandbox_env.exec(["true"])
     with pytest.raises(ConnectionError):
         await sandbox_env.connection()
+
+
+async def test_long_output_keeps_the_end_of_each_stream(sandbox_env):
+    with override_max_exec_output_size(1001):
+        result = await sandbox_env.exec(["sh", "-c", "seq 9999; echo middle >&2; yes é | head -9999; echo end"])
+    assert (result.success, result.stdout, result.stderr) == (True, "\n" + "é\n" * 332 + "end\n", "middle\n")
+    with override_max_exec_output_size(2):
+        assert (await sandbox_env.exec(["echo", "é"])).stdout == "\n"
+
+
+@pytest.mark.parametrize("stubborn", [False, True])
+async def test_a_timeout_signals_the_process_group_and_spares_a_daemon(sandbox_env, monkeypatch, stubborn):
+    monkeypatch.setattr("sandyard.integrations.inspect_ai._KILL_AFTER", 1)
+    script = f"""
+        setsid sleep 60 > /dev/null 2>&1 & echo $! > daemon
+        sleep 60 & echo $! > child
+        trap 'echo term; {"sleep 60" if stubborn else "exit 0"}' TERM; wait
+    """
+    with pytest.raises(SandboxTimeoutError) as late:
+        await sandbox_env.exec(["sh", "-c", script], input=b"unread" * 500_000, timeout=1)
+    alive = await sandbox_env.exec(["sh", "-c", "for p in daemon child; do kill -0 $(cat $p) && echo $p; done"])
+    assert (late.value.truncated_output.startswith("term\n"), alive.stdout) == (True, "daemon\n")
+
+
+async def test_a_file_is_written_in_place(sandbox_env):
+    script = "mkdir /ro; cd /ro; echo older > a; chmod 666 a; ln a b; echo root > /workspace/roots"
+    assert (await sandbox_env.exec(["sh", "-c", script], user="root")).success
+    await sandbox_env.write_file("/ro/a", b"new\n")
+    await sandbox_env.write_file("/dev/null", "nothing")
+    with pytest.raises(PermissionError):
+        await sandbox_env.write_file("roots", "mine")
+    seen = await sandbox_env.exec(["sh", "-c", "cat /ro/b roots; stat -c '%U %a %h' /ro/a"])
+    assert seen.stdout == "new\nroot\nroot 666 2\n"
+
+
+def test_as_many_samples_run_at_once_as_on_docker():
+    assert SandyardEnvironment.default_concurrency() == DockerSandboxEnvironment.default_concurrency()
 
 
 # Tasks that were written for Docker
@@ -239,6 +278,7 @@ def test_a_task_file_for_docker_runs_in_its_dockerfiles_image_and_scores(evaluat
 
 
 OWN = {"sandyard.yaml": "env: {A: set}"}
+IDLE = "services: {default: {build: ., command: sleep infinity, environment: {A: composed}}}"
 BOTH = {"Dockerfile": "", "sub/Dockerfile": ""}
 
 
@@ -250,6 +290,7 @@ BOTH = {"Dockerfile": "", "sub/Dockerfile": ""}
         (BOTH | OWN, {"declared": ("docker", "sub/Dockerfile")}, ["sub/Dockerfile set"]),
         (BOTH | OWN, {"declared": "sandyard"}, ["Dockerfile set"]),
         (BOTH, {"given": "sub/Dockerfile"}, ["sub/Dockerfile"]),
+        (BOTH, {"given": "Dockerfile", "declared": ("docker", "sub/Dockerfile")}, ["Dockerfile"]),
         (
             BOTH | {"big.yaml": "env: {A: big}"},
             {"given": "big.yaml", "samples": [None, ("docker", "sub/Dockerfile")]},
@@ -257,28 +298,59 @@ BOTH = {"Dockerfile": "", "sub/Dockerfile": ""}
         ),
         ({"compose.yaml": "services: {}", "sandyard.yaml": "image: python:3.12-bookworm"}, {}, ["python"]),
         (BOTH | {"sandyard.yaml": "{template: base, env: {A: base}}"}, {"declared": "sandyard"}, ["base"]),
+        (BOTH | {"compose.yaml": IDLE}, {}, ["Dockerfile composed"]),
     ],
-    ids=["default", "named", "settings", "native", "given", "samples", "replaced", "upgrade"],
+    ids=[
+        "default",
+        "named",
+        "settings",
+        "native",
+        "given",
+        "given beside",
+        "samples",
+        "replaced",
+        "upgrade",
+        "compose",
+    ],
 )
 def test_a_sample_runs_in_the_environment_that_is_declared(beside, outputs, files, options, expected):
     beside(files)
     assert outputs("echo $(cat /name) $A", **options) == expected
 
 
+def test_each_service_is_an_environment_and_the_default_one_comes_first(beside, evaluate):
+    serve = "sh -c 'echo ${SAMPLE_METADATA_WORD} >/tmp/index.html; exec httpd -f -h /tmp'"
+    services = {
+        "web": {"image": BASE, "command": serve},
+        "agent": {"image": BASE, "command": "sleep infinity", "x-default": True},
+    }
+    seen = []
+
+    async def look(default):
+        seen.append((await default.exec(["wget", "-qO-", "web"])).stdout)
+        seen.append(await sandbox("web").read_file("/tmp/index.html"))
+        seen.append(default.as_type(SandyardEnvironment).box.latest.service)
+
+    beside({})
+    task = doing(look, ComposeConfig(services=services))
+    task.dataset[0].metadata = {"word": "hello"}
+    assert (evaluate(task).status, seen) == ("success", ["hello\n", "hello\n", "agent"])
+
+
 @pytest.mark.parametrize(
     ("files", "options", "problem"),
     [
-        ({"compose.yaml": "services: {}"}, {}, "compose.yaml, which Sandyard cannot run"),
-        ({"docker-compose.yml": "services: {}"} | OWN, {}, "docker-compose.yml, which Sandyard cannot run"),
-        ({"odd.yaml": "services: {}"}, {"declared": ("docker", "odd.yaml")}, "odd.yaml, which Sandyard cannot run"),
-        ({}, {"declared": ("docker", ComposeConfig(services={"default": {"image": BASE}}))}, "a ComposeConfig"),
-        ({}, {"samples": [("docker", "one-compose.yaml")]}, "one-compose.yaml, which Sandyard cannot run"),
+        ({"compose.yaml": f"services: {{a: {{image: {BASE}}}}}"}, {}, "no service is the default"),
+        ({"docker-compose.yml": IDLE} | OWN, {}, "`env` does not apply to a stack"),
+        ({"odd.yaml": "services: {a: {image: a, privileged: true}}"}, {"declared": ("docker", "odd.yaml")}, "line 1"),
+        ({"compose.yaml": "services: {default: {image: localhost/none, x-local: true}}"}, {}, "localhost/none"),
+        ({}, {"samples": [("docker", "one-compose.yaml")]}, "one-compose.yaml"),
         ({}, {"declared": ("k8s", "values.yaml")}, "a config for k8s"),
         ({}, {"declared": ("docker", "Gone.Dockerfile")}, "Gone.Dockerfile"),
         ({"Dockerfile": f"FROM {BASE}\nRUN echo no such pack''age; false"}, {}, "no such package"),
         ({"Dockerfile": f'FROM {BASE}\nENTRYPOINT ["false"]'}, {}, "exited 1 as it started"),
     ],
-    ids=["found", "settings", "odd name", "object", "sample", "provider", "missing", "failed", "entrypoint"],
+    ids=["found", "settings", "odd name", "local", "sample", "provider", "missing", "failed", "entrypoint"],
 )
 def test_an_environment_that_cannot_be_given_is_an_error_and_nothing_takes_its_place(
     beside, outputs, files, options, problem
@@ -354,3 +426,34 @@ def test_a_sandbox_that_is_lost_is_an_error_of_the_sample_and_no_score(evaluate,
     task = Task([Sample("go")], solver=[use_tools(bash()), sabotage()], scorer=forgiving(), sandbox="sandyard")
     log = evaluate(task, calling(("bash", {"command": "sleep 60"})))
     assert (log.status, log.results, "SandyardError" in log.samples[0].error.traceback) == ("error", None, True)
+
+
+@pytest.mark.parametrize(
+    ("failure", "catcher", "cleanup"),
+    [("lost", "solver", False), ("lost", "scorer", False), ("ENOSPC", "solver", True), ("EIO", "scorer", True)],
+)
+def test_a_failure_that_is_caught_leaves_an_error_and_no_score(evaluate, monkeypatch, failure, catcher, cleanup):
+    async def refuse(*_, **__):
+        raise file_error(failure, "answer", "in the sandbox")
+
+    async def fail_quietly():
+        box = sandbox().as_type(SandyardEnvironment).box
+        if failure == "lost":
+            await box.delete()
+        else:
+            monkeypatch.setattr(type(box.files), "write", refuse)
+        with suppress(Exception):
+            await sandbox().write_file("answer", "42")
+
+    @scorer(metrics=[accuracy()])
+    def zero():
+        async def score(state, target):
+            if catcher == "scorer":
+                await fail_quietly()
+            return Score(value=0)
+
+        return score
+
+    task = doing(lambda _: fail_quietly() if catcher == "solver" else anyio.sleep(0))
+    [sample] = evaluate(inspect_ai.task_with(task, scorer=zero()), sandbox_cleanup=cleanup, fail_on_error=False).samples
+    assert ("sandyard" in sample.error.traceback, sample.scores) == (True, {})
