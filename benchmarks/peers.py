@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
+from support.compose_oracle import program as compose_program
 from support.engines import Engine, busybox_root, debian_root, run, running_engine
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "bubblewrap",
     "bubblewrap_start",
     "busybox_root",
+    "compose_program",
     "debian_root",
     "run",
     "running_engine",

@@ -30,6 +30,7 @@ class Task:
     digest: str = ""  # of all that its result depends on, other than the side
     outside_hosts: tuple[str, ...] = ()  # that it seems to download from
     weight: int = 0  # a guess at its cost, to run the light tasks first
+    is_composed: bool = False
 
 
 def image_names(dockerfile: str) -> list[str]:
@@ -82,19 +83,34 @@ def _read(path: Path) -> str:
     return path.read_text(errors="replace") if path.is_file() else ""
 
 
+def _sources_of_images(environment: Path, compose: str) -> tuple[list[str], list[str]]:
+    """Return the text of each service's Dockerfile, and the images of the services that have none."""
+    services = yaml.safe_load(compose.replace("${CONTEXT_DIR}", "."))["services"] if compose else {}
+    dockerfiles, prebuilt = [], []
+    for name, service in ({"main": {}} | services).items():
+        if build := service.get("build", "." if name == "main" else None):
+            build = build if isinstance(build, dict) else {"context": build}
+            dockerfiles.append(_read(environment / build.get("context", ".") / build.get("dockerfile", "Dockerfile")))
+        else:
+            prebuilt.append(service["image"])
+    return dockerfiles, prebuilt
+
+
 def _examine(source: Path, folder: Path, index_hosts: Collection[str]) -> Task:
     def skip(reason: str) -> Task:
         return Task(source.name, folder, skipped=reason)
 
     if not (folder / "task.toml").exists():
         return skip("Harbor cannot convert it")
-    if compose := _read(folder / "environment/docker-compose.yaml"):
-        several = len(yaml.safe_load(compose)["services"]) > 1
-        return skip("it has several services" if several else "it needs Compose")
+    compose = _read(folder / "environment/docker-compose.yaml")
+    if re.search(r"privileged: true|devices:|network_mode: .?host|(?m:^ *- /\S*:/)", compose):
+        return skip("it asks for privileges or for parts of the host")
     if not (solution := _read(folder / "solution/solve.sh")):
         return skip("it has no solution")
-    dockerfile = _read(folder / "environment/Dockerfile")
-    if not (images := image_names(dockerfile)):
+    dockerfiles, prebuilt = _sources_of_images(folder / "environment", compose)
+    dockerfile = "\n".join(dockerfiles)
+    images = [*dict.fromkeys([*(name for each in dockerfiles for name in image_names(each)), *prebuilt])]
+    if not (images and all(dockerfiles)):
         return skip("it has no Dockerfile with a base image")
     if missing := [name for name in images if not recipe_for(name)]:
         return skip(f"there is no stand-in for {', '.join(missing)}")
@@ -105,7 +121,7 @@ def _examine(source: Path, folder: Path, index_hosts: Collection[str]) -> Task:
     weight += len(re.findall(r"\b(?:apt|apt-get|pip3?|npm)\b[^\n&;]* install\b", text))
     weight += int(tomllib.loads(_read(folder / "task.toml"))["agent"]["timeout_sec"] // 1800)
     digest = f"{digest_of(folder, folder.rglob('*'))}-{REVISION}"
-    return Task(source.name, folder, "", tuple(images), digest, tuple(sorted(hosts)), weight)
+    return Task(source.name, folder, "", tuple(images), digest, tuple(sorted(hosts)), weight, bool(compose))
 
 
 def find_sources(checkout: Path) -> list[Path]:

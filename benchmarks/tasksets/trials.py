@@ -59,6 +59,11 @@ def measure(side: Side, task: Task, base: BaseStore, logs: Path, limit: float, *
     logs.mkdir(parents=True)
     task = side.adapted(task)
     result = Result(task_digest=task.digest, version=side.version, base=base, timed=timed)
+    if task.is_composed:  # its trial builds its images, so no time of it is comparable with the others'
+        trial = _trial(side, task.folder, logs, "trial", limit)
+        result.built, result.reward, result.error = True, trial.reward, trial.error
+        side.clear()
+        return result
     size_before, build = side.store_size(), side.build_command(task.folder / "environment")
     cold = run_logged(build, side.env, logs / "cold-build.log", limit)
     if cold.exit_code == 0:

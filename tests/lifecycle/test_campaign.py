@@ -23,15 +23,23 @@ import pytest
 
 from sandyard import Client, SandyardError
 from sandyard.testing.target import eventually
+from support.engines import busybox_root
 from support.harness import cgroups_of, is_settled
 from support.relay import relay_to
 from support.unattended import signal_launchers
 
 FAULTS, SEED = int(os.environ.get("TEST_FAULTS", "80")), int(os.environ.get("TEST_SEED", "1"))
-OWNERS = 3
+OWNERS = 4  # the first has stacks
 KINDS_OF_FAULT = "kills", "restarts", "full disks", "slow readers", "dropped replies", "delayed replies"
 CANNOT_WRITE = 9
 LONGER_THAN_A_LOG = 2_600_000  # lines of `seq`
+SERVICE = {"image": "busybox:1", "stack_volumes": [{"name": "data", "path": "/data"}], "networks": {"own": {}}}
+FIRST = {
+    "command": ["sh", "-c", "mktemp /data/first.XXXXXX; echo served >/index.html; exec httpd -f -h /"],
+    "healthcheck": {"test": ["CMD", "wget", "-qO-", "127.0.0.1"], "interval": 1, "retries": 60},
+}
+SECOND = {"command": ["sleep", "600"], "depends_on": {"first": {"condition": "service_healthy"}}}
+STACK = {"services": {"first": SERVICE | FIRST, "second": SERVICE | SECOND}, "networks": {"own": {}}}
 
 
 def lines_from(first, last):
@@ -73,7 +81,9 @@ class Campaign:
 
     def is_enough(self):
         faults = sum(self.counts[name] for name in KINDS_OF_FAULT)
-        has_each = all(self.counts[name] for name in (*self.upsets, "slow reads that were whole"))
+        has_each = all(
+            self.counts[name] for name in (*self.upsets, "slow reads that were whole", "stacks that were whole")
+        )
         return has_each and faults >= FAULTS and self.counts["kills"] >= min(FAULTS / 10, 300)
 
     def upset(self):
@@ -220,12 +230,29 @@ class Campaign:
         else:
             assert (again.stdout_bytes, again.stderr_bytes) == (result.stdout_bytes, result.stderr_bytes), "lost output"
 
+    def one_life_of_a_stack(self, client, _):
+        """It starts whole or fails whole, and no main process runs twice in a boot."""
+        try:
+            stack = self.change(client.stacks.create, STACK)
+        except SandyardError as error:
+            assert error.details.get("stack_id") or self.disk_was_full_at, error
+            self.counts["stacks that failed and said why"] += 1
+            return
+        try:
+            result = self.change(stack["second"].exec, "wget -qO- first; ls /data | grep -c first")
+            if result.ok:  # a restart can end the first service just before the second
+                assert result.stdout in ("served\n1\n", "1\n"), "a main process ran twice"
+                self.counts["stacks that were whole"] += result.stdout == "served\n1\n"
+        except SandyardError as error:
+            assert error.subtype in ("sandbox_stopped", "process_lost"), error
+        assert self.change(stack.down).state.final
+
     def own_sandboxes(self, number):
-        choices = random.Random(f"{SEED} {number}")
+        choices, one_life = random.Random(f"{SEED} {number}"), self.one_life if number else self.one_life_of_a_stack
         try:
             with Client(self.url) as client:
                 while not self.over.is_set():
-                    self.one_life(client, choices)
+                    one_life(client, choices)
         finally:
             self.over.set()
 
@@ -246,7 +273,7 @@ def test_nothing_runs_twice_is_lost_is_false_or_leaks(request, backend):
     engine, is_root = request.getfixturevalue("docker") if backend == "docker" else None, os.geteuid() == 0
     own = request.getfixturevalue("small_disk_home")("1g") if is_root else request.getfixturevalue("own")
     own.configure(engine.table() if engine else "")
-    own.server()
+    own.client.images.import_([busybox_root()], "busybox:1")
 
     def restart():
         signal_launchers(own.home)
@@ -260,7 +287,7 @@ def test_nothing_runs_twice_is_lost_is_false_or_leaks(request, backend):
             work.result()
 
     eventually(lambda: {box.cleanup for box in own.client.list(include_ended=True)} == {"confirmed"})
-    boxes = own.client.list(include_ended=True)
+    boxes = [box for box in own.client.list(include_ended=True) if not box.stack_id]
     assert sorted((box.labels["life"], box.id) for box in boxes) == sorted(
         (k, box.id) for k, box in campaign.created.items()
     )
@@ -270,6 +297,8 @@ def test_nothing_runs_twice_is_lost_is_false_or_leaks(request, backend):
         assert again.exit_code == result.exit_code, "a result was lost"
     eventually(lambda: not list(own.home.glob("local/sandboxes/trial-*")), timeout=10)  # the last server's first sweep
     assert (list(own.home.glob("local/sandboxes/*")), processes_in(own.home)) == ([], [])
-    assert ([path for box in boxes for path in cgroups_of(box.id)], engine.containers() if engine else []) == ([], [])
+    assert list(own.home.glob("local/stacks/*/*")) == []
+    cgroups = [path for box in own.client.list(include_ended=True) for path in cgroups_of(box.id)]
+    assert (cgroups, engine.containers() if engine else []) == ([], [])
     print(f"\n{backend}: {len(boxes)} sandboxes, {len(campaign.results)} results, {dict(campaign.counts)}")
     assert len(campaign.results) > FAULTS / 10

@@ -97,7 +97,9 @@ def theirs(server):
         "template": admin.templates.create("victim-template", snapshot="victim-snapshot").name,
         "dataset": "victim-data",
         "volume": admin.volumes.create("victim-volume").name,
-        "stack": admin.stacks.create({"name": "victim-stack", "services": {"victim": {"image": "localhost:1/none"}}}).id,
+        "stack": admin.stacks.create(
+            {"name": "victim-stack", "services": {"victim": {"image": "localhost:1/none"}}}
+        ).id,
         "sandbox": box.id,
         "process": box.spawn("echo victim; sleep 600", pty=True).id,
         "request_id": "victim-request",

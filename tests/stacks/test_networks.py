@@ -1,5 +1,9 @@
 """What passes between services, and what does not."""
 
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
 import httpx2
 import pytest
 
@@ -72,3 +76,17 @@ def test_the_networks_outlive_the_server_and_a_stop(place, stack):
     assert stack.stop().state == "stopped"
     stack.resume()
     assert (fetch(stack["front"], "api"), fetch(stack["api"], "db")) == ("api", "db")
+
+
+def test_only_a_service_with_a_way_out_reaches_what_the_request_allows(place, project, scratch):
+    (scratch / "index.html").write_text("outside")
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=scratch)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        place.configure(place.table + '\n[network]\nhosts = { "a.test" = "127.0.0.1", "b.test" = "127.0.0.1" }\n')
+        try:
+            with place.client.stacks.up(project, allow=f"a.test:{server.server_port}") as stack:
+                reached = {name: fetch(box, f"a.test:{server.server_port}") for name, box in stack.items()}
+                assert reached == {"front": "outside", "api": "outside", "db": "", "alone": ""}
+                assert (fetch(stack["api"], f"b.test:{server.server_port}"), fetch(stack["api"], "db")) == ("", "db")
+        finally:
+            server.shutdown()
