@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
 #include <sys/resource.h>
@@ -14,6 +15,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "../common/filling.h"
 #include "../common/folders.h"
 #include "../common/netlink.h"
 #include "../common/system.h"
@@ -71,6 +73,17 @@ static bool return_lent_capabilities(void) {
     return syscall(SYS_capset, &header, sets) == 0;
 }
 
+/* A node makes a pod's folders open to all, which Docker's volumes are not. Pods that share one take turns. */
+static bool fill_volume(const char *mount, const char *path) {
+    struct stat status;
+    int volume = open(mount, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool ok = volume >= 0 && flock(volume, LOCK_EX) == 0 && fstat(volume, &status) == 0 &&
+              (status.st_uid || (status.st_mode & 07777) != 0777 || fchmod(volume, 0755) == 0) &&
+              fill_if_empty(volume, path);
+    close_fd(&volume);
+    return ok;
+}
+
 int main(int argc, char **argv) {
     /* This must come first, since it shuts other processes out of the guest's memory and descriptors. */
     if (prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_NAME, "sandyard-guest") < 0) die("prctl");
@@ -91,7 +104,11 @@ int main(int argc, char **argv) {
         if (!image_describe(argv[2])) die("--describe");
         return 0;
     }
-
+    if (argc > 1 && !strcmp(argv[1], "--fill")) {
+        for (int i = 2; i + 1 < argc; i += 2)
+            if (!fill_volume(argv[i], argv[i + 1])) die(argv[i + 1]);
+        return 0;
+    }
     if (argc == 2 && !strcmp(argv[1], "--hub")) {
         hub_wait();
         return 0;
@@ -124,6 +141,7 @@ int main(int argc, char **argv) {
         if (!strcmp(name, "--names")) dns_add_names(names = value);
         if (!strcmp(name, "--capabilities")) spawn_keep_capabilities(strtoull(value, NULL, 10));
         if (!strcmp(name, "--ulimit") && !spawn_set_limit(value)) die(name);
+        if (!strcmp(name, "--hosts") && !pod_write_hosts(value)) die(name);
         if (!strcmp(name, "--pod")) is_pod = atoi(value);
         if (!strcmp(name, "--borrowed")) has_borrowed = atoi(value);
         if (!strcmp(name, "--owner")) owner = value;
@@ -138,7 +156,7 @@ int main(int argc, char **argv) {
     /* Commands inherit signal dispositions. The two that the guest ignores are reset for each command. */
     for (int number = 1; number < NSIG; number++) signal(number, SIG_DFL);
     if (signal(SIGPIPE, SIG_IGN) == SIG_ERR || signal(SIGXFSZ, SIG_IGN) == SIG_ERR) die("signal");
-    if (is_pod && !pod_setup()) die("shutting the pod in");
+    if (is_pod && !(spawn_withhold_capabilities() && pod_setup())) die("shutting the pod in");
     if (is_pod) image_enable_prepare();
     if (!processes_setup(oom_counter)) die("setting up");
     /* A core limit of exactly 1 also keeps the kernel from piping a dump to the host's crash handler. Setting it fails

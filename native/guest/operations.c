@@ -5,6 +5,7 @@
 
 #include "image.h"
 #include "lifetime.h"
+#include "link.h"
 #include "pause.h"
 #include "relay.h"
 #include "tunnel.h"
@@ -26,6 +27,7 @@ void open_operation(struct channel *channel, struct reader *request) {
     case OP_DIAL: open_dial(channel, request); break;
     case OP_PREPARE: open_prepare(channel, request); break;
     case OP_PING: channel_send(channel, FRAME_DONE, NULL, 0); break;
+    case OP_LINK: open_link(channel, request); break;
     case OP_PUT: open_worker(channel, request, put_tree); break;
     case OP_GET: open_worker(channel, request, get_tree); break;
     case OP_STAT: open_worker(channel, request, stat_path); break;

@@ -1,6 +1,7 @@
 #include "pod.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/capability.h>
 #include <linux/rtnetlink.h>
 #include <net/if.h>
@@ -76,4 +77,12 @@ static bool drop_capabilities(void) {
 bool pod_setup(void) {
     if (getpid() != 1) return fail_with(EINVAL); /* Only the exit of process 1 ends the workload too. */
     return only_loopback_is_up(false) && drop_capabilities();
+}
+
+/* The file is a mount, and so cannot be replaced. */
+bool pod_write_hosts(const char *text) {
+    int fd = open("/etc/hosts", O_WRONLY | O_TRUNC | O_NONBLOCK | O_CLOEXEC);
+    bool ok = fd >= 0 && write_all(fd, text, strlen(text));
+    close_fd(&fd);
+    return ok;
 }

@@ -11,4 +11,7 @@ bool pod_isolate_network(void);
 /* Fails unless those interfaces are down, and then permanently drops the capabilities that could bring them up. */
 bool pod_setup(void);
 
+/* Replaces what the node has put into /etc/hosts, which names an address that the pod no longer has. */
+bool pod_write_hosts(const char *text);
+
 #endif

@@ -181,6 +181,10 @@ void process_signal(struct process *process, int number) {
     if (process->activity) process_tree_signal(tree_of(process), number);
 }
 
+void process_signal_leader(struct process *process, int number) {
+    if (process->activity && !process->activity->reaped && process->pid > 0) kill(process->pid, number);
+}
+
 void process_kill(struct process *process, enum status as) {
     struct activity *activity = process->activity;
     if (!activity || process_is_dying(process)) return;

@@ -84,6 +84,8 @@ bool processes_starting(void);
 bool process_is_subreaper(pid_t pid);
 
 void process_signal(struct process *process, int number);
+/* Signals the command's own process, and none of its descendants. */
+void process_signal_leader(struct process *process, int number);
 void process_kill(struct process *process, enum status as);
 void processes_kill_all(enum status as);
 

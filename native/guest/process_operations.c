@@ -216,8 +216,10 @@ static bool advance_signal(struct channel *channel) {
 void open_signal(struct channel *channel, struct reader *request) {
     const char *id = take_text(request);
     int number = take_u8(request);
+    bool only_leader = request->left > 0 && take_u8(request);
     if (!attach(channel, request, id)) return;
     if (number == SIGKILL) process_kill(channel->process, STATUS_CANCELLED);
+    else if (only_leader) process_signal_leader(channel->process, number);
     else process_signal(channel->process, number);
     channel->advance = advance_signal;
 }

@@ -14,7 +14,7 @@ enum {
 };
 
 /* HELLO names what this guest can do beyond the first release's. Add a name for each addition, and never remove one. */
-#define PROTOCOL_FEATURES "give", "set-times", "set-access", "saved-attributes", "paced-output"
+#define PROTOCOL_FEATURES "give", "set-times", "set-access", "saved-attributes", "paced-output", "signal-leader", "link"
 
 enum frame_type {
     FRAME_HELLO = 1,
@@ -42,6 +42,7 @@ enum operation {
     OP_DIAL,
     OP_PREPARE,
     OP_PING,
+    OP_LINK,
     OP_PUT = 32,
     OP_GET,
     OP_STAT,

@@ -143,7 +143,7 @@ static uint64_t kept_capabilities = UINT64_MAX;
 void spawn_keep_capabilities(uint64_t mask) { kept_capabilities = mask; }
 
 /* A program gets no capability that is outside the bounding set, even if root runs it. */
-static bool drop_capabilities(void) {
+bool spawn_withhold_capabilities(void) {
     for (unsigned long number = 0; kept_capabilities != UINT64_MAX && number < 64; number++) {
         bool is_unwanted = !(kept_capabilities >> number & 1) && prctl(PR_CAPBSET_READ, number, 0, 0, 0) == 1;
         if (is_unwanted && prctl(PR_CAPBSET_DROP, number, 0, 0, 0) < 0) return false;
@@ -185,7 +185,7 @@ static _Noreturn void run_command(const struct command *command) {
     if (command->terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0) refuse(START_FD, SUBJECT_RESOURCES);
 
     set_oom_score(COMMAND_OOM_SCORE);
-    if (!drop_capabilities()) refuse(START_FD, SUBJECT_RESOURCES);
+    if (!spawn_withhold_capabilities()) refuse(START_FD, SUBJECT_RESOURCES);
 
     struct user user;
     if (!user_find(command->user, &user)) refuse(START_FD, SUBJECT_USER);

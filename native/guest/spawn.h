@@ -39,6 +39,9 @@ void spawn_inherit_environment(void);
 /* From now on, a command can have only these of the guest's capabilities. The guest needs SETPCAP for that. */
 void spawn_keep_capabilities(uint64_t mask);
 
+/* Keeps the others from every program that this process starts. A guest that is to give up SETPCAP calls this first. */
+bool spawn_withhold_capabilities(void);
+
 /* From now on, a command has this limit, given as "RESOURCE SOFT HARD", as far as the guest's own hard limit goes. */
 bool spawn_set_limit(const char *text);
 

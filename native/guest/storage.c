@@ -132,7 +132,7 @@ void chown_folder(struct reader *request) {
     if (chown_request.user.uid == 0 || chown_request.user.uid == chown_request.top.st_uid) return;
     walk(path, SKIP_NONE, chown_if_owned, &chown_request);
     char inside[PATH_MAX + 2]; /* The path may end in a link. */
-    snprintf(inside, sizeof inside, "%s/.", path);
+    snprintf(inside, sizeof inside, "%s%s", path, S_ISDIR(chown_request.top.st_mode) ? "/." : "");
     chown_entry(&(struct visit){.dir = AT_FDCWD, .name = inside, .path = path, .status = chown_request.top},
                 &chown_request);
 }

@@ -32,6 +32,7 @@ def session(shell, terminal):
         (Operation.RELAY,),
         (Operation.TAKE, u32(1), u8(0)),
         (Operation.DIAL, u8(1), blob(bytes([127, 0, 0, 1])), u32(9)),
+        (Operation.LINK, u32(1)),
         (Operation.PAUSE, u8(1)),
         (Operation.LIFETIME, u64(5)),
         (Operation.SIGNAL, text("p"), u8(9)),

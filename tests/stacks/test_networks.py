@@ -8,7 +8,7 @@ import httpx2
 import pytest
 
 from sandyard.testing.target import eventually
-from support.stacks import IDLE, compose_file, web
+from support.stacks import IDLE, compose_file, fetch, web
 
 
 @pytest.fixture(scope="module")
@@ -29,10 +29,6 @@ def project(module_scratch):
 def stack(place, project):
     with place.client.stacks.up(project) as made:
         yield made
-
-
-def fetch(box, host):
-    return box.exec(["wget", "-qO-", f"http://{host}/"], timeout=2).stdout.strip()
 
 
 def address(stack, service, network):

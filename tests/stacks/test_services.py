@@ -102,3 +102,71 @@ def test_a_key_that_cannot_be_honoured_is_refused_by_name_and_line(shared, scrat
     path = compose_file(scratch, f"services:\n  app:\n    image: localhost:1/none\n    {line}\n")
     message = refusal(shared.client.stacks.up, path).message
     assert named in message and "line 4" in message
+
+
+def test_a_stop_signals_only_main_processes_and_dependents_first(place, scratch):
+    def service(name, delay):
+        child = "(trap 'echo child >>/log/order' TERM; sleep 600 & wait) &"
+        script = f"{child} trap 'sleep {delay}; echo {name} >>/log/order; exit' TERM; touch /set; wait"
+        check = {"test": "test -e /set", "interval": "100ms", "retries": 100}
+        return {**IDLE, "command": ["sh", "-c", script], "healthcheck": check, "volumes": ["log:/log"]}
+
+    services = {"db": service("db", 0), "app": {**service("app", 0.5), "depends_on": ["db"]}}
+    with place.client.stacks.up(compose_file(scratch, services=services, volumes={"log": {}})) as stack:
+        stack.stop()
+        stack.resume()
+        assert stack["db"].exec("cat /log/order").stdout == "app\ndb\n"
+
+
+def test_what_a_main_process_leaves_behind_ends_with_it(place, scratch):
+    path = compose_file(scratch, services={"app": {**IDLE, "command": ["sh", "-c", "sleep 601 & touch /forked"]}})
+    with place.client.stacks.up(path) as stack:
+        eventually(lambda: stack["app"].exec("test -e /forked && ! pidof sleep").ok)
+
+
+def test_a_copy_is_its_users_and_one_that_is_only_read_cannot_be_changed_for_another(place, scratch):
+    for name in ("tests", "out"):
+        (scratch / name).mkdir()
+        (scratch / name / "file").write_text(name)
+    user = {"user": "ada"} if place.client.backends()[0].capabilities.users else {}
+    services = {
+        "agent": {**IDLE, **user, "volumes": ["./tests:/tests:ro", "./out:/out"]},
+        "grader": {**IDLE, "volumes": ["./tests:/tests:ro", "./out:/out:ro"]},
+    }
+    warnings = []
+    with place.client.stacks.up(
+        compose_file(scratch, services=services), binds="copy", on_warning=warnings.append
+    ) as stack:
+        stack["agent"].exec("echo -n changed | tee /tests/file >/out/file", check=True)
+        assert stack["grader"].exec("cat /tests/file /out/file").stdout == "testschanged"
+        assert "Read-only" in stack["grader"].exec("touch /out/more").stderr
+    assert sum("/tests, which is not read-only" in text for text in warnings) == 2
+
+
+@pytest.mark.parametrize("place", ["local"], indirect=True)
+def test_a_database_can_take_over_the_folder_that_it_is_given(place, scratch):
+    if not place.client.backends()[0].capabilities.users:
+        pytest.skip("this host gives a sandbox only one user")
+    path = compose_file(scratch, services={"db": {**IDLE, "volumes": ["./data:/data"]}})
+    for rows in ("row\n", "row\nrow\n"):
+        with place.client.stacks.up(path) as stack:
+            stack["db"].exec("chown -R ada /data && chmod 700 /data", check=True)
+            assert stack["db"].exec("echo row >>/data/table; cat /data/table", user="ada").stdout == rows
+            if rows != "row\n":
+                stack["db"].exec("chown -R 0:0 /data", check=True)  # so that the test's own user can remove it
+
+
+@pytest.mark.parametrize(
+    ("keys", "why"),
+    [
+        ({"read_only": True}, "/ is read-only"),
+        ({"tmpfs": "/etc/app"}, "lost with the tmpfs"),
+        ({"volumes": ["shared:/etc/app"]}, "other services would see it"),
+    ],
+)
+def test_a_config_that_a_copy_cannot_stand_for_is_refused(shared, scratch, keys, why):
+    image = {"image": "localhost:1/none"}
+    app = {**image, **keys, "configs": [{"source": "one", "target": "/etc/app/conf"}]}
+    services = {"app": app, "other": {**image, "volumes": ["shared:/shared"]}}
+    path = compose_file(scratch, services=services, volumes={"shared": {}}, configs={"one": {"content": "text"}})
+    assert why in refusal(shared.client.stacks.up, path).message

@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import httpx2
 import pytest
@@ -76,6 +77,28 @@ def test_a_stack_has_one_ttl(place, scratch):
 
 
 @only_local
+def test_a_service_that_is_stopped_alone_keeps_no_clock_of_its_own(place, scratch):
+    with place.client.stacks.up(compose_file(scratch, services=PAIR), ttl=60, retain=1) as stack:
+        first = stack["a"].stop().retained_until
+        stack.extend("2h")
+        eventually(lambda: stack["a"].info().retained_until > first)
+        assert abs(stack["a"].resume().expires_at - stack["b"].info().expires_at) < timedelta(seconds=30)
+        stack["b"].pause()
+        assert all(each.sandbox.usable for each in stack.resume().services.values())
+        assert refusal(stack["a"].fork).subtype == "part_of_stack"
+
+
+@only_local
+def test_a_repeated_request_finds_its_stack_and_its_ports(place, scratch):
+    path = compose_file(scratch, services={"web": web("page", ports=["80"])})
+    with place.client.stacks.up(path, request_id="with-ports") as stack:
+        assert place.client.stacks.up(path, request_id="with-ports").port("web", 80) == stack.port("web", 80)
+        stack.close()
+        with place.client.stacks.up(path, request_id="with-ports") as again:
+            assert httpx2.get(f"http://127.0.0.1:{again.port('web', 80)}/", trust_env=False).text == "page\n"
+
+
+@only_local
 @pytest.mark.anyio
 async def test_a_stack_comes_up_in_async_code(place, scratch, monkeypatch):
     monkeypatch.setenv("SANDYARD_HOME", str(place.home))
@@ -100,5 +123,9 @@ def test_the_command_line_runs_a_project_from_up_to_down(place, scratch):
     assert httpx2.get(f"http://127.0.0.1:{port}/", trust_env=False).text == "page\n"
     assert f"{port}->80" in compose("ps")
     assert compose("exec", "app", "--", "wget", "-qO-", "web") == "page\n"
+    compose("stop")
+    eventually(lambda: not listens(port))
+    compose("start")
+    assert httpx2.get(f"http://127.0.0.1:{port}/", trust_env=False).text == "page\n"
     assert "nothing is left" in compose("down")
     eventually(lambda: not listens(port))

@@ -21,3 +21,7 @@ def compose_file(folder, text=None, **document):
 
 def output_of(box):
     return b"".join(chunk.data for chunk in box.main.stream(follow=False)).decode()
+
+
+def fetch(box, host):
+    return box.exec(["wget", "-qO-", f"http://{host}/"], timeout=2).stdout.strip()

@@ -19,6 +19,7 @@ from sandyard.model.base import suggest
 from sandyard.model.errors import ErrorCode, Hint, SandyardError, invalid
 from sandyard.model.sandbox import Cleanup
 from sandyard.model.stack import StackDryRun, StackInfo
+from sandyard.model.units import format_duration
 
 group = Group("Run the services of a Compose file as one stack. None of it needs Docker.")
 
@@ -127,16 +128,18 @@ def up(
     with as_bad_input():
         stack = with_cost_confirmation(start, yes=yes)
     stack.close()  # another process takes its ports over
-    stack_ports.forward_in_background(stack.latest)
+    stack_ports.forward_in_background(stack.latest, may_be_forwarded=stack.latest.replayed)
     _show(stack)
+    if (first := next(iter(stack.values())).latest).renew_ttl and first.ttl:
+        out.status(f"it ends {format_duration(first.ttl)} after its last use; `compose extend` keeps it longer")
 
 
 def _check_not_up(name: str) -> None:
     """Say so before its own forwards make its ports look taken."""
     for info in (info for info in client().stacks.list() if info.name == name):
-        then = "start" if info.state == "stopped" else "down"
+        then, advice = ("start", "start it") if info.state == "stopped" else ("down", "take it down first")
         hint = Hint(action="fix", command=f"sandyard compose {then} --name {name}")
-        message = f"the stack {name} is {info.state} already; take it down first, or give this one another --name"
+        message = f"the stack {name} is {info.state} already; {advice}, or give this one another --name"
         raise SandyardError(ErrorCode.CONFLICT, "name_in_use", message, hint=hint, details={"holder": info.id})
 
 
@@ -189,10 +192,9 @@ def stop(choice: Choice, request_id: RequestId = None) -> None:
 def start(choice: Choice, ttl: Ttl = None, yes: ConfirmCost = False, request_id: RequestId = None) -> None:
     """Start a stopped stack again, and return once its services are healthy."""
     stack, request_id = choice.stack(), out.request_id(request_id)
-    was_stopped = stack.latest.state == "stopped"
+    was_running = stack.latest.state != "stopped"
     with_cost_confirmation(lambda *, confirm: stack.resume(ttl, confirm=confirm, request_id=request_id), yes=yes)
-    if was_stopped:
-        stack_ports.forward_in_background(stack.latest)
+    stack_ports.forward_in_background(stack.latest, may_be_forwarded=was_running)
     _show(stack)
 
 
@@ -212,7 +214,7 @@ def extend(
 @group.command("forward", "sandyard compose forward")
 def forward(choice: Choice) -> None:
     """Carry a stack's published ports from this machine's loopback, until Ctrl-C. `up` does that in the background."""
-    stack_ports.forward(client(), choice.stack())
+    stack_ports.forward(choice.stack().latest)
 
 
 def _named_volumes(info: StackInfo) -> list[str]:

@@ -1,14 +1,18 @@
 """Forwards a stack's published ports, in this process or in one that outlasts it."""
 
+import math
 import subprocess
 import sys
+import time
 from contextlib import closing, suppress
 
-from sandyard import Client, Stack
 from sandyard.cli.options import transport
 from sandyard.cli.output import out
 from sandyard.client._sync.forwards import Forwards, listen
-from sandyard.model.errors import invalid
+from sandyard.client._sync.history import history
+from sandyard.client._sync.transport import Transport
+from sandyard.client.endpoint import segment
+from sandyard.model.errors import SandyardError, invalid
 from sandyard.model.stack import StackInfo
 
 _READY = "forwarding"
@@ -20,29 +24,53 @@ def _published(info: StackInfo) -> list[tuple[int, str, int]]:
     return [(port.published, sandbox_id, port.target) for port, sandbox_id in ports if port.published]
 
 
-def forward(client: Client, stack: Stack) -> None:
+def forward(info: StackInfo) -> None:
     """Forward until the stack ends or stops."""
-    if not (ports := _published(stack.latest)):
-        raise invalid(f"the stack {stack.id} publishes no port; for one of a service, use `sandyard port forward`")
+    if not (ports := _published(info)):
+        raise invalid(f"the stack {info.id} publishes no port; for one of a service, use `sandyard port forward`")
     with closing(Forwards(transport().endpoint, out.say)) as forwards, suppress(KeyboardInterrupt):
         for published, sandbox_id, target in ports:
             forwards.add(listen(published, "the stack's ports may be forwarded already"), sandbox_id, target)
         out.say(f"{_READY} {', '.join(f'127.0.0.1:{published}' for published, _, _ in ports)}")
-        for event in client.history(ports[0][1], follow=True, commands=False):
-            if event.state and not (event.state.up or event.state.starting) and _is_over(stack):
-                break
+        _wait_while_up(info)
     out.interrupted_by = 0  # that is how it is meant to end
-    out.done({"stack_id": stack.id})
+    out.done({"stack_id": info.id})
 
 
-def _is_over(stack: Stack) -> bool:
-    info = stack.info()
-    return not any(each.sandbox.state.up and each.sandbox.pending != "stop" for each in info.services.values())
+def _running(info: StackInfo) -> list[str]:
+    sandboxes = (each.sandbox for each in info.services.values())
+    return [each.id for each in sandboxes if each.state.up and each.pending != "stop"]
 
 
-def forward_in_background(info: StackInfo) -> None:
+def _wait_while_up(info: StackInfo) -> None:
+    """Follow the events of one running service after another. A server that somebody has stopped is not started."""
+    watcher, path = Transport(transport().endpoint, starts_server=False), f"/stacks/{segment(info.id)}"
+    over_by = math.inf
+    while (running := _running(info)) and time.time() < over_by:
+        try:
+            for _ in history(watcher, running[0], None, commands=False, follow=True):
+                info, over_by = watcher.call(StackInfo, "GET", path), math.inf
+                if running[0] not in _running(info):
+                    break
+        except SandyardError as error:
+            if not error.details.get("server_down"):
+                raise
+            ttl = max(each.sandbox.ttl or 0 for each in info.services.values())  # with no server, nothing renews that
+            over_by = min(over_by, max(time.time() + ttl, info.expires_at.timestamp() if info.expires_at else 0))
+            time.sleep(1)
+
+
+def _is_served(port: int) -> bool:
+    try:
+        listen(port, "").close()
+    except SandyardError:
+        return True
+    return False
+
+
+def forward_in_background(info: StackInfo, *, may_be_forwarded: bool) -> None:
     """Start `compose forward` in a session of its own, and return once it listens."""
-    if not _published(info):
+    if not (ports := _published(info)) or (may_be_forwarded and _is_served(ports[0][0])):
         return
     command = sys.executable, "-P", "-m", "sandyard", "compose", "forward", "--name", info.id
     quiet = subprocess.DEVNULL

@@ -4,7 +4,7 @@ import hashlib
 import os
 import posixpath
 import stat
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -41,6 +41,7 @@ class Mounts:
     plan: ServicePlan
     binds: Binds
     refuse: Callable[[str, str | None], None]
+    warn: Callable[[str], None]
     add: Callable[[str, dict[str, Any]], None]
 
     def volume(self, entry: Mapping[str, Any]) -> None:
@@ -79,9 +80,24 @@ class Mounts:
             why = "only `local`, through your private server, can write to this machine's files"
             self.refuse(what, f'{why}; add :ro, or give it a copy with --binds copy (binds="copy")')
         else:
-            if not source.is_file():  # a volume hides what the image has there, and services can share it
-                self.add("stack_volumes", {"name": _own_name(source), "path": mount["path"], "nocopy": True})
-            self.plan.copies += [FileCopy(mount["path"], source)] if exists else []
+            self._copy(source, mount)
+
+    def _is_written(self, source: Path) -> bool:
+        services = (each for name, each in self.project.config["services"].items() if self.project.is_active(name))
+        binds = (mount for each in services for mount in each.get("volumes", ()) if mount["type"] == "bind")
+        return any(os.path.realpath(mount["source"]) == str(source) and not mount.get("read_only") for mount in binds)
+
+    def _copy(self, source: Path, mount: dict[str, Any]) -> None:
+        """A folder becomes a volume, which hides what the image has there. Services share one that is written to."""
+        path, is_shared = mount["path"], not source.is_file() and self._is_written(source)
+        if is_shared:
+            self.add("stack_volumes", mount | {"name": _own_name(source), "nocopy": True})
+        elif not source.is_file():
+            self.add("stack_volumes", {"name": _own_name(self.service, path), "path": path, "nocopy": True})
+        if mount["mode"] == "read" and not is_shared:
+            self.warn(f"gets a copy of its own at {path}, which is not read-only")
+        if source.exists() and not (is_shared and mount["mode"] == "read"):
+            self.plan.copies.append(FileCopy(path, source))
 
     def tmpfs(self, text: str) -> None:
         path, _, listed = text.partition(":")
@@ -136,3 +152,22 @@ class Mounts:
 
         copies = sorted(self.plan.copies, key=lambda copy: copy.path.count("/"))
         self.plan.copies = [replace(copy, left_out=within(copy.path)) for copy in copies]
+
+
+def misplaced_copies(name: str, services: Mapping[str, ServicePlan]) -> Iterator[tuple[str, str]]:
+    """Yield the path of each file that would not behave as Docker's mount of it does, since it is written. Say why."""
+    fields = services[name].fields
+    others = (each.fields.get("stack_volumes", ()) for other, each in services.items() if other != name)
+    shared = {volume["name"] for volumes in others for volume in volumes}
+    mounts = [*fields.get("stack_volumes", ()), *fields.get("tmpfs", ())]
+    for copy in services[name].copies:
+        around = (mount for mount in mounts if is_within(copy.path, mount["path"]))
+        holder = max(around, key=lambda mount: len(mount["path"]), default={"path": "/", "name": None})
+        if holder["path"] == copy.path or (copy.secret and is_within(copy.path, SECRETS_FOLDER)):
+            continue
+        if holder.get("mode") == "read" or (holder["path"] == "/" and fields.get("read_only")):
+            yield copy.path, f"it is put in as a copy, and {holder['path']} is read-only; build it into the image"
+        elif holder.get("name") in shared:
+            yield copy.path, f"other services would see it in the volume at {holder['path']}; move it out of that"
+        elif "name" not in holder and not copy.secret:
+            yield copy.path, f"it would be lost with the tmpfs at {holder['path']} at a stop; move it out of that"

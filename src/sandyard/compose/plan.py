@@ -24,7 +24,7 @@ class FileCopy:
     path: str
     source: Path | bytes
     mode: int | None = None
-    owner: str = "0:0"
+    owner: str | None = None  # by default the service's user
     secret: bool = False
     left_out: tuple[str, ...] = ()  # paths below `source`, at which the service has other mounts
 

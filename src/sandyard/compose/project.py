@@ -27,6 +27,10 @@ class Project:
     warnings: list[str]
     origins: Node = field(default=Node(None, "the Compose file"), repr=False, compare=False)
 
+    def is_active(self, name: str) -> bool:
+        service = self.config["services"].get(name)
+        return bool(service) and 0 not in (service.get("scale"), (service.get("deploy") or {}).get("replicas"))
+
     def where(self, *keys: str | int) -> str:
         """Return the file and the line that stated the value at this path of `config`, or the nearest one above it."""
         return self.origins.at(*keys).place

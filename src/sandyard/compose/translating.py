@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from sandyard.compose.keys import HINTS, WHY_REFUSED, WITHOUT_EFFECT, Refusals, other_keys
-from sandyard.compose.mounts import Binds, Mounts
+from sandyard.compose.mounts import Binds, Mounts, misplaced_copies
 from sandyard.compose.plan import Build, Forward, ServicePlan, StackPlan
 from sandyard.compose.project import Project
 from sandyard.compose.units import bytes_of, seconds_of
@@ -35,7 +35,7 @@ class _Translation:
         self._stated: Mapping[str, Any] = project.config["services"][name]
         self._at: tuple[str | int, ...] = ()
         self._plan = ServicePlan({"max_processes": MAX_PROCESSES})
-        self._mounts = Mounts(project, name, self._plan, binds, self._refuse, self._add)
+        self._mounts = Mounts(project, name, self._plan, binds, self._refuse, self._warn, self._add)
 
     @property
     def _where(self) -> str:
@@ -153,7 +153,7 @@ class _Translation:
         self._set(healthcheck={key: value for key, value in changes.items() if value})
 
     def _depends_on(self, stated: Mapping[str, Mapping[str, Any]]) -> None:
-        active = {name: each for name, each in stated.items() if _is_active(self._project, name)}
+        active = {name: each for name, each in stated.items() if self._project.is_active(name)}
         self._set(
             depends_on={name: {key: each[key] for key in ("condition", "required")} for name, each in active.items()}
         )
@@ -279,11 +279,6 @@ _KEYS: dict[str, Callable[[_Translation, Any], None]] = {
 }
 
 
-def _is_active(project: Project, name: str) -> bool:
-    service = project.config["services"].get(name)
-    return bool(service) and 0 not in (service.get("scale"), (service.get("deploy") or {}).get("replicas"))
-
-
 def _networks(project: Project, refusals: Refusals) -> dict[str, dict[str, Any]]:
     networks = {}
     for name, stated in project.config.get("networks", {}).items():
@@ -300,10 +295,13 @@ def _networks(project: Project, refusals: Refusals) -> dict[str, dict[str, Any]]
 def plan_stack(project: Project, binds: Binds) -> StackPlan:
     """Plan a project's stack, or raise an error that names every key that cannot be honoured."""
     refusals, warnings = Refusals(), [*project.warnings]
-    active = [name for name in project.config.get("services", {}) if _is_active(project, name)]
+    active = [name for name in project.config.get("services", {}) if project.is_active(name)]
     if not active:
         raise invalid(f"the project in {project.folder} has no service to start; add one, or turn on its profile")
     services = {name: _Translation(project, name, binds, refusals, warnings).plan() for name in active}
+    for name in services:
+        for path, why in misplaced_copies(name, services):
+            refusals.add(project.where("services", name), f"the file {path} of the service {name}", why)
     for name, stated in project.config.get("volumes", {}).items():
         usual = {"name", "labels", "external", *(["driver"] if stated.get("driver") == "local" else [])}
         for key in other_keys(stated, usual):

@@ -50,6 +50,7 @@ _LATER_OPERATIONS = {
     Operation.GIVE: (Feature.GIVE, "change a folder's owner"),
     Operation.SET_TIMES: (Feature.SET_TIMES, "set the times of files"),
     Operation.SET_ACCESS: (Feature.SET_ACCESS, "set a file's mode and owner"),
+    Operation.LINK: (Feature.LINK, "join a stack's network"),
 }
 
 
@@ -246,6 +247,13 @@ class GuestPlane(Connection):
         with self._call(Operation.RELAY) as channel:
             yield GuestRelay(self, channel, self.open_socket)
 
+    @asynccontextmanager
+    async def link(self, interface: int) -> AsyncIterator[Channel]:
+        """Yield a channel with the frames of the network interface of this number, each after its size."""
+        with self._call(Operation.LINK, u32(interface)) as channel:
+            await channel.receive()
+            yield channel
+
     async def dial(self, address: IPv4Address | IPv6Address, port: int, *, udp: bool = False) -> Stream:
         tunnel = Tunnel(self, Operation.DIAL, u8(udp), blob(address.packed), u32(port))
         try:
@@ -308,6 +316,12 @@ class GuestPlane(Connection):
     async def signal(self, process_id: str, number: int) -> ProcessState:
         with self._call(Operation.SIGNAL, text(process_id), u8(number)) as channel:
             return read_state(await channel.result())
+
+    async def signal_leader(self, process_id: str, number: int) -> None:
+        """Signal a command's own process, and none of its descendants."""
+        if Feature.SIGNAL_LEADER not in self.features:
+            raise guest_too_old("signal a process without its descendants")
+        await self._request(Operation.SIGNAL, text(process_id), u8(number), u8(True))
 
     async def resize(self, process_id: str, size: TerminalSize) -> None:
         await self._request(Operation.RESIZE, text(process_id), _terminal_size(size))

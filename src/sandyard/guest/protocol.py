@@ -24,6 +24,8 @@ class Feature(StrEnum):
     SET_ACCESS = "set-access"
     SAVED_ATTRIBUTES = "saved-attributes"
     PACED_OUTPUT = "paced-output"
+    SIGNAL_LEADER = "signal-leader"
+    LINK = "link"
 
 
 # These are older than the list in HELLO, so a guest that sends no list may have any of them. The server tries them,
@@ -57,6 +59,7 @@ class Operation(IntEnum):
     DIAL = 12
     PREPARE = 13
     PING = 14
+    LINK = 15
     PUT = 32
     GET = 33
     STAT = 34

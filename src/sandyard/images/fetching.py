@@ -5,17 +5,24 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from sandyard.images import manifests
 from sandyard.images.archives import decompressed
-from sandyard.images.blobs import Blobs, Source, measure
+from sandyard.images.blobs import Blobs, Source, fetch_verified, measure
 from sandyard.images.manifests import MAX_DOCUMENT, Config, Descriptor, Manifest, Settings, digest_of
+from sandyard.model.base import Bounded
 from sandyard.model.image import Image, ImageError, Layer, Progress, variables_of, workdir_of
+from sandyard.model.startup import Startup
 from sandyard.model.storage import Reservation
 from sandyard.model.validation import MAX_ARGUMENT_BYTES
 
 _PARALLEL_DOWNLOADS = 3
 _MOST_INDEXES = 4
+
+
+class _Document(Bounded):
+    config: Any = None
 
 
 async def _manifest(source: Source, pinned: str | None, arch: str) -> tuple[str, Descriptor, list[Descriptor]]:
@@ -33,6 +40,20 @@ async def _manifest(source: Source, pinned: str | None, arch: str) -> tuple[str,
         else:
             break
     raise ImageError("unsupported", "it is not a container image, or is in Docker's retired schema 1")
+
+
+async def read_startup(source: Source, pinned: str | None, arch: str, blobs: Blobs) -> tuple[str, Startup]:
+    """Return an image's digest and what it starts, and fetch none of its layers."""
+    digest, config, _ = await _manifest(source, pinned, arch)
+    if config.size > MAX_DOCUMENT:
+        raise ImageError("corrupt", "its config is larger than 8 MiB")
+    with blobs.scratch() as path:
+        await fetch_verified(source, config, path, lambda _: None)
+        document = manifests.read(_Document, path.read_bytes(), "config")
+    try:
+        return digest, Startup.read(document.config or {})
+    except ValueError as error:
+        raise ImageError("corrupt", f"its image cannot be started: {error}") from None
 
 
 @dataclass

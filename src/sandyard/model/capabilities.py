@@ -76,7 +76,10 @@ class Capabilities(Model):
         default=True,
         description="Whether it runs the server's stored images, and not only those that it can pull by itself",
     )
-    entrypoints: bool = Field(default=True, description="Whether it knows its images' ENTRYPOINT, CMD and HEALTHCHECK")
+    entrypoints: bool = Field(
+        default=True,
+        description="Whether it knows its images' ENTRYPOINT. If not, a request with `start` has their registry asked",
+    )
     no_new_privileges: bool = Field(default=False, description="Whether it can keep programs from gaining privileges")
     base_image: str | None = Field(
         default=None, description="The image behind the template `base`, if that is an image"
@@ -109,6 +112,7 @@ class Capabilities(Model):
     )
     stacks: bool = Field(default=False, description="Whether it runs stacks of services, with networks between them")
     refused_keys: list[str] = Field(default=[], description="The keys of a stack's service that it cannot honour")
+    stops_services: bool = Field(default=True, description="Whether a stack's services can be stopped, given `stop`")
     attach: bool = Field(default=False, description="Whether what already runs there can be attached as a sandbox")
     stop: bool = Field(default=False, description="Whether a sandbox can be stopped, and resumed with its files")
     pause: bool = Field(default=False, description="Whether a sandbox's processes can be frozen and resumed")

@@ -175,11 +175,6 @@ class Container(Input):
         """Return those of `cap_add` that Docker does not give every container."""
         return [name for name in self.cap_add if name not in DOCKERS]
 
-    @property
-    def demands(self) -> list[str]:
-        """Return the keys that it uses, of those that some backends cannot honour."""
-        return [key for key, used in (("read_only", self.read_only), ("cap_add", self.unusual_capabilities)) if used]
-
     def startup_over(self, startup: Startup) -> Startup:
         """Return an image's start-up settings with these changes."""
         stated = self.healthcheck.model_dump(exclude_none=True)
@@ -209,7 +204,7 @@ class SealedSecret(Model):
     """One of a service's secret files, as it is stored."""
 
     path: str
-    owner: str
+    owner: str | None
     sealed_base64: str
 
 
@@ -227,6 +222,25 @@ class Member(Model):
     names: dict[str, list[IPv4Address]] = {}  # all that it can look up in its stack, in lower case
     has_way_out: bool = True
     secrets: list[SealedSecret] = []
+    shared_volumes: list[str] = []  # those of its `stack_volumes` that another service has too
+    leaves_files: bool = False  # some service of its stack writes to files that outlive the stack
+
+    @property
+    def demands(self) -> list[str]:
+        """Return the keys that it uses in a way that some backends cannot honour."""
+        container = self.container
+        is_used = {
+            "read_only": container.read_only,
+            "cap_add": container.unusual_capabilities,
+            "hostname": container.hostname and container.hostname != self.host_label,
+            "volumes": self.shared_volumes,
+        }
+        return [key for key in is_used if is_used[key]]
+
+    @property
+    def host_label(self) -> str:
+        """Return its host name as one label of a DNS name."""
+        return re.sub(r"[^a-z0-9]", "-", self.hostname.lower())[:63].strip("-") or "sandbox"
 
     @property
     def hostname(self) -> str:
@@ -249,3 +263,8 @@ class Member(Model):
         extra = [(str(address), name) for name, each in self.container.extra_hosts.items() for address in each]
         own = [str(each.address.ip) for each in self.interfaces] or ["127.0.0.1"]
         return [*extra, *((address, self.hostname) for address in own)]
+
+    @property
+    def hosts_file(self) -> str:
+        hosts = [("127.0.0.1", "localhost"), ("::1", "localhost ip6-localhost ip6-loopback"), *self.hosts]
+        return "".join(f"{address}\t{name}\n" for address, name in hosts)

@@ -144,9 +144,9 @@ class SandboxRequest(Requirements):
         return bool(self.secrets or self.inherit_auth)
 
     @property
-    def writes_lasting_files(self) -> bool:
-        """Return whether it can write to a volume or to the host, where its files outlive it."""
-        return "write" in (*(each.mode for each in self.volumes), *(each.mode for each in self.mounts))
+    def needs_image_config(self) -> bool:
+        """Return whether it asks for what its image's ENTRYPOINT, CMD or HEALTHCHECK says."""
+        return bool(self.image and (self.start or (self.ready_when and self.ready_when.healthcheck)))
 
     @property
     def writes_datasets(self) -> bool:

@@ -49,7 +49,9 @@ class Copy(Input):
     tree_base64: Annotated[str, AfterValidator(_check_base64), Limit(characters=MAX_COPIED * 4 // 3)] = Field(
         repr=False, description="A tree stream, as an upload sends it"
     )
-    owner: str = Field(default="0:0", pattern=r"^[0-9]{1,5}:[0-9]{1,5}$")
+    owner: str | None = Field(
+        default=None, pattern=r"^[0-9]{1,5}:[0-9]{1,5}$", description="By default the service's user"
+    )
     secret: bool = Field(default=False, description="If true, it is stored encrypted, and lies only in memory there")
 
     @model_validator(mode="after")

@@ -28,10 +28,13 @@ from sandyard.backends.kubernetes.guests import Guests
 from sandyard.backends.kubernetes.options import KubernetesOptions, locate
 from sandyard.backends.kubernetes.pod import WORKSPACE, PodPlan
 from sandyard.backends.kubernetes.pods import CLAIMS, PODS, Pods
+from sandyard.backends.kubernetes.stacks import PodStacks
+from sandyard.backends.kubernetes.switch import Switch
 from sandyard.backends.limits import granted
 from sandyard.guest.client import GuestPlane
 from sandyard.model.base import Input
 from sandyard.model.capabilities import Assurances, Capabilities
+from sandyard.model.container import Member
 from sandyard.model.image import Image, Reference
 from sandyard.model.plane import Instance
 from sandyard.model.request import Isolation, Network, SandboxRequest
@@ -65,6 +68,10 @@ class KubernetesDriver(Driver, Stopping):
         self.images = _Images()
         self.gateway: Gateway = _Gateway()
         self.attaching: AttachedPods = AttachedPods(self._api, options.namespace, self.host)
+        self.stacks: PodStacks = PodStacks(
+            self._api, self._pods, self._mark, self.create, has_storage=self.stopping.available
+        )
+        self._switch = Switch()
 
     @classmethod
     def pin(cls, options: dict[str, JsonValue], environment: Mapping[str, str]) -> dict[str, JsonValue]:
@@ -74,20 +81,23 @@ class KubernetesDriver(Driver, Stopping):
         async with self._probing:
             found = await self._probed.get(refresh=refresh)
         self.gateway.available = Network.OPEN in found.networks
+        self.stacks.available = found.isolation != Isolation.USER_KERNEL  # gVisor has no veth
         return probe.with_runtime_failure(found, self._runtime_failure) if self._runtime_failure else found
 
     async def host(self) -> str | None:
         with with_effect("none"):
             return await probe.identity(self._api, self._options)
 
-    async def _plan(self, sandbox_id: str, request: SandboxRequest, image: str) -> PodPlan:
+    async def _plan(
+        self, sandbox_id: str, request: SandboxRequest, image: str, member: Member | None = None
+    ) -> PodPlan:
         can, options = await self.capabilities(), self._options
         if problem := can.problem:
             raise refused(problem.detail)
         limits = granted(request, self.default_limits, can.max_limits)
-        gateway, has_claim = self.gateway.available, self.stopping.available
+        gateway, has_claim = self.gateway.available, self.stopping.available and not member
         return PodPlan(
-            options, self._mark, sandbox_id, request, image, limits, can.arch, can.region, gateway, has_claim
+            options, self._mark, sandbox_id, request, image, limits, can.arch, can.region, gateway, has_claim, member
         )
 
     async def _start(self, plan: PodPlan, host: str | None) -> Instance:
@@ -101,13 +111,15 @@ class KubernetesDriver(Driver, Stopping):
         self._runtime_failure = None
         return instance.model_copy(update={"ends_by": ends_by, "host": host})
 
-    async def create(self, sandbox_id: str, request: SandboxRequest, image: Image | str | None) -> Instance:
+    async def create(
+        self, sandbox_id: str, request: SandboxRequest, image: Image | str | None, member: Member | None = None
+    ) -> Instance:
         """Start a pod. An image that is in the store too is asked for by digest, which works only if it was pulled."""
         assert image
         name = Reference.parse(image if isinstance(image, str) else request.image or self._options.base_image)
         wanted = str(name) if isinstance(image, str) else f"{name.name}@{image.digest}"
-        plan, host = await self._plan(sandbox_id, request, wanted), await self.host()
-        if plan.has_claim:
+        plan, host = await self._plan(sandbox_id, request, wanted, member), await self.host()
+        if plan.claim_id:
             await self._pods.add_claim(plan)
         try:
             return await self._start(plan, host)
@@ -159,7 +171,10 @@ class KubernetesDriver(Driver, Stopping):
         return status.results_of(pod) if (pod := await self._pods.get(PODS, sandbox_id)) else b""
 
     async def connect(self, sandbox_id: str, instance: Instance) -> GuestPlane:
-        return await self._guests.connect(sandbox_id)
+        plane = await self._guests.connect(sandbox_id)
+        if attachments := instance.handle.get("attachments"):
+            await self._switch.plug_in(plane, attachments)
+        return plane
 
     async def extend(self, sandbox_id: str, instance: Instance, deadline: float) -> None:
         """Send the deadline as a duration, since the node's clock may differ from ours."""
@@ -177,6 +192,7 @@ class KubernetesDriver(Driver, Stopping):
         return list({each["labels"][ID_LABEL] for each in found})
 
     async def close(self) -> None:
+        await self._switch.close()
         await self._guests.close()
         await self.attaching.close()
         await self._api.close()

@@ -10,11 +10,13 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
 
-from sandyard.backends import redirect
-from sandyard.backends.contained import GUEST, GUEST_FOLDER, ID_LABEL, INSTALLATION_LABEL, guest_arguments
+from sandyard.backends import netlink, redirect, wiring
+from sandyard.backends.contained import GUEST, GUEST_FOLDER, ID_LABEL, INSTALLATION_LABEL, STACK_LABEL, guest_arguments
+from sandyard.backends.kubernetes import service_pod
 from sandyard.backends.kubernetes.options import KubernetesOptions
 from sandyard.binaries import binary
 from sandyard.model import privileges
+from sandyard.model.container import Member
 from sandyard.model.image import Reference, variables_of
 from sandyard.model.request import SandboxRequest
 from sandyard.model.sandbox import Limits
@@ -22,7 +24,7 @@ from sandyard.model.secrets import FOLDER as SECRETS_FOLDER
 from sandyard.model.units import MIB
 from sandyard.model.validation import go_arch
 
-SANDBOX, CUT_OFF, DESCRIBE = "sandbox", "cut-off", "describe"  # its containers
+SANDBOX, CUT_OFF, DESCRIBE, FILL = "sandbox", "cut-off", "describe", "fill"  # its containers
 DESCRIPTION, START_BY, KEEP_UNTIL = "sandyard.image", "sandyard.start-by", "sandyard.keep-until"  # its annotations
 ARCH_LABEL, REGION_LABEL, OS_LABEL = "kubernetes.io/arch", "topology.kubernetes.io/region", "kubernetes.io/os"
 WORKSPACE = "/workspace"
@@ -91,7 +93,15 @@ class PodPlan:
     arch: str
     region: str | None
     gateway: bool
-    has_claim: bool
+    has_claim: bool  # of its own, for /workspace
+    member: Member | None = None
+
+    @property
+    def claim_id(self) -> str | None:
+        """Return the ID of the sandbox or the stack whose claim it mounts, if any."""
+        if self.member and self.member.shared_volumes:
+            return self.member.stack_id
+        return self.sandbox_id if self.has_claim else None
 
     @property
     def active_deadline(self) -> int:
@@ -114,8 +124,12 @@ class PodPlan:
 
     def claim(self) -> dict[str, Any]:
         keep_until = round(time.time() + self.active_deadline + self.request.retain)
+        metadata = self._metadata({KEEP_UNTIL: str(keep_until)}, {})
+        if self.member:
+            labels = {INSTALLATION_LABEL: self.installation_id, STACK_LABEL: self.member.stack_id}
+            metadata = {"name": name_of(self.member.stack_id), "labels": labels}
         return {
-            "metadata": self._metadata({KEEP_UNTIL: str(keep_until)}, {}),
+            "metadata": metadata,
             "spec": {
                 "accessModes": ["ReadWriteOnce"],
                 "storageClassName": self.options.storage_class,
@@ -160,6 +174,9 @@ class PodPlan:
         volumes: dict[str, dict[str, Any]] = {
             "/dev/shm": {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": str(shared_memory)}}
         }
+        for number, each in enumerate(self.member.tmpfs if self.member else ()):
+            folder = {"medium": "Memory", "sizeLimit": str(each.size or shared_memory)}
+            volumes[each.path] = {"name": f"tmpfs{number}", "emptyDir": folder}
         if self.request.holds_secrets:
             volumes[SECRETS_FOLDER] = {"name": "secrets", "emptyDir": {"medium": "Memory", "sizeLimit": "4Mi"}}
         if self.has_claim:
@@ -176,10 +193,12 @@ class PodPlan:
 
     def pod(self, description: str | None) -> dict[str, Any]:
         """Return the manifest. With no `description` of the image, an init container of that image gives one."""
-        options = self.options
+        options, member = self.options, self.member
         volumes = self._volumes()
         first = []
-        cut_off = ["--cut-off", *(word for step in redirect.steps() if self.gateway for word in step)]
+        steps = [(str(netlink.ROUTE), each) for each in wiring.relayed_messages(member)] if member else []
+        steps += redirect.steps(member.subnets if member else ()) if self.gateway else []
+        cut_off = ["--cut-off", *(word for step in steps for word in step)]
         arguments, powers = ["--pod", "1", *guest_arguments(self.request.ttl)], [*privileges.FEW, "SETPCAP"]
         arguments += ["--results", _TERMINATION_LOG, "--results-output", "0"]  # whoever can list pods can read this
         if self.trusted:
@@ -202,7 +221,7 @@ class PodPlan:
         annotations[START_BY] = str(math.ceil(time.time() + self.request.startup_timeout))
         if description:
             annotations[DESCRIPTION] = description
-        return {
+        manifest = {
             "metadata": self._metadata(annotations, options.pod_labels),
             "spec": {
                 "initContainers": first,
@@ -224,3 +243,7 @@ class PodPlan:
                 "priorityClassName": options.priority_class,
             },
         }
+        if member:
+            filler = self._container(FILL, self.image, ["--fill"], _security(*service_pod.FILLERS_CAPABILITIES))
+            service_pod.adapt(manifest, member, filler, name_of(member.stack_id))
+        return manifest

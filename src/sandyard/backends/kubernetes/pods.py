@@ -14,6 +14,7 @@ from sandyard.backends.kubernetes.api import CONFLICT, LOOKING, Api, ApiError, J
 from sandyard.backends.kubernetes.guests import STATUS_LAG, Guests
 from sandyard.backends.kubernetes.options import KubernetesOptions
 from sandyard.backends.kubernetes.pod import SANDBOX, WORKSPACE, PodPlan, guest_map, images_variables, name_of, named
+from sandyard.backends.kubernetes.switch import Attachments
 from sandyard.model.image import DIGEST
 from sandyard.model.plane import Instance
 from sandyard.model.sandbox import Failure, FailureCategory
@@ -166,8 +167,8 @@ class Pods:
         """Wait for the pod. It stays pending if its volume will never be made or its runtime is missing, and only
         events tell that from a slow start."""
         sandbox_id, patience, lacks = plan.sandbox_id, self._options.schedule_patience, []
-        if plan.has_claim:
-            lacks.append(self._lasting_lack(CLAIMS, sandbox_id, patience, "ProvisioningFailed", status.no_volume))
+        if plan.claim_id:
+            lacks.append(self._lasting_lack(CLAIMS, plan.claim_id, patience, "ProvisioningFailed", status.no_volume))
         if self._options.runtime_class:
             lacks.append(self._lasting_lack(PODS, sandbox_id, STATUS_LAG, "FailedCreatePodSandBox", status.no_runtime))
         started = asyncio.create_task(self._started(plan))
@@ -209,12 +210,18 @@ class Pods:
         return await self._set_up(plan, pod, image)  # the helper may have come before the guest was listening
 
     async def _set_up(self, plan: PodPlan, pod: Json, image: status.Description) -> Instance:
+        if member := plan.member:
+            stated = member.container
+            image = replace(image, user=stated.user or image.user, workdir=stated.working_dir or image.workdir)
         async with self._guests.of(plan.sandbox_id) as plane:
             entries = await plane.prepare_workdir(image.workdir, image.user)
+            for each in member.tmpfs if member else ():
+                await plane.set_access(each.path, each.mode, each.uid, each.gid)
             deadline = time.time() + plan.request.ttl
             await plane.live_for(plan.request.ttl)
         about, digest = pod["metadata"], re.search(f"{DIGEST}$", image.image_id)
         where = {"namespace": about["namespace"], "pod": about["name"], "node": pod["spec"]["nodeName"]}
+        where |= {"attachments": Attachments.of(member)} if member else {}
         return Instance(
             handle={"version": 1, **where, "image": plan.image, "image_id": image.image_id},
             expires_at=deadline,

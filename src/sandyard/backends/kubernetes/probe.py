@@ -70,6 +70,8 @@ def _capabilities(options: KubernetesOptions, found: _Findings) -> Capabilities:
         shm_size=isolation == Isolation.CONTAINER,
         no_new_privileges=True,
         entrypoints=False,
+        refused_keys=["cap_add", "hostname", *([] if options.storage_class else ["volumes"])],
+        stops_services=False,  # a pod's files end with it
         terminals=isolation != Isolation.USER_KERNEL,
         maturity="supported" if isolation == Isolation.CONTAINER else "preview",
         checks=found.checks,

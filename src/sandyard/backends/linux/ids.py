@@ -33,6 +33,7 @@ class IdMode(StrEnum):
 
 
 SHARED_BASE = _FIRST_ID + _RANGES * RANGE
+SERVICES_BASE = SHARED_BASE + RANGE  # for what services' other users own in a folder of the host; nothing runs as these
 ROOT_OWNERS = {IdMode.PRIVATE: 0, IdMode.SHARED: SHARED_BASE}  # on disk, in the modes where root can give files away
 
 

@@ -5,6 +5,7 @@ import errno
 import fcntl
 import math
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -29,7 +30,7 @@ _WHILE_QUEUE_IS_FULL = Backoff(first=0.005, longest=0.005)
 
 class LaunchError(Exception):
     def __init__(self, number: int, step: str) -> None:
-        super().__init__(f"{step}: {os.strerror(number)}")
+        super().__init__(f"{re.sub(r' [0-9a-f]{32,}', '', step)}: {os.strerror(number)}")  # hex tells nobody anything
         self.errno = number
         self.step = step
 

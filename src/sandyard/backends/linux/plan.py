@@ -4,6 +4,7 @@ All of the isolation policy is here, and for a stack's service also in `service_
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import count
 from pathlib import Path, PurePosixPath
 
@@ -92,6 +93,17 @@ def _limit(plan: Plan, spec: SandboxSpec) -> None:
     plan.inside("unshare", _NEW_CGROUP)
 
 
+def _folder_map(spec: SandboxSpec, owner: int, user: int) -> str:
+    """Map the owner of a folder of the host to the image's user. A service's other users get IDs that nobody has."""
+    base, first = spec.base_id, ids.SERVICES_BASE
+    rows = [(owner, on_disk(user, base, ALL_IDS), 1)]
+    if spec.service and first <= owner < first + LOW_IDS:  # an earlier service has given the folder to one of them
+        rows = [(first, base, LOW_IDS)]
+    elif spec.service:
+        rows += [(first, base, min(user, LOW_IDS)), (first + user + 1, base + user + 1, LOW_IDS - user - 1)]
+    return "\n".join(f"{outside} {inside} {size}" for outside, inside, size in rows if size > 0)
+
+
 def _take_from_host(plan: Plan, spec: SandboxSpec) -> None:
     """Take each tree as a detached mount while the host's paths can still be walked."""
     setup, root = spec.setup, spec.root
@@ -127,9 +139,7 @@ def _take_from_host(plan: Plan, spec: SandboxSpec) -> None:
         slot, attributes = f"folder{index}", NO_SUID | NO_DEV | (0 if each.writable else READ_ONLY)
         if setup.ids == IdMode.PRIVATE:
             plan.before("tree-with-no-link", slot, each.source, attributes)
-            users = (on_disk(number, spec.base_id, ALL_IDS) for number in root.user_ids)
-            maps = (f"{owner} {user} 1" for owner, user in zip(each.owner, users, strict=True))
-            plan.before("idmap-only", slot, *maps)
+            plan.before("idmap-only", slot, *map(partial(_folder_map, spec), each.owner, root.user_ids))
         else:
             plan.inside("tree-with-no-link", slot, each.source, attributes)
     for index, tree in enumerate(root.host_trees):

@@ -146,10 +146,12 @@ class SandboxSpec:
         """The number of IDs beyond which a chown is faked, or None if none is.
 
         A user's own folder cannot be ID-mapped, so a real chown there would give its files to a subordinate ID.
+        A service may do that, as on rootless Docker, since a database does not start on files that are not its own.
         """
         if self.setup.ids != IdMode.SUBORDINATE:
             return 1 if self.only_root else None
-        return 1 if any(folder.writable for folder in self.host_folders) else self.setup.ids.id_count
+        protects_files = not self.service and any(folder.writable for folder in self.host_folders)
+        return 1 if protects_files else self.setup.ids.id_count
 
     @property
     def like_docker(self) -> bool:

@@ -22,8 +22,7 @@ _SANDBOXES, _VOLUMES = "sandboxes", "volumes"  # in a stack's folder; the first 
 
 def files_of(member: Member) -> dict[str, str]:
     """Return the files that name a service, by their paths."""
-    hosts = [("127.0.0.1", "localhost"), ("::1", "localhost ip6-localhost ip6-loopback"), *member.hosts]
-    return {"/etc/hostname": f"{member.hostname}\n", "/etc/hosts": "".join(f"{at}\t{name}\n" for at, name in hosts)}
+    return {"/etc/hostname": f"{member.hostname}\n", "/etc/hosts": member.hosts_file}
 
 
 def _volumes_of(member: Member, image: Image) -> list[StackMount]:

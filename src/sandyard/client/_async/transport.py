@@ -50,8 +50,11 @@ async def _whole(response: Response) -> bytes:
 
 
 class AsyncTransport:
-    def __init__(self, endpoint: Endpoint | None = None, timeout: float = DEFAULT_TIMEOUT) -> None:
+    def __init__(
+        self, endpoint: Endpoint | None = None, timeout: float = DEFAULT_TIMEOUT, *, starts_server: bool = True
+    ) -> None:
         self.endpoint = endpoint or Endpoint(None, None, None)
+        self._starts_server = starts_server
         self.timeout = timeout
         self._http = _http_client_for(self.endpoint)
         self._home_checked = False
@@ -70,7 +73,7 @@ class AsyncTransport:
         from sandyard.client import private_server
 
         try:
-            if self.endpoint.home:
+            if self.endpoint.home and self._starts_server:
                 await runtime.in_thread(private_server.ensure_running, self.endpoint.home)
         except errors.SandyardError as error:
             if sent and request_id:

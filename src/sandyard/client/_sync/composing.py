@@ -4,7 +4,7 @@
 import socket
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -21,8 +21,9 @@ from sandyard.compose.project import Project
 from sandyard.compose.translating import plan_stack
 from sandyard.model.capabilities import BackendInfo
 from sandyard.model.catalog import BuildOptions
-from sandyard.model.errors import SandyardError, invalid
+from sandyard.model.errors import ErrorCode, SandyardError, invalid
 from sandyard.model.image import Reference
+from sandyard.model.sandbox import Receipt
 from sandyard.model.stack import StackDryRun, StackInfo, StackOptions
 
 from . import runtime
@@ -37,6 +38,15 @@ def _listen_for(service: str, forward: Forward, *, anywhere: bool) -> socket.soc
         with suppress(SandyardError):
             return listen(port, advice)
     return listen(last, advice)
+
+
+def _listen_again(info: StackInfo) -> Iterator[tuple[str, int, socket.socket]]:
+    """Listen on the ports of a stack that an earlier call made, unless that call still does."""
+    for name, service in info.services.items():
+        for port in service.ports:
+            with suppress(SandyardError):
+                if port.published:
+                    yield name, port.target, listen(port.published, "")
 
 
 def create_stack(transport: Transport, body: Mapping[str, Any], request_id: str | None, *, confirm: bool) -> StackInfo:
@@ -122,15 +132,27 @@ class Composing:
             elif service.pull_policy == "never":
                 images.inspect(fields["image"], arch=fields.get("arch"))
 
+    def _is_repeat(self) -> bool:
+        """Return whether an earlier call with this request ID has made the stack, and so may hold its ports."""
+        request_id = self._options.get("request_id")
+        if not (request_id and any(service.forwards for service in self.plan.services.values())):
+            return False
+        try:
+            return bool(self._transport.call(Receipt, "GET", f"/requests/{segment(request_id)}"))
+        except SandyardError as error:
+            if error.code != ErrorCode.NOT_FOUND:
+                raise
+            return False
+
     def up(self) -> tuple[StackInfo, Forwards | None]:
-        options, ports = self._options, self._options.get("ports")
+        options, ports, is_repeat = self._options, self._options.get("ports"), self._is_repeat()
         for text in self.plan.warnings:
             self._warn(text)
         with ExitStack() as unless_used:
             listeners = [
                 (name, each.target, unless_used.enter_context(_listen_for(name, each, anywhere=ports == "any")))
                 for name, service in self.plan.services.items()
-                for each in (() if ports == "none" else service.forwards)
+                for each in (() if ports == "none" or is_repeat else service.forwards)
             ]
             stack_requests.note_ports(self._body, listeners)
             self._get_images()
@@ -139,6 +161,8 @@ class Composing:
                 confirm = bool(options.get("confirm"))
                 info = create_stack(self._transport, self._body, options.get("request_id"), confirm=confirm)
             unless_used.pop_all()
+        if is_repeat:
+            listeners = [*_listen_again(info)]
         forwards = Forwards(self._transport.endpoint) if listeners else None
         for name, target, listener in listeners:
             assert forwards

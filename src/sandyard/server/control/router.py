@@ -231,7 +231,7 @@ class Router:
             size=routing.size_on(need.request, capabilities, resolved),
             max_retain=capabilities.max_retain,
             fallback=need.fallback,
-            features=routing.features_for(need.request, capabilities),
+            features=routing.features_for(need.request, capabilities, is_service=bool(resolved.member)),
             maturity=capabilities.maturity,
             host_bound=self._drivers.of(backend).host_bound,
             image=resolved.origin if resolved.image_digest else need.request.image or capabilities.base_image,

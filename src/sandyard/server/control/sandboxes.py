@@ -294,7 +294,7 @@ class Sandboxes:
                     message = f"sandbox {found.id} stays stopped: {placement.backend} {why}"
                     error = SandyardError(ErrorCode.UNAVAILABLE, "capacity_unavailable", message, retryable=True)
                     raise error.about(sandbox_id=found.id)
-                ttl = admission.resume(db, found, was, tenancy, asked.ttl)
+                ttl = admission.resume(db, found, was, tenancy, asked.ttl or stacks.time_left(stacks.others(db, found)))
                 if asked.ttl:  # it is stated, and so a hard limit
                     found = replace(found, request=found.request.model_copy(update={"renew_ttl": False}))
                 return found, asked.model_copy(update={"ttl": ttl})

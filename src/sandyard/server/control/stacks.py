@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 from sandyard.model.access import Caller
 from sandyard.model.capabilities import Verdict
 from sandyard.model.container import Member, SealedSecret
-from sandyard.model.errors import ErrorCode, RefusalError, SandyardError, outcome_unknown
+from sandyard.model.errors import ErrorCode, Hint, RefusalError, SandyardError, outcome_unknown
 from sandyard.model.names import ID_PREFIX
 from sandyard.model.sandbox import Outcome, State
 from sandyard.model.stack import STACK_PREFIX, StackDryRun, StackInfo, StackRequest
@@ -237,7 +237,7 @@ class Stacks:
     async def resume(
         self, context: RequestContext, reference: str, ttl: float | None, fleet: Callable[[], Fleet], *, confirm: bool
     ) -> str:
-        """Record that every service that is stopped is to boot again, and return the stack's ID."""
+        """Record that each stopped service is to boot again, and each paused one to go on. Return its ID."""
         admission, tenancy = Admission(context, confirms_cost=confirm), fleet().tenants[context.tenant]
         stack_id = (await self.describe(context.caller, reference)).id
         seen = await self._database.run(stacks.members, stack_id)
@@ -247,18 +247,25 @@ class Stacks:
 
         def record_resume(db: Connection) -> None:
             _check_settled(records := stacks.members(db, stack_id))
+            why = f"asked by {context.caller.owner}"
+            if (left := stacks.time_left(records)) and ttl:
+                hint = Hint(action="fix", command=f"sandyard compose extend --name {stack_id} --ttl 1h")
+                message = f"stack {stack_id} has services that run, and so keeps its ttl; extend it to change that"
+                raise SandyardError(ErrorCode.CONFLICT, "part_of_stack", message, hint=hint)
             if stopped := [each for each in records if each.state == State.STOPPED and each.id in offers]:
                 today = [replace(each, placement=offers[each.id][0], failure=None, expired_by=None) for each in stopped]
-                granted = admission.resume_stack(db, today, _placement(stopped[0]), tenancy, ttl)
-                resume = DesiredState(action="resume", why=f"asked by {context.caller.owner}", ttl=granted)
+                granted = admission.resume_stack(db, today, _placement(stopped[0]), tenancy, ttl or left)
+                resume = DesiredState(action="resume", why=why, ttl=granted)
                 for record in today:
-                    if why := why_full(db, tenancy, *offers[record.id], math.inf):
-                        message = f"stack {stack_id} stays stopped: {_placement(record).backend} {why}"
+                    if shortage := why_full(db, tenancy, *offers[record.id], math.inf):
+                        message = f"stack {stack_id} stays stopped: {_placement(record).backend} {shortage}"
                         raise SandyardError(ErrorCode.UNAVAILABLE, "capacity_unavailable", message, retryable=True)
                     there = Entitlements(tenancy.on(_placement(record).backend), record.grant)
                     request = there.with_allowed_defaults(record.request)
                     request = request.model_copy(update={"renew_ttl": False}) if ttl else request
                     transitions.set_desired_state(db, replace(record, request=request), resume)
+            for record in (each for each in records if each.state == State.PAUSED):
+                transitions.set_desired_state(db, record, DesiredState(action="resume", why=why))
             context.record(db, records[0].id, result=stack_id)
 
         await admission.run(record_resume)

@@ -319,6 +319,10 @@ def become_stopped(db: Connection, sandbox_id: str) -> SandboxRecord:
         expired_by=desired.clock,
     )
     message = f"stopped; its files are kept until {_when(now + record.request.retain)}"
+    others = stacks.others(db, record)
+    if all(other.state == State.STOPPED for other in others):  # the clocks of the last to stop are the stack's
+        for other in others:
+            sandboxes.save(db, replace(other, ttl_left=stopped.ttl_left, retained_until=stopped.retained_until))
     return _stop_together(db, _reach(db, record, stopped, message))
 
 
@@ -354,6 +358,8 @@ def expire_by_clock(db: Connection, sandbox_id: str, at: float, clock: Clock) ->
     record = load(db, sandbox_id)
     if record.desired_state and (record.state == State.STOPPED or record.desired_state.action == "stop"):
         return record
+    if clock == "retain" and any(other.state.up or other.desired_state for other in stacks.others(db, record)):
+        return _save_quietly(db, replace(record, retained_until=time.time() + record.request.retain))
     if clock == "ttl":
         asked = (each.result for each in idempotency.pending(db, sandbox_id, "extend"))
         if any(isinstance(deadline, float) and deadline > time.time() for deadline in asked):

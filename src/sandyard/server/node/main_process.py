@@ -5,8 +5,10 @@ import hashlib
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from itertools import count
+from typing import cast
 
 from sandyard.concurrency import Tasks
+from sandyard.guest.client import GuestPlane
 from sandyard.model.container import Container
 from sandyard.model.errors import SandyardError
 from sandyard.model.process import DEFAULT_MAX_OUTPUT, SIGKILL, Command, ProcessStatus
@@ -96,8 +98,8 @@ class MainProcess:
         self.take_up()
 
     def take_up(self) -> None:
-        """Restart it whenever it ends, if its service asks for that. This needs a server to be running."""
-        if self._container.restart != "no":
+        """Whenever a service's ends, end what it has left behind, and restart it if asked. This needs a server."""
+        if self._connection.record.member:
             self._restarting = self._tasks.spawn(self._keep_running())
 
     def stop_restarting(self) -> None:
@@ -123,10 +125,12 @@ class MainProcess:
         follower = self._follower or (record and await self._follow_once_thawed(record))
         while follower:
             await follower.done.wait()
-            if follower.error or not self._is_to_restart:
+            if follower.error:
                 return
             ended = follower.record
-            await connection.plane.signal(ended.id, SIGKILL)  # what it has left behind could hold its port
+            await connection.plane.signal(ended.id, SIGKILL)  # on Docker, that ends with the container
+            if not self._is_to_restart:
+                return
             if (ended.ended_at or 0) - ended.created_at > _STABLE_AFTER:
                 quick_restarts = count(1)
             await asyncio.sleep(_BETWEEN_RESTARTS.pause(next(quick_restarts)))
@@ -140,12 +144,12 @@ class MainProcess:
             follower = await self._follow_once_thawed(record)
 
     async def ask_to_end(self) -> None:
-        """Send its stop signal, and wait for its end for as long as its service allows."""
+        """Send its stop signal to it alone, and wait for its end for as long as its service allows."""
         connection, process_id = self._connection, self._next.id
         number = self._container.stop_signal or (connection.instance.startup or Startup()).stop_signal_number
         with suppress(TimeoutError, *OUT_OF_REACH):
             async with asyncio.timeout(self._container.stop_grace_period):
-                await connection.plane.signal(process_id, number)
+                await cast(GuestPlane, connection.plane).signal_leader(process_id, number)
                 async with aclosing(connection.plane.follow(process_id, None)) as states:
                     async for _ in states:
                         pass

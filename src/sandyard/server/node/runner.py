@@ -316,7 +316,7 @@ class Runner:
         return record
 
     async def _clean_up(self, record: SandboxRecord, lease: Lease) -> SandboxRecord:
-        if record.request.writes_lasting_files:
+        if record.member and record.member.leaves_files:
             await self.link.wind_down()
         await self.link.drain()
         self.release()

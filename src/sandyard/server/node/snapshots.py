@@ -21,7 +21,7 @@ from sandyard.images import deriving
 from sandyard.model.access import Caller
 from sandyard.model.capabilities import key_not_confirmed, unconfirmed
 from sandyard.model.catalog import ImageDryRun, SnapshotInfo
-from sandyard.model.errors import ErrorCode, SandyardError, Subtype, invalid
+from sandyard.model.errors import ErrorCode, Hint, SandyardError, Subtype, invalid
 from sandyard.model.image import Image, ImageInfo, Reference
 from sandyard.model.request import SandboxRequest
 from sandyard.model.sandbox import moment
@@ -258,6 +258,10 @@ class Snapshots:
         # The snapshot's ID follows from the request ID, so that a repeat replaces what a crash has left.
         snapshot_id = "snap_" + hashlib.sha256(f"{context.tenant} {context.request_id}".encode()).hexdigest()[:16]
         source = await self._to_save(context.caller, reference)
+        if source.member:
+            message = f"sandbox {source.id} is a service, and a fork would lack its user, networks and restrictions"
+            hint = Hint(action="fix", command=f"sandyard snapshot create {source.id}")
+            raise SandyardError(ErrorCode.CONFLICT, "part_of_stack", message, hint=hint, sandbox_id=source.id)
         request = _forked(source.request, changes, snapshot_id)
         _check_confirmed(source, request, fleet.tenants[context.tenant], confirm=confirm, confirm_key=confirm_key)
         self._forking.append(snapshot_id)

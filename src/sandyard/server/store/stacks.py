@@ -1,5 +1,6 @@
 """Finds stacks. A stack has no row of its own: it is the sandboxes that carry its ID, so the two cannot disagree."""
 
+import time
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -35,6 +36,14 @@ def members(db: Connection, stack_id: str) -> list[SandboxRecord]:
 def others(db: Connection, record: SandboxRecord) -> list[SandboxRecord]:
     """Return the other services of a sandbox's stack, or none if it is in no stack."""
     return [each for each in members(db, record.member.stack_id) if each.id != record.id] if record.member else []
+
+
+def time_left(records: list[SandboxRecord]) -> float | None:
+    """Return the ttl with which a service that resumes ends together with these, or None if none of them runs."""
+    now = time.time()
+    running = [record.deadline - now for record in records if record.state.up]
+    booting = [record.reserved for record in records if record.state == State.STOPPED and record.reserved]
+    return max(*running, *booting, 1) if running or booting else None
 
 
 def announce_change(db: Connection, changed: list[SandboxRecord], *, have_ended: bool = False) -> None:

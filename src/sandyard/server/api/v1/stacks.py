@@ -20,6 +20,12 @@ def _writes_files(body: StackRequest) -> Permission | None:
     return Permission.EXEC if any(service.copies for service in body.services.values()) else None
 
 
+def _without_published_ports(body: StackRequest) -> list[object]:
+    """A caller that repeats a request, as after an approval, may listen on other ports by then."""
+    published = {"services": {"__all__": {"ports": {"__all__": {"published"}}}}}
+    return [body.model_dump(exclude_defaults=True, exclude=published)]
+
+
 async def _started(call: Call, stack_id: str, wait: float) -> StackInfo:
     info = await call.services.stacks.describe(call.caller, stack_id, wait)
     if info.failure and not all(each.sandbox.ready_at for each in info.services.values()):
@@ -33,7 +39,10 @@ async def _started(call: Call, stack_id: str, wait: float) -> StackInfo:
     also_needs=_writes_files,
     output=CREATED,
     replay=Replay(
-        "stack create", answer=lambda call, earlier, wait: _started(call, earlier.result, wait), records_first=True
+        "stack create",
+        _without_published_ports,
+        lambda call, earlier, wait: _started(call, earlier.result, wait),
+        records_first=True,
     ),
 )
 async def create_stack(call: Call, body: StackRequest, wait: Wait = 30, confirm: Confirm = False) -> StackInfo:

@@ -116,9 +116,11 @@ def _missed_as_declared(
         yield "cannot mount a folder of the server's machine"
     if resolved.member and not capabilities.stacks:
         yield "cannot run a stack"
-    for key in resolved.member.container.demands if resolved.member else ():
+    for key in resolved.member.demands if resolved.member else ():
         if key in capabilities.refused_keys:
             yield f"cannot honour {key}, which the driver local can"
+    if resolved.member and not capabilities.stops_services and (request.on_expiry == "stop" or "stop" in request.needs):
+        yield "cannot stop a service and keep its files"
     if (request.snapshot or resolved.serves == "build") and not capabilities.snapshots:
         yield "has no snapshots or builds"
     if capabilities.max_lifetime and request.ttl > capabilities.max_lifetime:
@@ -130,9 +132,6 @@ def _missed_as_declared(
         yield "cannot set shm_size"
     if request.no_new_privileges and not capabilities.no_new_privileges:
         yield "cannot enforce no_new_privileges"
-    reads_config = request.start or (request.ready_when and request.ready_when.healthcheck)
-    if reads_config and request.image and not capabilities.entrypoints:
-        yield "cannot read an image's ENTRYPOINT, CMD or HEALTHCHECK"
 
 
 def _missed_in_memory(request: SandboxRequest, capabilities: Capabilities) -> Iterator[str]:
@@ -147,10 +146,12 @@ def _missed_in_memory(request: SandboxRequest, capabilities: Capabilities) -> It
         yield "keeps a limited disk in memory, and so cannot stop its sandbox"
 
 
-def features_for(request: SandboxRequest, capabilities: Capabilities) -> list[str]:
+def features_for(request: SandboxRequest, capabilities: Capabilities, *, is_service: bool = False) -> list[str]:
     """Return the backend's features that this request would have. Only a disk of its own, not in memory, can grow."""
     disk = (request.disk or capabilities.default_limits.disk) and capabilities.max_limits.disk
     lacks = {"stop", "resize"} if disk and capabilities.disk_in_memory else set() if disk else {"resize"}
+    if is_service and not capabilities.stops_services:
+        lacks.add("stop")
     return [name for name in capabilities.features if name not in lacks]
 
 

@@ -1,6 +1,6 @@
 """Lays a stack out: gives each service its addresses, the names that it can look up, and its sandbox's request."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 from itertools import combinations
@@ -69,6 +69,10 @@ def members_of(wanted: StackRequest, stack_id: str) -> list[Member]:
     if sum(len(alias) + 16 for found in names.values() for alias, each in found.items() for _ in each) > _MAX_NAMES:
         raise invalid(f"the services' names and aliases take more than {_MAX_NAMES:,} characters; leave some out")
 
+    services = wanted.services.values()
+    users = Counter(name for service in services for name in {each.name for each in service.stack_volumes})
+    leaves_files = any(each.mode == "write" for service in services for each in service.volumes + service.mounts)
+
     def member(number: int, name: str) -> Member:
         service = wanted.services[name]
         own = [each.network for each in interfaces[name]]
@@ -84,6 +88,8 @@ def members_of(wanted: StackRequest, stack_id: str) -> list[Member]:
             other_subnets=[subnet for network, subnet in subnets.items() if network not in own],
             names={alias: found for network in reversed(own) for alias, found in sorted(names[network].items())},
             has_way_out=not (service.isolated or is_internal),
+            shared_volumes=[each.name for each in service.stack_volumes if users[each.name] > 1],
+            leaves_files=leaves_files,
         )
 
     return [member(number, name) for number, name in enumerate(wanted.start_order())]

@@ -7,12 +7,14 @@ from functools import partial
 
 from sandyard.backends.contract import BackendError, Driver, ExportableImages, Images
 from sandyard.backends.registry import Drivers, capabilities_of
-from sandyard.concurrency import in_thread
+from sandyard.concurrency import KeyedLock, in_thread
 from sandyard.images import deriving
+from sandyard.images.fetching import read_startup
 from sandyard.model.access import DEFAULT_TENANT
 from sandyard.model.capabilities import Verdict
 from sandyard.model.image import Image, ImageError, Reference
 from sandyard.model.request import SandboxRequest
+from sandyard.model.startup import Startup
 from sandyard.server.control.catalog.image_cache import ImageCache, Pull
 from sandyard.server.control.catalog.image_origins import Origins
 from sandyard.server.control.catalog.registries import Requester
@@ -20,6 +22,8 @@ from sandyard.server.control.config import ConfigFile, Fleet
 from sandyard.server.control.emulation import NATIVE_BUILD_FAILED, OTHER_ARCH, can_emulate, native_or_emulated
 from sandyard.server.control.startup import StartupClock
 from sandyard.server.store.records import Origin, Placement, ResolvedSources
+
+_STARTUP_TTL = 60  # seconds; registries limit how often a manifest may be fetched
 
 
 async def identify(driver: Driver, image: Image | str | None) -> str | None:
@@ -53,6 +57,7 @@ class ImageSearch:
     passed_over: dict[str, Verdict] = field(default_factory=dict)  # by the backend's name
     clock: StartupClock = field(init=False)  # set once the start's time runs
     pull: Pull | None = None  # while it waits for one
+    startup: Startup | None = None  # of an image that the backend pulls by itself, if the request needs that
 
 
 class ImageFinder:
@@ -60,16 +65,39 @@ class ImageFinder:
         self._drivers, self._images, self._config = drivers, images, config
         self._origins = Origins(images.registries)
         self._no_native_build: set[tuple[str | None, str]] = set()  # by digest and architecture
+        self._startups: dict[tuple[Requester, Reference, str], tuple[str, Startup]] = {}  # each with its image's digest
+        self._reading = KeyedLock()
 
     async def image(self, search: ImageSearch, placement: Placement, holds: ExitStack) -> Image | str | None:
         image = await self._find(search, placement, holds)
         if isinstance(image, Image) and image.over not in (None, placement.driver):
             raise ImageError("unsupported", f"its image lies on the template base of the driver {image.over}")
         search.clock.allow_for(image)
+        if isinstance(image, str) and search.request.needs_image_config:
+            return await self._with_startup(search, placement, image)
         if isinstance(image, Image) and not (image.at_provider or search.resolved.serves == "build"):
             startup = await in_thread(partial(deriving.startup_of, image, self._images.blobs))
             return image.model_copy(update={"startup": startup}).with_default_workdir(search.request.default_workdir)
         return image
+
+    async def _with_startup(self, search: ImageSearch, placement: Placement, given: str) -> str:
+        """Read the config for a backend that cannot, and return a name that leads to the very image that has it."""
+        if (await capabilities_of(self._drivers.get(placement.driver, placement.options))).entrypoints:
+            return given
+        name = Reference.parse(given)
+        who = self._requester(search, name)
+        key = who, name, placement.arch
+        async with self._reading(str(key)):  # a hundred trials of one image ask once
+            if key not in self._startups:
+                try:
+                    async with self._images.registries.open(who, name) as source:
+                        self._startups[key] = await read_startup(source, name.digest, key[2], self._images.blobs)
+                except ImageError as error:
+                    error.message = f"the ENTRYPOINT of {given} could not be read from its registry: {error.message}"
+                    raise
+                asyncio.get_running_loop().call_later(_STARTUP_TTL, self._startups.pop, key)
+            digest, search.startup = self._startups[key]
+        return f"{name.name}@{digest}"
 
     def _requester(self, search: ImageSearch, name: Reference) -> Requester:
         if search.tenant == DEFAULT_TENANT or not search.request.image:  # then it is the backend's `base`

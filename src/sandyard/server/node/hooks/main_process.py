@@ -46,7 +46,7 @@ class MainProcessHook(Hook):
         self._waiting: asyncio.Timeout | None = None
 
     async def before_create(self, spec: CreateSpec) -> None:
-        self._of_image = spec.image.startup if isinstance(spec.image, Image) else None
+        self._of_image = spec.image.startup if isinstance(spec.image, Image) else spec.search.startup
 
     def holdup(self) -> str | None:
         holdup, self._holdup = self._holdup, None
@@ -116,7 +116,7 @@ class MainProcessHook(Hook):
                 await main.start(begun)
             if probe:
                 await self._wait(connection, probe, main)
-            elif main and connection.record.member and main.could_not_run:
+            if main and connection.record.member and (main.has_failed if probe else main.could_not_run):
                 raise not_ready(await _account_of(connection, main.record))
         except (SandyardError, ProcessLostError) as error:
             raise not_ready(f"a command could not be run in it: {error}") from None

@@ -34,6 +34,7 @@ from sandyard.server.store.processes import ProcessRecord
 from sandyard.server.store.records import SandboxRecord
 
 _ROOT = Context("0", "/")
+_REMOVAL_TIME = 10  # seconds that a backend gets for each service, beyond that service's own grace period
 
 
 class LiveStack:
@@ -105,7 +106,13 @@ def _dependencies(db: Connection, member: Member) -> dict[str, tuple[SandboxReco
     return found
 
 
-async def _put(connection: SandboxConnection, path: str, tree: bytes, owner: str = "0:0") -> None:
+def _has_dependent_going_down(db: Connection, member: Member) -> bool:
+    records = stacks.members(db, member.stack_id)
+    dependents = (each for each in records if each.member and member.service in each.member.container.depends_on)
+    return any(each.is_stopping or each.cleanup == Cleanup.PENDING for each in dependents)
+
+
+async def _put(connection: SandboxConnection, path: str, tree: bytes, owner: str | None) -> None:
     async def pieces() -> AsyncIterator[bytes]:
         yield tree
 
@@ -116,12 +123,14 @@ async def _put(connection: SandboxConnection, path: str, tree: bytes, owner: str
             raise
         await connection.plane.put(Context(connection.instance.user, "/"), path, pieces())  # it has only that user
         return
-    if owner != "0:0":
-        mode = (await connection.plane.stat(_ROOT, path)).mode
-        await cast(GuestPlane, connection.plane).set_access(path, mode, *map(int, owner.split(":")))
+    plane = cast(GuestPlane, connection.plane)
+    if not owner:
+        await plane.give(path, connection.instance.user)
+    elif owner != "0:0":
+        await plane.set_access(path, (await plane.stat(_ROOT, path)).mode, *map(int, owner.split(":")))
 
 
-async def _put_secret(connection: SandboxConnection, number: int, path: str, tree: bytes, owner: str) -> None:
+async def _put_secret(connection: SandboxConnection, number: int, path: str, tree: bytes, owner: str | None) -> None:
     """Put a secret into memory, so that no snapshot gets it. A path outside the secrets' folder gets a link to it."""
     if is_within(path, SECRETS_FOLDER):
         await _put(connection, path, tree, owner)
@@ -129,7 +138,7 @@ async def _put_secret(connection: SandboxConnection, number: int, path: str, tre
     await _put(connection, in_memory := f"{SECRETS_FOLDER}/.{number}", tree, owner)
     (folder, name), encoder = posixpath.split(path), TreeEncoder()
     entries = Entry("directory"), Entry("symlink", 1, raw(name), target=raw(in_memory))
-    await _put(connection, folder, b"".join(map(encoder.entry, entries)) + encoder.end())
+    await _put(connection, folder, b"".join(map(encoder.entry, entries)) + encoder.end(), "0:0")
 
 
 class StackHook(Hook):
@@ -217,6 +226,20 @@ class StackHook(Hook):
                 return
             with suppress(TimeoutError):  # a service with no main process begins with no event
                 await asyncio.wait_for(changed.wait(), 1)
+
+    async def before_stop(self, connection: SandboxConnection) -> None:
+        """Let the services that depend on this one go down first, so that they can still use it as they do."""
+        if not (member := connection.record.member):
+            return
+        stack, others = self._stack_of(member), await self._database.run(stacks.others, connection.record)
+        self._live.watched.update(dict.fromkeys((other.id for other in others), stack))
+        periods = (other.member.container.stop_grace_period + _REMOVAL_TIME for other in others if other.member)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(sum(periods)):
+                changed = stack.changed
+                while await self._database.run(_has_dependent_going_down, member):
+                    await changed.wait()
+                    changed = stack.changed
 
     async def after_removal(self, record: SandboxRecord) -> None:
         """Remove the stack's networks and volumes with its last sandbox, whose cleanup is confirmed only then."""
