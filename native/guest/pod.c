@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/capability.h>
 #include <linux/rtnetlink.h>
 #include <net/if.h>
@@ -16,6 +17,7 @@
 
 #include "../common/netlink.h"
 #include "../common/system.h"
+#include "protocol.h"
 
 static bool delete_link(unsigned index) {
     struct {
@@ -28,12 +30,14 @@ static bool delete_link(unsigned index) {
     return netlink_request(NETLINK_ROUTE, &request, sizeof request);
 }
 
-static bool only_loopback_is_up(bool take_down) {
+/* Interfaces with a number of `first_exempt` or more do not count. */
+static bool only_loopback_is_up(bool take_down, unsigned first_exempt) {
     struct if_nameindex *all = if_nameindex();
     int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     bool ok = all && fd >= 0;
     for (struct if_nameindex *one = all; ok && one->if_name; one++) {
         struct ifreq link = {0};
+        if (one->if_index >= first_exempt) continue;
         snprintf(link.ifr_name, sizeof link.ifr_name, "%s", one->if_name);
         ok = ioctl(fd, SIOCGIFFLAGS, &link) == 0;
         if (!ok && take_down && errno == ENODEV) { /* It was deleted with the other end of its pair. */
@@ -56,7 +60,7 @@ bool pod_isolate_network(void) {
     const char *ours = getenv("SANDYARD_GUEST_POD");
     const char *nodes = getenv("SANDYARD_GUEST_NODE");
     if (getpid() != 1 || !ours || !nodes || !*ours || !*nodes || !strcmp(ours, nodes)) return fail_with(EINVAL);
-    return only_loopback_is_up(true) && only_loopback_is_up(false);
+    return only_loopback_is_up(true, UINT_MAX) && only_loopback_is_up(false, UINT_MAX);
 }
 
 /* Drops NET_ADMIN and SETPCAP. A helper that the runtime starts still has both, so the workload, which has fewer
@@ -76,7 +80,7 @@ static bool drop_capabilities(void) {
 
 bool pod_setup(void) {
     if (getpid() != 1) return fail_with(EINVAL); /* Only the exit of process 1 ends the workload too. */
-    return only_loopback_is_up(false) && drop_capabilities();
+    return only_loopback_is_up(false, FIRST_RELAYED_LINK) && drop_capabilities();
 }
 
 /* The file is a mount, and so cannot be replaced. */

@@ -69,6 +69,9 @@ enum relay_message { RELAY_LOOKUP = 'q', RELAY_CONNECTION = 'c', RELAY_LISTEN = 
 
 enum { RELAY_PORT = 2 };
 
+/* The interfaces whose frames a LINK channel carries have numbers from here on. */
+enum { FIRST_RELAYED_LINK = 2000000000 };
+
 enum { EXIT_BAD_IMAGE = 65, EXIT_DEADLINE = 124 };
 
 /* This says what a FAIL frame's errno is about. */

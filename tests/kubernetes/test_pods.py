@@ -127,7 +127,9 @@ def test_an_images_settings_hold_and_are_read_again_when_its_name_passes_to_anot
     free = site.client.create(image=name, no_new_privileges=False)
     flags = [box.exec("grep NoNewPrivs /proc/self/status").stdout.split()[1] for box in (second, free)]
     assert flags == ["1", "0"]
-    assert refusal(site.client.create, image=name, start=True).subtype == "no_backend"
+    assert (
+        "could not be read from its registry" in refusal(site.client.create, image="127.0.0.1:1/a", start=True).message
+    )
     cluster.load(name, busybox_root(users=True), Env=["PATH=/bin"])
     assert site.client.create(image=name).exec(script).stdout == "root 0 /workspace /bin\n"
 

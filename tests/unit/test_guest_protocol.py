@@ -28,7 +28,7 @@ def c_values(include, expressions, folder):
 
 
 def test_both_ends_use_the_same_numbers(tmp_path):
-    ours = {name: getattr(protocol, name) for name in ("MAX_PAYLOAD", "WINDOW", "FRAME_COST")}
+    ours = {name: getattr(protocol, name) for name in ("MAX_PAYLOAD", "WINDOW", "FRAME_COST", "FIRST_RELAYED_LINK")}
     for prefix, kind in (("FRAME", Frame), ("OP", protocol.Operation), ("SUBJECT", protocol.Subject)):
         ours |= {f"{prefix}_{member.name}": member.value for member in kind}
     ours |= {"PROTOCOL_VERSION": protocol.VERSION, "FRAME_HEADER": HEADER.size}

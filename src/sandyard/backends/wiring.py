@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from ipaddress import IPv4Address, IPv4Network
 
 from sandyard.backends.netlink import CREATE, EXCLUSIVE, INET, NEW_ADDRESS, NEW_ROUTE, Value, attributes, message, u32
+from sandyard.guest.protocol import FIRST_RELAYED_LINK
 from sandyard.model import privileges
 from sandyard.model.container import ULIMITS, Interface, Member
 
@@ -19,7 +20,6 @@ _MAC, _NAME, _MASTER, _LINK_INFO, _NAMESPACE_PID, _BY_FAMILY, _NAMESPACE_FD = 1,
 _UP, _NO_ARP = 0x1, 0x80
 # Each link has a number of our choosing, since no answer is read. They leave room for the kernel's own tunnels.
 _FIRST_BRIDGE, _FIRST_INTERFACE, _FIRST_PORT = 100, 200, 1000
-_FIRST_RELAYED = 2_000_000_000  # a pod's own link can keep the number that it had on its node
 
 
 def _link(index: int, flags: int = 0) -> bytes:
@@ -54,7 +54,7 @@ def _connection(position: int, interface: Interface, hub: tuple[int, Value]) -> 
 
 def relayed_end(position: int) -> int:
     """Return the number of the link at which a guest takes the frames of a service's interface."""
-    return _FIRST_RELAYED + 2 * position
+    return FIRST_RELAYED_LINK + 2 * position
 
 
 def _relayed_connection(position: int, interface: Interface) -> Iterator[bytes]:

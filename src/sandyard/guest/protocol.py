@@ -12,6 +12,7 @@ MAX_PAYLOAD = 128 * 1024
 WINDOW = 1024 * 1024
 FRAME_COST = 256
 RELAY_PORT = 2
+FIRST_RELAYED_LINK = 2_000_000_000  # A pod's own link can keep the number that it had on its node.
 EXIT_BAD_IMAGE = 65
 EXIT_DEADLINE = 124
 
