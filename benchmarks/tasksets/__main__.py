@@ -34,7 +34,7 @@ def positive(text: str) -> int:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("benchmarks/run tasksets", description=__doc__)
     add = parser.add_argument
-    add("path", type=Path, metavar="PATH", help="a checkout of Terminal-Bench")
+    add("path", type=Path, metavar="PATH", help="a checkout of Terminal-Bench, or a folder of Harbor's tasks")
     add(
         "--cache",
         type=Path,

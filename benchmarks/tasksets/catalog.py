@@ -1,4 +1,4 @@
-"""Converts a checkout of Terminal-Bench to Harbor's format, and decides from their files which tasks can be started."""
+"""Converts Terminal-Bench's tasks to Harbor's format, and decides from their files which tasks can be started."""
 
 import re
 import shutil
@@ -105,7 +105,7 @@ def _examine(source: Path, folder: Path, index_hosts: Collection[str]) -> Task:
     compose = _read(folder / "environment/docker-compose.yaml")
     if re.search(r"privileged: true|devices:|network_mode: .?host|(?m:^ *- /\S*:/)", compose):
         return skip("it asks for privileges or for parts of the host")
-    if not (solution := _read(folder / "solution/solve.sh")):
+    if not (solution := "\n".join(map(_read, folder.glob("**/solution/solve.sh")))):
         return skip("it has no solution")
     dockerfiles, prebuilt = _sources_of_images(folder / "environment", compose)
     dockerfile = "\n".join(dockerfiles)
@@ -119,18 +119,17 @@ def _examine(source: Path, folder: Path, index_hosts: Collection[str]) -> Task:
     hosts = set(re.findall(_DOWNLOAD, text)) - {*index_hosts, "astral.sh"}
     weight = 10 * len(set(re.findall(_HEAVY, text))) + 2 * len(set(re.findall(_COMPILES, text)))
     weight += len(re.findall(r"\b(?:apt|apt-get|pip3?|npm)\b[^\n&;]* install\b", text))
-    weight += int(tomllib.loads(_read(folder / "task.toml"))["agent"]["timeout_sec"] // 1800)
+    weight += int(tomllib.loads(_read(folder / "task.toml")).get("agent", {}).get("timeout_sec", 0) // 1800)
     digest = f"{digest_of(folder, folder.rglob('*'))}-{REVISION}"
     return Task(source.name, folder, "", tuple(images), digest, tuple(sorted(hosts)), weight, bool(compose))
 
 
 def find_sources(checkout: Path) -> list[Path]:
     for folder in (checkout / "tasks", checkout):
-        if found := sorted(file.parent for file in folder.glob("*/task.yaml")):
-            return found
-    raise HarnessError(
-        f"{checkout} holds no tasks/*/task.yaml. Name a checkout of Terminal-Bench, or its folder of tasks."
-    )
+        for name in ("task.yaml", "task.toml"):
+            if found := sorted(file.parent for file in folder.glob(f"*/{name}")):
+                return found
+    raise HarnessError(f"{checkout} holds no tasks. Name a checkout of Terminal-Bench, or a folder of Harbor's tasks.")
 
 
 def load_tasks(sources: list[Path], cache: Path, tools: Tools, index_hosts: Collection[str]) -> list[Task]:
@@ -138,7 +137,11 @@ def load_tasks(sources: list[Path], cache: Path, tools: Tools, index_hosts: Coll
     parent, converted = sources[0].parent, cache / "tasks"
 
     def convert() -> None:
-        (cache / "migrate.log").write_text(tools.harbor("task", "migrate", "--input", parent, "--output", converted))
+        if (sources[0] / "task.yaml").exists():
+            log = tools.harbor("task", "migrate", "--input", parent, "--output", converted)
+            (cache / "migrate.log").write_text(log)
+        else:
+            shutil.copytree(parent, converted, symlinks=True)
         run("chmod", "-R", "a+rX", converted)
 
     cached(converted, (HARBOR, digest_of(parent, parent.rglob("*"))), convert)

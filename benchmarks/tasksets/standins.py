@@ -61,8 +61,8 @@ def recipe_for(name: str) -> Recipe | None:
         return Recipe("bookworm", (*_SLIM, "procps", "python3"), ubuntu_user=name == "ubuntu:24.04")
     if found := re.fullmatch(r"debian:(?:(12|bookworm)|13|trixie)(?:\.\d+)?(?:-slim)?", name):
         return Recipe("bookworm" if found[1] else "trixie", (*_SLIM, "python3"))
-    if found := re.fullmatch(r"ghcr\.io/astral-sh/uv:(\d+\.\d+\.\d+)", name):
-        return Recipe(uv=found[1])
+    if found := re.fullmatch(r"ghcr\.io/astral-sh/uv:(?:(\d+\.\d+\.\d+)|latest)", name):
+        return Recipe(uv=found[1] or UV)
     return None
 
 

@@ -1,7 +1,9 @@
 """Measures one task on one side."""
 
 import json
+import os
 import shutil
+import statistics
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -30,11 +32,18 @@ def _seconds(start: str, end: str) -> float:
     return (datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds()
 
 
+def _missing_limits(task_folder: Path) -> list[str]:
+    """Harbor converts a Compose file into one that needs limits, and states none. Compose cannot read it without."""
+    compose = task_folder / "environment/docker-compose.yaml"
+    needs_limits = compose.exists() and "${CPUS}" in compose.read_text()
+    return ["--override-cpus", str(os.cpu_count()), "--override-memory-mb", "4096"] if needs_limits else []
+
+
 def _trial(side: Side, task_folder: Path, logs: Path, name: str, limit: float) -> Trial:
     """The times are Harbor's own, which leave out the start of its Python."""
     trials = side.home / "trials"
     command = ["harbor", "trial", "start", "--path", task_folder, "--agent", "oracle", *side.harbor_options]
-    command += ["--trials-dir", trials, "--trial-name", name]
+    command += ["--trials-dir", trials, "--trial-name", name, *_missing_limits(task_folder)]
     finished = run_logged(side.inside(*command), side.env, logs / f"{name}.log", limit)
     if (trials / name).exists():
         shutil.move(trials / name, logs / name)
@@ -44,8 +53,9 @@ def _trial(side: Side, task_folder: Path, logs: Path, name: str, limit: float) -
         raise HarnessError(f"Harbor {_failure(finished)} and ran no trial. See {logs / name}.log")
     record = json.loads(path.read_text())
     exception, verified = record["exception_info"], (record["verifier"] or {}).get("finished_at")
+    rewards = (record["verifier_result"] or {}).get("rewards")
     return Trial(
-        ((record["verifier_result"] or {}).get("rewards") or {}).get("reward"),
+        rewards.get("reward", statistics.mean(rewards.values())) if rewards else None,
         f"{exception['exception_type']}: {exception['exception_message'][:200]}" if exception else "",
         _seconds(record["started_at"], record["finished_at"]),
         verified and _seconds(verified, record["finished_at"]),
