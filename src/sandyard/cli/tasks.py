@@ -36,7 +36,8 @@ def _show_check(found: "TaskCheck") -> None:
         "stages": ", ".join(found.stages),
         "artifacts": ", ".join(found.artifacts),
         "budget": "{}, with a reserve of {} and stage timeouts of {}".format(*times),
-        "sandbox": describe_route(found.route),
+        **({"services": ", ".join(found.services)} if found.services else {}),
+        "stack" if found.services else "sandbox": describe_route(found.route),
     }
     table(None, [*rows.items(), *(("warning", warning) for warning in found.warnings)])
 

@@ -48,6 +48,10 @@ def _default_folder(name: str, request_id: str | None) -> RunFolder:
     return RunFolder(Path(RUNS_FOLDER, re.sub(r"[^\w-]+", "_", name)[:30] + f"-{run}"))
 
 
+def _redactor(plan: Plan, client: Client) -> Redactor:
+    return Redactor(plan.task, client.api_key, plan.stack.environments if plan.stack else ())
+
+
 def _drive(client: Client, plan: Plan, journal: Journal, *, confirm: bool, fresh: bool = False) -> TaskReport:
     """Run to a report. A `fresh` run that is refused leaves no manifest, unless it waits for an approval."""
     journal.manifest.confirmed |= confirm
@@ -109,7 +113,7 @@ def run_task(
             if not plan.file:
                 saved = plan.task.model_dump(mode="json", exclude_unset=True, by_alias=True)
                 folder.write(SAVED_TASK, to_json(saved, indent=2), 0o600)
-            redact = Redactor(plan.task, ready.api_key)
+            redact = _redactor(plan, ready)
             journal = Journal(folder, new_manifest(plan, folder, request_id, redact), redact, watcher or Watcher())
             journal.manifest.key_confirmed = confirm_inherit_auth
             journal.save()
@@ -156,7 +160,7 @@ def resume_task(
             return _report_again(ready, folder, manifest)
         plan = _plan_of(folder, manifest)
         manifest.key_confirmed = confirm_inherit_auth or (manifest.key_confirmed and not start_over)
-        journal = Journal(folder, manifest, Redactor(plan.task, ready.api_key), watcher or Watcher())
+        journal = Journal(folder, manifest, _redactor(plan, ready), watcher or Watcher())
         journal.watcher.opened(folder.path)
         resuming.Resumption(ready, plan, journal).prepare(settle or {}, start_over=start_over)
         return _drive(ready, plan, journal, confirm=confirm)

@@ -7,7 +7,9 @@ from sandyard.documents.values import Location
 from sandyard.model.base import Model
 from sandyard.model.capabilities import DryRun
 from sandyard.model.errors import ErrorCode, SandyardError
+from sandyard.model.network import Network
 from sandyard.tasks.plan import Plan
+from sandyard.tasks.stacks import TaskStack, options_of
 
 _ABOUT_THE_REQUEST = ErrorCode.INVALID_ARGUMENT, ErrorCode.NOT_FOUND, ErrorCode.UNSUPPORTED
 
@@ -26,6 +28,7 @@ class TaskCheck(Model):
     artifacts: list[str]
     route: DryRun
     warnings: list[str]
+    services: list[str] = []  # with `compose`; `route` is then that of the whole stack
 
 
 def _locate(error: SandyardError, plan: Plan, at: Location, preface: str = "") -> None:
@@ -66,9 +69,26 @@ def _check_networks(plan: Plan, route: DryRun, client: Client) -> None:
             raise
 
 
-def dry_run_task(plan: Plan, client: Client) -> TaskCheck:
-    """Dry-run the task's request, and raise what a create would."""
-    task = plan.task
+def _stack_route(plan: Plan, stack: TaskStack, client: Client) -> DryRun:
+    try:
+        found = client.stacks.dry_run(stack.project, **options_of(plan.request()))
+    except SandyardError as error:
+        if error.code in _ABOUT_THE_REQUEST:
+            _locate(error, plan, ("compose",))
+        raise
+    backend = next(each for each in client.backends() if each.name == found.backend)
+    return DryRun(
+        **dict(found),
+        isolation=backend.capabilities.isolation,
+        cost_class=backend.capabilities.cost_class,
+        network=plan.task.sandbox.network or Network.NONE,
+        environment_class=None,
+        fallback=False,
+        verdicts=[],
+    )
+
+
+def _sandbox_route(plan: Plan, client: Client) -> DryRun:
     try:
         route = client.dry_run(**plan.request())
     except SandyardError as error:
@@ -76,6 +96,13 @@ def dry_run_task(plan: Plan, client: Client) -> TaskCheck:
             _locate(error, plan, _key_at_fault(error, plan, client))
         raise
     _check_networks(plan, route, client)
+    return route
+
+
+def dry_run_task(plan: Plan, client: Client) -> TaskCheck:
+    """Dry-run the task's request, and raise what a create would."""
+    task, stack = plan.task, plan.stack
+    route = _stack_route(plan, stack, client) if stack else _sandbox_route(plan, client)
     unchecked = [artifact.path for artifact in task.artifacts if not artifact.check and artifact.json_schema is None]
     warnings = [f"{path} has no check and no schema" for path in unchecked]
     timeouts = sum(stage.timeout or 0 for stage in task.stages)
@@ -92,5 +119,6 @@ def dry_run_task(plan: Plan, client: Client) -> TaskCheck:
         stages=[stage.name for stage in task.stages],
         artifacts=[artifact.path for artifact in task.artifacts],
         route=route,
-        warnings=warnings,
+        warnings=warnings + (stack.plan.warnings if stack else []),
+        services=[*stack.plan.services] if stack else [],
     )

@@ -88,6 +88,7 @@ def new_manifest(plan: Plan, folder: RunFolder, request_id: str, redact: Redacto
         for each in task.artifacts
         if each.check
     ]
+    service = task.compose.service if task.compose else None
     return RunManifest(
         name=task.name,
         deliverable=redact(task.deliverable),
@@ -97,13 +98,14 @@ def new_manifest(plan: Plan, folder: RunFolder, request_id: str, redact: Redacto
         started_at=now(),
         budget=task.budget,
         reserve=task.reserved,
-        sandboxes=[Attempt(request_id=request_id, started_at=now(), keep=task.cleanup == "stop")],
+        sandboxes=[Attempt(request_id=request_id, started_at=now(), keep=task.cleanup == "stop", service=service)],
         stages=[*before, *stages, *after],
         checks=checks,
         mark=secrets.token_hex(8),
         task_file=str(plan.file or SAVED_TASK),
         base=str(plan.base),
         task_sha256=plan.digest,
+        compose_sha256=plan.compose_digest,
     )
 
 

@@ -92,6 +92,7 @@ def update_totals(manifest: RunManifest) -> None:
     manifest.cost = _total_cost([attempt for attempt in used if attempt.billable])
     manifest.seconds = manifest.sandboxes[-1].seconds
     manifest.sandbox_id = used[-1].sandbox_id if used else None
+    manifest.stack_id = used[-1].stack_id if used else None
     manifest.limits = _limits(manifest)
     if left := [attempt for attempt in manifest.sandboxes if not attempt.settled]:
         manifest.cleanup = Cleanup.PENDING if all(each.cleanup == Cleanup.PENDING for each in left) else Cleanup.UNKNOWN

@@ -8,15 +8,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from sandyard.compose.project import Project
+from sandyard.compose.reading import read_project
 from sandyard.documents.document import Document
 from sandyard.documents.values import Location, typed
 from sandyard.model.base import to_json
 from sandyard.model.errors import SandyardError, Subtype, invalid
 from sandyard.model.request import Isolation, Network
 from sandyard.model.units import format_duration
-from sandyard.tasks import inputs, schemas
+from sandyard.tasks import inputs, schemas, stacks
 from sandyard.tasks.inputs import Upload
 from sandyard.tasks.spec import ArtifactSpec, Task
+from sandyard.tasks.stacks import TaskStack
 
 TaskSource = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -33,12 +36,17 @@ class Plan:
     base: Path
     uploads: list[Upload]
     input_size: int
+    stack: TaskStack | None = None
 
     @property
     def digest(self) -> str:
         """Return a hash of the task that ignores comments and the order of keys."""
         text = to_json(self.task.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()
+
+    @property
+    def compose_digest(self) -> str | None:
+        return self.stack.digest if self.stack else None
 
     @property
     def _changes_network(self) -> bool:
@@ -53,7 +61,7 @@ class Plan:
         task, asked = self.task, self.task.sandbox
         time_limit = task.budget - task.reserved
         # A large image can take longer than the default startup_timeout, so then only the budget bounds the start.
-        open_ended = asked.image and "startup_timeout" not in asked.model_fields_set
+        open_ended = (asked.image or task.compose) and "startup_timeout" not in asked.model_fields_set
         fitted: dict[str, object] = {
             "ttl": task.budget,
             "queue_timeout": min(asked.queue_timeout, time_limit),
@@ -65,12 +73,15 @@ class Plan:
 
 
 class Guard(Protocol):
-    """The restrictions on a task from someone who may do less than this process. Both methods raise to refuse."""
+    """The restrictions on a task from someone who may do less than this process. Each method raises to refuse."""
 
     def vet(self, task: Task) -> Task: ...
 
     def check_path(self, path: Path) -> None:
         """Check a local file or folder that the task names, before it is read."""
+
+    def read_compose(self, file: Path) -> Project:
+        """Read the task's Compose file, and check all that it names and asks for."""
 
 
 def _read(path: Path, what: str) -> Document:
@@ -170,6 +181,19 @@ def _guard_paths(task: Task, base: Path, out: Path | None, guard: Guard) -> None
         guard.check_path(upload.source)
 
 
+def _read_stack(task: Task, document: Document, base: Path, guard: Guard | None) -> TaskStack | None:
+    if not task.compose:
+        return None
+    stacks.check_keys(task, document)
+    if guard:
+        project = guard.read_compose(base / os.path.expanduser(task.compose.file))
+    elif file := inputs.locate(base, task.compose.file):
+        project = read_project([file])
+    else:
+        raise document.error(("compose", "file"), f"compose: {inputs.missing(base, task.compose.file)}")
+    return TaskStack.of(project, task.compose.service, document)
+
+
 def load(source: TaskSource, base: Path | None = None, out: Path | None = None, guard: Guard | None = None) -> Plan:
     file = None if isinstance(source, Mapping) else Path(os.path.expanduser(source))
     document = _read(file, "the task file") if file else Document.of("the task", _SUBTYPE, source)
@@ -187,4 +211,5 @@ def load(source: TaskSource, base: Path | None = None, out: Path | None = None, 
         for index, artifact in enumerate(task.artifacts)
     ]
     task = task.model_copy(update={"artifacts": artifacts})
-    return Plan(task, document, file and file.absolute(), base, *_find_inputs(task, document, base, out))
+    stack = _read_stack(task, document, base, guard)
+    return Plan(task, document, file and file.absolute(), base, *_find_inputs(task, document, base, out), stack)

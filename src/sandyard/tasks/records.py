@@ -8,7 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from sandyard.model.files import ManifestEntry
 from sandyard.model.money import Cost
 from sandyard.model.network import Network
-from sandyard.model.sandbox import Cleanup, FailureCategory, State
+from sandyard.model.sandbox import Cleanup, FailureCategory, SandboxInfo, State
+from sandyard.model.stack import StackInfo
 from sandyard.tasks.spec import Effects, Format
 
 VERSION = 1
@@ -94,12 +95,15 @@ class Artifact(_Record):
 
 
 class Attempt(_Record):
-    """One sandbox of a run, with a budget of its own."""
+    """One sandbox of a run, with a budget of its own. With a stack, the state, cleanup, usage and cost are its."""
 
     request_id: str
     started_at: datetime
     keep: bool = Field(description="Whether the sandbox is to be stopped, and not deleted")
     sandbox_id: str | None = None
+    service: str | None = Field(default=None, description="With `compose`, the service that `sandbox_id` is")
+    stack_id: str | None = None
+    services: dict[str, str] = Field(default={}, description="The sandbox of each of the stack's services")
     expired: bool = False
     network: Network | None = Field(default=None, description="The network that it was created with")
     allow: list[str] = []
@@ -118,6 +122,20 @@ class Attempt(_Record):
     @property
     def settled(self) -> bool:
         return self.cleanup == Cleanup.CONFIRMED or (self.keep and self.state == State.STOPPED)
+
+    def note_sandbox(self, info: SandboxInfo) -> None:
+        self.sandbox_id, self.expired = info.id, self.expired or bool(info.expired_by)
+        for name in ("backend", "isolation", "state", "cleanup", "retained_until", "usage_seconds", "billable", "cost"):
+            setattr(self, name, getattr(info, name))
+        self.failure_category = info.failure.category if info.failure else None
+
+    def note_stack(self, info: StackInfo) -> None:
+        self.note_sandbox(info.services[str(self.service)].sandbox)
+        self.stack_id, self.services = info.id, {name: each.sandbox.id for name, each in info.services.items()}
+        self.state, self.cleanup, self.cost = info.state, info.cleanup, info.cost
+        self.failure_category = info.failure.category if info.failure else None
+        used = [each.sandbox.usage_seconds for each in info.services.values()]
+        self.usage_seconds = None if None in used else round(sum(filter(None, used)), 3)
 
 
 class TaskReport(_Record):
@@ -139,6 +157,7 @@ class TaskReport(_Record):
     billable: bool = True
     cost: Cost | None = None
     sandbox_id: str | None = None
+    stack_id: str | None = None
     cleanup: Cleanup = Cleanup.UNKNOWN
     sandboxes: list[Attempt] = []
     inputs: list[InputRecord] = []
@@ -166,6 +185,7 @@ class RunManifest(TaskReport):
     task_file: str
     base: str
     task_sha256: str
+    compose_sha256: str | None = None
     confirmed: bool = False  # the cost of its latest sandbox
     key_confirmed: bool = False  # that its sandboxes inherit a key
     requests: int = 0

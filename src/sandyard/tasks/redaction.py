@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from sandyard.tasks.spec import Task
 
@@ -30,10 +30,10 @@ def _secrets_in(variables: Mapping[str, str], paths: str) -> set[str]:
 
 
 class Redactor:
-    def __init__(self, task: Task, api_key: str | None) -> None:
+    def __init__(self, task: Task, api_key: str | None, of_services: Iterable[Mapping[str, str]] = ()) -> None:
         keys = {"API_KEY": api_key or "", "OTHER_KEY": os.environ.get("SANDYARD_API_KEY", "")}
         paths = "\0".join([*(each.path for each in task.artifacts), *(each.to or each.source for each in task.inputs)])
-        sets = keys, task.sandbox.env, *(stage.env for stage in task.stages)
+        sets = keys, task.sandbox.env, *(stage.env for stage in task.stages), *of_services
         values = {value for variables in sets for value in _secrets_in(variables, paths)}
         self._values = sorted(values, key=len, reverse=True)
 

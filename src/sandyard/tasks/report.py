@@ -49,10 +49,11 @@ def cleanup_in_words(report: TaskReport) -> str:
     if report.cleanup == Cleanup.NOT_STARTED:
         kept = [each for each in report.sandboxes if each.state == State.STOPPED]
         return "; ".join(
-            f"{each.sandbox_id} is stopped, and its files are kept until {each.retained_until:%Y-%m-%d %H:%M} UTC"
+            f"{each.stack_id or each.sandbox_id} is stopped, "
+            f"and its files are kept until {each.retained_until:%Y-%m-%d %H:%M} UTC"
             for each in kept
         )
-    left = ", ".join(each.sandbox_id or "a sandbox" for each in report.sandboxes if not each.settled)
+    left = ", ".join(each.stack_id or each.sandbox_id or "a sandbox" for each in report.sandboxes if not each.settled)
     return f"{report.cleanup}: {left} may still be there, until its ttl"
 
 
@@ -87,6 +88,11 @@ def _parts(report: TaskReport) -> Iterator[str]:
         [
             f"- Deliverable: {_prose(report.deliverable)}",
             *([f"- Why it needs a sandbox: {_prose(report.why)}"] if report.why else []),
+            *(
+                f"- Stack: {each.stack_id}, with the services {_prose(', '.join(each.services))}"
+                for each in report.sandboxes
+                if each.stack_id
+            ),
             f"- Outcome: **{report.outcome}**; {_prose(report.summary)}",
             f"- Time: {duration(report.seconds)} of a budget of {duration(report.budget)}"
             f", with a reserve of {duration(report.reserve)}",

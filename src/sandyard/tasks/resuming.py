@@ -14,11 +14,12 @@ from sandyard.tasks import commands, inputs, outcome
 from sandyard.tasks.journal import Journal, is_loss, new_manifest
 from sandyard.tasks.plan import Plan
 from sandyard.tasks.records import NOT_REACHED, RunManifest, Step, now
-from sandyard.tasks.runner import end_sandbox, note_sandbox
+from sandyard.tasks.runner import end_sandbox, refresh
 
 
 def changes(manifest: RunManifest, plan: Plan) -> list[str]:
     task = ["the task itself"] if plan.digest != manifest.task_sha256 else []
+    task += ["its Compose project"] if plan.compose_digest != manifest.compose_sha256 else []
     return task + inputs.changed(manifest.inputs, plan.uploads, complete=manifest.own("upload").done)
 
 
@@ -52,15 +53,17 @@ class Resumption:
             if not (receipt and receipt.sandbox and self._manifest.mark in receipt.sandbox.labels.values()):
                 attempt.started_at, self._manifest.own("start").started_at = now(), None
                 return None
-            attempt.sandbox_id = receipt.sandbox.id
+            attempt.sandbox_id, attempt.stack_id = receipt.sandbox.id, receipt.sandbox.stack_id
         try:
-            box = self._client.connect(attempt.sandbox_id)
+            info = refresh(self._client, attempt)
         except SandyardError as error:
-            if error.subtype == "sandbox_not_found":
+            if error.subtype in ("sandbox_not_found", "stack_not_found"):
                 error.message += "; resume with the SANDYARD_HOME or SANDYARD_URL that the run had"
             raise
-        note_sandbox(attempt, box.resume() if box.latest.state == State.PAUSED else box.latest)
-        return box.latest
+        if info.state != State.PAUSED:
+            return info
+        self._client.connect(info.id).resume()
+        return refresh(self._client, attempt)
 
     def _catch_up(self, step: Step, sandbox: SandboxInfo) -> None:
         """Update a step whose command had begun: it never arrived, still runs, has a result, or is lost."""
@@ -141,7 +144,7 @@ class Resumption:
         manifest.stages = [ran.get(step.name, step) if step.kind == "stage" else step for step in fresh.stages]
         manifest.task_sha256, manifest.budget, manifest.reserve = fresh.task_sha256, fresh.budget, fresh.reserve
         manifest.name, manifest.deliverable, manifest.checks = fresh.name, fresh.deliverable, fresh.checks
-        manifest.why = fresh.why
+        manifest.why, manifest.compose_sha256 = fresh.why, fresh.compose_sha256
         manifest.inputs, manifest.artifacts, manifest.remarks, manifest.fetched = [], [], [], None
         manifest.confirmed = False
         for name in dropped:
@@ -202,9 +205,7 @@ def confirm_cleanup(client: Client, manifest: RunManifest) -> None:
         with suppress(SandyardError):
             if not attempt.settled:
                 end_sandbox(client, attempt, final, f"{attempt.sandbox_id}:{manifest.mark}")
-            elif attempt.state == State.STOPPED:
-                info = client.connect(str(attempt.sandbox_id)).latest
-                if info.state.final:
-                    note_sandbox(attempt, info)
+            elif attempt.state == State.STOPPED and client.connect(str(attempt.sandbox_id)).latest.state.final:
+                refresh(client, attempt)
     if manifest.sandboxes[-1].settled and (step := manifest.own("cleanup")).status == "failed":
         step.status, step.message = "succeeded", "it was confirmed later"

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from sandyard.client._sync.canaries import FILE_PREFIX, command_canary, file_canary
 from sandyard.client._sync.client import Client
@@ -14,7 +15,7 @@ from sandyard.model.errors import SandyardError
 from sandyard.model.request import Network
 from sandyard.model.sandbox import Cleanup, Outcome, SandboxInfo, State
 from sandyard.model.units import format_count, format_size
-from sandyard.tasks import commands, outcome
+from sandyard.tasks import commands, outcome, stacks
 from sandyard.tasks.acceptance import Acceptance
 from sandyard.tasks.fetching import remove_tree
 from sandyard.tasks.journal import LEAST_FOR_A_STEP, Journal, is_connection_error, is_loss, raise_if_fatal, with_retries
@@ -24,23 +25,40 @@ from sandyard.tasks.report import write_report
 from sandyard.tasks.spec import StageSpec
 
 
-def note_sandbox(attempt: Attempt, info: SandboxInfo) -> None:
-    attempt.sandbox_id, attempt.expired = info.id, attempt.expired or bool(info.expired_by)
-    for name in ("backend", "isolation", "state", "cleanup", "retained_until", "usage_seconds", "billable", "cost"):
-        setattr(attempt, name, getattr(info, name))
-    attempt.failure_category = info.failure.category if info.failure else None
+def refresh(client: Client, attempt: Attempt) -> SandboxInfo:
+    """Record the present state of an attempt's sandbox or stack, and return that of the sandbox."""
+    if attempt.stack_id:
+        attempt.note_stack(stack := client.stacks.connect(attempt.stack_id).latest)
+        return stack.services[str(attempt.service)].sandbox
+    attempt.note_sandbox(info := client.connect(str(attempt.sandbox_id)).latest)
+    return info
+
+
+def _is_kept(attempt: Attempt, state: State) -> bool:
+    return attempt.keep and (state.up or state == State.STOPPED)
 
 
 def end_sandbox(client: Client, attempt: Attempt, final: Outcome, request_id: str, *, timed_out: bool = False) -> None:
+    """Stop or delete an attempt's sandbox, or its whole stack."""
+    if attempt.stack_id:
+        stack = client.stacks.connect(attempt.stack_id)
+        try:
+            if _is_kept(attempt, stack.latest.state):
+                stack.stop(request_id=request_id)
+            else:
+                stack.down(outcome=final, request_id=request_id)
+        finally:
+            attempt.note_stack(stack.latest)
+        return
     box = client.connect(str(attempt.sandbox_id))
-    note_sandbox(attempt, box.latest)
+    attempt.note_sandbox(box.latest)
     try:
-        if attempt.keep and (box.latest.state.up or box.latest.state == State.STOPPED):
+        if _is_kept(attempt, box.latest.state):
             box.stop(request_id=request_id)
         else:
             box.delete(outcome=final, timed_out=timed_out, request_id=request_id)
     finally:
-        note_sandbox(attempt, box.latest)
+        attempt.note_sandbox(box.latest)
 
 
 class Runner:
@@ -49,6 +67,19 @@ class Runner:
         self._plan = plan
         self._journal = journal
         self._manifest = journal.manifest
+
+    def _create(self, request: dict[str, Any]) -> Sandbox:
+        attempt, manifest = self._journal.attempt, self._manifest
+        request["confirm_inherit_auth"] = manifest.key_confirmed
+        try:
+            box = self._client.create(wait=False, confirm=manifest.confirmed, request_id=attempt.request_id, **request)
+            attempt.note_sandbox(box.latest)
+            attempt.note_sandbox(box.wait_ready())
+        except SandyardError as error:
+            attempt.sandbox_id = attempt.sandbox_id or error.sandbox_id
+            raise
+        attempt.network, attempt.allow = box.latest.network, box.latest.allow
+        return box
 
     def _start(self) -> Sandbox | None:
         """Create the sandbox or reconnect to it. A refusal is raised, and leaves the run as it was."""
@@ -62,21 +93,20 @@ class Runner:
         journal.begin(step, attempt.request_id)
         journal.watcher.began(step)
         try:
-            request["confirm_inherit_auth"] = self._manifest.key_confirmed
-            box = self._client.create(
-                wait=False, confirm=self._manifest.confirmed, request_id=attempt.request_id, **request
-            )
-            note_sandbox(attempt, box.latest)
-            note_sandbox(attempt, box.wait_ready())
+            if stack := self._plan.stack:
+                confirm = self._manifest.confirmed
+                box = stacks.start(self._client, stack, attempt, request, confirm=confirm, warn=journal.remark)
+            else:
+                box = self._create(request)
         except SandyardError as error:
-            attempt.sandbox_id = attempt.sandbox_id or error.sandbox_id
             if "state" not in error.details:
                 raise
-            attempt.lost = error.message
+            attempt.lost = journal.redact(error.message)
             journal.end(step, "failed", error.message)
             return None
-        step.sandbox_id, attempt.network, attempt.allow = box.id, box.latest.network, box.latest.allow
-        journal.end(step, "succeeded", f"{box.id} on {attempt.backend}, with isolation {attempt.isolation}")
+        step.sandbox_id = box.id
+        name = f"{box.id}, the service {attempt.service} of {attempt.stack_id}," if attempt.stack_id else box.id
+        journal.end(step, "succeeded", f"{name} on {attempt.backend}, with isolation {attempt.isolation}")
         return box
 
     def _run_own_step(self, name: str, work: Callable[[Step], tuple[bool, str]]) -> bool:
@@ -220,7 +250,8 @@ class Runner:
         try:
             if not attempt.settled:
                 end_sandbox(self._client, attempt, final, str(step.request_id), timed_out=timed_out)
-            message = f"the sandbox's state is {attempt.state}, and its cleanup {attempt.cleanup}"
+            what = "stack" if attempt.stack_id else "sandbox"
+            message = f"the {what}'s state is {attempt.state}, and its cleanup {attempt.cleanup}"
         except SandyardError as error:
             attempt.cleanup, message = Cleanup.UNKNOWN, error.message
         attempt.seconds = attempt.seconds or round((now() - attempt.started_at).total_seconds(), 3)

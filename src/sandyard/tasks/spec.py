@@ -139,6 +139,19 @@ class ArtifactSpec(_Part):
         return self
 
 
+class ComposeSpec(_Part):
+    """A stack to bring up in place of one sandbox."""
+
+    file: SandboxPath = Field(description="A Compose file, beside the task file")
+    service: Title = Field(description="The service that gets the inputs, runs the stages and holds the artifacts")
+
+
+def _with_service(value: object) -> object:
+    if isinstance(value, str):
+        raise ValueError("name the service that runs the stages too, as in {file: compose.yaml, service: app}")
+    return value
+
+
 def _short(key: str, kind: type[Input]) -> BeforeValidator:
     """Return a validator that accepts a plain string as the value of the one required key."""
     return BeforeValidator(
@@ -171,6 +184,7 @@ class Task(_Part):
     )
     why: Annotated[str, Field(max_length=4000)] | None = Field(default=None, description="Why it needs a sandbox")
     sandbox: Annotated[SandboxRequest, BeforeValidator(_without_ttl), AfterValidator(_without_work)] = SandboxRequest()
+    compose: Annotated[ComposeSpec | None, BeforeValidator(_with_service)] = None
     budget: Duration = Field(default=15 * 60.0, description="The time for everything, from set-up to cleanup")
     reserve: Duration | None = Field(default=None, description="The part of the budget for checks, export and cleanup")
     inputs: Annotated[
