@@ -8,11 +8,13 @@ from contextlib import asynccontextmanager
 
 import anyio
 import httpx2
+import pytest
 
 from sandyard.model.errors import ErrorCode
 from sandyard.testing.target import eventually
 from support.harness import REPO, SANDYARD
 from support.mcp import listening
+from support.stacks import IDLE, compose_file, web
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(100)
 TASK = {
@@ -31,7 +33,8 @@ class Tools:
         self.client, self.about, self.images = client, {}, []
 
     async def call(self, tool, **arguments):
-        about = {} if tool in ("create_sandbox", "list_sandboxes", "run_task") else self.about
+        is_general = tool in ("create_sandbox", "list_sandboxes", "run_task", "create_stack", "delete_stack")
+        about = {} if is_general else self.about
         result = await self.client.call_tool(tool, about | arguments)
         self.images = [base64.b64decode(each.data) for each in result.content if each.type == "image"]
         assert len(result.content[0].text) < 25_000
@@ -155,7 +158,7 @@ async def test_an_agents_work_over_stdio_is_bounded_and_is_deleted_at_the_end(sh
         listed = (await tool.client.list_tools()).tools
         assert all(each.description for each in listed)
         assert {each.name for each in listed if not each.output_schema} == {"read_file", "run_code", "run_task"}
-        assert {each.name for each in listed}.isdisjoint({"upload", "download"})
+        assert {each.name for each in listed}.isdisjoint({"upload", "download", "create_stack"})
         box = shared.client.connect((await tool("create_sandbox", task_id="review"))["sandbox_id"])
         assert box.latest.task_id == "review"
         await commands(tool)
@@ -218,6 +221,71 @@ async def test_no_tool_goes_beyond_what_the_operator_allowed(own, scratch):
         assert "not_granted" in await tool.refusal("run_task", task=TASK, files={"../x": ""})
         await tool("run_task", task=TASK | {"sandbox": {"template": "wide"}}, files={"in.txt": "hello"})
         assert own.client.list(task_id="t", include_ended=True)[0].network == "none"
+
+
+async def stacks_beyond_the_grants(tool, project, outside):
+    (outside / "secret").write_text("WORD=private")
+    other = str(compose_file(outside / "other", services={"b": IDLE}))
+    (project / "link").symlink_to(outside)
+    secret = {"s": {"file": "link/secret"}}
+    for service, rest in (
+        *(({"env_file": [{"path": path, "required": False}]}, {}) for path in ("../secret", "../no", "link/secret")),
+        *(({"volumes": [f"{path}:/in:ro"]}, {}) for path in ("..", "./link", "~", "${NOTHING:-/etc}", "../no")),
+        ({"volumes": [{"type": "bind", "source": "C:/no", "target": "/in"}]}, {}),
+        ({"label_file": "../secret"}, {}),
+        ({"secrets": ["s"]}, {"secrets": secret}),
+        ({"configs": ["s"]}, {"configs": secret}),
+        ({"extends": {"file": other, "service": "b"}}, {}),
+        ({}, {"include": [other]}),
+        ({}, {"include": [{"path": "compose.yaml", "env_file": "../secret"}]}),
+        ({"volumes": ["data:/data"]}, {"volumes": {"data": {"external": True}}}),
+        ({"image": "127.0.0.1:1/leak"}, {}),
+        ({"image": None, "build": {"dockerfile_inline": "FROM busybox:1"}}, {}),
+        ({"cap_add": ["SYS_PTRACE"]}, {}),
+        ({"gpus": "all"}, {}),
+    ):
+        stated = {key: value for key, value in (IDLE | service).items() if value}
+        said = await tool.refusal("create_stack", compose=json.dumps({"services": {"a": stated}, **rest}))
+        assert "not_granted" in said, (service, rest, said)
+    (compose_file(project / "linked", services={"a": IDLE}).parent / ".env").symlink_to(outside / "secret")
+    for file in (other, "linked/compose.yaml"):
+        assert "--read" in await tool.refusal("create_stack", file=file)
+        task = TASK | {"inputs": [], "compose": {"file": file, "service": "a"}}
+        assert "--read" in await tool.refusal("run_task", task=task)
+    assert "--allow" in await tool.refusal("create_stack", file="compose.yaml", network=True)
+
+
+@pytest.mark.parametrize("place", ["local"], indirect=True)
+async def test_a_stack_keeps_to_what_the_operator_allowed_and_is_deleted_at_the_end(place, scratch):
+    variables = {"SEEN": "${FROM_FILE}/${SANDYARD_HOME:-unset}", "SANDYARD_HOME": None}
+    app = {**IDLE, "volumes": [".:/project"], "environment": variables, "build": "."}
+    compose_file(project := scratch / "project", services={"web": web("served", ports=["80:80"]), "app": app})
+    (project / ".env").write_text("FROM_FILE=dotenv")
+    foreign = place.client.stacks.create({"services": {"a": {"image": "busybox:1", "command": ["sleep", "600"]}}})
+    async with tools_of(place, "--read", project, "--image", "busybox:1", "--max-sandboxes", 3) as tool:
+        await stacks_beyond_the_grants(tool, project, scratch)
+        assert "not_granted" in await tool.refusal("delete_stack", stack=foreign.id)
+        assert [each.id for each in place.client.stacks.list(include_ended=True)] == [foreign.id]
+
+        stack = await tool("create_stack", file="compose.yaml", request_id="mcp-stack")
+        repeat = await tool("create_stack", file="compose.yaml", request_id="mcp-stack")
+        assert (repeat["stack_id"], stack["state"]) == (stack["stack_id"], "ready")
+        assert "--max-sandboxes" in await tool.refusal("create_stack", file="compose.yaml")
+        listed = (await tool("list_sandboxes"))["sandboxes"]
+        assert {each["service"]: each["sandbox_id"] for each in listed} == stack["services"]
+        tool.about = {"sandbox": stack["services"]["app"]}
+        done = await tool("run_command", command="wget -qO- web; echo $SEEN$SANDYARD_HOME; rm /project/.env")
+        assert (done["stdout"], done["exit_code"], (project / ".env").exists()) == ("served\ndotenv/unset\n", 0, True)
+        assert "use delete_stack" in await tool.refusal("delete_sandbox")
+        assert (await tool("delete_stack", stack=stack["stack_id"]))["cleanup"] == "confirmed"
+
+        task = TASK | {"compose": {"file": "one.yaml", "service": "a"}}
+        one = json.dumps({"services": {"a": IDLE}})
+        done = await tool("run_task", task=task, files={"in.txt": "hello", "one.yaml": one})
+        assert (done["outcome"], done["cleanup"]) == ("succeeded", "confirmed")
+        left = place.client.stacks.connect((await tool("create_stack", compose=one))["stack_id"])
+    eventually(lambda: left.info().cleanup == "confirmed")
+    assert foreign.info().state == "ready"
 
 
 async def test_sandyards_own_home_stays_out_of_reach_within_an_allowed_folder(own, scratch):

@@ -56,6 +56,14 @@ class Grants:
                 return real
         raise not_granted(f"the host's path {str(given)[:200]!r}", "--write FOLDER" if write else "--read FOLDER")
 
+    def network_for(self, *, wanted: bool) -> tuple[Network, list[str] | None]:
+        """Return the `network` and the `allow` of a request: those that the operator allowed, or none."""
+        if not wanted:
+            return Network.NONE, None
+        if self.network.mode == Network.NONE:
+            raise not_granted("a network", "--allow HOST or --network open")
+        return self.network.mode, [*self.network.allow] or None
+
     def check_network(self, mode: Network | None, allow: Sequence[str]) -> None:
         if self.network.mode == Network.OPEN:
             return

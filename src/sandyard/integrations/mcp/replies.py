@@ -40,10 +40,21 @@ class Box(Reply):
     allow: list[str]
     workdir: str | None
     expires_at: datetime | None
+    stack_id: str | None
+    service: str | None
 
 
 class Boxes(Reply):
     sandboxes: list[Box]
+
+
+class Services(Reply):
+    stack_id: str
+    state: str
+    cleanup: str
+    services: dict[str, str]  # each one's sandbox
+    expires_at: datetime | None
+    warnings: list[str]
 
 
 class Output(Reply):

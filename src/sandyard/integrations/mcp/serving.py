@@ -24,6 +24,7 @@ from sandyard.integrations.mcp.listener import Listener
 from sandyard.integrations.mcp.replies import allowing_errors, refusal
 from sandyard.integrations.mcp.running import CommandTools
 from sandyard.integrations.mcp.sandboxes import Sandboxes
+from sandyard.integrations.mcp.stacks import StackTools
 from sandyard.integrations.mcp.tasks import TaskTools
 from sandyard.model.errors import ErrorCode, SandyardError, invalid
 from sandyard.model.network import Network
@@ -103,6 +104,10 @@ def _server(sandboxes: Sandboxes) -> ToolServer:
     add(sandboxes.list_sandboxes, running.read_output, files.read_file, read_only_hint=True)
     add(running.run_command, running.run_code, tasks.run_task, open_world_hint=reaches_out)
     add(files.write_file, files.edit_file, sandboxes.delete_sandbox)
+    if grants.images:  # a service needs one
+        stacks = StackTools(sandboxes, host)
+        add(stacks.create_stack, destructive_hint=False, open_world_hint=reaches_out)
+        add(stacks.delete_stack)
     if grants.readable or grants.writable:
         add(files.upload)
     if grants.writable:

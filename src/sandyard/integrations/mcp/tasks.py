@@ -13,7 +13,9 @@ from mcp.types import CallToolResult
 from pydantic import Field
 
 from sandyard.client.sending import local_errors
+from sandyard.compose.project import Project
 from sandyard.integrations.mcp import replies
+from sandyard.integrations.mcp.compose import read_granted
 from sandyard.integrations.mcp.grants import Grants, not_granted
 from sandyard.integrations.mcp.replies import MOST_TEXT, Delivered, TaskResult, clipped, reply
 from sandyard.integrations.mcp.sandboxes import TASK_LABEL, Sandboxes
@@ -42,6 +44,12 @@ class _Guard:
 
     def check_path(self, path: Path) -> None:
         self.grants.path(path.absolute())
+
+    def read_compose(self, file: Path) -> Project:
+        project = read_granted(file, self.grants)
+        if len(project.config["services"]) > (most := self.grants.most_sandboxes):
+            raise not_granted(f"a stack of more than {most} services", "--max-sandboxes N")
+        return project
 
     def vet(self, task: Task) -> Task:
         asked, grants = task.sandbox, self.grants
