@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from support.browser import running_chromium
 from support.dev_server import serving
+from support.engines import busybox_root
 from support.harness import Served, refusal
 
 pytestmark = pytest.mark.engines
@@ -133,6 +134,55 @@ def test_a_command_is_run_followed_and_killed_and_its_output_stays_text(page, ad
     sees(page, "requested by analyst")
     page.get_by_role("link", name=MARKUP).first.click()
     expect(output).to_have_text(f"{MARKUP} 99% é")
+
+
+def test_a_stack_is_changed_as_a_whole_on_a_page_that_its_services_link_to(page, admin):
+    def offers(*names):
+        expect(page.locator("header.heading .tools button")).to_have_text([*names])
+
+    admin.images.import_([busybox_root()], "busybox:1")
+    idle = {"image": "busybox:1", "command": ["sleep", "600"], "stop_grace_period": 0}
+    services = {"web": {**idle, "networks": {"back": {}}, "ports": [{"target": 80}]}, "db": idle}
+    stack = admin.stacks.create({"name": "shop", "services": services, "networks": {"back": {}}})
+    lapsed = admin.stacks.create({"services": {"only": idle}, "ttl": 5, "on_expiry": "stop"})
+    enter(page, admin)
+    sees(page, f"web in {stack.id}")
+    follow(page, stack["db"].id)
+    offers("Stop")
+    press(page, "Stop")
+    press(page, "Stop")
+    offers("Resume")
+    follow(page, stack.id)
+    address = stack.latest.services["web"].addresses["back"]
+    expect(page.locator("tbody tr", has_text="web")).to_have_text(re.compile(f"ready.*back: {address}.*80.*busybox:1"))
+    offers("Extend stack", "Stop stack", "Resume stack", "Delete stack")
+    press(page, "Stop stack")
+    press(page, "Stop")
+    offers("Resume stack", "Delete stack")
+    press(page, "Resume stack")
+    offers("Extend stack", "Stop stack", "Delete stack")
+    assert all(box.exec("true").ok for box in stack.values())
+    press(page, "Extend stack")
+    page.get_by_label("Let it live").fill("3h")
+    press(page, "Extend")
+    sees(page, re.compile("2h ?59m"))
+    press(page, "Delete stack")
+    press(page, "Delete")
+    sees(page, "The stack is deleted, and its cleanup is confirmed")
+    offers()
+    assert [info.stack_id for info in admin.list()] == [lapsed.id]
+
+    page.goto(page.url.replace(stack.id, lapsed.id))
+    offers("Resume stack", "Delete stack")
+    follow(page, "only")
+    sees(page, "Files kept for")
+    offers()
+
+    waiting = {**idle, "depends_on": {"seed": {"condition": "service_completed_successfully"}}}
+    seed = {**idle, "command": ["sh", "-c", f"echo '{MARKUP}'; exit 3"]}
+    failed = refusal(admin.stacks.create, {"services": {"seed": seed, "app": waiting}})
+    page.goto(f"{page.url.partition('#')[0]}#/stacks/{failed.details['stack_id']}")
+    expect(page.locator(".notice.bad")).to_contain_text(MARKUP)
 
 
 def test_a_lost_answer_is_not_called_a_failure_and_nor_is_the_end_of_a_sandbox(page, admin):

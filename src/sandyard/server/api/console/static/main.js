@@ -11,6 +11,7 @@ import { backends } from "./views/backends.js";
 import { quotas } from "./views/quotas.js";
 import { sandboxes } from "./views/sandboxes.js";
 import { signInForm } from "./views/sign-in.js";
+import { stack } from "./views/stack.js";
 import { usage } from "./views/usage.js";
 
 // A view takes the route and a signal that ends its work, and gives its elements.
@@ -23,12 +24,13 @@ function show() {
   const route = here();
   const section = sections().includes(route.parts[0]) ? route.parts[0] : "sandboxes";
   const id = section === route.parts[0] && section === "sandboxes" && route.parts[1];
+  const isStack = route.parts[0] === "stacks" && route.parts[1];
   if (id && id === shown) return; // its page follows the URL by itself
   viewing?.abort();
   [viewing, shown] = [new AbortController(), id];
   document.title = `${capital(section)} · Sandyard`;
   frame.mark(section);
-  put(frame.main, (id ? sandbox : VIEWS[section])(route, viewing.signal));
+  put(frame.main, (isStack ? stack : id ? sandbox : VIEWS[section])(route, viewing.signal));
   frame.main.focus({ preventScroll: true });
   scrollTo(0, 0);
 }
@@ -44,7 +46,7 @@ function enter() {
   leave();
   signedIn = new AbortController();
   frame = shell(signedIn.signal, () => {
-    if (shown) history.replaceState(null, "", link(["sandboxes"]));
+    if (shown || here().parts[0] === "stacks") history.replaceState(null, "", link(["sandboxes"]));
     show();
   });
   put(app, frame.element);

@@ -10,8 +10,7 @@ import { hasEnded, isUp } from "./summary.js";
 const nameOf = (box) => box.name ?? box.sandbox_id;
 
 /** Makes a change. If the server says that it costs more, this shows the price and asks. A no gives null. */
-async function spend(box, route, body) {
-  const path = at`/sandboxes/${box.sandbox_id}/${route}`;
+export async function spend(path, body) {
   try {
     return await change("POST", path, body);
   } catch (error) {
@@ -22,13 +21,16 @@ async function spend(box, route, body) {
   return change("POST", path, body, { query: { confirm: true } });
 }
 
-async function extend(box) {
+/** `billed` is the word for what is billed for its time, if it is. */
+export async function askToExtend(name, path, billed) {
   const ttl = h("input", { value: "1h", required: true, autofocus: true, onfocus: () => ttl.select() });
-  const body = [field("Let it live at least this long from now", ttl), h("p.muted.small", {}, `Such as 30m, 2h or 1h30m.${box.billable ? " This sandbox is billed for its time." : ""}`)];
-  if (!(await ask(`Extend ${nameOf(box)}`, body, "Extend"))) return null;
-  const extended = await spend(box, "extend", { ttl: ttl.value });
+  const body = [field("Let it live at least this long from now", ttl), h("p.muted.small", {}, `Such as 30m, 2h or 1h30m.${billed ? ` This ${billed} is billed for its time.` : ""}`)];
+  if (!(await ask(`Extend ${name}`, body, "Extend"))) return null;
+  const extended = await spend(path, { ttl: ttl.value });
   return extended && `It now lives until ${moment(extended.expires_at)}.`;
 }
+
+const extend = (box) => askToExtend(nameOf(box), at`/sandboxes/${box.sandbox_id}/extend`, box.billable && "sandbox");
 
 async function stop(box) {
   if (!(await ask(`Stop ${nameOf(box)}?`, h("p", {}, "Its processes end. Its files are kept, and it can be resumed."), "Stop"))) return null;
@@ -36,7 +38,7 @@ async function stop(box) {
 }
 
 async function resume(box) {
-  const resumed = await spend(box, "resume");
+  const resumed = await spend(at`/sandboxes/${box.sandbox_id}/resume`);
   return resumed && `It is ${resumed.state}.`;
 }
 
@@ -53,10 +55,11 @@ async function remove(box) {
 export function actions(latest, backend, onDone) {
   const box = latest();
   const button = (tag, name, work) => h(tag, { "data-key": name, onclick: action(() => work(latest()).finally(onDone)) }, name);
+  const haltsStack = box.stack_id && (box.failure || box.expired_by); // then only the whole stack can be resumed
   return can("create") && !hasEnded(box) && [
-    isUp(box) && button("button", "Extend", extend),
+    isUp(box) && !box.stack_id && button("button", "Extend", extend),
     isUp(box) && backend?.capabilities.stop !== false && button("button", "Stop", stop),
-    ["paused", "stopped"].includes(box.state) && button("button.primary", "Resume", resume),
-    button("button.danger", "Delete", remove),
+    ["paused", "stopped"].includes(box.state) && !haltsStack && button("button.primary", "Resume", resume),
+    !box.stack_id && button("button.danger", "Delete", remove),
   ];
 }

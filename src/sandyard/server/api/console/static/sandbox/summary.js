@@ -3,6 +3,7 @@
 import { h } from "../dom.js";
 import { cost, duration, moment, number, size, visible, words } from "../format.js";
 import { timeLeft } from "../live.js";
+import { link } from "../routes.js";
 import { badge, chips, empty, facts, prose } from "../widgets.js";
 
 export const hasEnded = (box) => box.cleanup !== "not_started";
@@ -26,9 +27,17 @@ function limits({ cpus, memory, disk }) {
   return [cpus && `${number(cpus)} CPUs`, memory && size(memory), disk && `${size(disk)} disk`].filter(Boolean).join(", ") || "none enforced";
 }
 
+export const stackLink = (box) => h("a.mono", { href: link(["stacks", box.stack_id]) }, box.stack_id);
+
+export const failureOf = ({ failure }) =>
+  failure && h("p.notice.bad", { "data-key": "failure" }, h("strong", {}, `${words(failure.category)}: `), prose(failure.message));
+
 export const summary = (box) => [
-  box.failure && h("p.notice.bad", { "data-key": "failure" }, h("strong", {}, `${words(box.failure.category)}: `), prose(box.failure.message)),
+  failureOf(box),
+  box.stack_id && !hasEnded(box) && h("p.muted", { "data-key": "stack" }, "A service is extended and deleted only with its whole stack, on the stack's page."),
   h("div.card.padded", { "data-key": "facts" }, facts([
+    ["Stack", box.stack_id && stackLink(box)],
+    ["Service", box.service && visible(box.service)],
     [box.state === "stopped" ? "Files kept for" : "Time left", remaining(box)],
     ["Ended", box.ended_at && `${moment(box.ended_at)}, cleanup ${box.cleanup}`],
     ["Time used", duration(box.usage_seconds)],

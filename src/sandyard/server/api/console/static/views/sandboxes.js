@@ -4,7 +4,7 @@ import { cost, number, visible } from "../format.js";
 import { icon } from "../icons.js";
 import { poll, timeAgo } from "../live.js";
 import { link, remember } from "../routes.js";
-import { labelsOf, remaining, standing } from "../sandbox/summary.js";
+import { labelsOf, remaining, stackLink, standing } from "../sandbox/summary.js";
 import { chips, empty, heading, pager, select, stat, table } from "../widgets.js";
 import { NAMES, quantity } from "./quotas.js";
 
@@ -24,6 +24,7 @@ const COLUMNS = [
   ["Sandbox", (box) => [
     h("a.row", { href: link(["sandboxes", box.sandbox_id]) }, box.name ?? box.sandbox_id),
     box.name && h("div.mono.muted.small", {}, box.sandbox_id),
+    box.stack_id && h("div.muted.small.service", {}, `${visible(box.service)} in `, stackLink(box)),
   ], "name"],
   ["State", standing],
   ["Backend", (box) => [box.backend ?? "queued", h("div.muted.small", {}, box.isolation)], "wide"],
