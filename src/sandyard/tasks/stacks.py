@@ -82,8 +82,10 @@ def start(
             if found.info().state != State.READY:
                 raise found.latest.unusable()
         else:
-            options = options_of(request) | {"confirm": confirm, "request_id": attempt.request_id, "on_warning": warn}
-            found = client.stacks.up(stack.project, **options)
+            options = options_of(request)
+            found = client.stacks.up(
+                stack.project, confirm=confirm, request_id=attempt.request_id, on_warning=warn, **options
+            )
     except SandyardError as error:
         if stack_id := attempt.stack_id or error.details.get("stack_id"):
             attempt.note_stack(client.stacks.connect(str(stack_id)).latest)
