@@ -212,6 +212,9 @@ class _Python:
         self.table, self._done = {}, set()
         self._package = modules[0].__name__.partition(".")[0]
         self._exports = {name: getattr(module, name) for module in modules for name in module.__all__}
+        for thing in filter(inspect.isclass, [*self._exports.values()]):  # a client imports these only when asked
+            neighbours = vars(inspect.getmodule(thing))
+            self._exports |= {name: neighbours[name] for name in ("Stacks", "AsyncStacks") if name in neighbours}
         for module in modules:
             for name in module.__all__:
                 self.table[full := f"{module.__name__}.{name}"] = {}

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from sandyard.guest.protocol import u8, u32, u64
 from sandyard.guest.results import parse
 
-STATE = b"".join([u8(1), u8(0), u32(3), u32(7), u64(4), u64(2), u64(1), u64(2), u8(0)]).hex().encode()
+STATE = b"".join([u8(1), u8(0), u32(3), u32(7), u64(4), u64(2), u64(1), u64(2), u8(0), u8(0)]).hex().encode()
 WHOLE = b"state p %s\noutput p 0 0 4\nout\noutput p 1 4 2\ne\n" % STATE
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -39,7 +39,7 @@ def _default_files(folders: Sequence[Path], scope: Scope) -> list[Path]:
 
 def _with_dotenv(scope: Scope, folder: Path) -> Scope:
     is_off = scope.variables.get("COMPOSE_DISABLE_ENV_FILE", "").lower() in ("1", "t", "true")
-    is_there = os.path.exists(path := folder / ".env") and not os.path.isdir(path)
+    is_there = os.path.lexists(path := folder / ".env") and scope.check_path(path).exists() and not path.is_dir()
     return with_env_files(scope, [path] if is_there and not is_off else [])
 
 
@@ -71,15 +71,17 @@ def read_project(
     env_files: Sequence[Path] = (),
     profiles: Sequence[str] = (),
     services: Sequence[str] = (),
+    check_path: Callable[[Path], Path] = Path,
 ) -> Project:
     """Read the sources, each overriding those before it. A source that is a folder means the default names in it.
 
     With no source, use COMPOSE_FILE, or look in `folder` or the current folder, and then above it. Relative paths in
     the files start at `folder`, by default the first file's. `variables` defaults to this process's environment, and
     `env_files` are read in place of `.env`. `services` selects those services and what they depend on.
+    `check_path` gets every path that the project names, and may raise.
     """
     start = _absolute(folder or ".")
-    scope = Scope(start, start, dict(os.environ if variables is None else variables))
+    scope = Scope(start, start, dict(os.environ if variables is None else variables), check_path)
     named_env_files = [_absolute(path) for path in env_files or _split(scope, "COMPOSE_ENV_FILES")]
     scope = with_env_files(scope, named_env_files)
     if is_search := not sources:

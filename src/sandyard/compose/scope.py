@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -29,6 +29,7 @@ class Scope:
     folder: Path  # relative paths start here
     root: Path  # messages name files from here
     variables: Mapping[str, str]
+    check_path: Callable[[Path], Path] = Path  # raises for a path that may not be named, and returns the one to open
     warnings: dict[str, None] = field(default_factory=dict)  # an ordered set
     spent: Counter[str] = field(default_factory=Counter)
 
@@ -68,14 +69,19 @@ class Scope:
 
     def absolute(self, path: str) -> str:
         if path.startswith("~"):
-            return os.path.normpath(f"{self.variables.get('HOME') or os.path.expanduser('~')}/{path[1:]}")
-        return path if not path or os.path.isabs(path) else os.path.normpath(self.folder / path)
+            path = os.path.normpath(f"{self.variables.get('HOME') or os.path.expanduser('~')}/{path[1:]}")
+        elif path and not os.path.isabs(path):
+            path = os.path.normpath(self.folder / path)
+        if path:  # whether it is there or not, since a later error would say which
+            self.check_path(Path(path))
+        return path
 
     def read(self, path: Path, named_by: Node | None = None) -> Node:
         """Return the text of a file."""
         name = str(path.relative_to(self.root) if self.root in path.parents else path)
+        allowed = self.check_path(path)
         try:
-            with path.open("rb") as file:
+            with allowed.open("rb") as file:
                 return decoded(name, file.read(MIB + 1))
         except (OSError, ValueError) as error:
             cause = str(getattr(error, "strerror", error)).lower()

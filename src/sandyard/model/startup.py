@@ -13,11 +13,11 @@ from sandyard.model.sizes import Limit
 from sandyard.model.validation import describe_problem
 
 _NANOSECONDS = 1e9
+_MAX_KEYS = 256
 _DEFAULT_SHELL = "/bin/sh", "-c"
 _SHELL_SYNTAX = re.compile(r"[^\w ./:,=@%+-]|^ *\w+=")
 
 _Words = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
-_Keys = Annotated[list[str], BeforeValidator(lambda value: sorted(value)[:256] if isinstance(value, dict) else value)]
 Start = Annotated[
     bool | str | list[str],
     PlainValidator(
@@ -96,8 +96,8 @@ class Startup(_FromConfig):
     shell: _Words = []
     working_dir: str = ""
     healthcheck: Healthcheck = Healthcheck()
-    exposed_ports: Annotated[_Keys, Limit(1 << 18)] = []  # each as in "80/tcp"
-    volumes: _Keys = []
+    exposed_ports: list[str] = []  # each as in "80/tcp"
+    volumes: list[str] = []
     stop_signal: str = ""
 
     @property
@@ -109,6 +109,9 @@ class Startup(_FromConfig):
     @classmethod
     def read(cls, config: object) -> Self:
         """Read the `config` object of an image. Raise `ValueError` if Docker could not start it either."""
+        if isinstance(config, dict):  # an image can expose every port
+            keyed = (key for key in ("ExposedPorts", "Volumes") if isinstance(config.get(key), dict))
+            config = config | {key: sorted(config[key])[:_MAX_KEYS] for key in keyed}
         try:
             startup = cls.model_validate(config)
         except ValidationError as error:
