@@ -107,13 +107,18 @@ class Startup(_FromConfig):
         return SIGTERM
 
     @classmethod
-    def read(cls, config: object) -> Self:
-        """Read the `config` object of an image. Raise `ValueError` if Docker could not start it either."""
-        if isinstance(config, dict):  # an image can expose every port
+    def of_config(cls, config: object) -> Self:
+        """Keep only the first of the ports and volumes, since an image can expose every port."""
+        if isinstance(config, dict):
             keyed = (key for key in ("ExposedPorts", "Volumes") if isinstance(config.get(key), dict))
             config = config | {key: sorted(config[key])[:_MAX_KEYS] for key in keyed}
+        return cls.model_validate(config)
+
+    @classmethod
+    def read(cls, config: object) -> Self:
+        """Read the `config` object of an image. Raise `ValueError` if Docker could not start it either."""
         try:
-            startup = cls.model_validate(config)
+            startup = cls.of_config(config)
         except ValidationError as error:
             raise ValueError(f"its config is malformed ({describe_problem(error.errors()[0])})") from None
         for command in (startup.main_command(True), startup.health_command()):

@@ -70,7 +70,7 @@ def _as_image(name: str, inspected: Mapping[str, Any]) -> Image:
         env=variables_of(config.get("Env")),
         user=config.get("User") or "0",
         workdir=workdir_of(config.get("WorkingDir")),
-        startup=Startup.model_validate(config),
+        startup=Startup.of_config(config),
     )
 
 
