@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/statfs.h>
+#include <sys/syscall.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -113,8 +114,19 @@ static void chown_entry(const struct visit *entry, const struct chown_request *c
         worker_fail_at(entry->path);
 }
 
+/* A device's number would not tell, since two mounts can be of one file system. Not every C library has statx. */
+static bool is_mount_point(const struct visit *entry) {
+    enum { MOUNT_ROOT = 0x2000 };
+    struct {
+        uint64_t mask_and_block_size, attributes, rest[30];
+    } status;
+    return syscall(SYS_statx, entry->dir, entry->name, AT_SYMLINK_NOFOLLOW, 0, &status) == 0 &&
+           status.attributes & MOUNT_ROOT;
+}
+
 static bool chown_if_owned(const struct visit *entry, void *context) {
     const struct chown_request *chown_request = context;
+    if (entry->depth > 0 && is_mount_point(entry)) return false;
     if (entry->depth > 0 && entry->status.st_uid == chown_request->top.st_uid) chown_entry(entry, chown_request);
     return true;
 }

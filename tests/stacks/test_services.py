@@ -130,13 +130,14 @@ def test_a_copy_is_its_users_and_one_that_is_only_read_cannot_be_changed_for_ano
         (scratch / name / "file").write_text(name)
     user = {"user": "ada"} if place.client.backends()[0].capabilities.users else {}
     services = {
-        "agent": {**IDLE, **user, "volumes": ["./tests:/tests:ro", "./out:/out"]},
+        "agent": {**IDLE, **user, "volumes": ["./tests:/tests:ro", "./out:/out", "inner:/tests/inner:ro"]},
         "grader": {**IDLE, "volumes": ["./tests:/tests:ro", "./out:/out:ro"]},
+        "second": {**IDLE, **user, "volumes": ["./out:/out"]},
     }
     warnings = []
-    with place.client.stacks.up(
-        compose_file(scratch, services=services), binds="copy", on_warning=warnings.append
-    ) as stack:
+    path = compose_file(scratch, services=services, volumes={"inner": {}})
+    with place.client.stacks.up(path, binds="copy", on_warning=warnings.append) as stack:
+        stack["second"].exec("echo too >/out/file", check=True)
         stack["agent"].exec("echo -n changed | tee /tests/file >/out/file", check=True)
         assert stack["grader"].exec("cat /tests/file /out/file").stdout == "testschanged"
         assert "Read-only" in stack["grader"].exec("touch /out/more").stderr

@@ -242,3 +242,17 @@ def test_any_yaml_gives_a_project_or_an_error(folder, text):
 def test_any_env_file_gives_a_project_or_an_error(folder, text, form):
     (folder / "vars").write_bytes(text.encode(errors="surrogatepass"))
     read_or_refuse(folder, service(f"env_file: [{{path: vars{form}}}]"))
+
+
+def test_a_path_below_a_relative_home_is_checked_as_the_file_that_it_names(tmp_path):
+    document = {"services": {"a": {"image": "a", "configs": ["c"]}}, "configs": {"c": {"file": "~/note"}}}
+    checked = []
+    project = read_project(
+        [Text("compose.yaml", json.dumps(document))],
+        folder=tmp_path,
+        name="a",
+        variables={"HOME": "."},
+        check_path=lambda path: checked.append(path) or path,
+    )
+    assert project.config["configs"]["c"]["file"] == str(tmp_path / "note")
+    assert tmp_path / "note" in checked

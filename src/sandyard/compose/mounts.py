@@ -82,21 +82,33 @@ class Mounts:
         else:
             self._copy(source, mount)
 
-    def _is_written(self, source: Path) -> bool:
-        services = (each for name, each in self.project.config["services"].items() if self.project.is_active(name))
-        binds = (mount for each in services for mount in each.get("volumes", ()) if mount["type"] == "bind")
-        return any(os.path.realpath(mount["source"]) == str(source) and not mount.get("read_only") for mount in binds)
+    def _writers(self, source: Path) -> list[tuple[str, str]]:
+        """Return each service that can write to this source, with the path at which it has it."""
+        return [
+            (name, mount["target"])
+            for name, service in self.project.config["services"].items()
+            for mount in (service.get("volumes", ()) if self.project.is_active(name) else ())
+            if mount["type"] == "bind" and not mount.get("read_only") and Path(mount["source"]).resolve() == source
+        ]
 
     def _copy(self, source: Path, mount: dict[str, Any]) -> None:
         """A folder becomes a volume, which hides what the image has there. Services share one that is written to."""
-        path, is_shared = mount["path"], not source.is_file() and self._is_written(source)
-        if is_shared:
+        path, writers, services = mount["path"], self._writers(source), self.project.config["services"]
+        if writers and not source.is_file():
             self.add("stack_volumes", mount | {"name": _own_name(source), "nocopy": True})
+            if writers[0] != (self.service, path):  # that one brings the files
+                if mount["mode"] == "write" and services[writers[0][0]].get("user") != services[self.service].get(
+                    "user"
+                ):
+                    self.warn(f"shares a copy at {path} that belongs to the user of the service {writers[0][0]}")
+                return
         elif not source.is_file():
             self.add("stack_volumes", {"name": _own_name(self.service, path), "path": path, "nocopy": True})
-        if mount["mode"] == "read" and not is_shared:
+        if mount["mode"] == "read":
             self.warn(f"gets a copy of its own at {path}, which is not read-only")
-        if source.exists() and not (is_shared and mount["mode"] == "read"):
+        elif source.is_file() and len(writers) > 1:
+            self.warn(f"gets a copy of its own at {path}, whose changes no other service sees")
+        if source.exists():
             self.plan.copies.append(FileCopy(path, source))
 
     def tmpfs(self, text: str) -> None:

@@ -70,7 +70,7 @@ class Scope:
     def absolute(self, path: str) -> str:
         if path.startswith("~"):
             path = os.path.normpath(f"{self.variables.get('HOME') or os.path.expanduser('~')}/{path[1:]}")
-        elif path and not os.path.isabs(path):
+        if path and not os.path.isabs(path):  # HOME may be relative too
             path = os.path.normpath(self.folder / path)
         if path:  # whether it is there or not, since a later error would say which
             self.check_path(Path(path))

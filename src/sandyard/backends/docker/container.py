@@ -28,7 +28,7 @@ from sandyard.model.plane import Folder
 from sandyard.model.request import SandboxRequest
 from sandyard.model.sandbox import Failure, FailureCategory, Limits
 from sandyard.model.secrets import FOLDER as SECRETS_FOLDER
-from sandyard.model.units import MIB, format_size
+from sandyard.model.units import GIB, MIB, format_size
 
 FOLDER_PREFIX = "sandyard-folder-"
 _RETAIN_LABEL, _ON_EXPIRY_LABEL = "sandyard.retain", "sandyard.on-expiry"
@@ -132,8 +132,9 @@ def as_service(usual: dict[str, Any], member: Member, binds: list[str]) -> dict[
     """Change a sandbox's specification to that of a service. Its member is in a label, for a resume."""
     settings = usual["HostConfig"]
     capabilities = {name: privileges.DOCKERS[name] for name in (*settings["CapAdd"], "NET_RAW")}  # that is for ping
+    half = settings.get("Memory", GIB) // 2
     in_memory = {
-        each.path: f"mode={each.mode:o},size={each.size or settings['ShmSize']},uid={each.uid},gid={each.gid}"
+        each.path: f"mode={each.mode:o},size={each.size or half},uid={each.uid},gid={each.gid}"
         + ",exec" * each.executable
         for each in member.tmpfs
     }

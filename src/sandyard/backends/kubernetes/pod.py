@@ -111,7 +111,9 @@ class PodPlan:
     @property
     def trusted(self) -> bool:
         """Return whether the image may start with a network, and the power to change it. Only the operator's may, since
-        an image can hold links that make the guest's path lead to a program of its own."""
+        an image can hold links that make the guest's path lead to a program of its own. So can a volume."""
+        if self.member and self.member.container.stack_volumes:
+            return False
         return self.image == self._base or any(fnmatchcase(self.image, each) for each in self.options.trusted_images)
 
     @property
@@ -170,12 +172,15 @@ class PodPlan:
 
     def _volumes(self) -> dict[str, dict[str, Any]]:
         """Return the volumes by their mount points."""
-        shared_memory = self.request.shm_size or (self.limits.memory or self.options.default_memory) // 2
+        half = (self.limits.memory or self.options.default_memory) // 2
         volumes: dict[str, dict[str, Any]] = {
-            "/dev/shm": {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": str(shared_memory)}}
+            "/dev/shm": {
+                "name": "shm",
+                "emptyDir": {"medium": "Memory", "sizeLimit": str(self.request.shm_size or half)},
+            }
         }
         for number, each in enumerate(self.member.tmpfs if self.member else ()):
-            folder = {"medium": "Memory", "sizeLimit": str(each.size or shared_memory)}
+            folder = {"medium": "Memory", "sizeLimit": str(each.size or half)}
             volumes[each.path] = {"name": f"tmpfs{number}", "emptyDir": folder}
         if self.request.holds_secrets:
             volumes[SECRETS_FOLDER] = {"name": "secrets", "emptyDir": {"medium": "Memory", "sizeLimit": "4Mi"}}

@@ -162,7 +162,7 @@ class AsyncComposing:
                 confirm = bool(options.get("confirm"))
                 info = await create_stack(self._transport, self._body, options.get("request_id"), confirm=confirm)
             unless_used.pop_all()
-        if is_repeat:
+        if is_repeat and ports != "none":
             listeners = [*_listen_again(info)]
         forwards = Forwards(self._transport.endpoint) if listeners else None
         for name, target, listener in listeners:

@@ -27,7 +27,7 @@ def _check_service(name: str, service: ServicePlan, grants: Grants) -> None:
     grants.check_image(service.fields["image"])
     for copy in service.copies:
         if isinstance(copy.source, Path):
-            grants.path(copy.source)
+            grants.path(copy.source.absolute())
 
 
 def read_granted(source: Path | Text, grants: Grants) -> Project:
