@@ -142,8 +142,10 @@ static uint64_t kept_capabilities = UINT64_MAX;
 
 void spawn_keep_capabilities(uint64_t mask) { kept_capabilities = mask; }
 
-/* A program gets no capability that is outside the bounding set, even if root runs it. */
+/* A program gets no capability that is outside the bounding set, even if root runs it. In a sandbox that has no root,
+ * the guest cannot change that set, and no program can get any. */
 bool spawn_withhold_capabilities(void) {
+    if (geteuid() != 0 && prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 1) return true;
     for (unsigned long number = 0; kept_capabilities != UINT64_MAX && number < 64; number++) {
         bool is_unwanted = !(kept_capabilities >> number & 1) && prctl(PR_CAPBSET_READ, number, 0, 0, 0) == 1;
         if (is_unwanted && prctl(PR_CAPBSET_DROP, number, 0, 0, 0) < 0) return false;

@@ -39,7 +39,8 @@ def test_a_services_settings_reach_its_processes(place, scratch):
         assert eventually(lambda: output_of(app)) == "1000 /work/here box one two 333\n"
         assert app.exec("df -k /dev/shm /scratch | awk 'NR>1 {print $2}'").stdout.split() == ["3072", "2048"]
         assert app.exec("cat /etc/app.conf; wc -c </run/secrets/token").stdout == "level=315\n"
-        assert app.exec("grep CapEff /proc/self/status", user="root").stdout.split()[1] == "0" * 16
+        user = "root" if place.client.backends()[0].capabilities.users else None
+        assert app.exec("grep CapEff /proc/self/status", user=user).stdout.split()[1] == "0" * 16
 
 
 def test_dependencies_order_the_start_and_share_a_volume(place, scratch):
