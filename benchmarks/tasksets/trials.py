@@ -74,7 +74,7 @@ def measure(side: Side, task: Task, base: BaseStore, logs: Path, limit: float, *
         result.built, result.reward, result.error = True, trial.reward, trial.error
         side.clear()
         return result
-    size_before, build = side.store_size(), side.build_command(task.folder / "environment")
+    build = side.build_command(task.folder / "environment")
     cold = run_logged(build, side.env, logs / "cold-build.log", limit)
     if cold.exit_code == 0:
         result.built = True
@@ -87,7 +87,7 @@ def measure(side: Side, task: Task, base: BaseStore, logs: Path, limit: float, *
             empty = _trial(side, without_work(task, side.folder / "empty"), logs, "empty-trial", limit)
             if empty.reward == 1 and not empty.error:
                 result.overhead, result.overhead_of_end = empty.seconds, empty.seconds_to_end
-        result.store_growth = side.store_size() - size_before
+        result.store_growth = side.store_size() - base.size  # the last task's files may outlast `clear`
     else:
         result.error = f"the build {_failure(cold)}"
     side.clear()
