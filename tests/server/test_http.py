@@ -30,7 +30,7 @@ def test_every_change_in_the_openapi_document_takes_a_request_id(http):
     paths = http.get("/openapi.json").json()["paths"]
     changes = {path: route for path, methods in paths.items() for method, route in methods.items() if method != "get"}
     keyless = [path for path, route in changes.items() if "Idempotency-Key" not in json.dumps(route)]
-    dry_runs = ["/v1/dry-run", "/v1/sandboxes/{sandbox}/commit/dry-run", "/v1/images/build/dry-run"]
+    dry_runs = [f"/v1/{path}dry-run" for path in ("", "stacks/", "sandboxes/{sandbox}/commit/", "images/build/")]
     connections = [f"/v1/sandboxes/{{sandbox}}/{path}" for path in ("network/probe", "tunnels", "tunnels/{tunnel}")]
     assert (len(changes) > 10, keyless) == (
         True,
