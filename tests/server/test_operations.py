@@ -31,7 +31,15 @@ from sandyard.testing.target import eventually
 from support.images import layer
 
 # These change nothing that is on record, or are a connection that cannot be repeated.
-WITHOUT_REPLAY = {"dry_run", "probe_target", "open_tunnel", "write_to_tunnel", "issue_ticket", "stop_server"}
+WITHOUT_REPLAY = {
+    "dry_run",
+    "dry_run_stack",
+    "probe_target",
+    "open_tunnel",
+    "write_to_tunnel",
+    "issue_ticket",
+    "stop_server",
+}
 WITHOUT_REPLAY |= {"dry_run_build", "dry_run_commit"}
 
 BOX = "/v1/sandboxes/box"
