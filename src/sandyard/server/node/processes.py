@@ -218,7 +218,10 @@ class Processes:
             pace = 0
         elif pace is None:
             pace = _ALWAYS
-        if record.output_size is not None and record.output_size <= SHORT_OUTPUT and not record.output_open:
+        connection = self._runners.connection(record.sandbox_id)
+        is_stored_masked = connection and connection.record.grant.supplies.has_unstored_secrets
+        is_short = record.output_size is not None and record.output_size <= SHORT_OUTPUT
+        if is_short and not (record.output_open or is_stored_masked):
             segments = await self._database.run(output.load, record)
             stored = sum(segment.end - segment.start for segment in segments)
             if stored == record.output_size and not record.info().truncated:
