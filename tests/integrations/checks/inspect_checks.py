@@ -199,7 +199,7 @@ async def test_long_output_keeps_the_end_of_each_stream(sandbox_env):
 
 @pytest.mark.parametrize("stubborn", [False, True])
 async def test_a_timeout_signals_the_process_group_and_spares_a_daemon(sandbox_env, monkeypatch, stubborn):
-    monkeypatch.setattr("sandyard.integrations.inspect_ai._KILL_AFTER", 1)
+    monkeypatch.setattr("sandyard.integrations.inspect_commands._KILL_AFTER", 1)
     script = f"""
         setsid sleep 60 > /dev/null 2>&1 & echo $! > daemon
         sleep 60 & echo $! > child
